@@ -1,0 +1,1 @@
+"""Compress quantum states by subsystem purification, on simulators and Google processors."""

@@ -1,0 +1,1 @@
+"""Symbolic Cirq circuits: the only definition of each circuit in the protocol."""

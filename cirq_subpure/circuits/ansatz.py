@@ -1,0 +1,132 @@
+"""Trainable circuits: the paper's ladder, a brick wall, and any that a user brings."""
+
+import functools
+from collections.abc import Callable, Iterable
+
+import cirq
+import numpy as np
+import sympy
+from numpy.typing import ArrayLike
+
+from cirq_subpure.arrays import Reals
+from cirq_subpure.circuits.expressions import natural_order
+
+
+class Ansatz:
+    """A symbolic unitary circuit on `cirq.LineQubit.range(n_qubits)`.
+
+    Args:
+        circuit: Any unitary circuit. Symbols may be shared and may stand in expressions. Line
+            qubits keep their numbers; other qubits are numbered in sorted order.
+
+    Attributes:
+        circuit: The circuit, on line qubits.
+        symbols: Its symbols, sorted by name with numbers read as numbers. Angles and gradients
+            are flat arrays in this order.
+        names: The symbols' names.
+        n_qubits: One more than the highest qubit number.
+
+    Raises:
+        ValueError: If an operation is not unitary or acts on anything but qubits.
+    """
+
+    def __init__(self, circuit: cirq.AbstractCircuit) -> None:
+        self.circuit, self.n_qubits = on_line_qubits(circuit)
+        self.names = tuple(natural_order(cirq.parameter_names(circuit)))
+        self.symbols = tuple(sympy.Symbol(name) for name in self.names)
+
+    def check_angles(self, angles: ArrayLike) -> Reals:
+        """Returns `angles` as a flat array, one finite real value a symbol.
+
+        Raises:
+            ValueError: If the count is wrong or a value is not finite and real.
+        """
+        if np.iscomplexobj(angles):
+            raise ValueError("Angles must be real numbers, and these are complex.")
+        flat = np.asarray(angles, dtype=np.float64).ravel()
+        if len(flat) != len(self.names):
+            raise ValueError(f"The ansatz has {len(self.names)} symbols, got {len(flat)} angles.")
+        if not np.isfinite(flat).all():
+            i = np.flatnonzero(~np.isfinite(flat))[0]
+            raise ValueError(f"The angle for {self.names[i]} is {flat[i]}. Angles must be finite.")
+        return flat
+
+    def resolve(self, angles: ArrayLike) -> cirq.Circuit:
+        """The circuit with `angles` in place of its symbols."""
+        values = dict(zip(self.names, self.check_angles(angles).tolist(), strict=True))
+        return cirq.resolve_parameters(self.circuit, values)
+
+    def __repr__(self) -> str:
+        return f"<Ansatz on {self.n_qubits} qubits with {len(self.names)} symbols>"
+
+
+def on_line_qubits(circuit: cirq.AbstractCircuit) -> tuple[cirq.Circuit, int]:
+    """Checks that `circuit` is unitary, and returns a copy on line qubits with their number."""
+    qubits = sorted(circuit.all_qubits())
+    if qudits := [qubit for qubit in qubits if qubit.dimension != 2]:
+        raise ValueError(f"Only qubits are supported, and the circuit acts on {qudits[0]}.")
+    # Any value will do for the check; this one is unlikely to be a pole of an expression.
+    anywhere = cirq.ParamResolver(dict.fromkeys(cirq.parameter_names(circuit), 0.37))
+    for operation in circuit.all_operations():
+        if isinstance(operation.gate, cirq.EigenGate):
+            continue
+        if not cirq.has_unitary(cirq.resolve_parameters(operation, anywhere)):
+            raise ValueError(f"The circuit must be unitary, and {operation} is not.")
+    numbers = [qubit.x for qubit in qubits if isinstance(qubit, cirq.LineQubit) and qubit.x >= 0]
+    if len(numbers) == len(qubits):
+        return circuit.unfreeze(copy=True), max(numbers, default=-1) + 1
+    line = dict(zip(qubits, cirq.LineQubit.range(len(qubits)), strict=True))
+    return circuit.unfreeze().transform_qubits(line.__getitem__), len(qubits)
+
+
+def ladder_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) -> Ansatz:
+    """The paper's Fig. 1: `depth` layers of Ry on every qubit, then CNOTs down the line.
+
+    Args:
+        n_qubits: The length of the line.
+        depth: The number of layers.
+        complex_gates: Put an Rz before every Ry, which complex data needs.
+    """
+
+    def entangle(qubits: list[cirq.LineQubit]) -> Iterable[cirq.Operation]:
+        return map(cirq.CNOT, qubits, qubits[1:])
+
+    return _layered(n_qubits, depth, complex_gates, [entangle])
+
+
+def brick_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) -> Ansatz:
+    """A brick wall in Google's native gates: each layer is Ry, CZ on even pairs, Ry, CZ on odd.
+
+    It has the ladder's CZ count and twice its angles, and lasts four moments a layer at any width.
+    The arguments are those of `ladder_ansatz`.
+    """
+
+    def entangle(start: int, qubits: list[cirq.LineQubit]) -> Iterable[cirq.Operation]:
+        return map(cirq.CZ, qubits[start::2], qubits[start + 1 :: 2])
+
+    halves = [functools.partial(entangle, start) for start in (0, 1)]
+    return _layered(n_qubits, depth, complex_gates, halves)
+
+
+NAMED_ANSATZES = {"ladder": ladder_ansatz, "brick": brick_ansatz}
+
+
+def _layered(
+    n_qubits: int,
+    depth: int,
+    complex_gates: bool,
+    entanglers: Iterable[Callable[[list[cirq.LineQubit]], Iterable[cirq.Operation]]],
+) -> Ansatz:
+    for name, value, least in (("n_qubits", n_qubits, 1), ("depth", depth, 0)):
+        if not isinstance(value, int | np.integer) or value < least:
+            raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    qubits = cirq.LineQubit.range(n_qubits)
+    operations: list[cirq.Operation] = []
+    for layer, entangle in enumerate(list(entanglers) * depth):
+        for qubit in qubits:
+            name = f"theta_{layer}_{qubit.x}"
+            if complex_gates:
+                operations.append(cirq.rz(sympy.Symbol(f"{name}_z")).on(qubit))
+            operations.append(cirq.ry(sympy.Symbol(name)).on(qubit))
+        operations.extend(entangle(qubits))
+    return Ansatz(cirq.Circuit(operations))

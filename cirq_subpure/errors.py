@@ -1,0 +1,25 @@
+"""Failures that callers may want to catch apart. Bad input is a plain `ValueError`."""
+
+
+class SubpureError(Exception):
+    """The base of this package's own errors."""
+
+
+class BudgetError(SubpureError, RuntimeError):
+    """The next job would pass `max_repetitions`, so it was not sent."""
+
+
+class SamplerError(SubpureError, RuntimeError):
+    """A sampler failed, or its reply does not match the request."""
+
+
+class PostselectionError(SubpureError, ValueError):
+    """Postselection kept no shot."""
+
+
+class StoreError(SubpureError, RuntimeError):
+    """A store cannot be opened, read or written."""
+
+
+class LimitError(SubpureError, ValueError):
+    """A request is past a stated limit on qubits, samples or memory."""

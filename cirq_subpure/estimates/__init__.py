@@ -1,0 +1,1 @@
+"""Pure functions from counts to a value and its error."""
