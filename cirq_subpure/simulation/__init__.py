@@ -1,0 +1,1 @@
+"""Cirq circuits compiled to batched Numba kernels: exact values, gradients and samples."""
