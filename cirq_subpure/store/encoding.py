@@ -1,0 +1,102 @@
+"""Values to and from what the store holds: JSON text and `.npy` bytes, never a pickle."""
+
+import hashlib
+import io
+import json
+import sqlite3
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cirq_subpure.estimates.counts import Counts
+
+
+def digest(data: bytes) -> str:
+    """A name for `data` that depends on nothing else."""
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def to_json(value: Any, *, sort_keys: bool = False) -> str:
+    """JSON text, with NumPy's numbers and arrays as plain ones."""
+    return json.dumps(value, sort_keys=sort_keys, separators=(",", ":"), default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufU":
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise ValueError(
+        f"A store cannot hold a value of type {type(value).__name__} here. Use real numbers, text, "
+        "booleans, None, or lists and dicts of them."
+    )
+
+
+def to_npy(*arrays: NDArray[Any]) -> bytes:
+    """The `.npy` files of `arrays`, end to end."""
+    buffer = io.BytesIO()
+    for array in arrays:
+        np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def from_npy(data: bytes) -> list[NDArray[Any]]:
+    """Undoes `to_npy`."""
+    buffer = io.BytesIO(data)
+    arrays = []
+    while buffer.tell() < len(data):
+        arrays.append(np.load(buffer, allow_pickle=False))
+    return arrays
+
+
+def pack(value: Any) -> tuple[str, dict[str, bytes]]:
+    """Splits a nest of dicts, lists, scalars and arrays into JSON and the arrays that it names."""
+    arrays: dict[str, bytes] = {}
+
+    def visit(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            for key in item:
+                if not isinstance(key, str) or key in ("$array", "$objects"):
+                    raise ValueError(f"A store cannot hold the key {key!r}. Use plain text keys.")
+            return {key: visit(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return [visit(inner) for inner in item]
+        if isinstance(item, np.ndarray) and item.dtype == object:
+            return {"$objects": item.tolist()}
+        if isinstance(item, np.ndarray | complex):
+            data = to_npy(np.asarray(item))
+            arrays[array_id := digest(data)] = data
+            return {"$array": array_id}
+        return item
+
+    return to_json(visit(value)), arrays
+
+
+def unpack(text: str, connection: sqlite3.Connection) -> Any:
+    """Undoes `pack`, with the arrays of the store that `connection` reads."""
+
+    def restore(item: dict[str, Any]) -> Any:
+        if "$objects" in item:
+            return np.array(item["$objects"], dtype=object)
+        if "$array" in item:
+            query = "SELECT data FROM arrays WHERE array_id = ?"
+            (data,) = connection.execute(query, [item["$array"]]).fetchone()
+            return from_npy(data)[0][()]
+        return item
+
+    return json.loads(text, object_hook=restore)
+
+
+def pack_counts(counts: Counts) -> bytes:
+    """The entries at each point, their outcomes and their counts, each in its narrowest type."""
+    entries = np.diff(np.searchsorted(counts.point, np.arange(counts.n_points + 1)))
+    columns = (entries, counts.outcome, counts.count)
+    return to_npy(*(column.astype(np.min_scalar_type(column.max(initial=0))) for column in columns))
+
+
+def unpack_counts(data: bytes, n_bits: int) -> Counts:
+    """Undoes `pack_counts`."""
+    entries, outcome, count = (column.astype(np.int64) for column in from_npy(data))
+    return Counts(len(entries), n_bits, np.repeat(np.arange(len(entries)), entries), outcome, count)

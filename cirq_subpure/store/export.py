@@ -1,0 +1,53 @@
+"""Tables as files for other programs."""
+
+import importlib.util
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cirq_subpure.store import encoding
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+def writer(format: str) -> Callable[[pd.DataFrame, Path], None]:
+    """The function that writes a table in `format`."""
+    if format == "csv":
+        return _write_csv
+    if format != "parquet":
+        raise ValueError(f"There is no export format {format!r}. Use 'csv' or 'parquet'.")
+    if importlib.util.find_spec("pyarrow") is None:
+        raise ValueError("Parquet needs pyarrow. Run: pip install 'cirq-subpure[files]'")
+    return _write_parquet
+
+
+def _write_csv(frame: pd.DataFrame, path: Path) -> None:
+    text = frame.select_dtypes(include=["object", "str"])
+    frame = frame.assign(**{name: _mapped(text[name], _spreadsheet_cell) for name in text})
+    # With this line ending, a carriage return inside a cell is quoted and cannot start a row.
+    frame.rename(columns=_spreadsheet_cell).to_csv(path, index=False, lineterminator="\r\n")
+
+
+def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
+    # A Parquet column has one type, so one that mixes types becomes text.
+    mixed = [name for name in frame if frame[name].dtype == object]
+    frame.assign(**{name: _mapped(frame[name], _text) for name in mixed}).to_parquet(
+        path, index=False
+    )
+
+
+def _mapped(column: "pd.Series[Any]", cell: Callable[[Any], str]) -> "pd.Series[Any]":
+    return column.map(cell, na_action="ignore").astype("str")
+
+
+def _text(value: Any) -> str:
+    return encoding.to_json(value) if isinstance(value, list | dict) else str(value)
+
+
+def _spreadsheet_cell(value: Any) -> str:
+    text = _text(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -1,0 +1,225 @@
+"""The store's public face."""
+
+import contextlib
+import json
+import os
+import sqlite3
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cirq_subpure.store import database, encoding, export, frames, locks
+from cirq_subpure.store.jobs import StoredJob, read_job
+from cirq_subpure.store.record import Record, recording
+
+
+class Store:
+    """Runs, with their steps, samples, circuits and raw counts, in one SQLite file.
+
+    The file is made by the first run recorded in it. Any number of threads and processes may read
+    and write it at once. Wherever a method takes a `run_id`, a unique prefix will do.
+
+    Args:
+        path: The file, or another `Store`.
+
+    Raises:
+        StoreError: If the file exists and is not a store that this version can read.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser().resolve()
+        if self.path.exists():
+            with database.reading(self.path):
+                pass
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Store) and other.path == self.path
+
+    def __hash__(self) -> int:
+        return hash(self.path)
+
+    def record(
+        self, settings: Mapping[str, Any], data_fingerprint: str
+    ) -> contextlib.AbstractContextManager[Record]:
+        """Begins or takes up a run, waiting while another live process holds it.
+
+        An exception in the `with` block marks the run `failed`; Ctrl-C, or leaving without
+        `Record.finish`, marks it `interrupted`. Either way all that was written is kept.
+
+        Args:
+            settings: JSON values that, with the data, decide the run's results.
+            data_fingerprint: A hash of the data's content.
+        """
+        return recording(self.path, settings, data_fingerprint)
+
+    def runs(self, run_id: str | Sequence[str] | None = None) -> pd.DataFrame:
+        """A row for each run, oldest first, or for those named, in the order given.
+
+        There is a column for each setting and each metric. A metric that shares a setting's name
+        is called `metric_<name>`, and a setting that shares a fixed column's, `setting_<name>`.
+        """
+        return frames.runs_frame(self._runs([run_id] if isinstance(run_id, str) else run_id))
+
+    def run(self, run_id: str) -> dict[str, Any]:
+        """One row of `runs` as plain JSON values, with times in seconds since 1970."""
+        return frames.flatten_runs(self._runs([run_id]))[0]
+
+    def settings(self, run_id: str) -> dict[str, Any]:
+        """The settings of a run, exactly as they were recorded."""
+        return dict(self._runs([run_id])[0]["settings"])
+
+    def steps(self, run_id: str | None = None) -> pd.DataFrame:
+        """A row for each step of training, keyed by `run_id`, `stage` and `step`."""
+        with database.reading(self.path) as connection:
+            rows = self._select(connection, "stage, step, value", "steps", run_id)
+        steps = [
+            json.loads(value) | {"run_id": run, "stage": stage, "step": step}
+            for run, stage, step, value in rows
+        ]
+        return frames.from_rows(steps, frames.STEP_COLUMNS)
+
+    def samples(self, run_id: str | None = None) -> pd.DataFrame:
+        """A row for each sample's estimates, keyed by `run_id`, `split` and `sample`."""
+        with database.reading(self.path) as connection:
+            splits = [
+                encoding.unpack(value, connection) | {"run_id": run, "split": split}
+                for run, split, value in self._select(connection, "split, value", "samples", run_id)
+            ]
+        return frames.from_parts([pd.DataFrame(split) for split in splits], frames.SAMPLE_COLUMNS)
+
+    def jobs(self, run_id: str | None = None) -> pd.DataFrame:
+        """A row for each request to a sampler, keyed by `run_id` and `job_id`."""
+        names = list(frames.JOB_COLUMNS)
+        with database.reading(self.path) as connection:
+            rows = self._select(
+                connection, ", ".join(f"jobs.{name}" for name in names[1:]), "jobs", run_id
+            )
+        jobs = [dict(zip(names, row, strict=True)) for row in rows]
+        return frames.from_rows(jobs, frames.JOB_COLUMNS)
+
+    def counts(self, run_id: str | None = None, job_id: str | None = None) -> pd.DataFrame:
+        """Raw counts, before postselection, keyed by `run_id`, `job_id`, `point` and `outcome`."""
+        parts = []
+        with database.reading(self.path) as connection:
+            jobs = self._select(connection, "job_id, n_bits", "jobs", run_id)
+            if job_id is not None and not (jobs := [job for job in jobs if job[1] == job_id]):
+                raise self._no_job(job_id)
+            query = "SELECT data FROM counts WHERE run_id = ? AND job_id = ?"
+            blobs = [
+                (run, job, n_bits, data)
+                for run, job, n_bits in jobs
+                for (data,) in connection.execute(query, [run, job])
+            ]
+        for run, job, n_bits, data in blobs:
+            counts = encoding.unpack_counts(data, n_bits)
+            parts.append(counts.to_frame().assign(run_id=run, job_id=job))
+        return frames.from_parts(parts, frames.COUNT_COLUMNS)
+
+    def circuits(self) -> pd.DataFrame:
+        """A row for each circuit that was sampled: `circuit_id`, and its Cirq `json`."""
+        with database.reading(self.path) as connection:
+            rows = connection.execute("SELECT circuit_id, json FROM circuits").fetchall()
+        return pd.DataFrame(rows, columns=["circuit_id", "json"], dtype="str")
+
+    def circuit(self, circuit_id: str) -> str:
+        """The circuit of a job, as text for `cirq.read_json(json_text=...)`."""
+        with database.reading(self.path) as connection:
+            query = "SELECT json FROM circuits WHERE circuit_id = ?"
+            row = connection.execute(query, [circuit_id]).fetchone()
+        if row is None:
+            raise ValueError(f"{self.path} has no circuit {circuit_id!r}. See Store.jobs().")
+        return str(row[0])
+
+    def job(self, run_id: str, job_id: str) -> StoredJob:
+        """One job, with its sweep and its counts."""
+        with database.reading(self.path) as connection:
+            job = read_job(connection, self._resolve(connection, run_id), job_id)
+        if job is None:
+            raise self._no_job(job_id)
+        return job
+
+    def attachments(self, run_id: str) -> list[str]:
+        """The names of a run's attachments."""
+        with database.reading(self.path) as connection:
+            return [name for _, name in self._select(connection, "name", "attachments", run_id)]
+
+    def attachment(self, run_id: str, name: str) -> Any:
+        """What a run attached under `name`, such as its fitted `model`."""
+        with database.reading(self.path) as connection:
+            rows = self._select(connection, "name, value", "attachments", run_id)
+            values = {attached: value for _, attached, value in rows}
+            if name not in values:
+                raise ValueError(f"Run {run_id} has no {name!r} attached. It has {list(values)}.")
+            return encoding.unpack(values[name], connection)
+
+    def export(self, folder: str | os.PathLike[str], *, format: str = "csv") -> list[Path]:
+        """Writes runs, steps, samples, jobs, counts and circuits to a file each in `folder`.
+
+        Args:
+            folder: Made if missing. Files of an earlier export are replaced.
+            format: `csv`, in which text that a spreadsheet would run as a formula gains a leading
+                apostrophe, or `parquet`, which keeps all text as it is.
+
+        Returns:
+            The files written.
+        """
+        write = export.writer(format)
+        paths = []
+        for table in (self.runs, self.steps, self.samples, self.jobs, self.counts, self.circuits):
+            frame = table()
+            Path(folder).mkdir(parents=True, exist_ok=True)
+            paths.append(Path(folder, f"{table.__name__}.{format}"))
+            write(frame, paths[-1])
+        return paths
+
+    def _runs(self, run_ids: Sequence[str] | None) -> list[dict[str, Any]]:
+        names = [*frames.RUN_COLUMNS, "settings", "metrics"]
+        columns = ", ".join(names[1:])
+        with database.reading(self.path) as connection:
+            runs = [
+                dict(zip(names, row, strict=True))
+                for run_id in ([None] if run_ids is None else run_ids)
+                for row in self._select(connection, columns, "runs", run_id)
+            ]
+            # Inside the transaction, so that a run cannot finish between the two looks.
+            for run in runs:
+                if run["status"] == "running" and not locks.is_held(self.path, run["run_id"]):
+                    run["status"] = "interrupted"
+        for run in runs:
+            run.update(settings=json.loads(run["settings"]), metrics=json.loads(run["metrics"]))
+        return runs
+
+    def _select(
+        self, connection: sqlite3.Connection, columns: str, table: str, run_id: str | None
+    ) -> list[Any]:
+        """`run_id` and `columns`, by run and then in the order written."""
+        join = "" if table == "runs" else "JOIN runs USING (run_id)"
+        query = f"SELECT run_id, {columns} FROM {table} {join}"
+        order = f"ORDER BY runs.rowid, {table}.rowid"
+        if run_id is None:
+            return connection.execute(f"{query} {order}").fetchall()
+        run_id = self._resolve(connection, run_id)
+        return connection.execute(f"{query} WHERE run_id = ? {order}", [run_id]).fetchall()
+
+    def _resolve(self, connection: sqlite3.Connection, prefix: str) -> str:
+        query = "SELECT run_id FROM runs WHERE run_id >= ?1 AND run_id < ?1 || '~' LIMIT 3"
+        matches = [run_id for (run_id,) in connection.execute(query, [prefix])]
+        if not prefix or not matches:
+            raise ValueError(f"{self.path} has no run {prefix!r}. Store.runs() lists its runs.")
+        if len(matches) > 1:
+            raise ValueError(
+                f"Several runs begin with {prefix!r}, such as {' and '.join(matches[:2])}. "
+                "Give more of the id."
+            )
+        return str(matches[0])
+
+    def _no_job(self, job_id: str) -> ValueError:
+        return ValueError(f"{self.path} has no job {job_id!r} there. Store.jobs() lists its jobs.")
