@@ -1,0 +1,202 @@
+"""The built-in data sets. Each returns `X, y`."""
+
+import numpy as np
+
+from cirq_subpure import limits
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.datasets.encoding import MIN_QUBITS, blocks
+from cirq_subpure.datasets.images import flat_if_aligned
+from cirq_subpure.datasets.options import RandomState, generator, whole_number
+from cirq_subpure.errors import LimitError
+
+ISING_FIELDS = (0.5, 1.5)
+# The longest pattern whose number fits an int64.
+_NUMBERED_BITS = 62
+
+
+def count_bars_and_stripes(size: int) -> int:
+    """The number of distinct images, without the blank and the full one."""
+    size = whole_number("size", size, 2)
+    limits.check_states(1, 2 * (size - 1).bit_length())
+    return 2 * ((1 << size) - 2)
+
+
+def bars_and_stripes(
+    size: int,
+    n_samples: int | None = None,
+    *,
+    noise: float | None = None,
+    random_state: RandomState = None,
+) -> tuple[Reals, Integers]:
+    """Images of whole columns (bars, +1) or whole rows (stripes, -1), never blank or full.
+
+    Args:
+        size: The side of an image.
+        n_samples: How many distinct images to draw, half of each class, in random order. By
+            default all 2 * (2**size - 2), in a fixed order with the classes alternating.
+        noise: Make the pixels ±1 instead of 0 or 1, and add Gaussian noise of this standard
+            deviation. Drawn patterns may then repeat.
+        random_state: The seed.
+
+    Returns:
+        X and y. X is (N, size * size) if `size` is a power of two. Otherwise it is
+        (N, size, size), so that padding keeps the cut between row and column.
+
+    Raises:
+        ValueError: If `n_samples` is more than the distinct images, without noise.
+        LimitError: If the images would be past a stated limit.
+    """
+    total = count_bars_and_stripes(size)
+    size = int(size)
+    if noise is not None and not 0 <= noise < np.inf:
+        raise ValueError(f"noise must be a standard deviation of 0 or more, got {noise!r}.")
+    if n_samples is None and total > limits.MAX_SAMPLES:
+        raise LimitError(
+            f"There are 2**{size + 1} - 4 images of {size}×{size}, and the limit is "
+            f"{limits.MAX_SAMPLES:,} samples. Pass n_samples to draw some of them."
+        )
+    count = total if n_samples is None else whole_number("n_samples", n_samples, 1)
+    if count > total and noise is None:
+        raise ValueError(
+            f"There are only {total:,} distinct images of {size}×{size}, and n_samples is "
+            f"{count:,}. Ask for fewer, or add noise."
+        )
+    limits.check_states(count, 2 * (size - 1).bit_length())
+
+    rng = generator(random_state)
+    if n_samples is None:
+        y = np.resize([1, -1], count)
+        patterns = _bits(np.arange(count) // 2 + 1, size)
+    else:
+        y = _balanced_labels(count, rng)
+        patterns = np.empty((count, size), dtype=bool)
+        for members in (y == 1, y == -1):
+            patterns[members] = _draw_patterns(members.sum(), size, noise is not None, rng)
+    images = np.empty((count, size, size))
+    for block in blocks(images):
+        lit = np.where(y[block, None, None] == 1, patterns[block, None], patterns[block, :, None])
+        images[block] = lit if noise is None else rng.normal(2.0 * lit - 1, noise)
+    return flat_if_aligned(images), y
+
+
+def _draw_patterns(count: int, size: int, repeats: bool, rng: np.random.Generator) -> Integers:
+    # Leading bits that are distinct and not all equal make the whole pattern so.
+    leading = min(size, _NUMBERED_BITS)
+    numbers = 1 + rng.choice(2**leading - 2, count, replace=repeats)
+    return np.hstack([_bits(numbers, leading), rng.integers(2, size=(count, size - leading))])
+
+
+def _bits(numbers: Integers, width: int) -> Integers:
+    return numbers[:, None] >> np.arange(width)[::-1] & 1
+
+
+def _balanced_labels(count: int, rng: np.random.Generator) -> Integers:
+    return rng.permutation(np.resize([1, -1], count))
+
+
+def scrambled_products(
+    n_qubits: int, depth: int = 3, n_samples: int = 500, random_state: RandomState = None
+) -> tuple[Reals, Integers]:
+    """Entangled states U†(a ⊗ b) that one ladder U, at random angles, makes products again.
+
+    The real unit vectors a, on the first `n_qubits // 2` qubits, and b point in random directions.
+    The label is the sign of ⟨Z⟩ on the first qubit of a, whose size is uniform in [0.5, 1].
+
+    Args:
+        n_qubits: The qubits in a state.
+        depth: The layers of U.
+        n_samples: The number of states, half of each class.
+        random_state: The seed. It fixes U, whatever `n_samples` is.
+
+    Returns:
+        X, of shape (N, 2**n_qubits), and y.
+    """
+    n_qubits = whole_number("n_qubits", n_qubits, MIN_QUBITS)
+    depth = whole_number("depth", depth, 1)
+    n_samples = whole_number("n_samples", n_samples, 1)
+    limits.check_states(n_samples, n_qubits, 16)
+
+    import cirq
+
+    from cirq_subpure.circuits.ansatz import ladder_ansatz
+    from cirq_subpure.simulation.program import Program
+
+    rng = generator(random_state)
+    angles = rng.uniform(0, 2 * np.pi, depth * n_qubits)
+    y = _balanced_labels(n_samples, rng)
+
+    def directions(*shape: int) -> Reals:
+        vectors = rng.standard_normal((n_samples, *shape))
+        return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
+
+    n_a = n_qubits // 2
+    z = y * rng.uniform(0.5, 1, n_samples)
+    a = np.sqrt((1 + np.outer(z, [1, -1])) / 2)[:, :, None] * directions(2, 2 ** (n_a - 1))
+    b = directions(1, 2 ** (n_qubits - n_a))
+    products = (a.reshape(n_samples, -1, 1) * b).reshape(n_samples, -1)
+    ladder = ladder_ansatz(n_qubits, depth)
+    program = Program(ladder.circuit, cirq.LineQubit.range(n_qubits), ladder.names)
+    return program.apply_inverse(products, angles), y
+
+
+def digits() -> tuple[Reals, Integers]:
+    """scikit-learn's 1797 handwritten digits: (N, 64) pixels from 0 to 16, and the digit."""
+    from sklearn.datasets import load_digits
+
+    X, y = load_digits(return_X_y=True)
+    return np.ascontiguousarray(X, dtype=np.float64), y.astype(np.int64)
+
+
+def ising_ground_states(
+    n_qubits: int,
+    n_samples: int = 200,
+    *,
+    fields: tuple[float, float] = ISING_FIELDS,
+    random_state: RandomState = None,
+) -> tuple[Reals, Integers]:
+    """Ground states of the open transverse-field Ising chain, H = -Σ Z_i Z_{i+1} - h Σ X_i.
+
+    Each is the ground state that is even under flipping every spin, with positive amplitudes.
+    The label is the phase of the infinite chain: +1 (ferromagnet) for h < 1, else -1.
+
+    Args:
+        n_qubits: The length of the chain.
+        n_samples: The number of states.
+        fields: The range of h. One h is drawn from each of `n_samples` equal parts of it, and
+            the states come in random order.
+        random_state: The seed.
+
+    Returns:
+        X, of shape (N, 2**n_qubits), and y.
+    """
+    n_qubits = whole_number("n_qubits", n_qubits, MIN_QUBITS)
+    n_samples = whole_number("n_samples", n_samples, 1)
+    low, high = fields
+    if not 0 <= low <= high < np.inf:
+        raise ValueError(f"fields must be (low, high) with 0 <= low <= high, got {fields!r}.")
+    # The sparse Hamiltonian and the Lanczos vectors weigh about as much as these extra states.
+    limits.check_states(n_samples, n_qubits, 8 * (1 + (4 * n_qubits + 12) / n_samples))
+
+    from scipy import sparse
+    from scipy.sparse.linalg import eigsh
+
+    rng = generator(random_state)
+    h = low + (high - low) * (rng.permutation(n_samples) + rng.random(n_samples)) / n_samples
+
+    # At weak field the odd state is all but degenerate, so solve in the even sector alone. Its
+    # basis is |s> + |not s> for each s with qubit 0 clear, where X on qubit 0 flips all the rest.
+    half = 2 ** (n_qubits - 1)
+    basis = np.arange(half)
+    walls = _bits(basis ^ (basis >> 1), n_qubits - 1).sum(axis=1)
+    coupling = sparse.diags_array(2.0 * walls - (n_qubits - 1), format="csr")
+    flips = np.array([half - 1, *(1 << bit for bit in range(n_qubits - 1))])
+    flipped = (basis[:, None] ^ flips).ravel()
+    field = sparse.csr_array((np.ones(len(flipped)), (basis.repeat(n_qubits), flipped)))
+
+    X = np.empty((n_samples, 2 * half))
+    for state, strength in zip(X, h, strict=True):
+        _, vectors = eigsh(coupling - strength * field, k=1, which="SA", v0=np.ones(half))
+        # By Perron-Frobenius every amplitude has the same sign.
+        state[:half] = np.abs(vectors[:, 0]) / np.sqrt(2)
+        state[half:] = state[:half][::-1]
+    return X, np.where(h < 1, 1, -1)
