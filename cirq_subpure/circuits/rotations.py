@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cirq
+import numpy as np
 import sympy
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.expressions import Expressions
 
 _ROTATIONS = ((cirq.XPowGate, cirq.rx), (cirq.YPowGate, cirq.ry), (cirq.ZPowGate, cirq.rz))
@@ -45,6 +47,12 @@ def _zz(angle: Any, first: cirq.Qid, second: cirq.Qid) -> list[cirq.Operation]:
 def rotation_angle(gate: cirq.Rx | cirq.Ry | cirq.Rz) -> Any:
     """The gate's angle in radians, as it was given."""
     return gate._json_dict_()["rads"]
+
+
+def shifted_angles(angles: Reals) -> Reals:
+    """The points of the shift rule: rows 2i and 2i + 1 have angle i moved by π/2 and by −π/2."""
+    shifts: Reals = np.kron(np.eye(len(angles)), [[np.pi / 2], [-np.pi / 2]])
+    return angles + shifts
 
 
 class RotationForm:

@@ -1,0 +1,1 @@
+"""Where circuits run: exactly, or from the shots of any `cirq.Sampler`."""

@@ -1,0 +1,84 @@
+"""The classifier's three circuits. Each gives a distribution over an index bit and a half."""
+
+import functools
+from collections.abc import Iterator
+
+import cirq
+import sympy
+
+from cirq_subpure.circuits.ansatz import ladder_ansatz
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.folding import folded_qubits, indexed_swap
+from cirq_subpure.circuits.rotations import rotation_angle
+
+READOUTS = ("split", "indexed", "joint")
+
+
+class Readout:
+    """The trainable circuit V of a classifier, placed on an encoded register.
+
+    Args:
+        kind: "joint" acts on the postselected compact state (the paper's §3). "indexed" applies V₀
+            or V₁ as the index qubit says and keeps every shot (Appendix A). "split" applies V₀ to
+            A and V₁ to B with no CSWAP (§5), and has the distribution of "indexed".
+        cut: Where the register is divided.
+        depth: The ladder layers in V.
+        complex_gates: Whether V has Rz gates as well.
+
+    Attributes:
+        ansatz: V for "joint"; otherwise the shape that V₀ and V₁ share.
+        names: The symbols: those of V, or those of V₀ and then V₁.
+    """
+
+    def __init__(self, kind: str, cut: Cut, depth: int, *, complex_gates: bool = False) -> None:
+        if kind not in READOUTS:
+            raise ValueError(f"readout must be one of {', '.join(READOUTS)}, got {kind!r}.")
+        self.kind, self.cut, self.depth, self.complex_gates = kind, cut, depth, complex_gates
+        self.postselects = kind == "joint"
+        n_qubits = cut.width + 1 if self.postselects else cut.width
+        self.ansatz = ladder_ansatz(n_qubits, depth, complex_gates=complex_gates)
+        prefixes = ["v"] if self.postselects else ["v0", "v1"]
+        self.names = tuple(f"{prefix}_{name}" for prefix in prefixes for name in self.ansatz.names)
+
+    @property
+    def n_outcomes(self) -> int:
+        return 2 << self.cut.width
+
+    @property
+    def z_bit(self) -> int:
+        """The bit of an outcome whose Z the paper reads: the first in Eq. 3, the last in Eq. 4."""
+        return self.cut.width if self.postselects else 0
+
+    @property
+    def qubits(self) -> list[cirq.LineQubit]:
+        """The order of measurement."""
+        return [*self.cut.a, *self.cut.b] if self.kind == "split" else folded_qubits(self.cut)
+
+    @functools.cached_property
+    def circuit(self) -> cirq.FrozenCircuit:
+        """What follows the encoder, or for "joint" what follows the fold."""
+        cut = self.cut
+        if self.kind == "joint":
+            return cirq.FrozenCircuit(self._placed("v", [cut.index, *cut.a]))
+        if self.kind == "split":
+            return cirq.FrozenCircuit(self._placed("v0", cut.a), self._placed("v1", cut.b))
+        return cirq.FrozenCircuit(cirq.H(cut.index), indexed_swap(cut), self._multiplexed())
+
+    def _placed(self, prefix: str, qubits: list[cirq.LineQubit]) -> Iterator[cirq.Operation]:
+        renamed = {name: sympy.Symbol(f"{prefix}_{name}") for name in self.ansatz.names}
+        place = dict(zip(cirq.LineQubit.range(len(qubits)), qubits, strict=True))
+        circuit = cirq.resolve_parameters_once(self.ansatz.circuit, renamed)
+        return circuit.transform_qubits(place.__getitem__).all_operations()
+
+    def _multiplexed(self) -> Iterator[cirq.Operation]:
+        # V₀ and V₁ share their CNOTs, so only the rotations need the control.
+        for zero, one in zip(*(self._placed(v, self.cut.a) for v in ("v0", "v1")), strict=True):
+            if not (
+                isinstance(zero.gate, cirq.Ry | cirq.Rz) and isinstance(one.gate, cirq.Ry | cirq.Rz)
+            ):
+                yield zero
+                continue
+            first, second = rotation_angle(zero.gate), rotation_angle(one.gate)
+            for angle in ((first + second) / 2, (first - second) / 2):
+                yield type(zero.gate)(rads=angle).on(*zero.qubits)
+                yield cirq.CNOT(self.cut.index, *zero.qubits)

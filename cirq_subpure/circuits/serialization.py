@@ -1,0 +1,28 @@
+"""Circuits as Cirq JSON that any installation can read back."""
+
+import cirq
+
+
+def to_json(circuit: cirq.AbstractCircuit) -> str:
+    """Cirq JSON, with a user's own constant gates written as their matrices.
+
+    Raises:
+        TypeError: If a symbolic gate or an expression has no JSON form.
+    """
+    moments = (cirq.Moment(map(_portable, moment)) for moment in circuit)
+    return cirq.to_json(cirq.Circuit.from_moments(*moments), indent=None)
+
+
+def from_json(text: str) -> cirq.Circuit:
+    """The circuit that `to_json` wrote."""
+    circuit: cirq.Circuit = cirq.read_json(json_text=text)
+    return circuit
+
+
+def _portable(operation: cirq.Operation) -> cirq.Operation:
+    gate = operation.gate
+    inner = gate.sub_gate if isinstance(gate, cirq.ControlledGate) else gate
+    known = type(inner).__module__.startswith("cirq") and hasattr(inner, "_json_dict_")
+    if known or not operation.qubits or not cirq.has_unitary(operation):
+        return operation
+    return cirq.MatrixGate(cirq.unitary(operation)).on(*operation.qubits)

@@ -1,0 +1,107 @@
+"""Stage 2's decisions: which outcome to wait for, and which shots to keep."""
+
+import dataclasses
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.errors import PostselectionError
+from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.means import Estimate, frequency
+
+# The remedy costs two-qubit gates, so it is used only where it multiplies acceptance by this.
+_REMEDY_GAIN = 2.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FoldChoice:
+    """How each sample is folded.
+
+    Attributes:
+        outcome: g, the outcome of B to keep.
+        flip: The bits that the remedy for disjoint supports flips; 0 where it is not needed.
+        angle: The ancilla's Ry angle, which balances the two branches.
+        acceptance: The probability of g that the marginals predict.
+    """
+
+    outcome: Integers
+    flip: Integers
+    angle: Reals
+    acceptance: Reals
+
+
+def choose_fold(in_a: Reals, in_b: Reals) -> FoldChoice:
+    """Chooses the fold with the best balanced acceptance.
+
+    Args:
+        in_a: The probability of each outcome of A (padded), a row a sample.
+        in_b: The same for B.
+    """
+    every = np.arange(len(in_a))
+    # Rounded, so that ties are not broken by the last bits of a simulation.
+    plain = _balanced_acceptance(in_a, in_b).round(12)
+    best_a, best_b = in_a.round(12).argmax(axis=1), in_b.round(12).argmax(axis=1)
+    remedied = _balanced_acceptance(in_a[every, best_a], in_b[every, best_b])
+    remedy = remedied > _REMEDY_GAIN * plain.max(axis=1)
+    outcome = np.where(remedy, best_b, plain.argmax(axis=1))
+    flip = np.where(remedy, best_a ^ best_b, 0)
+    row, column = in_a[every, outcome ^ flip], in_b[every, outcome]
+    angle = 2 * np.arctan2(np.sqrt(column), np.sqrt(row))
+    return FoldChoice(outcome, flip, angle, _balanced_acceptance(row, column))
+
+
+def _balanced_acceptance(row: Reals, column: Reals) -> Reals:
+    return 2 * row * column / np.maximum(row + column, np.finfo(float).tiny)
+
+
+def amplification_rounds(acceptance: Reals) -> Integers:
+    """The number of rounds that brings each acceptance nearest to 1."""
+    angle = np.arcsin(np.sqrt(np.minimum(acceptance, 1)))
+    rounds: Integers = np.floor(np.pi / (4 * angle) - 1e-9).astype(np.int64)
+    return rounds
+
+
+def acceptance(counts: Counts, outcome: ArrayLike, n_bits: int) -> Estimate:
+    """The share of shots that `postselect` would keep."""
+    return frequency(counts, _matches(counts, outcome, n_bits))
+
+
+def postselect(counts: Counts, outcome: ArrayLike, n_bits: int) -> Counts:
+    """Keeps the shots whose last `n_bits` bits spell `outcome`, and drops those bits.
+
+    Args:
+        counts: Every shot.
+        outcome: The integer to keep: one for all points, or one for each.
+        n_bits: The number of postselected qubits, which were measured last.
+
+    Raises:
+        PostselectionError: If a point keeps no shot.
+    """
+    keep = _matches(counts, outcome, n_bits)
+    if len(empty := np.flatnonzero(counts.total(keep) == 0)):
+        point = empty[0]
+        raise PostselectionError(
+            f"Postselecting on outcome {np.broadcast_to(outcome, counts.n_points)[point]} kept 0 of "
+            f"{counts.total()[point]:.0f} shots at point {point} ({len(empty)} of "
+            f"{counts.n_points} points kept none). Use more repetitions or another outcome."
+        )
+    return Counts(
+        counts.n_points,
+        counts.n_bits - n_bits,
+        counts.point[keep],
+        counts.outcome[keep] >> n_bits,
+        counts.count[keep],
+    )
+
+
+def _matches(counts: Counts, outcome: ArrayLike, n_bits: int) -> NDArray[np.bool_]:
+    if not 0 < n_bits <= counts.n_bits:
+        raise ValueError(f"n_bits must be from 1 to {counts.n_bits}, got {n_bits}.")
+    wanted = np.broadcast_to(outcome, counts.n_points)
+    if wanted.dtype.kind not in "iu" or wanted.min() < 0 or wanted.max() >> n_bits:
+        raise ValueError(
+            f"outcome must be a whole number from 0 to {2**n_bits - 1}, got {outcome}."
+        )
+    keep: NDArray[np.bool_] = (counts.outcome & ((1 << n_bits) - 1)) == wanted[counts.point]
+    return keep

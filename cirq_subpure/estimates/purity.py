@@ -1,0 +1,50 @@
+"""Purities from the counts of a destructive swap test.
+
+The bits are qubit 0 of both copies, then qubit 1 of both, and so on.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from cirq_subpure.arrays import Reals
+from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.means import Estimate, mean_score
+
+
+def swap_test_purity(counts: Counts, qubits: Iterable[int]) -> Estimate:
+    """Tr ρσ of the two copies on the numbered qubits: the purity, when the copies are alike."""
+    return mean_score(counts, _scores(counts, qubits))
+
+
+def block_scores(counts: Counts, blocks: Sequence[range]) -> Reals:
+    """Each entry's score for `purity`: that of A for two blocks, and the blocks' mean for more."""
+    if len(blocks) == 2:
+        return _scores(counts, blocks[0])
+    scores: Reals = np.mean([_scores(counts, block) for block in blocks], axis=0)
+    return scores
+
+
+def purity_frame(counts: Counts, blocks: Sequence[range]) -> pd.DataFrame:
+    """A row a point: `purity` and `stderr`, then the same for B and for the whole register."""
+    estimate = mean_score(counts, block_scores(counts, blocks))
+    columns = {"purity": estimate.value, "stderr": estimate.stderr}
+    others = {"purity_b": blocks[1]} if len(blocks) == 2 else {}
+    for name, qubits in {**others, "purity_whole": range(blocks[-1].stop)}.items():
+        estimate = swap_test_purity(counts, qubits)
+        columns |= {name: estimate.value, f"{name}_stderr": estimate.stderr}
+    return pd.DataFrame(columns)
+
+
+def _scores(counts: Counts, qubits: Iterable[int]) -> Reals:
+    """−1 to the number of pairs among `qubits` that read 11."""
+    numbers = set(map(int, qubits))
+    if outside := numbers - set(range(counts.n_bits // 2)):
+        raise ValueError(
+            f"The swap test has {counts.n_bits // 2} pairs, so no pair {min(outside)}."
+        )
+    mask = sum(1 << (counts.n_bits - 2 - 2 * qubit) for qubit in numbers)
+    odd = np.bitwise_count(counts.outcome & (counts.outcome >> 1) & mask) & 1
+    scores: Reals = 1.0 - 2.0 * odd
+    return scores
