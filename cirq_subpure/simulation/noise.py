@@ -1,0 +1,44 @@
+"""What can be known about a Cirq noise model without trusting it."""
+
+import hashlib
+import secrets
+
+import cirq
+from cirq.contrib import noise_models
+
+# Exact types only: a subclass may read the angles.
+_BLIND_MODELS = (
+    type(cirq.NO_NOISE),
+    cirq.ConstantQubitNoiseModel,
+    cirq.devices.InsertionNoiseModel,
+    cirq.devices.ThermalNoiseModel,
+    noise_models.DampedReadoutNoiseModel,
+    noise_models.DepolarizingNoiseModel,
+    noise_models.DepolarizingWithDampedReadoutNoiseModel,
+    noise_models.DepolarizingWithReadoutNoiseModel,
+    noise_models.ReadoutNoiseModel,
+)
+
+
+def ignores_angles(model: cirq.NoiseModel) -> bool:
+    """Whether the model is known to add the same noise before and after symbols are resolved.
+
+    Probing an unknown model cannot show this: it may treat one special angle differently.
+    """
+    if isinstance(model, cirq.devices.NoiseModelFromNoiseProperties):
+        stock = type(model).__module__.partition(".")[0] in ("cirq", "cirq_google")
+        return stock and all(map(ignores_angles, model.noise_models))
+    return type(model) in _BLIND_MODELS
+
+
+def fingerprint(model: cirq.NoiseModel) -> str | None:
+    """A hash of the model that holds across processes, or a random token if it has no JSON form."""
+    if model is cirq.NO_NOISE:
+        return None
+    # Some of Cirq's models leave switches such as `prepend` out of their JSON.
+    switches = {k: v for k, v in vars(model).items() if isinstance(v, bool | int | float | str)}
+    try:
+        text = cirq.to_json([model, switches], indent=None)
+    except (TypeError, ValueError):
+        return f"unknown-{secrets.token_hex(8)}"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,148 @@
+"""Kernels that turn uniform random numbers into shots. An outcome is a big-endian integer."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from cirq_subpure.arrays import Amplitudes, Integers, Reals
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def _kernel(function: _Function) -> _Function:
+    # Reassociation lets sums vectorise.
+    options = {"cache": True, "nogil": True, "fastmath": {"reassoc", "contract"}}
+    return cast(_Function, numba.njit(error_model="numpy", **options)(function))
+
+
+@_kernel
+def _draw_one_row(weights: Reals, uniforms: Reals, out: Integers) -> None:
+    """Inverts the cumulative weights, starting each search from a table so that it is O(1)."""
+    cumulative, total, last = np.empty(len(weights)), 0.0, 0
+    for i in range(len(weights)):
+        # Rounding can leave an impossible outcome a little below zero.
+        if weights[i] > 0:
+            total, last = total + weights[i], i
+        cumulative[i] = total
+    cumulative[last] = np.inf
+
+    n_starts = min(4 * len(weights), len(uniforms))
+    starts, i = np.empty(n_starts + 1, np.int64), 0
+    for slot in range(n_starts + 1):
+        while cumulative[i] <= slot * (total / n_starts):
+            i += 1
+        starts[slot] = i
+    for shot in range(len(uniforms)):
+        i, level = starts[int(uniforms[shot] * n_starts)], uniforms[shot] * total
+        while cumulative[i] <= level:
+            i += 1
+        out[shot] = i
+
+
+@_kernel
+def _draw_rows(weights: Reals, where: Integers, uniforms: Reals, out: Integers) -> None:
+    for point in range(len(where)):
+        _draw_one_row(weights[where[point]], uniforms[point], out[point])
+
+
+def check_probabilities(rows: Reals) -> None:
+    """Refuses rows that do not sum to 1, from which any shots would be meaningless."""
+    totals = rows.sum(axis=1)
+    # Loose enough for many gates given in single precision.
+    if not (sound := abs(totals - 1) < 1e-3).all():
+        raise ValueError(
+            f"The circuit's probabilities sum to {totals[~sound][0]:.6g}. Every gate needs finite "
+            "angles, and must be a unitary or a trace-preserving channel."
+        )
+
+
+def draw(weights: Reals, where: Integers, repetitions: int, rng: np.random.Generator) -> Integers:
+    """Independent outcomes, (points, repetitions); point i follows the row `weights[where[i]]`."""
+    check_probabilities(weights)
+    out = np.empty((len(where), repetitions), np.int64)
+    _draw_rows(np.ascontiguousarray(weights), where, rng.random(out.shape), out)
+    return out
+
+
+@_kernel
+def _draw_phase_bits(
+    first: Amplitudes, second: Amplitudes, i: Integers, j: Integers, uniforms: Reals, out: Integers
+) -> None:
+    size = first.shape[1]
+    work = np.empty(size, first.dtype)
+    for shot in range(len(uniforms)):
+        a, b = first[i[shot] // size], second[j[shot] // size]
+        flips = np.uint64((i[shot] ^ j[shot]) & (size - 1))
+        weight = 0.0
+        for k in range(size):
+            work[k] = value = a[k] * b[np.uint64(k) ^ flips]
+            weight += value.real * value.real + value.imag * value.imag
+        # Each H and measurement halves the vector, into the sum or the difference of its halves.
+        level, bits, half = uniforms[shot] * weight, 0, size // 2
+        while half:
+            upper, overlap = work[half:], 0.0
+            for k in range(half):
+                overlap += work[k].real * upper[k].real + work[k].imag * upper[k].imag
+            weight_of_zero = weight + 2 * overlap
+            bit = int(2 * level >= weight_of_zero)
+            sign = 1.0 - 2 * bit
+            level, weight = 2 * level - bit * weight_of_zero, weight + 2 * sign * overlap
+            for k in range(half):
+                work[k] += sign * upper[k]
+            bits, half = 2 * bits + bit, half // 2
+        out[shot] = bits
+
+
+def draw_bell(
+    first: tuple[Amplitudes, Integers],
+    second: tuple[Amplitudes, Integers],
+    n_pairs: int,
+    repetitions: int,
+    rng: np.random.Generator,
+) -> Integers:
+    """Outcomes of CNOT and H on the last `n_pairs` qubits of two states, with every qubit measured.
+
+    The targets read i XOR j, for independent readings i and j of the two states, and the unpaired
+    qubits read as they do in i and j. That leaves the controls in a pure state of `n_pairs` qubits,
+    so a shot costs 2**n_pairs and the 4**n_pairs probabilities are never formed.
+
+    Args:
+        first: The distinct states that hold the controls, and which one each point has.
+        second: The same for the targets.
+        n_pairs: How many qubits of each state are paired.
+        repetitions: Shots for each point.
+        rng: The source of randomness.
+
+    Returns:
+        Shape (points, repetitions): the bits of the first state, then those of the second.
+    """
+    (a, a_of), (b, b_of) = first, second
+    i, j = (draw(abs(states) ** 2, where, repetitions, rng) for states, where in (first, second))
+    phases, size, dtype = np.empty_like(i), 2**n_pairs, np.result_type(a, b)
+    _draw_phase_bits(
+        np.ascontiguousarray(a, dtype).reshape(-1, size),
+        np.ascontiguousarray(b, dtype).reshape(-1, size),
+        (i + a_of[:, None] * a.shape[1]).ravel(),
+        (j + b_of[:, None] * b.shape[1]).ravel(),
+        rng.random(i.size),
+        phases.ravel(),
+    )
+    paired = i & (size - 1)
+    outcomes: Integers = (i - paired + phases) * b.shape[1] + (j ^ paired)
+    return outcomes
+
+
+@_kernel
+def write_bits(
+    outcomes: Integers, shifts: Integers, columns: Integers, bits: NDArray[np.int8]
+) -> None:
+    """Copies bit `shifts[k]` of each outcome to column `columns[k]` of `bits`, (shots, columns)."""
+    for start in range(0, len(outcomes), 1024):
+        block, out = outcomes[start : start + 1024], bits[start : start + 1024]
+        for k in range(len(shifts)):
+            shift, column = shifts[k], np.uint64(columns[k])
+            for shot in range(len(block)):
+                out[shot, column] = block[shot] >> shift & 1
