@@ -27,14 +27,14 @@ def writer(format: str) -> Callable[[pd.DataFrame, Path], None]:
 
 def _write_csv(frame: pd.DataFrame, path: Path) -> None:
     text = frame.select_dtypes(include=["object", "str"])
-    frame = frame.assign(**{name: _mapped(text[name], _spreadsheet_cell) for name in text})
+    frame = frame.assign(**{name: _mapped(text[name], _spreadsheet_cell) for name in text.columns})
     # With this line ending, a carriage return inside a cell is quoted and cannot start a row.
     frame.rename(columns=_spreadsheet_cell).to_csv(path, index=False, lineterminator="\r\n")
 
 
 def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
     # A Parquet column has one type, so one that mixes types becomes text.
-    mixed = [name for name in frame if frame[name].dtype == object]
+    mixed = [name for name in frame.columns if frame[name].dtype == object]
     frame.assign(**{name: _mapped(frame[name], _text) for name in mixed}).to_parquet(
         path, index=False
     )

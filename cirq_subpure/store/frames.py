@@ -72,7 +72,7 @@ def from_parts(parts: Sequence[pd.DataFrame], fixed: Mapping[str, str]) -> pd.Da
     columns = {}
     for name in _names([fixed, *parts]):
         types = [str(part[name].dtype) for part in parts if name in part]
-        dtype = "object" if len(set(types)) > 1 else types[0] if types else fixed[name]
+        dtype: Any = "object" if len(set(types)) > 1 else types[0] if types else fixed[name]
         if len(types) < len(parts) and not dtype.startswith("float"):
             dtype = _NULLABLE.get(dtype, dtype if dtype == "str" else "object")
         pieces = [
@@ -123,9 +123,8 @@ def _apart(names: Sequence[str], taken: Collection[str], prefix: str) -> dict[st
 
 
 def _column(values: list[Any], dtype: str | None) -> "pd.Series[Any]":
-    types = set(map(type, values))
-    missing = type(None) in types
-    dtype = dtype or _dtype(types - {type(None)})
+    missing = any(value is None for value in values)
+    dtype = dtype or _dtype([value for value in values if value is not None])
     try:
         return pd.Series(values, dtype=_NULLABLE.get(dtype, dtype) if missing else dtype)
     except (OverflowError, TypeError):
@@ -133,8 +132,10 @@ def _column(values: list[Any], dtype: str | None) -> "pd.Series[Any]":
         return pd.Series(values, dtype=object)
 
 
-def _dtype(types: set[type]) -> str:
+def _dtype(values: list[Any]) -> str:
+    types = set(map(type, values))
     for kind, dtype in ((bool, "bool"), (int, "int64"), (str, "str")):
         if types == {kind}:
             return dtype
-    return "float64" if types <= {int, float} else "object"
+    exact = all(abs(value) <= 2**53 for value in values if type(value) is int)
+    return "float64" if types <= {int, float} and exact else "object"

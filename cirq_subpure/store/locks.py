@@ -7,9 +7,13 @@ one can lock a file that another is about to remove.
 """
 
 import contextlib
+import glob
+import secrets
 import sqlite3
+from collections.abc import Iterator
 from pathlib import Path
 
+from cirq_subpure.errors import StoreError
 from cirq_subpure.store import database
 
 
@@ -33,6 +37,43 @@ def release(lock: sqlite3.Connection, store_path: Path, run_id: str) -> None:
     # Windows refuses while a reader is probing the file, which is harmless if left.
     with contextlib.suppress(OSError):
         _lock_path(store_path, run_id).unlink()
+
+
+def abandon(lock: sqlite3.Connection, store_path: Path, run_id: str) -> None:
+    """`release` from outside a transaction. It frees the run even if the store is out of reach."""
+    with (
+        contextlib.closing(lock),
+        contextlib.suppress(StoreError, FileNotFoundError),
+        database.writing(store_path),
+    ):
+        release(lock, store_path, run_id)
+
+
+@contextlib.contextmanager
+def beacon(store_path: Path) -> Iterator[str]:
+    """Holds a lock with a new name. Whoever finds it held shares this store and its locks."""
+    name = secrets.token_hex(8)
+    with database.writing(store_path, create=True):
+        lock = acquire(store_path, name)
+    try:
+        yield name
+    finally:
+        if lock is not None:
+            abandon(lock, store_path, name)
+
+
+def tidy(store_path: Path) -> None:
+    """Removes the files that killed writers left beside the store."""
+    pattern = _lock_path(Path(glob.escape(store_path.name)), "[0-9a-f]" * 16).name
+    names = [path.stem[-16:] for path in store_path.parent.glob(pattern)]
+    if not names:
+        return
+    with database.writing(store_path, create=True) as connection:
+        for name in names:
+            if (lock := acquire(store_path, name)) is not None:
+                release(lock, store_path, name)
+        # Any write makes SQLite clear a journal that was begun and never used.
+        connection.execute(f"PRAGMA user_version = {database.FORMAT_VERSION}")
 
 
 def is_held(store_path: Path, run_id: str) -> bool:

@@ -154,6 +154,13 @@ class Record:
         self.done = True
         self._evaluations = {}
 
+    def fail(self, error: BaseException) -> None:
+        """Marks the run as failed with `error`, unless it is done."""
+        update = (
+            "UPDATE runs SET status = 'failed', error = ? WHERE run_id = ? AND status != 'done'"
+        )
+        self._write_now((update, [_one_line(error), self.run_id]))
+
     def _end_job(self, job_id: str, status: str, error: str | None, counts: Counts | None) -> None:
         key = [self.run_id, job_id]
         statements: list[Statement] = [
@@ -194,7 +201,7 @@ class Record:
     def _close(self, lock: sqlite3.Connection, error: BaseException | None) -> None:
         status, message = "interrupted", None
         if isinstance(error, Exception):
-            status, message = "failed", describe_error(error)
+            status, message = "failed", _one_line(error)
         with self._mutex:
             try:
                 with database.writing(self._path) as connection:
@@ -202,7 +209,7 @@ class Record:
                     self._drain(connection)
                     connection.execute(
                         "UPDATE runs SET status = ?, error = ? "
-                        "WHERE run_id = ? AND status != 'done'",
+                        "WHERE run_id = ? AND status = 'running'",
                         [status, message, self.run_id],
                     )
                 self._pending = []
@@ -212,8 +219,7 @@ class Record:
                 self._evaluations = {}
 
 
-def describe_error(error: BaseException) -> str:
-    """The class and message of `error`, as valid text on one line."""
+def _one_line(error: BaseException) -> str:
     text = " ".join(f"{type(error).__name__}: {error}".split())
     return text.encode(errors="backslashreplace").decode()
 
@@ -256,8 +262,7 @@ def _claim(
             record._evaluations = dict(connection.execute(query, [run_id]))
     except BaseException:
         if lock is not None:
-            with contextlib.closing(lock), contextlib.suppress(StoreError), database.writing(path):
-                locks.release(lock, path, run_id)
+            locks.abandon(lock, path, run_id)
         raise
     record._held = True
     record._flushed_at = time.monotonic()

@@ -72,6 +72,10 @@ class Store:
         """One row of `runs` as plain JSON values, with times in seconds since 1970."""
         return frames.flatten_runs(self._runs([run_id]))[0]
 
+    def statuses(self) -> dict[str, str]:
+        """The status of each run, by id."""
+        return {run["run_id"]: run["status"] for run in self._runs(None)}
+
     def settings(self, run_id: str) -> dict[str, Any]:
         """The settings of a run, exactly as they were recorded."""
         return dict(self._runs([run_id])[0]["settings"])

@@ -1,0 +1,165 @@
+import copy
+import pickle
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.store import Store, encoding, run_id_of
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "what? a #store 100%.db")
+
+
+def begin(record, job_id, **changes):
+    job = {"purpose": "purity", "circuit_json": '{"a": 1}', "points": 3, "repetitions": 50}
+    record.begin_job(job_id, **job | {"sweep": {"data": np.eye(3)}, "detail": {}} | changes)
+
+
+def some_counts(seed=0):
+    return Counts.from_bits(np.random.default_rng(seed).integers(0, 2, (3, 50, 4)))
+
+
+def test_a_run_is_named_by_its_settings_and_its_data():
+    name = run_id_of({"depth": 3, "g": [1, 2]}, "abc")
+    assert name == run_id_of({"g": (1, 2), "depth": np.int64(3)}, "abc")
+    assert name != run_id_of({"depth": 3, "g": [1, 2]}, "abd")
+    assert name != run_id_of({"depth": "3", "g": [1, 2]}, "abc")
+
+
+def test_a_finished_run_is_a_row_with_settings_metrics_and_versions(store):
+    with store.record({"depth": 3, "data": "'; DROP TABLE runs; --"}, "abc") as record:
+        assert not record.done
+        assert store.runs()["status"].tolist() == ["running"]
+        record.finish({"purity": np.float32(0.5), "n_train": np.int64(4)})
+    row = store.runs().iloc[0]
+    assert (row["status"], row["depth"], row["purity"], row["n_train"]) == ("done", 3, 0.5, 4)
+    assert row["data"] == "'; DROP TABLE runs; --"
+    assert f'"numpy":"{np.__version__}"' in row["versions"]
+    assert 0 < row["seconds"] <= (row["finished"] - row["started"]).total_seconds() + 0.01
+    assert np.isnan(row["fidelity"])
+    assert store.run(record.run_id[:4])["fidelity"] is None
+    assert list(store.path.parent.iterdir()) == [store.path]
+
+
+def test_opening_a_finished_run_changes_nothing(store):
+    with store.record({}, "") as record:
+        record.finish({"purity": 1.0})
+    before = store.runs()
+    with pytest.raises(KeyError), store.record({}, "") as again:
+        assert again.done
+        raise KeyError
+    pd.testing.assert_frame_equal(store.runs(), before)
+
+
+@pytest.mark.parametrize(
+    ("error", "status", "message"),
+    [
+        (ValueError("two\nlines"), "failed", "ValueError: two lines"),
+        (KeyboardInterrupt(), "interrupted", None),
+    ],
+)
+def test_an_exception_keeps_the_work_and_the_next_attempt_replays_it(store, error, status, message):
+    with pytest.raises(type(error)), store.record({}, "") as record:
+        record.add_step("encoder", {"step": 0, "loss": 0.5})
+        record.remember("first", lambda: np.array([0.1, np.pi]))
+        raise error
+    row = store.run(record.run_id)
+    assert (row["status"], row["error"]) == (status, message)
+
+    with store.record({}, "") as record:
+        assert record.remember("first", pytest.fail).tolist() == [0.1, np.pi]
+        record.add_step("encoder", {"step": 0, "loss": 0.5})
+        record.add_step("encoder", {"step": 1, "loss": 0.25, "gradient_norm": 2.0})
+        record.finish({})
+    assert store.steps()["loss"].tolist() == [0.5, 0.25]
+    assert store.steps()["gradient_norm"].iloc[1] == 2
+    assert store.run(record.run_id)["error"] is None
+    with closing(sqlite3.connect(store.path)) as connection:
+        assert connection.execute("SELECT * FROM evaluations").fetchall() == []
+
+
+def test_a_run_left_unfinished_is_not_done(store):
+    with store.record({}, "") as record:
+        pass
+    assert store.statuses() == {record.run_id: "interrupted"}
+
+
+def test_a_job_is_in_the_file_as_soon_as_each_call_returns(store):
+    counts = some_counts()
+    with store.record({}, "") as record:
+        assert record.find_job("a") is None
+        begin(record, "a", detail={"remote": 1})
+        assert store.jobs()["status"].tolist() == ["submitted"]
+        record.fail_job("a", "timed out")
+        assert store.job(record.run_id, "a").error == "timed out"
+        begin(record, "a", detail={"remote": 2})
+        record.finish_job("a", counts)
+        begin(record, "a", detail={"remote": 3})
+        begin(record, "b")
+        job = store.job(record.run_id, "a")
+    assert (job.status, job.detail, job.error, job.repetitions) == ("done", {"remote": 2}, None, 50)
+    np.testing.assert_array_equal(job.sweep["data"], np.eye(3))
+    assert store.circuit(job.circuit_id) == '{"a": 1}'
+    assert len(store.circuits()) == 1
+    assert store.jobs()["sequence"].tolist() == [0, 1]
+    assert store.counts(job_id="b").empty
+    stored = store.counts(record.run_id, "a")
+    pd.testing.assert_frame_equal(stored[["point", "outcome", "count"]], counts.to_frame())
+
+
+@given(
+    st.dictionaries(st.tuples(st.integers(0, 4), st.integers(0, 2**58)), st.integers(1, 2**40)),
+)
+def test_counts_survive_packing(entries):
+    rows = sorted((*key, count) for key, count in entries.items())
+    counts = Counts(5, 59, *np.array(rows, np.int64).reshape(-1, 3).T)
+    unpacked = encoding.unpack_counts(encoding.pack_counts(counts), 59)
+    assert unpacked.n_points == 5
+    pd.testing.assert_frame_equal(unpacked.to_frame(), counts.to_frame())
+
+
+def test_attachments_come_back_as_they_went_in(store):
+    arrays = [np.array([[1j, 2]]), np.array(["01", "é"]), np.array([1, "a"], object), np.empty(0)]
+    with store.record({}, "") as record:
+        record.attach("model", {"arrays": arrays, "plain": [1, None, {"x": 0.1}], "phase": 1j})
+        assert record.attachment("model")["phase"] == 1j
+        assert record.attachment("other") is None
+        with pytest.raises(ValueError, match="type object"):
+            record.attach("bad", object())
+        with pytest.raises(ValueError, match="key 1"):
+            record.attach("bad", {1: 2})
+    model = store.attachment(record.run_id, "model")
+    assert model["plain"] == [1, None, {"x": 0.1}]
+    for stored, original in zip(model["arrays"], arrays, strict=True):
+        np.testing.assert_array_equal(stored, original, strict=True)
+    with pytest.raises(ValueError, match=r"no 'other' attached. It has \['model'\]"):
+        store.attachment(record.run_id, "other")
+
+
+def test_copies_of_a_store_and_a_record_keep_working(store):
+    with store.record({}, "") as record:
+        copies = [record, copy.deepcopy(record), pickle.loads(pickle.dumps(record))]
+        record.finish({})
+    for number, each in enumerate(copies):
+        each.add_samples(f"split {number}", pd.DataFrame({"sample": [0]}))
+    assert pickle.loads(pickle.dumps(store)) == copy.deepcopy(store) == Store(store)
+    assert len(store.samples()) == 3
+
+
+def test_threads_share_a_record(store):
+    def write(number):
+        record.add_step("encoder", {"step": number})
+        begin(record, str(number))
+
+    with store.record({}, "") as record, ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(20)))
+    assert sorted(store.steps()["step"]) == store.jobs()["sequence"].tolist() == list(range(20))
