@@ -1,0 +1,183 @@
+"""A processor's usable qubits and couplers, with the error of each."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Iterable
+from typing import Any
+
+import cirq
+import cirq_google
+import numpy as np
+from scipy.sparse.csgraph import shortest_path
+
+from cirq_subpure.arrays import Reals
+
+# Each two-qubit gate with its name in calibration metrics, and how many of it make a CZ.
+_ENTANGLERS: dict[cirq.Gate, tuple[str, int]] = {
+    cirq.CZ: ("cz", 1),
+    cirq_google.SYC: ("sycamore", 2),
+    cirq.SQRT_ISWAP: ("sqrt_iswap", 2),
+}
+_PULSE = cirq.PhasedXZGate(x_exponent=0.3, z_exponent=0.2, axis_phase_exponent=0.1)
+# For a device that states no durations: Willow's.
+_PULSE_NANOS, _ENTANGLER_NANOS = 25.0, 42.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Chip:
+    """What compiling needs to know of a device. A site is a position in `qubits`.
+
+    Attributes:
+        device: The whole device, which validates circuits.
+        qubits: Those that may be used.
+        entangler: The two-qubit gate to compile to.
+        coupler_error: Its Pauli error between two sites; infinite where there is no coupler.
+        pulse_error: The Pauli error of a one-qubit gate at each site.
+        idle_error: The Pauli error of each nanosecond of waiting.
+        readout_error: The mean chance of a wrong bit.
+        pulse_nanos: The duration of a one-qubit gate.
+        entangler_nanos: The duration of the two-qubit gate.
+    """
+
+    device: cirq_google.GridDevice
+    qubits: tuple[cirq.GridQubit, ...]
+    entangler: cirq.Gate
+    coupler_error: Reals
+    pulse_error: Reals
+    idle_error: Reals
+    readout_error: Reals
+    pulse_nanos: float
+    entangler_nanos: float
+
+    @classmethod
+    def of(
+        cls, device: cirq_google.GridDevice, calibration: cirq_google.Calibration | None
+    ) -> "Chip":
+        """Reads a calibration.
+
+        A qubit or coupler that a metric leaves out is taken to be out of service. A metric that is
+        absent altogether counts as zero everywhere.
+
+        Raises:
+            ValueError: If the device has none of CZ, Sycamore and √iSWAP.
+        """
+        qubits = tuple(sorted(device.metadata.qubit_set))
+        site = {qubit: i for i, qubit in enumerate(qubits)}
+        entangler, errors = _best_entangler(device, calibration)
+        coupler_error = np.full((len(qubits), len(qubits)), np.inf)
+        for a, b in device.metadata.qubit_pairs:
+            error = errors.get((a, b), errors.get((b, a), np.inf)) if errors else 0.0
+            coupler_error[site[a], site[b]] = coupler_error[site[b], site[a]] = error
+
+        def by_qubit(name: str, absent: float = 0.0) -> Reals:
+            values = _metric(calibration, f"single_qubit_{name}")
+            return np.array([values.get((q,), np.nan) if values else absent for q in qubits])
+
+        pulse_nanos = _nanos(device, _PULSE) or _PULSE_NANOS
+        # Benchmarking reports an average error, and the Pauli error is 1.5 times that.
+        incoherent = 1.5 * by_qubit("rb_incoherent_error_per_gate") / pulse_nanos
+        relaxation = 0.5 / np.maximum(1000 * by_qubit("idle_t1_micros", np.inf), 1)
+        chip = cls(
+            device,
+            qubits,
+            entangler,
+            coupler_error,
+            by_qubit("rb_pauli_error_per_gate"),
+            np.maximum(incoherent, relaxation),
+            (by_qubit("p00_error") + by_qubit("p11_error")) / 2,
+            pulse_nanos,
+            _nanos(device, entangler) or _ENTANGLER_NANOS,
+        )
+        return chip._keeping(np.isfinite(chip.pulse_error + chip.idle_error + chip.readout_error))
+
+    def restricted(self, qubits: Iterable[Any] | None, exclude: Iterable[Any]) -> "Chip":
+        """The chip with only `qubits`, and without the qubits and couplers in `exclude`.
+
+        Raises:
+            ValueError: If one of them is not on the device, or no qubit is left.
+        """
+        allowed = set(self.qubits if qubits is None else map(self._qubit, qubits))
+        coupler_error = self.coupler_error.copy()
+        for entry in exclude:
+            if not _is_pair(entry):
+                allowed.discard(self._qubit(entry))
+                continue
+            ends = frozenset(map(self._qubit, entry))
+            if ends not in self.device.metadata.qubit_pairs:
+                raise ValueError(f"The device has no coupler {entry!r} to exclude.")
+            sites = [i for i, qubit in enumerate(self.qubits) if qubit in ends]
+            coupler_error[np.ix_(sites, sites)] = np.inf
+        keep = np.array([qubit in allowed for qubit in self.qubits], bool)
+        if not keep.any():
+            raise ValueError("No calibrated qubit is left. Pin more qubits, or exclude fewer.")
+        return dataclasses.replace(self, coupler_error=coupler_error)._keeping(keep)
+
+    @functools.cached_property
+    def hops(self) -> Reals:
+        """The fewest couplers between two sites; infinite if they are not connected."""
+        hops: Reals = shortest_path(np.isfinite(self.coupler_error), unweighted=True)
+        return hops
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of everything that decides a compiled circuit."""
+        figures = self.coupler_error, self.pulse_error, self.idle_error, self.readout_error
+        text = f"{self.qubits} {self.entangler} {self.pulse_nanos} {self.entangler_nanos}"
+        return hashlib.sha256(text.encode() + np.vstack(figures).tobytes()).hexdigest()[:16]
+
+    def _keeping(self, keep: Any) -> "Chip":
+        return dataclasses.replace(
+            self,
+            qubits=tuple(qubit for qubit, kept in zip(self.qubits, keep, strict=True) if kept),
+            coupler_error=self.coupler_error[np.ix_(keep, keep)],
+            pulse_error=self.pulse_error[keep],
+            idle_error=self.idle_error[keep],
+            readout_error=self.readout_error[keep],
+        )
+
+    def _qubit(self, given: Any) -> cirq.GridQubit:
+        for qubit in self.device.metadata.qubit_set:
+            if given in (qubit, (qubit.row, qubit.col), [qubit.row, qubit.col]):
+                return qubit
+        raise ValueError(
+            f"The device has no qubit {given!r}. Give a list of its qubits, each a cirq.GridQubit "
+            f"or a (row, column) such as {self.qubits[0].row, self.qubits[0].col}."
+        )
+
+
+def _is_pair(entry: Any) -> bool:
+    several = isinstance(entry, tuple | list | set | frozenset)
+    return several and all(isinstance(end, cirq.Qid | tuple | list) for end in entry)
+
+
+def _metric(calibration: cirq_google.Calibration | None, name: str) -> dict[Any, float]:
+    if calibration is None or name not in calibration:
+        return {}
+    values = {key: calibration.value_to_float(value) for key, value in calibration[name].items()}
+    return {key: value for key, value in values.items() if np.isfinite(value)}
+
+
+def _best_entangler(
+    device: cirq_google.GridDevice, calibration: cirq_google.Calibration | None
+) -> tuple[cirq.Gate, dict[Any, float]]:
+    """The calibrated gate that makes the best CZ. A device may accept gates that it never tuned."""
+    errors = {
+        gate: _metric(calibration, f"two_qubit_parallel_{name}_gate_xeb_pauli_error_per_cycle")
+        for gate, (name, _) in _ENTANGLERS.items()
+        if gate in device.metadata.gateset
+    }
+    if not errors:
+        raise ValueError("The device has none of the gates CZ, Sycamore and √iSWAP to compile to.")
+
+    def error_of_cz(gate: cirq.Gate) -> float:
+        return float(_ENTANGLERS[gate][1] * np.median([*errors[gate].values()] or [np.inf]))
+
+    best = min(errors, key=error_of_cz)
+    return best, errors[best]
+
+
+def _nanos(device: cirq_google.GridDevice, gate: cirq.Gate) -> float:
+    durations = device.metadata.gate_durations or {}
+    stated = [duration.total_nanos() for family, duration in durations.items() if gate in family]
+    return float(max(stated, default=0))
