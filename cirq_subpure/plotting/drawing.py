@@ -1,0 +1,152 @@
+"""What all plots share: axes, labels that stay text, bands, scales and legends."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FixedLocator, NullLocator
+from numpy.typing import NDArray
+
+from cirq_subpure.plotting.columns import Floats
+
+MUTED = "#666666"
+MOST_IN_LEGEND = 10
+_MOST_TICKS = 20
+_AXIS_NAMES = {
+    "fidelity": "round-trip fidelity",
+    "total_repetitions": "shots so far",
+    "test_accuracy": "test accuracy",
+    "input_purity": "input purity",
+}
+
+
+def axes(ax: Axes | None) -> Axes:
+    """`ax`, or the axes of a new pyplot figure, which a notebook or `plt.show()` will find."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def plain(text: object, width: int = 48) -> str:
+    """Text on one short line that Matplotlib draws as it is, not as mathtext."""
+    line = "".join(c if c.isprintable() else " " for c in str(text))
+    if len(line) > width:
+        line = f"{line[: width // 2 - 1]}…{line[-(width // 2) :]}"
+    # A legend hides any label that begins with an underscore.
+    return (" " if line.startswith("_") else "") + line.replace("$", r"\$")
+
+
+def label_axes(ax: Axes, x: str, y: str) -> None:
+    """Names both axes, after their columns, and rules the background."""
+    ax.set_xlabel(axis_name(x))
+    ax.set_ylabel(axis_name(y))
+    ax.grid(color="#e6e6e6", linewidth=0.6)
+    ax.set_axisbelow(True)
+    ax.spines[["top", "right"]].set_visible(False)
+
+
+def axis_name(column: str) -> str:
+    """What an axis that shows `column` is called."""
+    return plain(_AXIS_NAMES.get(column, column))
+
+
+def annotate(ax: Axes, notes: Sequence[str]) -> None:
+    """Says above the plot what its bands mean and what it leaves out, two notes to a line."""
+    notes = list(dict.fromkeys(notes))
+    lines = ["; ".join(notes[i : i + 2]) for i in range(0, len(notes), 2)]
+    # A fixed `y` spares Matplotlib a layout pass.
+    ax.set_title("\n".join(lines), loc="right", y=1, fontsize="x-small", color=MUTED)
+
+
+def colors(count: int) -> list[Any]:
+    """A colour for each of `count` lines; None takes the next one of the axes' own cycle."""
+    if count <= MOST_IN_LEGEND:
+        return [None] * count
+    return list(colormaps["viridis"](np.linspace(0, 0.9, count)))
+
+
+def legend(
+    ax: Axes, title: str | None = None, *, loc: Any = "best", marker_scale: float = 1
+) -> None:
+    """A legend of the labelled lines, or of an even choice of them if they are too many."""
+    handles, labels = ax.get_legend_handles_labels()
+    if not handles:
+        return
+    shown = spaced(len(handles), MOST_IN_LEGEND)
+    if len(shown) < len(handles):
+        title = f"{title or 'lines'} ({len(shown)} of {len(handles)})"
+    ax.legend(
+        [handles[i] for i in shown],
+        [labels[i] for i in shown],
+        title=title and plain(title),
+        loc=loc,
+        markerscale=marker_scale,
+        ncols=1 + (len(shown) > 6 and max(map(len, labels)) < 16),
+        fontsize="small",
+        title_fontsize="small",
+        edgecolor="none",
+    )
+
+
+def spaced(count: int, most: int) -> NDArray[np.intp]:
+    """At most `most` evenly spaced indices below `count`, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
+
+
+def band(ax: Axes, x: Floats, low: Floats, high: Floats, color: Any) -> bool:
+    """Shades between `low` and `high`, and says whether they differ anywhere."""
+    if wide := bool((high > low).any()):
+        ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0)
+    return wide
+
+
+def spread_over_runs(ax: Axes, x: Floats, curves: Sequence[Floats], **style: Any) -> str:
+    """Draws the median of `curves` inside their range, and returns a note that says so."""
+    (line,) = ax.plot(x, np.median(curves, axis=0), **style)
+    band(ax, x, np.min(curves, axis=0), np.max(curves, axis=0), line.get_color())
+    return "median and range over runs"
+
+
+def name_ticks(axis: Axis, names: Sequence[str], *, room: float = np.inf) -> None:
+    """Puts categories at 0, 1, 2, ..., slanted if they need more than `room` characters."""
+    shown = spaced(len(names), _MOST_TICKS)
+    slanted = len(shown) * (1 + max(len(names[i]) for i in shown)) > room
+    style: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
+    axis.set_ticks(shown, [plain(names[i], 20) for i in shown], **(style if slanted else {}))
+
+
+def scale_y(ax: Axes, values: Floats, log: bool | None) -> None:
+    """Makes y logarithmic if asked, or if `values` span decades, and hides none of them.
+
+    Rounding and shot noise give losses of zero and below. The axis is then linear around zero, as
+    far out as that noise reaches.
+    """
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if log is False or not sizes.size:
+        return
+    floor = max(sizes.min(), -np.nanmin(values))
+    if log is None and np.nanmax(values) < 100 * floor:
+        return
+    top = int(np.ceil(np.log10(sizes.max())))
+    if np.nanmin(values) > 0:
+        ax.set_yscale("log")
+        if sizes.max() > 100 * floor:
+            ax.yaxis.set_minor_locator(NullLocator())
+        return
+    bottom = int(np.ceil(np.log10(floor)))
+    stride = 1 + (top - bottom) // 6
+    ax.set_yscale("symlog", linthresh=10.0**bottom, linscale=stride * 0.6)
+    ticks = [10.0**power for power in range(top, bottom - 1, -stride)]
+    ax.yaxis.set_major_locator(FixedLocator([-ticks[-1], 0, *reversed(ticks)]))
+    ax.yaxis.set_minor_locator(NullLocator())
+    ax.autoscale(axis="y")
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 run`, `2 runs`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
