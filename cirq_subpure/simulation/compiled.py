@@ -1,5 +1,6 @@
 """A whole measured circuit, compiled once and run on batches of values in bounded memory."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 import cirq
@@ -24,7 +25,7 @@ class CompiledCircuit:
     """A circuit as independent groups of qubits.
 
     Raises:
-        NeedsValues: If the circuit or its noise cannot be compiled with the symbols in place.
+        NeedsValues: If the circuit cannot be compiled with the symbols in place.
     """
 
     def __init__(
@@ -32,8 +33,6 @@ class CompiledCircuit:
     ) -> None:
         gates, measurements = terminal.split_measurements(terminal.unroll(circuit))
         if model is not cirq.NO_NOISE:
-            if names and (not noise.ignores_angles(model) or _has_symbolic_wait(circuit)):
-                raise terminal.NeedsValues
             order = {each.qubits[0]: i for i, each in enumerate(measurements)}
             noisy = terminal.unroll(circuit.unfreeze(copy=False).with_noise(model))
             gates, measurements = terminal.split_measurements(noisy)
@@ -119,10 +118,10 @@ def compile_circuit(
 ) -> tuple[list[str], Compiled]:
     """The names of the circuit's symbols, and the circuit compiled to take values in that order."""
     names = natural_order(cirq.parameter_names(circuit))
-    try:
-        return names, CompiledCircuit(circuit, model, names)
-    except terminal.NeedsValues:
-        return names, CompiledEachPoint(circuit, model, names)
+    if model is cirq.NO_NOISE or (noise.ignores_angles(model) and not _has_symbolic_wait(circuit)):
+        with contextlib.suppress(terminal.NeedsValues):
+            return names, CompiledCircuit(circuit, model, names)
+    return names, CompiledEachPoint(circuit, model, names)
 
 
 def _has_symbolic_wait(circuit: cirq.AbstractCircuit) -> bool:

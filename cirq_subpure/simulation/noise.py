@@ -8,7 +8,6 @@ from cirq.contrib import noise_models
 
 # Exact types only: a subclass may read the angles.
 _BLIND_MODELS = (
-    type(cirq.NO_NOISE),
     cirq.ConstantQubitNoiseModel,
     cirq.devices.InsertionNoiseModel,
     cirq.devices.ThermalNoiseModel,

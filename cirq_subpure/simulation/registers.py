@@ -24,6 +24,9 @@ from cirq_subpure.simulation.transfer import (
     to_paulis,
 )
 
+# A sampler keeps many compiled circuits, so none may hold on to a large state.
+_LARGEST_KEPT_STATE = 2**18
+
 
 def is_pure(part: Part) -> bool:
     """Whether every gate is unitary."""
@@ -58,7 +61,8 @@ class PureRegister:
         self.size = 2 ** len(self.qubits)
         self._n_paired = len(paired)
 
-        constant, varying = _constant_start(part.gates)
+        keep = self.size <= _LARGEST_KEPT_STATE
+        constant, varying = _constant_start(part.gates) if keep else ([], list(part.gates))
         used = {
             symbol.name
             for gate in filter(is_symbolic, varying)
@@ -66,12 +70,19 @@ class PureRegister:
         }
         self._columns = np.flatnonzero([name in used for name in names])
         self._program = Program(varying, self.qubits, [name for name in names if name in used])
-        self._start = Program(constant, self.qubits, []).apply(np.eye(1, self.size), np.empty(0))
+        # The leading amplitudes of the state that `_program` starts from; the others are 0.
+        self._start: Amplitudes = np.ones((1, 1))
+        if constant:
+            self._start = Program(constant, self.qubits, []).apply(
+                np.eye(1, self.size), np.empty(0)
+            )
 
     def states(self, values: Reals) -> tuple[Amplitudes, Integers]:
         """The distinct final states, and which one each point gives."""
         rows, where = distinct_rows(values[:, self._columns])
-        return self._program.apply(np.repeat(self._start, len(rows), axis=0), rows), where
+        starts = np.zeros((len(rows), self.size), self._start.dtype)
+        starts[:, : self._start.size] = self._start
+        return self._program.apply(starts, rows), where
 
     def paulis(self, values: Reals) -> tuple[Reals, Integers]:
         """Distinct Pauli vectors as (rows, 2**alone, 4**paired), and which row each point gives."""

@@ -16,7 +16,7 @@ def unroll(circuit: cirq.AbstractCircuit) -> list[cirq.Operation]:
     """The circuit's operations, with subcircuits opened and all measurements in the Z basis.
 
     Raises:
-        ValueError: For qudits, classical control and channels that record their outcome.
+        ValueError: For qudits, classical control, channels with a key and undefined gates.
         NeedsValues: If a subcircuit is repeated a symbolic number of times.
     """
     for qubit in sorted(circuit.all_qubits()):
@@ -40,18 +40,31 @@ def _unroll(operation: cirq.Operation) -> Iterator[cirq.Operation]:
         )
     elif isinstance(gate, cirq.IdentityGate | cirq.WaitGate):
         return  # They would join qubits that never interact.
-    elif isinstance(gate, cirq.MeasurementGate) or not (
-        isinstance(gate, cirq.ParallelGate) or cirq.is_measurement(operation)
-    ):
+    elif _is_elementary(operation):
         yield operation
     elif (parts := cirq.decompose_once(operation, None)) is not None:
         for part in parts:
             yield from _unroll(part.untagged)
-    else:
+    elif cirq.is_measurement(operation):
         raise ValueError(
             f"SweepSimulator cannot record the outcome of the {type(gate).__name__} on "
             f"{_named(operation.qubits)}. Remove its key, or use cirq.Simulator."
         )
+    else:
+        raise ValueError(
+            f"SweepSimulator cannot run the {type(gate or operation).__name__} on "
+            f"{_named(operation.qubits)}. Give it a unitary, Kraus operators or a decomposition."
+        )
+
+
+def _is_elementary(operation: cirq.Operation) -> bool:
+    if isinstance(operation.gate, cirq.ParallelGate) or cirq.is_measurement(operation):
+        return isinstance(operation.gate, cirq.MeasurementGate)
+    return (
+        cirq.is_parameterized(operation)
+        or cirq.has_unitary(operation)
+        or cirq.has_kraus(operation, allow_decompose=False)
+    )
 
 
 def split_measurements(

@@ -130,16 +130,12 @@ def _steps(
             steps.append(_Block(wires, [_rotation_terms(kind)], [rotation_angle(rotation)]))
             continue
         if len(wires) > _WIDEST_MATRIX:
-            limits.check_memory(64 * 4 ** len(qubits), f"A noisy state of {len(qubits)} qubits")
-        if (kraus := cirq.kraus(gate, None)) is None:
-            parts = cirq.decompose_once(gate, None)
-            if parts is None or not set(gate.qubits) >= {q for part in parts for q in part.qubits}:
-                raise ValueError(
-                    f"SweepSimulator cannot run the {type(gate.gate).__name__} on "
-                    f"{gate.qubits[0]}, which is neither a unitary nor a channel."
-                )
-            steps += _steps([part for part in parts if part.qubits], qubits)
-        elif len(wires) > _WIDEST_MATRIX:
+            limits.check_memory(
+                128 * 4 ** len(qubits),
+                f"A {len(wires)}-qubit gate among {len(qubits)} noisy qubits",
+            )
+        kraus = cirq.kraus(gate)
+        if len(wires) > _WIDEST_MATRIX:
             steps.append(_WideChannel(wires, kraus))
         else:
             key = len(wires), np.array(kraus, np.complex128).tobytes()
@@ -187,8 +183,8 @@ def distinct_rows(rows: Reals) -> tuple[Reals, Integers]:
     """The distinct rows, those that start alike next to each other, and where each row went."""
     if len(rows) == 1 or not rows.size:
         return rows[:1], np.zeros(len(rows), np.int64)
-    # Comparing rows as raw bytes is many times quicker than np.unique(axis=0).
-    whole = np.ascontiguousarray(rows).view(np.dtype((np.void, rows[0].nbytes))).ravel()
+    # Raw bytes compare many times quicker than np.unique(axis=0). Adding 0 turns -0.0 into 0.0.
+    whole = np.add(rows, 0.0, order="C").view(np.dtype((np.void, rows[0].nbytes))).ravel()
     _, first, where = np.unique(whole, return_index=True, return_inverse=True)
     return rows[first], where
 

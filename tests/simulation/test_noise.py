@@ -156,3 +156,22 @@ def test_fingerprints_tell_models_apart():
     # With nothing to go by, two samplers must not pass for the same one.
     for unknown in (NoiseOnLargeAngles(), SubclassOfABlindModel(flip)):
         assert mark(unknown) != mark(unknown)
+
+
+def test_zero_and_minus_zero_are_one_angle():
+    circuit = cirq.Circuit(cirq.rx(-cases.SYMBOLS[0]).on(cirq.q(0)), cirq.measure(cirq.q(0)))
+    sweep = cirq.Points(cases.SYMBOLS[0], [0.0, -0.0, np.pi])
+    ones = SweepSimulator(noise=cirq.bit_flip(0.1)).probabilities(circuit, sweep)[:, 1]
+    np.testing.assert_allclose(ones, [0.1, 0.1, 0.9], atol=1e-14)
+
+
+class DampBoth(cirq.testing.TwoQubitGate):
+    def _decompose_(self, qubits):
+        return cirq.amplitude_damp(0.3).on_each(qubits)
+
+
+def test_a_channel_given_only_by_its_decomposition():
+    qubits = cirq.LineQubit.range(2)
+    circuit = cirq.Circuit(cirq.X.on_each(qubits), DampBoth().on(*qubits), cirq.measure(qubits))
+    expected = np.kron([0.3, 0.7], [0.3, 0.7])
+    np.testing.assert_allclose(SweepSimulator().probabilities(circuit)[0], expected, atol=1e-14)
