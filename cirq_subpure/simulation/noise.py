@@ -1,6 +1,7 @@
 """What can be known about a Cirq noise model without trusting it."""
 
 import hashlib
+import json
 import secrets
 
 import cirq
@@ -37,7 +38,12 @@ def fingerprint(model: cirq.NoiseModel) -> str | None:
     # Some of Cirq's models leave switches such as `prepend` out of their JSON.
     switches = {k: v for k, v in vars(model).items() if isinstance(v, bool | int | float | str)}
     try:
-        text = cirq.to_json([model, switches], indent=None)
+        form = json.loads(cirq.to_json(model, indent=None))
     except (TypeError, ValueError):
         return f"unknown-{secrets.token_hex(8)}"
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    if isinstance(model, cirq.devices.NoiseModelFromNoiseProperties):
+        # Its tables are mappings that Cirq fills from sets, in another order in each process.
+        for table in form.get("noise_properties", {}).values():
+            if isinstance(table, list) and all(isinstance(entry, list) for entry in table):
+                table.sort(key=json.dumps)
+    return hashlib.sha256(json.dumps([form, switches]).encode()).hexdigest()[:16]

@@ -1,7 +1,7 @@
 """The outcomes of one connected group of qubits, as probabilities or as shots."""
 
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Protocol
 
 import cirq
@@ -82,7 +82,7 @@ class Contracted(Distribution):
         self._work = 4 ** len(pairs) * (
             4**half * 2 ** len(second.alone) + 4 ** (len(pairs) - half) * 2 ** len(first.alone)
         )
-        _check_numbers(2 * (self._work + self.size), first, second, len(pairs))
+        _check_numbers(3 * (self._work + self.size), first, second, len(pairs))
 
     def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
         (a, a_of), (b, b_of) = self._first.paulis(values), self._second.paulis(values)
@@ -93,26 +93,35 @@ class Contracted(Distribution):
         ]
         out = np.empty((len(values), 2 ** len(self.qubits)))
         step = max(_CACHED_NUMBERS // self._work, 1)
+        # Fresh arrays for each point would spend longer on page faults than on arithmetic.
+        scratch = functools.cache(lambda name, shape: np.empty(shape))
         for start in range(0, len(values), step):
             rows = slice(start, start + step)
             own = [effect[rows] for effect in effects]
-            out[rows] = self._contract(a[a_of[rows]], b[b_of[rows]], own)
+            out[rows] = self._contract(a[a_of[rows]], b[b_of[rows]], own, scratch)
         return out, np.arange(len(values))
 
-    def _contract(self, a: Reals, b: Reals, effects: Sequence[Reals]) -> Reals:
+    def _contract(
+        self, a: Reals, b: Reals, effects: Sequence[Reals], scratch: Callable[..., Reals]
+    ) -> Reals:
         n_points, strings, head = len(a), a.shape[2], 4**self._half
+
+        def absorb(name: str, state: Reals, own: Sequence[Reals]) -> Reals:
+            """Trades each leading Pauli digit for the other side's, and adds a digit of outcome."""
+            for k, effect in enumerate(own):
+                state = state.reshape(n_points, -1, 1, 4**k, 4, strings // 4 ** (k + 1))
+                out = scratch(name, (*state.shape[:2], 4, *state.shape[3:]))
+                state = np.matmul(effect[:, None, :, None], state, out=out)
+            return state
+
         # Both sides end up indexed by p on the first half of the pairs and q on the second.
-        for k, effect in enumerate(effects[: self._half]):
-            b = effect[:, None, :, None] @ b.reshape(
-                n_points, -1, 1, 4**k, 4, strings // 4 ** (k + 1)
-            )
+        b = absorb("b", b, effects[: self._half]).reshape(n_points, -1, strings)
         a = a.reshape(n_points, -1, head, strings // head).swapaxes(2, 3)
-        for k, effect in enumerate(effects[self._half :]):
-            turned = effect.swapaxes(2, 3)[:, None, :, None]
-            a = turned @ a.reshape(n_points, -1, 1, 4**k, 4, strings // 4 ** (k + 1))
+        a = absorb("a", a, [effect.swapaxes(2, 3) for effect in effects[self._half :]])
         a = a.reshape(n_points, -1, strings // head, head).swapaxes(2, 3)
-        left, right = b.reshape(n_points, -1, strings), a.reshape(n_points, -1, strings)
-        return (left @ right.swapaxes(1, 2)).reshape(n_points, -1)
+        ordered = scratch("ordered", a.shape)
+        np.copyto(ordered, a)
+        return (b @ ordered.reshape(n_points, -1, strings).swapaxes(1, 2)).reshape(n_points, -1)
 
 
 class Joined(Distribution):

@@ -220,11 +220,12 @@ class TransferProgram:
         states = np.empty((len(angles), 4**self._n_qubits))
         # Below about a dozen rows, building the blocks costs more than leaving the cache.
         size = max(_CACHED_NUMBERS // states.shape[1], 16)
+        scratch = np.empty((2, states[:size].size))
         for start in range(0, len(angles), size):
-            self._run(angles[start : start + size], states[start : start + size])
+            self._run(angles[start : start + size], states[start : start + size], scratch)
         return states, where
 
-    def _run(self, angles: Reals, out: Reals) -> None:
+    def _run(self, angles: Reals, out: Reals, scratch: Reals) -> None:
         """Rows that agree on the angles so far share one state, as all weights share a loader."""
         waves = _waves(angles)
         n_agreeing = np.r_[-1, np.cumprod(angles[1:] == angles[:-1], axis=1).sum(axis=1)]
@@ -240,14 +241,18 @@ class TransferProgram:
                 if len(leaders) > len(parents):
                     state = state[np.searchsorted(parents, leaders, side="right") - 1]
             state, order = _with_first(step.wires, state, order)
-            columns = state.reshape(len(state), 4 ** len(step.wires), -1)
+            before, after = (
+                each[: state.size].reshape(len(state), 4 ** len(step.wires), -1) for each in scratch
+            )
+            np.copyto(before.reshape(state.shape), state)
             if isinstance(step, _Block):
-                columns = step.matrices(waves[own, leaders]) @ columns
+                np.matmul(step.matrices(waves[own, leaders]), before, out=after)
             else:
-                rows = columns.transpose(0, 2, 1).reshape(-1, columns.shape[1])
-                rows = _through_channel(step.kraus, rows)
-                columns = rows.reshape(len(state), -1, columns.shape[1]).transpose(0, 2, 1)
-            state = columns.reshape(state.shape)
+                rows = _through_channel(
+                    step.kraus, before.swapaxes(1, 2).reshape(-1, after.shape[1])
+                )
+                after[...] = rows.reshape(len(state), -1, after.shape[1]).swapaxes(1, 2)
+            state = after.reshape(state.shape)
         state, _ = _with_first(range(self._n_qubits), state, order)
         out.reshape(-1, *state.shape[1:])[...] = state
 

@@ -1,5 +1,6 @@
 """Noise models in the sampler, against Cirq's density-matrix simulator."""
 
+import dataclasses
 import functools
 import pickle
 
@@ -156,6 +157,18 @@ def test_fingerprints_tell_models_apart():
     # With nothing to go by, two samplers must not pass for the same one.
     for unknown in (NoiseOnLargeAngles(), SubclassOfABlindModel(flip)):
         assert mark(unknown) != mark(unknown)
+
+
+def test_the_order_of_calibration_tables_is_no_part_of_a_fingerprint():
+    """Cirq's order differs between processes, and a resumed run must recognise its sampler."""
+    properties = cirq_google.engine.load_device_noise_properties("rainbow")
+    errors = dict(reversed(properties.gate_pauli_errors.items()))
+    reordered = dataclasses.replace(properties, gate_pauli_errors=errors)
+    first, second = (
+        SweepSimulator(0, cirq_google.NoiseModelFromGoogleNoiseProperties(each)).describe()
+        for each in (properties, reordered)
+    )
+    assert first == second
 
 
 def test_zero_and_minus_zero_are_one_angle():
