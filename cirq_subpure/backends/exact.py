@@ -57,12 +57,7 @@ class Exact:
         rng: np.random.Generator,
     ) -> cirq.Circuit:
         encoded = halves.evolve(encoder, states.vectors)
-        return cirq.Circuit(
-            cirq.MatrixGate(eigenbasis(encoded, block), name="Align").on(
-                *map(cirq.LineQubit, block)
-            )
-            for block in blocks
-        )
+        return matrix_gates([eigenbasis(encoded, block) for block in blocks], blocks, "Align")
 
     def fold(
         self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
@@ -87,6 +82,16 @@ def compile_ansatz(ansatz: Ansatz, n_qubits: int) -> Program:
     return Program(ansatz.circuit, cirq.LineQubit.range(n_qubits), ansatz.names)
 
 
+def matrix_gates(
+    unitaries: Sequence[Amplitudes], blocks: Sequence[range], name: str
+) -> cirq.Circuit:
+    """A gate on each block."""
+    return cirq.Circuit(
+        cirq.MatrixGate(unitary, name=name, unitary_check=False).on(*map(cirq.LineQubit, block))
+        for unitary, block in zip(unitaries, blocks, strict=True)
+    )
+
+
 def eigenbasis(encoded: Amplitudes, block: range) -> Amplitudes:
     """The unitary that takes the block's mean reduced state to a falling diagonal."""
     columns = halves.side_by_side(halves.as_matrices(encoded, block))
@@ -98,7 +103,7 @@ class _Purity:
         self._vectors, self._program, self._blocks = vectors, program, blocks
         self._latest: tuple[Batch, MeanPurity] | None = None
 
-    def estimate(self, angles: Reals) -> pd.DataFrame:
+    def estimate(self, angles: Reals, purpose: str = "purity") -> pd.DataFrame:
         encoded = self._program.apply(self._vectors, angles)
         if len(self._blocks) == 2:
             purity = purities(encoded, len(self._blocks[0]))

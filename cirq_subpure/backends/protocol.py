@@ -24,7 +24,7 @@ Batch = Integers | None
 class PurityProbe(Protocol):
     """The purity of some states after an ansatz, averaged over blocks."""
 
-    def estimate(self, angles: Reals) -> pd.DataFrame:
+    def estimate(self, angles: Reals, purpose: str = "purity") -> pd.DataFrame:
         """A row a sample: purity, stderr, and the same for B and for the whole register."""
 
     def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:

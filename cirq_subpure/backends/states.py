@@ -29,9 +29,9 @@ class States(abc.ABC):
     rows: Integers
 
     @staticmethod
-    def of(X: Any) -> "States":
-        """`X` itself if it is already states, and otherwise its amplitude encoding."""
-        return X if isinstance(X, States) else _Encoded(datasets.amplitude_encode(X))
+    def of(X: Any, name: str | None = None) -> "States":
+        """`X` if it is already states, and otherwise its encoding. Errors call the data `name`."""
+        return X if isinstance(X, States) else _Encoded(datasets.amplitude_encode(X, name=name))
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.expressions import natural_order
+from cirq_subpure.circuits.rotations import RotationForm
 
 
 class Ansatz:
@@ -24,7 +25,8 @@ class Ansatz:
         symbols: Its symbols, sorted by name with numbers read as numbers. Angles and gradients
             are flat arrays in this order.
         names: The symbols' names.
-        n_qubits: One more than the highest qubit number.
+        n_qubits: One more than the highest qubit number. Data may have more, which stay idle.
+        is_sized: Whether it was built for exactly `n_qubits`, as `ladder_ansatz` is.
 
     Raises:
         ValueError: If an operation is not unitary or acts on anything but qubits.
@@ -34,6 +36,13 @@ class Ansatz:
         self.circuit, self.n_qubits = on_line_qubits(circuit)
         self.names = tuple(natural_order(cirq.parameter_names(circuit)))
         self.symbols = tuple(sympy.Symbol(name) for name in self.names)
+        self.is_sized = False
+
+    @functools.cached_property
+    def has_plain_angles(self) -> bool:
+        """Whether each symbol is, with an offset at most, the angle of exactly one rotation."""
+        form = RotationForm(self.circuit, self.names, "angle")
+        return form.angles.is_relabelling
 
     def check_angles(self, angles: ArrayLike) -> Reals:
         """Returns `angles` as a flat array, one finite real value a symbol.
@@ -108,7 +117,12 @@ def brick_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) 
     return _layered(n_qubits, depth, complex_gates, halves)
 
 
-NAMED_ANSATZES = {"ladder": ladder_ansatz, "brick": brick_ansatz}
+NAMED_ANSATZES: dict[str, Callable[[int, int], Ansatz]] = {
+    "ladder": ladder_ansatz,
+    "brick": brick_ansatz,
+    "complex-ladder": functools.partial(ladder_ansatz, complex_gates=True),
+    "complex-brick": functools.partial(brick_ansatz, complex_gates=True),
+}
 
 
 def _layered(
@@ -129,4 +143,6 @@ def _layered(
                 operations.append(cirq.rz(sympy.Symbol(f"{name}_z")).on(qubit))
             operations.append(cirq.ry(sympy.Symbol(name)).on(qubit))
         operations.extend(entangle(qubits))
-    return Ansatz(cirq.Circuit(operations))
+    ansatz = Ansatz(cirq.Circuit(operations))
+    ansatz.n_qubits, ansatz.is_sized = n_qubits, True
+    return ansatz

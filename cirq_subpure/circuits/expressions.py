@@ -65,6 +65,12 @@ class Expressions:
             angles[..., i] = self._evaluate(expression, values)
         return angles
 
+    @property
+    def is_relabelling(self) -> bool:
+        """Whether each expression is plus or minus a symbol of its own, with an offset at most."""
+        distinct = len(set(self._source.tolist())) == len(self._source)
+        return distinct and bool(np.allclose(np.abs(self._scale), 1))
+
     def pullback(self, values: Reals, angle_gradient: Reals) -> Reals:
         """The chain rule: a gradient over the expressions becomes one over the symbols."""
         if not self._names:

@@ -1,6 +1,10 @@
 """Circuits as Cirq JSON that any installation can read back."""
 
+import hashlib
+
 import cirq
+
+from cirq_subpure.circuits.rotations import as_rotations
 
 
 def to_json(circuit: cirq.AbstractCircuit) -> str:
@@ -17,6 +21,18 @@ def from_json(text: str) -> cirq.Circuit:
     """The circuit that `to_json` wrote."""
     circuit: cirq.Circuit = cirq.read_json(json_text=text)
     return circuit
+
+
+def fingerprint(circuit: cirq.AbstractCircuit) -> str:
+    """A hash of what a circuit does, whatever gates and expressions it has."""
+    digest = hashlib.sha256()
+    for original in circuit.all_operations():
+        for operation in as_rotations(original):
+            if cirq.is_parameterized(operation):
+                digest.update(repr(operation).encode())
+            else:
+                digest.update(repr(operation.qubits).encode() + cirq.unitary(operation).tobytes())
+    return digest.hexdigest()[:16]
 
 
 def _portable(operation: cirq.Operation) -> cirq.Operation:

@@ -1,0 +1,25 @@
+"""The `subpure` command. Its modules import the library only when a command runs."""
+
+import sys
+
+import typer
+
+from cirq_subpure.cli import apply, export, plan, report, run, sweep
+from cirq_subpure.errors import SubpureError
+
+app = typer.Typer(
+    help="Compress quantum states by subsystem purification.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+for _command in (run.run, plan.plan, sweep.sweep, report.report, apply.apply, export.export):
+    app.command()(_command)
+
+
+def main() -> None:
+    """Runs the command line. An error that the user can mend is one line, not a traceback."""
+    try:
+        app(prog_name="subpure")
+    except (ValueError, OSError, MemoryError, SubpureError) as error:
+        sys.exit(f"Error: {' '.join(str(error).split())}")

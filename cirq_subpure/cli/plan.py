@@ -1,0 +1,61 @@
+"""`subpure plan`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cirq_subpure.cli.options import JsonOption, with_settings
+from cirq_subpure.studies.settings import Settings
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from cirq_subpure.studies.plan import Plan
+
+
+@with_settings
+def plan(
+    settings: Settings,
+    error: Annotated[float, typer.Option(help="The standard error to count shots for.")] = 0.01,
+    store: Annotated[str | None, typer.Option(hidden=True)] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Count the qubits, gates, circuits, shots and time of a run, without running it."""
+    # `store` is accepted so that any `run` command becomes a plan by changing one word.
+    from cirq_subpure.cli.tables import console
+    from cirq_subpure.studies.plan import plan as make_plan
+
+    made = make_plan(settings, error=error)
+    if as_json:
+        print(json.dumps(made.to_dict()))
+    else:
+        show(made, console())
+
+
+def show(plan: "Plan", console: "Console") -> None:
+    """Prints a plan."""
+    from rich import box
+    from rich.table import Column, Table
+
+    from cirq_subpure.cli.tables import duration
+
+    headers = "Qubits", "Gates", "Entangling", "Circuits", "Shots", "Time"
+    columns = (Column(header, justify="right") for header in headers)
+    table = Table("Purpose", *columns, box=box.SIMPLE_HEAD, collapse_padding=True)
+    for purpose, *counts, seconds in plan.stages.itertuples(index=False):
+        table.add_row(purpose, *(f"{count:,}" for count in counts), duration(seconds))
+    totals = f"{plan.circuits:,}", f"{plan.repetitions:,}", duration(plan.seconds)
+    table.add_row("Total", "", "", "", *totals, style="bold")
+    console.print(
+        f"{plan.n_qubits} qubits → {plan.n_qubits_out}, with {plan.n_angles} angles trained on "
+        f"{plan.n_train:,} samples. If training never stops early:",
+        soft_wrap=True,
+    )
+    console.print(table)
+    console.print(
+        f"A purity with standard error {plan.error:g} takes up to {plan.repetitions_for_error:,} "
+        f"shots a sample. One full-batch gradient from shots would take {plan.gradient_circuits:,} "
+        "circuits.",
+        soft_wrap=True,
+    )

@@ -1,0 +1,104 @@
+"""`subpure run`."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
+from cirq_subpure.studies.settings import Settings
+
+if TYPE_CHECKING:
+    from cirq_subpure.studies.plan import Plan
+
+
+@with_settings
+def run(
+    settings: Settings,
+    store: StoreOption = Path("runs.db"),
+    figures: Annotated[
+        Path | None, typer.Option(help="The folder for figures; by default beside the store.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Compress and classify a data set, and compare with baselines on held-out samples."""
+    from cirq_subpure import plotting, simulation
+    from cirq_subpure.cli import tables
+    from cirq_subpure.store import Store
+    from cirq_subpure.studies.inputs import load_split
+    from cirq_subpure.studies.run import run as run_study
+
+    # Bad data or a bad store is refused before anything is written.
+    opened, split = Store(store), load_split(settings)
+    progress = _Progress()
+    if not getattr(simulation, "kernels_cached", lambda: True)():
+        progress.say("Compiling the simulator's kernels. This happens once.")
+
+    def confirm(plan: "Plan") -> bool:
+        from cirq_subpure.cli.plan import show
+
+        show(plan, tables.console(stderr=True))
+        return settings.yes or typer.confirm(f"Send this to {settings.backend}?", err=True)
+
+    try:
+        row = run_study(settings, opened, on_progress=progress.step, confirm=confirm, split=split)
+    except KeyboardInterrupt:
+        progress.say("Interrupted. Run the same command again to carry on.")
+        raise typer.Exit(130) from None
+    finally:
+        progress.close()
+    folder = figures or store.parent / "figures" / row["run_id"]
+    plotting.save_run_figures(opened, row["run_id"], folder)
+    if as_json:
+        print(json.dumps(row))
+        return
+    out = tables.console()
+    out.print(
+        f"{settings.data} on {settings.backend}: {row['n_train']:,} samples to train, ", end=""
+    )
+    out.print(f"{row['n_test']:,} held out.", tables.metrics_table(row), sep="\n")
+    for line in row["notes"].splitlines():
+        out.print(line, soft_wrap=True)
+    out.print(f"\nRun {row['run_id']} is in {store}, and its figures in {folder}.", soft_wrap=True)
+
+
+class _Progress:
+    """A bar for each stage of training, on standard error. Training stops when it is done, so a
+    bar has no known end until then."""
+
+    def __init__(self) -> None:
+        from rich import progress
+
+        from cirq_subpure.cli.tables import console
+
+        self._bars = progress.Progress(
+            progress.TextColumn("{task.description:<11}"),
+            progress.BarColumn(24),
+            progress.TextColumn("{task.completed:>5} steps, loss {task.fields[loss]:<8.2g}"),
+            progress.TimeElapsedColumn(),
+            console=console(stderr=True),
+            refresh_per_second=4,
+        )
+        self._stage: str | None = None
+
+    def say(self, text: str) -> None:
+        self._bars.console.print(text)
+
+    def step(self, stage: str, row: Mapping[str, float]) -> None:
+        if stage != self._stage:
+            self._complete()
+            self._stage = stage
+            self._task = self._bars.add_task(stage.capitalize(), total=None, loss=row["loss"])
+            self._bars.start()
+        self._bars.update(self._task, advance=1, loss=row["loss"])
+
+    def close(self) -> None:
+        if self._stage is not None:
+            self._complete()
+            self._bars.stop()
+
+    def _complete(self) -> None:
+        for task in self._bars.tasks[-1:]:
+            self._bars.update(task.id, total=task.completed)

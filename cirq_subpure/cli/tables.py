@@ -1,0 +1,63 @@
+"""Figures as tables for a terminal."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_ROWS = {
+    "input_purity": "Input purity",
+    "raw_input_purity": "  without mitigation",
+    "purity": "Output purity",
+    "raw_purity": "  without mitigation",
+    "acceptance": "Acceptance",
+    "raw_acceptance": "  without mitigation",
+    "fidelity": "Round-trip fidelity",
+    "no_encoder_fidelity": "  with no encoder",
+    "autoencoder_fidelity": "  trash-qubit autoencoder",
+    "autoencoder_ceiling": "  ceiling of any such autoencoder",
+    "accuracy": "Accuracy",
+    "test_accuracy": "Test accuracy",
+    "baseline_accuracy": "  classical baseline (SVM)",
+    "majority_accuracy": "  commonest class",
+}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that prints users' text as it is."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def metrics_table(metrics: Mapping[str, Any]) -> Table:
+    """The figures that `metrics` has, each with its standard error."""
+    table = Table("Figure", "Mean ± standard error", box=box.SIMPLE_HEAD)
+    if metrics.get("n_qubits") is not None:
+        table.add_row("Qubits", f"{metrics['n_qubits']} → {metrics['n_qubits_out']}")
+    for name, title in _ROWS.items():
+        if metrics.get(name) is not None:
+            table.add_row(title, _figure(name, metrics[name], metrics[f"{name}_stderr"]))
+        elif name == "fidelity":
+            table.add_row(title, "not measured (see --decode)")
+    if metrics.get("two_qubit_gates") is not None:
+        table.add_row("Two-qubit gates in the encoder", f"at most {metrics['two_qubit_gates']:,}")
+    if metrics.get("total_repetitions"):
+        table.add_row("Shots", f"{metrics['total_repetitions']:,}")
+    return table
+
+
+def _figure(name: str, value: float, stderr: float) -> str:
+    if name.endswith("accuracy"):
+        return f"{value:.1%} ± {stderr:.1%}"
+    digits = 4 if stderr > 1e-4 else min(8, 1 - math.floor(math.log10(max(stderr, 1e-12))))
+    return f"{value:.{digits}f} ± {stderr:.{digits}f}"
+
+
+def duration(seconds: float) -> str:
+    """Seconds in the unit that reads best."""
+    for unit, size in (("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds:.2g} s" if seconds < 10 else f"{seconds:.0f} s"

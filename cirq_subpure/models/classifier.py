@@ -1,0 +1,275 @@
+"""The variational classifier on compressed states."""
+
+import copy
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin, clone
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import column_or_1d
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.sampled_fold import is_real_circuit
+from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.readouts import Readout
+from cirq_subpure.models.base import Model, digest, seed_of
+from cirq_subpure.models.encoder import SubsystemEncoder
+from cirq_subpure.models.inputs import read_input
+from cirq_subpure.training.classification import OBSERVABLES, ClassifierObjective, z_observable
+from cirq_subpure.training.objectives import as_backend
+from cirq_subpure.training.schedules import Schedule, for_classifier, schedule_for
+from cirq_subpure.training.search import search
+from cirq_subpure.training.trace import Trace
+
+# Of a limited number of shots, the shares that the angles and then the observables may use. The
+# rest is left for predicting.
+_TRAINING_SHARE, _OBSERVABLE_SHARE = 0.3, 0.4
+
+
+class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
+    """Classifies states by a trained circuit V on their compressed form.
+
+    It wraps an encoder, instead of following one in a `Pipeline`, because a sampler cannot hand
+    state vectors from one step to the next.
+
+    Args:
+        encoder: A fitted encoder is used as it is; otherwise a clone is fitted first. The default
+            is `SubsystemEncoder()`.
+        readout: "split", "indexed" or "joint". See `Readout`.
+        depth: The ladder layers in V; by default enough for the read-out and observable.
+        observable: "z" is the paper's: the sign of one qubit's ⟨Z⟩, for two classes. "fitted"
+            reads every qubit in the same shots, and weighs the outcomes by least squares.
+        optimizer: As for `SubsystemEncoder`, and so are the arguments that follow.
+        restarts: The most starting points.
+        max_steps: The most steps from one start.
+        learning_rate: The first step size.
+        batch_size: The samples in a step.
+        warm_start: Train the fitted V further, on this or another backend.
+        backend: The encoder's by default. It may be changed after fitting.
+        store: A `Store`, or its path. The encoder's by default.
+        random_state: A seed.
+
+    Attributes:
+        classes_: The labels, sorted.
+        encoder_: The fitted encoder.
+        readout_: The circuit V and its symbols.
+        angles_: Their values.
+        observables_: The value of each outcome, a column a class (one column for two classes).
+        history_: A row for each step of training V.
+        run_id_: The run in `store`.
+    """
+
+    def __init__(
+        self,
+        encoder: SubsystemEncoder | None = None,
+        *,
+        readout: str = "split",
+        depth: int | None = None,
+        observable: str = "fitted",
+        optimizer: str = "auto",
+        restarts: int | None = None,
+        max_steps: int | None = None,
+        learning_rate: float | None = None,
+        batch_size: int | None = None,
+        warm_start: bool = False,
+        backend: Backend | None = None,
+        store: Any = None,
+        random_state: Any = None,
+    ) -> None:
+        self.encoder = encoder
+        self.readout = readout
+        self.depth = depth
+        self.observable = observable
+        self.optimizer = optimizer
+        self.restarts = restarts
+        self.max_steps = max_steps
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.warm_start = warm_start
+        self.backend = backend
+        self.store = store
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Trains on `X` and its labels `y`, which may be of any type."""
+        states, form = read_input(X)
+        classes, codes, schedule = self.check(y, len(states))
+        backend, seed = self._backend(), seed_of(self.random_state)
+        start = None
+        if self.warm_start and self.__sklearn_is_fitted__():
+            encoder, readout, start = self.encoder_, self.readout_, self.angles_
+        else:
+            encoder = self._fitted_encoder(X, seed)
+            is_real = states.is_real and is_real_circuit(encoder.circuit_)
+            readout = self._readout(encoder.encoding_.cut, complex_gates=not is_real)
+        encoder.input_form_.check(form)
+
+        def identify() -> tuple[dict[str, Any], str]:
+            warm = {} if start is None else {"warm_start": digest(start)}
+            settings = {"seed": seed, "encoder": encoder.fingerprint(), **warm}
+            return settings, digest(states.fingerprint(), codes, classes.tolist())
+
+        with self._run(backend, identify) as journal:
+            backend, rng = backend.recording(journal), np.random.default_rng(seed)
+            trace = Trace("classifier", backend, journal)
+            training = _Training(states, codes, encoder, readout, self.observable, rng)
+            angles = training.angles(backend, schedule, trace, start)
+            self.observables_ = training.observables(backend, angles)
+            self.classes_, self.encoder_, self.readout_ = classes, encoder, readout
+            self.angles_, self.history_ = angles, trace.to_frame()
+            self._set_input_form(form)
+            if journal is not None and self._owns_run:
+                model = {"encoder": encoder.to_dict(), "classifier": self.to_dict()}
+                journal.record.attach("model", model)
+                metrics = {"encoder_run_id": getattr(encoder, "run_id_", None)}
+                journal.record.finish({**metrics, "total_repetitions": trace.spent})
+        return self
+
+    def check(self, y: Any, n_samples: int) -> tuple[Any, Integers, Schedule]:
+        """Refuses bad labels or settings, which is best done before shots go on the encoder.
+
+        Returns:
+            The classes, each sample's number among them, and the schedule for training.
+        """
+        self._readout(Cut(2, 1), complex_gates=False)
+        overrides = self._overrides()
+        schedule = schedule_for(self._backend(), self.optimizer, adjust=for_classifier, **overrides)
+        return *_encode_labels(y, n_samples, self.observable), schedule
+
+    def decision_function(self, X: Any) -> Reals:
+        """Each class's expectation; for two classes one column, positive for `classes_[1]`."""
+        states = self._states(X)
+        backend = self._backend().recording(self._journal)
+        probe = backend.readout_probe(states, self.encoder_.circuit_, self.readout_)
+        scores: Reals = probe.distributions(self.angles_[None], None, None)[0] @ self.observables_
+        return scores[:, 0] if len(self.classes_) == 2 else scores
+
+    def predict(self, X: Any) -> Any:
+        """The labels, as they were given to `fit`."""
+        scores = self.decision_function(X)
+        return self.classes_[
+            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fitted state, without the encoder's, as JSON values and arrays."""
+        return {
+            "settings": self._settings(),
+            "classes": self.classes_.tolist(),
+            "depth": int(self.readout_.depth),
+            "complex_gates": self.readout_.complex_gates,
+            "angles": self.angles_,
+            "observables": self.observables_,
+        }
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any], encoder: SubsystemEncoder) -> Self:
+        """A fitted classifier around a fitted encoder."""
+        model = cls(encoder, **state["settings"])
+        model.classes_, model.encoder_ = np.array(state["classes"]), encoder
+        model.readout_ = Readout(
+            model.readout,
+            encoder.encoding_.cut,
+            state["depth"],
+            complex_gates=state["complex_gates"],
+        )
+        model.angles_, model.observables_ = state["angles"], state["observables"]
+        model._set_input_form(encoder.input_form_)
+        return model
+
+    def _backend(self) -> Backend:
+        return as_backend(self.backend or getattr(self.encoder, "backend", None))
+
+    def _store(self) -> Any:
+        return getattr(self.encoder, "store", None) if self.store is None else self.store
+
+    def _fitted_encoder(self, X: Any, seed: int) -> SubsystemEncoder:
+        encoder = SubsystemEncoder() if self.encoder is None else self.encoder
+        if not isinstance(encoder, SubsystemEncoder):
+            raise ValueError(f"encoder must be a SubsystemEncoder, got {encoder!r}.")
+        if encoder.__sklearn_is_fitted__():
+            # A snapshot, so that fitting the encoder again does not change this model.
+            return copy.copy(encoder)
+        inherited = {"backend": self.backend, "store": self.store, "random_state": seed}
+        unset = {name: value for name, value in inherited.items() if getattr(encoder, name) is None}
+        fresh: SubsystemEncoder = clone(encoder).set_params(**unset)
+        return fresh.fit(X)
+
+    def _readout(self, cut: Cut, *, complex_gates: bool) -> Readout:
+        depth = self.depth
+        if depth is None:
+            depth = cut.width if self.observable == "fitted" else 2 * cut.width
+            depth *= 2 if self.readout == "joint" else 1
+        return Readout(self.readout, cut, depth, complex_gates=complex_gates)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Training:
+    states: States
+    codes: Integers
+    encoder: SubsystemEncoder
+    readout: Readout
+    observable: str
+    rng: np.random.Generator
+
+    def angles(
+        self, backend: Backend, schedule: Schedule, trace: Trace, start: Reals | None
+    ) -> Reals:
+        backend = backend.limited(_TRAINING_SHARE * backend.remaining)
+        objective = self._objective(backend, 4096)
+        return search(objective, schedule, self.rng, trace, start).angles
+
+    def observables(self, backend: Backend, angles: Reals) -> Reals:
+        if self.observable == "z":
+            return z_observable(self.readout)
+        backend = backend.limited(_OBSERVABLE_SHARE * backend.remaining)
+        return self._objective(backend, len(self.states)).observables(angles)
+
+    def _objective(self, backend: Backend, most: int) -> ClassifierObjective:
+        n_classes = self.codes.max() + 1
+        n_anchors = max(4 * self.readout.n_outcomes, 16 * n_classes)
+        if backend.repetitions is not None:
+            # Each sample costs a point of shots, and for "joint" three more of pilot shots.
+            cost = backend.repetitions * (6 if self.readout.postselects else 1)
+            most = int(max(n_classes, min(3 * n_anchors, backend.remaining / cost)))
+        order = _spread_over_classes(self.codes, self.rng)[:most]
+        probe = backend.readout_probe(self.states[order], self.encoder.circuit_, self.readout)
+        anchor = np.arange(min(n_anchors, len(order)))
+        return ClassifierObjective(
+            backend, probe, self.readout, self.codes[order], self.observable, anchor
+        )
+
+
+def _spread_over_classes(codes: Integers, rng: np.random.Generator) -> Integers:
+    """A random order that starts with one sample of each class, and then keeps them in proportion."""
+    order = rng.permutation(len(codes))
+    rank = pd.Series(codes[order]).groupby(codes[order]).cumcount().to_numpy()
+    return order[np.argsort(rank / np.bincount(codes)[codes[order]], kind="stable")]
+
+
+def _encode_labels(y: Any, n_samples: int, observable: str) -> tuple[Any, Integers]:
+    if y is None:
+        raise ValueError("The classifier requires y to be passed, but the target y is None.")
+    labels = column_or_1d(y, warn=True)
+    if len(labels) != n_samples:
+        raise ValueError(f"X has {n_samples} samples and y has {len(labels)} labels.")
+    if len(missing := np.flatnonzero(pd.isna(labels))):
+        raise ValueError(f"Row {missing[0]} has no label (it is NaN). Drop it, or label it.")
+    check_classification_targets(labels)
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError(
+            f"The labels have one class only, {classes.tolist()[0]!r}, and two are needed."
+        )
+    if observable not in OBSERVABLES:
+        raise ValueError(f"observable must be one of {', '.join(OBSERVABLES)}, got {observable!r}.")
+    if observable == "z" and len(classes) > 2:
+        raise ValueError(
+            f"The sign of ⟨Z⟩ tells two classes apart, and there are {len(classes)}. Use "
+            "observable='fitted'."
+        )
+    return classes, codes

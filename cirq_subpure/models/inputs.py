@@ -1,0 +1,69 @@
+"""The form of the data that a model was fitted on, which later data must share."""
+
+import dataclasses
+import math
+from typing import Any
+
+import pandas as pd
+
+from cirq_subpure.backends.states import States
+from cirq_subpure.datasets.encoding import as_numbers, padded_shape
+from cirq_subpure.datasets.options import listed
+
+
+@dataclasses.dataclass(frozen=True)
+class InputForm:
+    """A sample's shape before padding and its columns' names, where the data has them."""
+
+    n_qubits: int
+    shape: tuple[int, ...] | None = None
+    columns: tuple[str, ...] | None = None
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any]) -> "InputForm":
+        """The form whose `vars` were stored as JSON."""
+        shape, columns = state["shape"], state["columns"]
+        return cls(state["n_qubits"], shape and tuple(shape), columns and tuple(columns))
+
+    @property
+    def n_features(self) -> int:
+        return 1 << self.n_qubits if self.shape is None else math.prod(self.shape)
+
+    def check(self, other: "InputForm") -> None:
+        """Raises a ValueError that names both forms, unless `other` encodes as this one does."""
+        if self.n_qubits != other.n_qubits or (
+            self.shape and other.shape and self.shape != other.shape
+        ):
+            raise ValueError(
+                f"X has {other._size()} features, but the model is expecting {self._size()} "
+                "features as input, as it was fitted."
+            )
+        if not (self.columns and other.columns):
+            return
+        # People's files differ in case and in spaces around a name.
+        same = [
+            a.strip().casefold() == b.strip().casefold()
+            for a, b in zip(self.columns, other.columns, strict=True)
+        ]
+        if not all(same):
+            at = same.index(False)
+            raise ValueError(
+                f"The model was fitted on the columns {listed(self.columns)}, and X has "
+                f"{listed(other.columns)}: column {at} is {other.columns[at]!r} instead of "
+                f"{self.columns[at]!r}. Pass the same columns in the same order."
+            )
+
+    def _size(self) -> str:
+        return "×".join(map(str, self.shape or [self.n_features]))
+
+
+def read_input(X: Any, name: str | None = None) -> tuple[States, InputForm]:
+    """The states of `X`, and its form."""
+    states = States.of(X, name)
+    if isinstance(X, States):
+        return states, InputForm(states.n_qubits)
+    shape = as_numbers(X).shape[1:]
+    # An image that needs no padding has the same state as its flattened pixels.
+    shape = (math.prod(shape),) if shape == padded_shape(shape) else shape
+    named = isinstance(X, pd.DataFrame) and not isinstance(X.columns, pd.RangeIndex)
+    return states, InputForm(states.n_qubits, shape, tuple(map(str, X.columns)) if named else None)

@@ -1,0 +1,123 @@
+"""The protocol applied again to its own output: n qubits, then ⌈n/2⌉ + 1, and so on down to 3."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import TransformerMixin, clone
+from sklearn.utils.validation import check_is_fitted
+
+from cirq_subpure import datasets
+from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.backends.protocol import require_exact
+from cirq_subpure.models.base import Model
+from cirq_subpure.models.encoder import SubsystemEncoder
+from cirq_subpure.models.inputs import read_input
+from cirq_subpure.simulation.halves import squared
+from cirq_subpure.training.objectives import as_backend
+
+_SMALLEST = 3
+
+
+class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
+    """Compresses in rounds, for as long as the whole round trip stays above a fidelity floor.
+
+    Most data do not survive a second round; `rounds_` shows where they stopped.
+
+    Args:
+        encoder: Cloned for each round, on the exact backend. The default has the dense ansatz.
+        min_fidelity: The least mean round-trip fidelity on held-out samples for a round to be
+            kept. If the first round misses it, `transform` only amplitude-encodes.
+        max_rounds: The most rounds.
+        validation_fraction: The share of the samples held out to judge each round, evenly spaced.
+
+    Attributes:
+        encoders_: The fitted encoder of each round kept.
+        rounds_: A row for each round tried: `n_qubits`, `n_qubits_out`, the held-out `fidelity`
+            of all rounds so far, and whether it was `kept`.
+        n_qubits_out_: The qubits after the last round kept.
+    """
+
+    def __init__(
+        self,
+        encoder: SubsystemEncoder | None = None,
+        *,
+        min_fidelity: float = 0.99,
+        max_rounds: int | None = None,
+        validation_fraction: float = 0.2,
+    ) -> None:
+        self.encoder = encoder
+        self.min_fidelity = min_fidelity
+        self.max_rounds = max_rounds
+        self.validation_fraction = validation_fraction
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Adds rounds until one misses the floor or no qubit can be saved."""
+        states, form = read_input(X)
+        template = SubsystemEncoder("dense") if self.encoder is None else self.encoder
+        require_exact(as_backend(template.backend), "The repeated protocol")
+        if not 0 <= self.min_fidelity <= 1:
+            raise ValueError(f"min_fidelity must be from 0 to 1, got {self.min_fidelity!r}.")
+        n_held_out = max(1, round(self.validation_fraction * len(states)))
+        if not 0 < self.validation_fraction < 1 or n_held_out >= len(states):
+            raise ValueError(
+                f"validation_fraction={self.validation_fraction!r} of {len(states)} samples must "
+                "leave some to train on and some to judge by."
+            )
+        rows = np.linspace(0, len(states) - 1, n_held_out).round().astype(int)
+        held_out, current = states.vectors[rows], np.delete(states.vectors, rows, axis=0)
+        self.encoders_: list[SubsystemEncoder] = []
+        self.n_qubits_out_, tried = states.n_qubits, []
+        while self.n_qubits_out_ > _SMALLEST and len(tried) != self.max_rounds:
+            # A cut or blocks chosen for the data do not fit a later round's smaller register.
+            later = {"n_a": None, "blocks": None} if tried else {}
+            encoder = clone(template).set_params(**later).fit(current)
+            fidelity = float(_fidelities([*self.encoders_, encoder], held_out).mean())
+            kept = fidelity >= self.min_fidelity
+            tried.append((encoder.n_qubits_, encoder.n_qubits_out_, fidelity, kept))
+            if not kept:
+                break
+            self.encoders_.append(encoder)
+            self.n_qubits_out_, current = encoder.n_qubits_out_, encoder.transform(current)
+        self.rounds_ = pd.DataFrame(tried, columns=["n_qubits", "n_qubits_out", "fidelity", "kept"])
+        self._set_input_form(form)
+        return self
+
+    def transform(self, X: Any) -> Amplitudes:
+        """The compact state vectors after every round kept."""
+        vectors = self._states(X).vectors
+        return _compress(self.encoders_, vectors)
+
+    def inverse_transform(self, Z: Any) -> Amplitudes:
+        """Unit vectors on the original qubits, decoded round by round."""
+        check_is_fitted(self)
+        return _decode(self.encoders_, Z) if self.encoders_ else datasets.amplitude_encode(Z)
+
+    def evaluate(self, X: Any) -> pd.DataFrame:
+        """A row a sample: the whole round trip's `fidelity`, and the `acceptance` of all rounds."""
+        states = self._states(X)
+        acceptance, current = np.ones(len(states)), states.vectors
+        for encoder in self.encoders_:
+            acceptance *= encoder.evaluate(current)["acceptance"].to_numpy()
+            current = encoder.transform(current)
+        columns = {
+            "fidelity": _fidelities(self.encoders_, states.vectors),
+            "acceptance": acceptance,
+        }
+        return pd.DataFrame(columns, index=pd.Index(states.rows, name="sample"))
+
+
+def _compress(encoders: list[SubsystemEncoder], vectors: Amplitudes) -> Amplitudes:
+    for encoder in encoders:
+        vectors = encoder.transform(vectors)
+    return vectors
+
+
+def _decode(encoders: list[SubsystemEncoder], vectors: Amplitudes) -> Amplitudes:
+    for encoder in reversed(encoders):
+        vectors = encoder.inverse_transform(vectors)
+    return vectors
+
+
+def _fidelities(encoders: list[SubsystemEncoder], vectors: Amplitudes) -> Reals:
+    return squared(np.vecdot(vectors, _decode(encoders, _compress(encoders, vectors))))

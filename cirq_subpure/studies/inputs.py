@@ -1,0 +1,117 @@
+"""From a run's settings to its data and its backend."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cirq_subpure import datasets
+from cirq_subpure.arrays import Integers
+from cirq_subpure.backends.exact import Exact
+from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.sampled import Sampled
+from cirq_subpure.backends.states import States
+from cirq_subpure.datasets.scaling import Scaler
+from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.studies.settings import Settings
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Split:
+    """A data set, validated, scaled and divided.
+
+    Attributes:
+        dataset: As it was read.
+        X: Its samples after scaling, with their columns' names if they have any.
+        states: Their amplitude encoding.
+        train: The rows to train on.
+        test: The rows held out.
+        scaler: Fitted on the training rows, if the settings ask for scaling.
+        notes: What was read, and how it was divided.
+    """
+
+    dataset: datasets.Dataset
+    X: Any
+    states: States
+    train: Integers
+    test: Integers
+    scaler: Scaler | None
+    notes: list[str]
+
+    @property
+    def X_train(self) -> Any:
+        return _rows(self.X, self.train)
+
+
+def load_split(settings: Settings) -> Split:
+    """Reads the data that the settings name.
+
+    Raises:
+        FileNotFoundError: If there is no such data.
+        ValueError: If it is bad, naming the row and the cause.
+    """
+    dataset = read_dataset(settings)
+    train, test, notes = datasets.split(dataset, settings.test_size, settings.seed)
+    X, scaler = features(dataset), None
+    if settings.standardize or settings.keep_norm:
+        scaler = Scaler(standardize=settings.standardize, keep_norm=settings.keep_norm)
+        X = scaler.fit(_rows(X, train)).transform(X)
+    states = States.of(X, name=dataset.name)
+    return Split(dataset, X, states, train, np.sort(test), scaler, [*dataset.notes, *notes])
+
+
+def read_dataset(settings: Settings) -> datasets.Dataset:
+    """The data set before any scaling."""
+    return datasets.resolve(
+        settings.data,
+        label=settings.label,
+        n_samples=settings.n_samples,
+        seed=settings.seed,
+        resize=settings.resize,
+        classes=None if settings.classes is None else settings.classes.split(","),
+    )
+
+
+def features(dataset: datasets.Dataset) -> Any:
+    """The samples, with their columns' names if they have any."""
+    if dataset.feature_names is None or dataset.X.ndim != 2:
+        return dataset.X
+    return pd.DataFrame(dataset.X, columns=dataset.feature_names, copy=False)
+
+
+def _rows(X: Any, rows: Integers) -> Any:
+    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+
+
+def make_backend(settings: Settings) -> Backend:
+    """The backend that `settings.backend` names."""
+    kind, _, name = settings.backend.partition(":")
+    project, _, processor = name.partition("/")
+    shots: dict[str, Any] = {
+        "repetitions": settings.repetitions,
+        "max_repetitions": settings.max_repetitions,
+    }
+    if settings.backend == "exact":
+        return Exact()
+    if settings.backend == "shots":
+        return Sampled(SweepSimulator(seed=settings.seed), **shots)
+    if not ((kind == "qvm" and name) or (kind == "engine" and project and processor)):
+        raise ValueError(
+            f"backend must be exact, shots, qvm:NAME or engine:PROJECT/NAME, got {settings.backend!r}."
+        )
+    from cirq_subpure import google
+
+    if kind == "qvm":
+        return google.virtual(name, seed=settings.seed, mitigate=settings.mitigate, **shots)
+    if settings.max_repetitions is None:
+        raise ValueError(
+            "A processor needs a shot budget. Set max_repetitions (--max-repetitions)."
+        )
+    return google.processor(
+        google.connect(project),
+        processor,
+        device_config_name=settings.device_config,
+        mitigate=settings.mitigate,
+        **shots,
+    )

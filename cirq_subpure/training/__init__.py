@@ -1,0 +1,1 @@
+"""Objectives and optimisers. They see a backend only through its protocol."""

@@ -1,0 +1,88 @@
+"""The classifier's cost: the squared error of the paper's Eq. 3."""
+
+import numpy as np
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.backends.exact import rows_of
+from cirq_subpure.backends.protocol import Backend, Batch, ReadoutProbe
+from cirq_subpure.circuits.readouts import Readout
+
+OBSERVABLES = ("fitted", "z")
+# Keeps the observable's entries moderate, so that it still works on a noisier backend.
+_RIDGE = 1e-5
+
+
+def z_observable(readout: Readout) -> Reals:
+    """The paper's observable, as a column of values by outcome."""
+    values: Reals = 1.0 - 2 * (np.arange(readout.n_outcomes)[:, None] >> readout.z_bit & 1)
+    return values
+
+
+class ClassifierObjective:
+    """The mean squared error between ±1 targets and the expectations of diagonal observables.
+
+    Args:
+        backend: The backend behind `probe`.
+        probe: Measures the read-out on the training samples.
+        readout: The circuit that it measures.
+        codes: Each sample's class, numbered from 0.
+        observable: "z" is the paper's. "fitted" gives each class the diagonal observable with the
+            least error at the current angles, which takes no further circuits.
+        anchor: The samples that fix a fitted observable while a smaller batch gives the gradient.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        probe: ReadoutProbe,
+        readout: Readout,
+        codes: Integers,
+        observable: str,
+        anchor: Integers,
+    ) -> None:
+        self.backend, self.n_samples, self.n_angles = backend, len(codes), len(readout.names)
+        self._probe, self._anchor = probe, anchor
+        self.is_sinusoidal = observable == "z"
+        classes = np.arange(codes.max() + 1)
+        self._targets = np.where(codes[:, None] == classes[int(len(classes) == 2) :], 1.0, -1.0)
+        self._fixed = z_observable(readout) if observable == "z" else None
+
+    def observables(self, angles: Reals) -> Reals:
+        """Each class's observable, as a column of values by outcome."""
+        return self._fit(self._probe.distributions(angles[None], None, None)[0], None)[0]
+
+    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        rows = self._anchor if self._needs_anchor(batch) else batch
+        measured = self._probe.distributions(angle_sets, rows, repetitions)
+        return np.array([self._fit(distributions, rows)[1] for distributions in measured])
+
+    def loss_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        own = self._probe.distributions(angles[None], batch, repetitions)[0]
+        if self._needs_anchor(batch):
+            anchored = self._probe.distributions(angles[None], self._anchor, repetitions)[0]
+            observables, loss = self._fit(anchored, self._anchor)
+        else:
+            observables, loss = self._fit(own, batch)
+        # The observable is at its optimum, so only the angles' own effect counts. The pullback
+        # takes new shots: sharing them with the residual would bias the product.
+        residuals = own @ observables - rows_of(self._targets, batch)
+        weights = residuals @ observables.T * (2 / residuals.size)
+        return loss, self._probe.pullback(angles, weights, batch, repetitions)
+
+    def _needs_anchor(self, batch: Batch) -> bool:
+        return self._fixed is None and batch is not None and len(batch) < len(self._anchor)
+
+    def _fit(self, distributions: Reals, batch: Batch) -> tuple[Reals, float]:
+        targets = rows_of(self._targets, batch)
+        if self._fixed is not None:
+            return self._fixed, float(np.mean((distributions @ self._fixed - targets) ** 2))
+        centre, level = distributions.mean(axis=0), targets.mean(axis=0)
+        centred = distributions - centre
+        gram = centred.T @ centred / len(centred) + _RIDGE * np.eye(len(centre))
+        slopes = np.linalg.solve(gram, centred.T @ targets / len(centred))
+        # Probabilities sum to 1, so the intercept can be added to every entry.
+        observables = slopes + (level - centre @ slopes)
+        error = np.mean((distributions @ observables - targets) ** 2)
+        return observables, float(error + _RIDGE * np.sum(slopes**2) / targets.shape[1])

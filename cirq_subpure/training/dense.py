@@ -1,0 +1,119 @@
+"""The best unitary of any depth, and fine-tuning on the round trip. Both need state vectors."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from cirq_subpure import limits
+from cirq_subpure.arrays import Amplitudes, Integers
+from cirq_subpure.backends import compact
+from cirq_subpure.backends.exact import eigenbasis
+from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.errors import LimitError
+from cirq_subpure.simulation import halves
+from cirq_subpure.training.matrices import STEPS_PER_ROUND, MatrixCircuit
+from cirq_subpure.training.objectives import stage_1_loss
+from cirq_subpure.training.trace import Trace
+
+MAX_DENSE_QUBITS = 11
+_DEFAULT_STEPS = 400
+# Later rounds trade much acceptance for little fidelity.
+_FINE_TUNING_ROUNDS = 4
+# A round that removes less than this share of the loss is the last.
+_STALL = 1e-3
+_SOLVED = 1e-14
+
+
+def fit_dense(
+    vectors: Amplitudes,
+    cut: Cut,
+    blocks: Sequence[range],
+    *,
+    cost: str,
+    backend: Backend,
+    trace: Trace,
+    max_steps: int | None = None,
+    start: Amplitudes | None = None,
+) -> Amplitudes:
+    """The unitary that makes the blocks purest: real for real data, and otherwise complex.
+
+    Raises:
+        LimitError: Past `MAX_DENSE_QUBITS`, or the machine's memory.
+    """
+    n_qubits = cut.n_qubits
+    # L-BFGS holds some thirty arrays of the matrix's size.
+    n_bytes = 16 * (30 * 4**n_qubits + 4 * vectors.size)
+    limits.check_memory(n_bytes, f"A dense unitary on {n_qubits} qubits")
+    if n_qubits > MAX_DENSE_QUBITS:
+        raise LimitError(
+            f"A dense unitary on {n_qubits} qubits ({n_bytes / 1e9:,.1f} GB to train) is past the "
+            f"limit of {MAX_DENSE_QUBITS} qubits. Use the ladder, or resize the data."
+        )
+    loss, rounds = stage_1_loss(cost, blocks), []
+    starts = _starts(vectors, cut) if start is None else [start + 0 * vectors[0, 0]]
+    for trace.restart, unitary in enumerate(starts):
+        circuit = MatrixCircuit(None, np.zeros(0), [range(n_qubits)], [unitary])
+        rounds.append((*circuit.improved(vectors, loss, backend, trace), trace.restart))
+        if rounds[-1][1] < _SOLVED:
+            break
+    circuit, value, trace.restart = min(rounds, key=lambda result: result[1])
+    trace.final = True
+    for _ in range(STEPS_PER_ROUND, max_steps or _DEFAULT_STEPS, STEPS_PER_ROUND):
+        if (before := value) < _SOLVED:
+            break
+        circuit, value = circuit.improved(vectors, loss, backend, trace)
+        if before - value < _STALL * before:
+            break
+    return circuit.unitaries[0]
+
+
+def _starts(vectors: Amplitudes, cut: Cut) -> list[Amplitudes]:
+    """The identity, and two ways to lay the principal directions out in the matrix M."""
+    principal = eigenbasis(vectors, range(cut.n_qubits))
+    row, column = np.divmod(np.arange(len(principal)), 2**cut.n_b)
+    # Stage 2 keeps a row and a column, so one start fills those first. Filling only the longer
+    # of them makes exact products of data whose rank is no more than its length.
+    cross = np.lexsort((row + column, np.minimum(row, column)))
+    line = np.lexsort((column, row) if cut.n_b >= cut.n_a else (row, column))
+    identity = np.eye(len(principal), dtype=principal.dtype)
+    return [identity, principal[np.argsort(line)], principal[np.argsort(cross)]]
+
+
+def fine_tune(
+    circuit: MatrixCircuit, vectors: Amplitudes, cut: Cut, backend: Backend, trace: Trace
+) -> MatrixCircuit:
+    """Raises the mean round-trip fidelity of an aligned encoder. It never lowers it."""
+    trace.final = True
+    folded = compact.fold(circuit.apply(vectors), cut)
+    for _ in range(_FINE_TUNING_ROUNDS):
+        choice = folded.choice
+        loss = functools.partial(infidelity, cut, choice.outcome, choice.outcome ^ choice.flip)
+        moved, _ = circuit.improved(vectors, loss, backend, trace)
+        refolded = compact.fold(moved.apply(vectors), cut)
+        if refolded.fidelity.mean() < folded.fidelity.mean() + _SOLVED:
+            break
+        circuit, folded = moved, refolded
+    return circuit
+
+
+def infidelity(
+    cut: Cut, columns: Integers, rows: Integers, encoded: Amplitudes
+) -> tuple[float, Amplitudes]:
+    """1 − mean fidelity when each sample keeps the given column and row, and its derivative."""
+    matrices = encoded.reshape(len(encoded), 2**cut.n_a, -1)
+    every = np.arange(len(encoded))
+    column, row = matrices[every, :, columns], matrices[every, rows]
+    column_weight = halves.squared(column).sum(axis=1, keepdims=True)
+    row_weight = halves.squared(row).sum(axis=1, keepdims=True)
+    toward_column = (matrices @ row.conj()[:, :, None])[:, :, 0]
+    toward_row = (column.conj()[:, None, :] @ matrices)[:, 0]
+    overlap = np.vecdot(column, toward_column)[:, None]
+    scale = overlap / (column_weight * row_weight)
+    fidelity = (scale * overlap.conj()).real
+
+    slope = (scale * column)[:, :, None] * row[:, None, :]
+    slope[every, :, columns] += scale.conj() * toward_column - fidelity / column_weight * column
+    slope[every, rows] += scale.conj() * toward_row - fidelity / row_weight * row
+    return 1 - float(fidelity.mean()), slope.reshape(encoded.shape) * (-2 / len(encoded))

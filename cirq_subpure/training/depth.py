@@ -1,0 +1,63 @@
+"""`depth="auto"`: deeper ansätze are tried until held-out purity stops improving."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+
+from cirq_subpure.arrays import Reals
+from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.estimates.summary import shot_error
+from cirq_subpure.training.schedules import Schedule
+from cirq_subpure.training.search import Candidate
+
+DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24)
+_MOST_HELD_OUT = 256
+_LEAST_GAIN = 2e-3
+# Purity can stand still for a layer or two before the depth that solves the data.
+_PATIENCE = 3
+
+
+def grow(
+    build: Callable[[int], Ansatz],
+    train: Callable[[Ansatz, States, Backend], Candidate],
+    measure: Callable[[Ansatz, States, Reals], pd.DataFrame],
+    states: States,
+    backend: Backend,
+    schedule: Schedule,
+    rng: np.random.Generator,
+) -> tuple[int, Candidate, pd.DataFrame]:
+    """Trains at each of `DEPTHS` in turn on four fifths of the states, and scores on the rest.
+
+    Args:
+        build: Makes the ansatz of a depth.
+        train: Searches for its angles.
+        measure: Gives each sample's `purity` and `stderr`.
+        states: The training data.
+        backend: Each depth may use a quarter of the shots then left on it.
+        schedule: Says what counts as solved.
+        rng: Draws the held-out samples.
+
+    Returns:
+        The shallowest depth that no later one clearly beat, its angles, and a row a depth tried.
+    """
+    if len(states) < 2:
+        raise ValueError('depth="auto" holds samples out, so it needs at least 2, and got 1.')
+    n_held_out = min(max(1, len(states) // 5), _MOST_HELD_OUT)
+    held_out, rest = (states[rows] for rows in np.split(rng.permutation(len(states)), [n_held_out]))
+    rows, candidates, best = [], [], 0
+    for i, depth in enumerate(DEPTHS):
+        ansatz = build(depth)
+        candidates.append(train(ansatz, rest, backend.limited(backend.remaining / 4)))
+        frame = measure(ansatz, held_out, candidates[-1].angles)
+        purity = float(frame["purity"].mean())
+        stderr = shot_error(frame["stderr"], frame.get("common_stderr", 0.0))
+        rows.append({"depth": depth, "purity": purity, "stderr": stderr})
+        solved = 1 - purity < schedule.solved
+        if solved or purity - rows[best]["purity"] > max(_LEAST_GAIN, 3 * stderr):
+            best = i
+        if solved or i - best == _PATIENCE:
+            break
+    return DEPTHS[best], candidates[best], pd.DataFrame(rows)

@@ -1,0 +1,114 @@
+"""One run of an optimiser: its settings, its minibatches, and when it has to stop."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from cirq_subpure.arrays import Reals
+from cirq_subpure.backends.protocol import Batch
+from cirq_subpure.training.objectives import Objective
+from cirq_subpure.training.trace import Trace
+
+_SMOOTHING = 0.8
+
+
+@dataclasses.dataclass(frozen=True)
+class Phase:
+    """The settings of one run of an optimiser.
+
+    Attributes:
+        steps: The most steps.
+        batch_size: The samples in a step; None for all.
+        learning_rate: The first step size, for optimisers that have one.
+        repetitions: The shots a point, or the first for an optimiser that adapts them; None for
+            the backend's own figure.
+        target: A smoothed loss at which to stop.
+        tolerance: L-BFGS stops once a step gains less than this.
+        anneal: Whether the step size falls to 0, which averages the noise away.
+    """
+
+    steps: int
+    batch_size: int | None = None
+    learning_rate: float = 0.1
+    repetitions: int | None = None
+    target: float = -math.inf
+    tolerance: float = 0.0
+    anneal: bool = False
+
+
+class Descent:
+    """What an optimiser works with.
+
+    Args:
+        objective: The loss.
+        phase: The settings.
+        rng: The source of minibatches and perturbations.
+        trace: Receives each step.
+        allowance: The shots that this run should keep within.
+    """
+
+    def __init__(
+        self,
+        objective: Objective,
+        phase: Phase,
+        rng: np.random.Generator,
+        trace: Trace,
+        allowance: float = math.inf,
+    ) -> None:
+        self.objective, self.phase, self.rng = objective, phase, rng
+        self._trace, self._allowance = trace, allowance
+        self._smoothed: float | None = None
+
+    def rates(self) -> Iterator[float]:
+        """Yields a learning rate for each step, until steps or shots run out or it is on target."""
+        backend, phase = self.objective.backend, self.phase
+        start, used, last_cost = backend.spent, 0, 0
+        for step in range(phase.steps):
+            # A step may cost somewhat more than the last, since shots a point can grow.
+            if used + 1.25 * last_cost > self._allowance:
+                return
+            progress = max(step / phase.steps, used / self._allowance)
+            yield phase.learning_rate * (1 - progress if phase.anneal else 1)
+            used, last_cost = backend.spent - start, backend.spent - start - used
+            if self._smoothed is not None and self._smoothed < phase.target:
+                return
+
+    def batch(self) -> Batch:
+        """A new minibatch."""
+        size, total = self.phase.batch_size, self.objective.n_samples
+        return (
+            None if size is None or size >= total else self.rng.choice(total, size, replace=False)
+        )
+
+    def repetitions(self, wanted: float | None = None) -> int | None:
+        """The shots a point: those wanted, or the phase's, but no more than the backend's."""
+        most, wanted = self.objective.backend.repetitions, wanted or self.phase.repetitions
+        return None if most is None or wanted is None else min(most, round(wanted))
+
+    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        """`Objective.losses`, which a resumed run does not compute again."""
+        return self.objective.backend.remember(
+            angle_sets, lambda: self.objective.losses(angle_sets, batch, repetitions)
+        )
+
+    def loss_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        """`Objective.loss_and_gradient`, which a resumed run does not compute again."""
+
+        def compute() -> Reals:
+            loss, gradient = self.objective.loss_and_gradient(angles, batch, repetitions)
+            return np.concatenate([[loss], gradient])
+
+        both = self.objective.backend.remember(angles, compute)
+        return float(both[0]), both[1:]
+
+    def report(self, loss: float, change: Reals) -> None:
+        """Records a step that moved the angles by `change`."""
+        before = loss if self._smoothed is None else self._smoothed
+        # Starting from above keeps one lucky first batch from ending the run.
+        before += 0.1 * (self._smoothed is None)
+        self._smoothed = _SMOOTHING * before + (1 - _SMOOTHING) * loss
+        self._trace.add(float(loss), float(np.abs(change).sum()))

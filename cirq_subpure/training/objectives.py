@@ -1,0 +1,186 @@
+"""Stage 1's costs: the purity of the paper's Eq. 2, and the entropy of its Eq. 1."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import cirq
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.backends.exact import Exact, compile_ansatz, rows_of
+from cirq_subpure.backends.protocol import Backend, Batch, require_exact
+from cirq_subpure.backends.sampled import Sampled
+from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.simulation import halves
+
+# Takes encoded vectors to a loss and its derivative by them.
+VectorLoss = Callable[[Amplitudes], tuple[float, Amplitudes]]
+
+
+class Objective(Protocol):
+    """What an optimiser minimises. The best possible loss is 0."""
+
+    backend: Backend
+    n_samples: int
+    n_angles: int
+
+    @property
+    def is_sinusoidal(self) -> bool:
+        """Whether the loss is a trigonometric polynomial of degree 2 in each angle."""
+
+    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        """The loss at each row of `angle_sets`."""
+
+    def loss_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        """The loss and its gradient."""
+
+
+def as_backend(backend: Any) -> Backend:
+    """The backend that a `backend=` argument stands for."""
+    if backend is None:
+        return Exact()
+    if not isinstance(backend, Exact | Sampled):
+        raise ValueError(
+            f"backend must be None for exact results, or sp.Sampled(sampler), got {backend!r}."
+        )
+    return backend
+
+
+def as_ansatz(ansatz: Ansatz | cirq.AbstractCircuit, n_qubits: int) -> Ansatz:
+    """The ansatz that an argument stands for, checked against the size of the data."""
+    if isinstance(ansatz, cirq.AbstractCircuit):
+        ansatz = Ansatz(ansatz)
+    if not isinstance(ansatz, Ansatz):
+        raise ValueError(f"ansatz must be an Ansatz or a cirq.Circuit, got {ansatz!r}.")
+    if ansatz.n_qubits > n_qubits or (ansatz.is_sized and ansatz.n_qubits != n_qubits):
+        raise ValueError(
+            f"The ansatz has {ansatz.n_qubits} qubits ({2**ansatz.n_qubits} amplitudes), and the "
+            f"data has {n_qubits} ({2**n_qubits})."
+        )
+    return ansatz
+
+
+class PurityObjective:
+    """The mean purity Tr ρ_A² of a data set after an ansatz. Optimisers minimise 1 − purity.
+
+    Args:
+        ansatz: An `Ansatz`, or a symbolic circuit.
+        X: Anything that `amplitude_encode` takes, or `PreparedStates`.
+        n_a: The qubits in A; half by default, rounded down.
+        blocks: Purify more than two blocks, as `Cut.blocks` describes. The purity is their mean.
+        backend: Exact by default.
+    """
+
+    def __init__(
+        self,
+        ansatz: Ansatz | cirq.AbstractCircuit,
+        X: Any,
+        *,
+        n_a: int | None = None,
+        blocks: int | Sequence[int] | None = None,
+        backend: Backend | None = None,
+    ) -> None:
+        states = States.of(X)
+        self.ansatz = as_ansatz(ansatz, states.n_qubits)
+        self.backend = as_backend(backend)
+        self.n_samples, self.n_angles = len(states), len(self.ansatz.names)
+        runs = Cut.of(states.n_qubits, n_a).blocks(blocks)
+        self._probe = self.backend.purity_probe(states, self.ansatz, runs)
+
+    def value(self, angles: ArrayLike) -> float:
+        """The mean purity, with no mitigation."""
+        return float(self._probe.values(self.ansatz.check_angles(angles)[None], None, None)[0])
+
+    def value_and_gradient(self, angles: ArrayLike) -> tuple[float, Reals]:
+        """The mean purity and its gradient in the order of `ansatz.symbols`, with no mitigation."""
+        return self._probe.value_and_gradient(self.ansatz.check_angles(angles), None, None)
+
+    def estimate(self, angles: ArrayLike) -> pd.DataFrame:
+        """A row a sample: `purity` and `stderr`, and the same for B and for the whole register."""
+        return self._probe.estimate(self.ansatz.check_angles(angles))
+
+    @property
+    def is_sinusoidal(self) -> bool:
+        return self.ansatz.has_plain_angles
+
+    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        return 1 - self._probe.values(angle_sets, batch, repetitions)
+
+    def loss_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        purity, gradient = self._probe.value_and_gradient(angles, batch, repetitions)
+        return 1 - purity, -gradient
+
+
+class VectorObjective:
+    """Any loss of the encoded state vectors, on the exact backend."""
+
+    is_sinusoidal = False
+
+    def __init__(
+        self, ansatz: Ansatz, vectors: Amplitudes, loss: VectorLoss, backend: Backend
+    ) -> None:
+        self.backend, self.n_samples, self.n_angles = backend, len(vectors), len(ansatz.names)
+        self._vectors, self._loss = vectors, loss
+        self._program = compile_ansatz(ansatz, vectors.shape[1].bit_length() - 1)
+
+    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        vectors = rows_of(self._vectors, batch)
+        return np.array([self._loss(self._program.apply(vectors, a))[0] for a in angle_sets])
+
+    def loss_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        return self._program.value_and_gradient(rows_of(self._vectors, batch), angles, self._loss)
+
+
+class EntropyObjective(VectorObjective):
+    """The mean entropy −Tr ρ_A log ρ_A, in nats. The arguments are those of `PurityObjective`.
+
+    Raises:
+        ValueError: On a sampled backend.
+    """
+
+    def __init__(
+        self,
+        ansatz: Ansatz | cirq.AbstractCircuit,
+        X: Any,
+        *,
+        n_a: int | None = None,
+        blocks: int | Sequence[int] | None = None,
+        backend: Backend | None = None,
+    ) -> None:
+        states, backend = States.of(X), as_backend(backend)
+        require_exact(backend, "The entropy cost")
+        self.ansatz = as_ansatz(ansatz, states.n_qubits)
+        loss = stage_1_loss("entropy", Cut.of(states.n_qubits, n_a).blocks(blocks))
+        super().__init__(self.ansatz, states.vectors, loss, backend)
+
+    def value_and_gradient(self, angles: ArrayLike) -> tuple[float, Reals]:
+        """The mean entropy and its gradient, in the order of `ansatz.symbols`."""
+        return self.loss_and_gradient(self.ansatz.check_angles(angles), None, None)
+
+
+COSTS: dict[str, type[PurityObjective | EntropyObjective]] = {
+    "purity": PurityObjective,
+    "entropy": EntropyObjective,
+}
+
+
+def stage_1_loss(cost: str, blocks: Sequence[range]) -> VectorLoss:
+    """1 − purity or the entropy, averaged over samples and blocks."""
+
+    def impurity(matrices: Amplitudes) -> tuple[Reals, Amplitudes]:
+        values, derivative = halves.purity(matrices)
+        return 1 - values, np.negative(derivative, out=derivative)
+
+    functional = halves.entropy if cost == "entropy" else impurity
+    return functools.partial(halves.block_mean, functional, blocks)

@@ -1,0 +1,137 @@
+"""Each optimiser's default settings, with and without shot noise."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.training.descent import Phase
+from cirq_subpure.training.optimizers import OPTIMIZERS, Optimizer
+
+
+@dataclasses.dataclass(frozen=True)
+class Schedule:
+    """How to search: screen several starts cheaply, then train the best to the end.
+
+    Attributes:
+        optimizer: Runs each phase.
+        restarts: The most starts.
+        screen: The cheap phase. A start that reaches its target is trained to the end at once.
+        final: The last phase.
+        score: The batch and the shots that compare starts, on fresh measurements.
+        solved: A final loss that ends the search.
+    """
+
+    optimizer: Optimizer
+    restarts: int
+    screen: Phase
+    final: Phase
+    score: Phase
+    solved: float
+
+
+def _exact(steps: int, rate: float = 0.1, *, anneal: bool = False) -> tuple[Phase, Phase]:
+    return (
+        Phase(steps // 5, 128, rate, target=1e-4, tolerance=1e-6),
+        Phase(steps, None, rate, target=1e-15, tolerance=1e-15, anneal=anneal),
+    )
+
+
+_EXACT = {
+    "lbfgs": _exact(1000),
+    "gd": _exact(500, 1.0),
+    "adam": _exact(500, anneal=True),
+    "adaptive": _exact(500, anneal=True),
+    "spsa": _exact(2000, 0.3, anneal=True),
+    "rotosolve": _exact(50),
+}
+
+
+def _sampled(
+    steps: int, batch_size: int, rate: float, shots: int, final_shots: int
+) -> tuple[Phase, Phase]:
+    return (
+        Phase(steps, batch_size, rate, shots, target=0.05),
+        Phase(steps, batch_size, rate / 2, final_shots, anneal=True),
+    )
+
+
+_SAMPLED = {
+    "gd": _sampled(50, 4, 1.5, 50, 100),
+    "adam": _sampled(50, 4, 0.25, 50, 100),
+    "adaptive": _sampled(50, 4, 0.25, 16, 40),
+    "spsa": _sampled(300, 8, 0.5, 50, 100),
+    "rotosolve": _sampled(5, 16, 0, 30, 100),
+}
+
+
+def schedule_for(
+    backend: Backend,
+    optimizer: str = "auto",
+    *,
+    adjust: Callable[[Schedule], Schedule] | None = None,
+    restarts: int | None = None,
+    max_steps: int | None = None,
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
+) -> Schedule:
+    """The default schedule of an optimiser, with the settings that are not None in its place.
+
+    `adjust` changes the defaults first.
+
+    Raises:
+        ValueError: For an unknown optimiser, L-BFGS on shots, or a setting that is not positive.
+    """
+    noisy = backend.repetitions is not None
+    presets = _SAMPLED if noisy else _EXACT
+    if optimizer == "auto":
+        optimizer = "adaptive" if noisy else "lbfgs"
+    if not isinstance(optimizer, str) or optimizer not in presets:
+        where = "a sampled" if noisy else "the exact"
+        raise ValueError(
+            f"On {where} backend optimizer must be one of auto, {', '.join(presets)}, "
+            f"got {optimizer!r}."
+        )
+    _check_positive(numbers.Integral, restarts=restarts, max_steps=max_steps, batch_size=batch_size)
+    _check_positive(numbers.Real, learning_rate=learning_rate)
+    score = Phase(0, 64, repetitions=200) if noisy else Phase(0, 2048)
+    default = Schedule(
+        OPTIMIZERS[optimizer],
+        12 if noisy else 24,
+        *presets[optimizer],
+        score,
+        0.008 if noisy else 1e-9,
+    )
+    default = default if adjust is None else adjust(default)
+    screen, final = (
+        dataclasses.replace(
+            phase,
+            learning_rate=learning_rate or phase.learning_rate,
+            batch_size=batch_size or phase.batch_size,
+        )
+        for phase in (default.screen, default.final)
+    )
+    if max_steps is not None:
+        screen = dataclasses.replace(screen, steps=min(screen.steps, max_steps))
+        final = dataclasses.replace(final, steps=max_steps)
+    return dataclasses.replace(
+        default, restarts=restarts or default.restarts, screen=screen, final=final
+    )
+
+
+def for_classifier(schedule: Schedule) -> Schedule:
+    """Less effort than Stage 1's: a label needs a sign, not a loss of 0, and local optima are mild."""
+    screen, final = schedule.screen, schedule.final
+    screen = dataclasses.replace(screen, steps=screen.steps // 5, target=0.02, tolerance=1e-4)
+    if screen.repetitions is None:
+        screen = dataclasses.replace(screen, batch_size=512)
+    final = dataclasses.replace(final, steps=final.steps * 2 // 5, target=0.005, tolerance=1e-6)
+    return dataclasses.replace(schedule, restarts=4, screen=screen, final=final, solved=0.02)
+
+
+def _check_positive(kind: type, **settings: Any) -> None:
+    for name, value in settings.items():
+        if value is not None and not (isinstance(value, kind) and 0 < float(value) < float("inf")):  # type: ignore[arg-type]
+            noun = "whole number" if kind is numbers.Integral else "number"
+            raise ValueError(f"{name} must be a positive {noun}, got {value!r}.")
