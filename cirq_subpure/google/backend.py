@@ -6,12 +6,33 @@ from typing import Any
 import cirq
 import cirq_google
 
+from cirq_subpure.backends.jobs import Job
 from cirq_subpure.backends.sampled import Sampled
+from cirq_subpure.google import preflight
 from cirq_subpure.google.chip import Chip
+from cirq_subpure.google.compiler import compile_for
 
 
 class Processor(Sampled):
-    """A backend that compiles each circuit for a device, and mitigates the figures it reports."""
+    """A backend that compiles each circuit for a device, and mitigates the figures it reports.
+
+    `virtual` and `processor` make one; call this for any other sampler of a Google device.
+
+    Args:
+        sampler: Runs circuits on the device.
+        device: Its qubits, couplers and gates.
+        calibration: Its error rates, which choose the two-qubit gate and the placement. Metrics may
+            be missing. With None, all qubits count as equally good.
+        repetitions: The shots at each point behind a reported figure.
+        name: What the processor is called in a store.
+        mitigate: Correct reported figures, and keep the raw ones in `raw_` columns.
+        max_repetitions: A budget for all shots, calibration included. See `Sampled`.
+        qubits: Use only these, each a `cirq.GridQubit` or a (row, column).
+        exclude: Qubits to avoid, and couplers to avoid as pairs of qubits.
+
+    Attributes:
+        chip: The usable qubits and couplers, with their errors.
+    """
 
     def __init__(
         self,
@@ -27,9 +48,52 @@ class Processor(Sampled):
         exclude: Iterable[Any] = (),
     ) -> None:
         super().__init__(sampler, repetitions, max_repetitions=max_repetitions)
-        self.name, self.calibration, self.mitigate = name, calibration, bool(mitigate)
-        self.chip = Chip.of(device, calibration).restricted(qubits, exclude)
+        if mitigate not in (True, False):
+            raise ValueError(f"mitigate must be True or False, got {mitigate!r}.")
+        self.name, self.mitigate = name, bool(mitigate)
+        self._qubits = None if qubits is None else _listed("qubits", qubits)
+        self._exclude = _listed("exclude", exclude)
+        self.calibrate(device, calibration)
+
+    def calibrate(
+        self, device: cirq_google.GridDevice, calibration: cirq_google.Calibration | None
+    ) -> None:
+        """Sets the figures that circuits not yet compiled will be placed by."""
+        self.calibration = calibration
+        self.chip = Chip.of(device, calibration).restricted(self._qubits, self._exclude)
+
+    def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
+        """The circuit on the best qubits and in calibrated gates, its symbols and bits kept.
+
+        Raises:
+            LimitError: If it does not fit the processor, with its figures.
+        """
+        compiled = compile_for(self.chip, circuit)
+        preflight.check_circuit(self.chip, compiled)
+        return compiled
+
+    def figures(self, circuit: cirq.AbstractCircuit) -> preflight.Figures:
+        """The qubits, two-qubit gates, moments, duration and bytes of a circuit once compiled."""
+        return preflight.check_circuit(self.chip, compile_for(self.chip, circuit))
+
+    def points_per_job(self, job: Job) -> int:
+        return preflight.points_that_fit(job, super().points_per_job(job))
+
+    def seconds(self, job: Job) -> float:
+        """Google's rough estimate of the job's time on a real processor, with no queue."""
+        # The estimator only counts the points, by making a resolver of each.
+        points = cirq.Linspace("point", 0, 1, job.points)
+        return cirq_google.engine.estimate_run_sweep_time(job.circuit, points, job.repetitions)
 
     def describe(self) -> dict[str, Any]:
         own = {"backend": self.name, "chip": self.chip.fingerprint, "mitigate": self.mitigate}
         return super().describe() | own
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, repetitions={self.repetitions})"
+
+
+def _listed(name: str, entries: Iterable[Any]) -> list[Any]:
+    if isinstance(entries, str) or not isinstance(entries, Iterable):
+        raise ValueError(f"{name} must be a list of qubits, got {entries!r}.")
+    return list(entries)

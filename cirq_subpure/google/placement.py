@@ -1,0 +1,77 @@
+"""Where on the chip each wire goes: a beam search, one wire at a time.
+
+`cirq.get_placements` lists every embedding, and a long line has millions.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.google.chip import Chip
+
+_BEAM = 2000
+
+
+def best_placement(chip: Chip, gates: Reals, site_errors: Reals) -> Integers | None:
+    """The sites with the least total error at which every gate has a coupler, if any are found.
+
+    Args:
+        chip: The processor.
+        gates: The number of two-qubit gates between each two wires.
+        site_errors: The other errors that each wire (a row) would suffer at each site.
+    """
+    placements = _search(gates, chip.coupler_error, site_errors)
+    return placements[0] if len(placements) else None
+
+
+def compact_layouts(hops: Reals, weights: Reals, count: int) -> Integers:
+    """Connected layouts of different shapes that keep wires near those they have gates with.
+
+    Args:
+        hops: The distance between each two sites.
+        weights: How much each two wires need to be neighbours.
+        count: The most layouts to return, best first.
+    """
+    # Of equal shapes, the one farthest from an edge has the most room to grow.
+    remoteness = np.minimum(hops, len(hops)).mean(axis=0) / len(hops)
+    site_costs = np.tile(1e-3 * remoteness, (len(weights), 1))
+    return _search(weights, hops - 1, site_costs, hops)[:count]
+
+
+def _search(
+    weights: Reals, pair_costs: Reals, site_costs: Reals, hops: Reals | None = None
+) -> Integers:
+    """Placements of finite cost, best first. With `hops`, connected and no two of one shape."""
+    order = list(_order(weights))
+    sites = np.zeros((1, 0), np.int64)
+    costs, shapes = np.zeros(1), np.zeros(1)
+    # Whole numbers, so that equal distances give exactly equal sums.
+    salt = np.random.default_rng(0).integers(1, 2**30, weights.shape)
+    for placed, wire in enumerate(order):
+        grown = costs[:, None] + site_costs[wire]
+        for column in np.flatnonzero(weights[wire, order[:placed]]):
+            grown += weights[wire, order[column]] * pair_costs[sites[:, column]]
+        grown[np.arange(len(sites))[:, None], sites] = np.inf
+        if hops is not None and placed:
+            grown[~(hops == 1)[sites].any(axis=1)] = np.inf
+        parent, site = np.nonzero(np.isfinite(grown))
+        costs = grown[parent, site]
+        best = np.argsort(costs, kind="stable")
+        if hops is not None:
+            shapes = shapes[parent] + hops[sites[parent], site[:, None]] @ salt[placed, :placed]
+            best = best[np.sort(np.unique(shapes[best], return_index=True)[1])]
+            shapes = shapes[best[:_BEAM]]
+        best = best[:_BEAM]
+        sites, costs = np.column_stack([sites[parent[best]], site[best]]), costs[best]
+    return sites[:, np.argsort(order)]
+
+
+def _order(weights: Reals) -> Iterator[int]:
+    """Next the wire that is most tied to those before it, so that bad starts are dropped early."""
+    ties = 1e-9 * weights.sum(axis=1)
+    for _ in weights:
+        wire = int(ties.argmax())
+        yield wire
+        ties += (weights[wire] > 0) + weights[wire]
+        ties[wire] = -np.inf

@@ -1,0 +1,180 @@
+"""Circuits as plain lists of one-qubit gates, CZs and CSWAPs on numbered wires.
+
+Cirq's transformers take milliseconds a gate and stop at symbols, so the compiler works on these.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import cirq
+import numpy as np
+
+from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.circuits.rotations import as_rotations
+from cirq_subpure.errors import LimitError
+
+_H, _CZ, _CSWAP = map(cirq.unitary, (cirq.H, cirq.CZ, cirq.CSWAP))
+# A general gate on five qubits already takes over 400 CZs, one after another.
+_WIDEST_MATRIX = 5
+# Up to here, a diagonal gate's 2**n CNOTs are fewer than Cirq's multi-controlled decomposition has.
+_WIDEST_DIAGONAL = 9
+
+
+class Step(NamedTuple):
+    """A CZ on two wires, a CSWAP on three, or `action` on one.
+
+    Attributes:
+        wires: Where it acts.
+        action: A 2 × 2 unitary, or a symbolic `cirq.Rx`, `cirq.Ry` or `cirq.Rz`.
+    """
+
+    wires: tuple[int, ...]
+    action: Any = None
+
+    @property
+    def is_symbolic(self) -> bool:
+        return isinstance(self.action, cirq.Gate)
+
+
+def moved(steps: Iterable[Step], to: Sequence[int] | Mapping[int, int]) -> list[Step]:
+    """The steps with each wire w replaced by `to[w]`."""
+    return [Step(tuple(to[wire] for wire in step.wires), step.action) for step in steps]
+
+
+def cnot(control: int, target: int) -> list[Step]:
+    return [Step((target,), _H), Step((control, target)), Step((target,), _H)]
+
+
+def swap(a: int, b: int) -> list[Step]:
+    return [*cnot(a, b), *cnot(b, a), *cnot(a, b)]
+
+
+def lower(operations: Iterable[cirq.Operation], wire: Mapping[cirq.Qid, int]) -> list[Step]:
+    """Steps that equal the operations up to global phase.
+
+    Raises:
+        ValueError: If an operation is not unitary.
+        LimitError: If one is a matrix on more qubits than a processor could run.
+    """
+    return [
+        step
+        for operation in operations
+        for part in as_rotations(operation.untagged)
+        for step in _lower(part, tuple(wire[qubit] for qubit in part.qubits), wire)
+    ]
+
+
+def _lower(
+    operation: cirq.Operation, wires: tuple[int, ...], wire: Mapping[cirq.Qid, int]
+) -> list[Step]:
+    gate, width = operation.gate, len(wires)
+    if not wires or isinstance(gate, cirq.IdentityGate):
+        return []
+    if cirq.is_parameterized(operation):
+        return [Step(wires, gate)]
+    if isinstance(gate, cirq.CZPowGate | cirq.CXPowGate) and gate.exponent % 2 == 1:
+        return [Step(wires)] if isinstance(gate, cirq.CZPowGate) else cnot(*wires)
+    if not cirq.has_unitary(operation):
+        raise ValueError(f"A processor cannot run {operation}: only the last step may measure.")
+    if width == 1:
+        return [Step(wires, cirq.unitary(operation))]
+    if width == 2:
+        return moved(_two_qubit(cirq.unitary(operation)), wires)
+    if width == 3 and np.abs(cirq.unitary(operation) - _CSWAP).max() < 1e-12:
+        return [Step(wires)]
+    return lower(_parts(operation), wire)
+
+
+def _parts(operation: cirq.Operation) -> Sequence[cirq.Operation]:
+    """An operation on three or more qubits, as smaller ones."""
+    gate, qubits = operation.gate, operation.qubits
+    is_matrix = isinstance(gate, cirq.MatrixGate)
+    if isinstance(gate, cirq.ControlledGate) and 3 < len(qubits) <= _WIDEST_DIAGONAL:
+        matrix = cirq.unitary(operation)
+        if cirq.is_diagonal(matrix, atol=1e-12):
+            return [cirq.DiagonalGate(np.angle(matrix.diagonal()).tolist()).on(*qubits)]
+    if not is_matrix and (parts := cirq.decompose_once(operation, None)) is not None:
+        return list(parts)
+    if len(qubits) > _WIDEST_MATRIX:
+        raise LimitError(
+            f"A matrix on {len(qubits)} qubits takes about {4 ** len(qubits) // 2:,} two-qubit "
+            "gates, far more than a processor can run. Fit with the ladder or brick ansatz, on "
+            "this backend."
+        )
+    matrix = cirq.unitary(operation)
+    if len(qubits) == 3:
+        return list(cirq.three_qubit_matrix_to_operations(qubits[0], qubits[1], qubits[2], matrix))
+    return list(cirq.flatten_to_ops(cirq.quantum_shannon_decomposition(list(qubits), matrix)))
+
+
+def on_two_wires(operations: cirq.OP_TREE) -> list[Step]:
+    """Operations on line qubits 0 and 1, any two-qubit one being taken for the entangling gate."""
+    steps = []
+    for operation in cirq.flatten_to_ops(operations):
+        wires = tuple(qubit.x for qubit in operation.qubits)  # type: ignore[attr-defined]
+        if wires:
+            steps.append(Step(wires, cirq.unitary(operation) if len(wires) == 1 else None))
+    return steps
+
+
+def _two_qubit(matrix: Amplitudes) -> list[Step]:
+    return _synthesised(matrix.astype(np.complex128).tobytes())
+
+
+@functools.lru_cache(maxsize=4096)
+def _synthesised(matrix: bytes) -> list[Step]:
+    a, b = cirq.LineQubit.range(2)
+    unitary = np.frombuffer(matrix, np.complex128).reshape(4, 4)
+    return on_two_wires(
+        cirq.two_qubit_matrix_to_cz_operations(
+            a, b, unitary, allow_partial_czs=False, clean_operations=False
+        )
+    )
+
+
+def unitary(steps: Iterable[Step], n_wires: int) -> Amplitudes:
+    """The matrix of constant one-qubit steps and CZs between neighbouring wires."""
+    matrix = np.eye(2**n_wires, dtype=np.complex128)
+    for wires, action in steps:
+        gate = _CZ if action is None else action
+        matrix = (gate @ matrix.reshape(2 ** min(wires), len(gate), -1)).reshape(matrix.shape)
+    return matrix
+
+
+def count_gates(steps: Iterable[Step]) -> int:
+    """The number of steps on more than one wire."""
+    return sum(len(step.wires) > 1 for step in steps)
+
+
+def shortened(steps: Sequence[Step]) -> list[Step]:
+    """Rewrites each run of constant gates on one pair of wires, where that saves a CZ."""
+    return [step for run in _runs(steps) for step in _shortest(run)]
+
+
+def _runs(steps: Sequence[Step]) -> Iterator[list[Step]]:
+    runs: list[list[Step]] = []
+    open_run: dict[int, list[Step]] = {}
+    for step in steps:
+        found = [open_run.get(wire) for wire in step.wires]
+        constant = len(step.wires) < 3 and not step.is_symbolic
+        if constant and found[0] is not None and found[0] is found[-1]:
+            found[0].append(step)
+            continue
+        runs.append([step])
+        for wire in step.wires:
+            open_run.pop(wire, None)
+        if len(step.wires) == 2:
+            open_run.update(zip(step.wires, itertools.repeat(runs[-1])))
+    return iter(runs)
+
+
+def _shortest(run: list[Step]) -> list[Step]:
+    if (count := count_gates(run)) < 2:
+        return run
+    a, b = run[0].wires
+    matrix = unitary(moved(run, {a: 0, b: 1}), 2)
+    if cirq.num_cnots_required(matrix) >= count:
+        return run
+    return min(run, moved(_two_qubit(matrix), (a, b)), key=count_gates)
