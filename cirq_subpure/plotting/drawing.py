@@ -32,11 +32,14 @@ def axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
+def clipped(text: str, width: int) -> str:
+    """`text`, or both its ends if it is longer than `width`, since paths differ at either."""
+    return text if len(text) <= width else f"{text[: width // 2 - 1]}…{text[-(width // 2) :]}"
+
+
 def plain(text: object, width: int = 48) -> str:
     """Text on one short line that Matplotlib draws as it is, not as mathtext."""
-    line = "".join(c if c.isprintable() else " " for c in str(text))
-    if len(line) > width:
-        line = f"{line[: width // 2 - 1]}…{line[-(width // 2) :]}"
+    line = "".join(c if c.isprintable() else " " for c in clipped(str(text), width))
     # A legend hides any label that begins with an underscore.
     return (" " if line.startswith("_") else "") + line.replace("$", r"\$")
 

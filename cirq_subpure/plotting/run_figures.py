@@ -33,9 +33,9 @@ def run_figures(store: Store, run_id: str) -> Iterator[RunFigure]:
         steps = all_steps[all_steps["stage"] == stage]
         if columns.is_measured(steps, "loss"):
             # A stage is named by the user, so only a simple name is trusted in a file's.
-            name = stage if re.fullmatch(r"[a-z][a-z_]{0,40}", stage) else f"stage{index}"
+            name = stage if re.fullmatch(r"[a-z][a-z_-]{0,40}", stage) else f"stage{index}"
             draw = partial(training.training_curves, steps)
-            yield RunFigure(f"training_{name}", f"Training of the {stage}", draw)
+            yield RunFigure(f"training_{name}", f"Training: {stage}", draw)
     rows = store.samples(run_id)
     if columns.is_measured(rows, "input_purity", "purity"):
         draw = partial(samples.purity_before_and_after, rows)

@@ -1,0 +1,205 @@
+import base64
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from cirq_subpure import report
+from cirq_subpure.cli.report import report as command
+from cirq_subpure.report import cells, family, figures
+from cirq_subpure.store import Store
+from tests.plotting.stores import add_failure, add_run, sample_frame
+
+
+class Page(HTMLParser):
+    """The tags, text and table rows of a report, as a parser other than its writer reads them."""
+
+    def __init__(self, store, **options):
+        super().__init__()
+        self.tags, self.text, self.rows, self._in_cell = [], "", [], False
+        path = report.write(store, store.path.parent / "out" / "report.html", **options)
+        self.feed(path.read_text(encoding="utf-8"))
+        self.images = [attributes for name, attributes in self.tags if name == "img"]
+
+    def handle_starttag(self, name, attributes):
+        self.tags.append((name, dict(attributes)))
+        if name == "tr":
+            self.rows.append([])
+        if name in ("td", "th"):
+            self.rows[-1].append("")
+            self._in_cell = True
+
+    def handle_endtag(self, name):
+        self._in_cell &= name not in ("td", "th")
+
+    def handle_data(self, data):
+        self.text += data
+        if self._in_cell:
+            self.rows[-1][-1] += data
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "runs.db")
+
+
+def test_a_sweep(store):
+    ids = {}
+    for depth in (1, 2):
+        for seed in (0, 1):
+            metrics = {"purity": 0.4 * depth + 0.1 * seed, "purity_stderr": 0.012}
+            settings = {"data": "bas:4", "depth": depth, "seed": seed}
+            notes = {"notes": f"Always said.\nSaid at depth {depth}."}
+            steps = {"encoder": [1, 0.5]}
+            ids[depth, seed] = add_run(store, settings, metrics | notes, steps=steps)[:8]
+    failed = add_failure(store, {"data": "bas:4", "depth": 3, "seed": 0}, "Too deep.")
+    page = Page(store, figures=1)
+    assert "5 runs: 4 done, 1 failed." in page.text
+    assert ["depth", "1, 2, 3"] in page.rows
+    assert ["data", "bas:4"] in page.rows
+    assert ["2", "2", "0.850 ± 0.050"] in page.rows
+    assert [ids[2, 1], "2", "1", "0.900 ± 0.012"] in page.rows
+    assert ["Said at depth 1.", f"{ids[1, 1]} {ids[1, 0]} "] in page.rows
+    assert page.text.count("Always said.") == 1
+    assert [failed[:8], "3", "0", "failed", "RuntimeError: Too deep."] in page.rows
+    assert [image["alt"] for image in page.images] == ["purity against depth", "Training: encoder"]
+    assert "Shown: 1 of 4 finished runs" in page.text
+    targets = {f"#{attributes.get('id')}" for _, attributes in page.tags}
+    assert {attributes["href"] for name, attributes in page.tags if name == "a"} <= targets
+    for image in page.images:
+        assert base64.b64decode(image["src"].removeprefix("data:image/png;base64,"))[1:4] == b"PNG"
+
+
+def test_says_where_we_lose(store):
+    baselines = {"no_encoder_fidelity": 0.5, "autoencoder_ceiling": 0.9, "baseline_accuracy": 1.0}
+    for seed, fidelity in enumerate([0.7, 0.89, 0.9, 0.99, None]):
+        ours = {"fidelity": fidelity, "fidelity_stderr": 0.01, "test_accuracy": 1.0}
+        add_run(store, {"seed": seed}, ours | baselines)
+    page = Page(store, figures=0)
+    lost = "ceiling, 4 runs: we lose 2 (1 within error) by up to 0.2, tie 1 and win 1."
+    assert lost in page.text
+    assert "No encoder, 4 runs: we lose none, tie 0 and win 4." in page.text
+    assert "Classical baseline, 5 runs: we lose none, tie 5 and win 0." in page.text
+    verdicts = [row[-1] for row in page.rows if row[-2] == "0.5000 we win"]
+    assert verdicts == [
+        f"0.9000 {v}" for v in ("we lose", "we lose, within error", "tie", "we win")
+    ]
+    assert "output size only" in page.text
+    assert "several copies" in page.text
+
+
+def test_a_long_store_is_cut_short_but_never_its_losses_or_rare_errors(store):
+    rare = add_failure(store, {"seed": -1}, "Rare.")
+    lost = add_run(store, {"seed": -2}, {"fidelity": 0.1, "autoencoder_ceiling": 0.5})
+    for seed in range(110):
+        add_run(store, {"seed": seed}, {"fidelity": 0.9, "autoencoder_ceiling": 0.5})
+        add_failure(store, {"seed": 1000 + seed}, "Common.")
+    page = Page(store, figures=0)
+    assert [lost[:8], "-2", "0.1000", "0.5000 we lose"] in page.rows
+    assert [rare[:8], "-1", "failed", "RuntimeError: Rare."] in page.rows
+    assert page.text.count("Common.") == 99
+    for noun in ("finished runs", "unfinished runs", "runs"):
+        assert f"Shown: 100 of 111 {noun}" in page.text
+
+
+@pytest.mark.parametrize("text", ["<script>alert(1)</script>", '"><b>&amp;$x^$'])
+def test_users_text_stays_text(store, text):
+    samples = {"test": sample_frame(4, [text, "b"])[["sample", "label", "predicted"]]}
+    for value in (text, "b"):
+        metrics = {"notes": text, f"m{text}": 1.5, "said": text}
+        add_run(store, {"model": text, text: value}, metrics, samples=samples)
+    add_failure(store, {"model": text, text: "c"}, text)
+    page = Page(store, figures=1)
+    assert not {"script", "b"} & {name for name, _ in page.tags}
+    assert [row[-1] for row in page.rows].count(f"RuntimeError: {text}") == 1
+    assert [row[0] for row in page.rows].count(text) == 2
+    assert page.images[0]["alt"] == f"m{text} against {text}"
+
+
+def test_functions_and_estimators_are_reported_apart(store):
+    for model in ("small", "large"):
+        metrics = {"value": len(model), "trace": [1, 2], "ok": True}
+        add_run(store, {"function": "score", "model": model, "sizes": [1, 2]}, metrics)
+    for data in ("aaaa", "bbbb"):
+        metrics = {"purity": 0.5, "evaluated_on": "train"}
+        add_run(store, {"model": "SubsystemEncoder", "random_state": 2**70}, metrics, data=data)
+    encoders, scores = family.families(store.runs())
+    assert (encoders.name, encoders.varied) == ("SubsystemEncoder", ["data_fingerprint"])
+    assert (scores.name, scores.varied) == ("score", ["model"])
+    assert scores.settings == ["function", "model", "sizes"]
+    assert scores.metrics == ["value", "trace", "ok"]
+    rows = [row[1:] for row in Page(store).rows]
+    assert ["large", "5", "[1, 2]", "True"] in rows
+    assert ["bbbb", "0.5000", "train"] in rows
+
+
+def test_only_comparable_runs_are_plotted_together(store, monkeypatch):
+    calls = []
+    monkeypatch.setattr(figures, "metric_against_setting", lambda *a, hue: calls.append(a))
+    for data, depth in [("bas:4", 1), ("bas:4", 2), ("digits", 9)]:
+        add_run(store, {"data": data, "depth": depth}, {"purity": 0.5})
+    Page(store)
+    ((runs, metric, setting, _),) = calls
+    assert (list(runs["data"]), metric, setting) == (["bas:4", "bas:4"], "purity", "depth")
+
+
+def test_a_store_of_failures_or_of_bare_runs(store):
+    add_failure(store, {"depth": 1}, "No.")
+    assert "RuntimeError: No." in Page(store).text
+    add_run(store, {})
+    assert "2 runs" in Page(store).text
+
+
+@pytest.mark.parametrize(
+    ("value", "stderr", "text"),
+    [
+        (0.95351, 0.0021, "0.9535 ± 0.0021"),
+        (1 - 3e-9, 0, "1 − 3.0e-09"),
+        (1 - 1e-15, 1e-17, "1.0000"),
+        (2e-7, 3e-8, "2.000e-07 ± 3.0e-08"),
+        (12345.678, 25, "12,346 ± 25"),
+        (0.0, float("nan"), "0.0000"),
+        (float("nan"), 0.1, "–"),
+    ],
+)
+def test_estimates(value, stderr, text):
+    cell = cells.estimate(value, stderr)
+    assert (cell if isinstance(cell, str) else "".join(cell.itertext())) == text
+
+
+def test_refusals_write_nothing(store, tmp_path):
+    with pytest.raises(FileNotFoundError, match="no store"):
+        report.write(store, tmp_path / "report.html")
+    store.path.touch()
+    with pytest.raises(ValueError, match="no runs"):
+        report.write(store, tmp_path / "report.html")
+    add_run(store, {})
+    with pytest.raises(ValueError, match=r"\.html file of its own"):
+        report.write(store, store.path)
+    with pytest.raises(ValueError, match="figures=-1"):
+        report.write(store, tmp_path / "report.html", figures=-1)
+    assert len(store.runs()) == 1
+    assert not list(tmp_path.glob("*.html"))
+
+
+def test_the_command(store, tmp_path):
+    add_run(store, {})
+    app = typer.Typer()
+    app.command()(command)
+    output = tmp_path / "page.html"
+    result = CliRunner().invoke(app, ["--store", str(store.path), "--output", str(output)])
+    assert (result.exit_code, result.stdout) == (0, f"{output}\n")
+    assert output.read_text(encoding="utf-8").startswith("<!DOCTYPE html>")
+
+
+def test_a_report_needs_no_simulator_and_no_pyplot(store, tmp_path):
+    add_run(store, {}, steps={"encoder": [1, 0.5]})
+    script = (
+        "import sys; from cirq_subpure.report import write; write('runs.db');"
+        "print({'cirq', 'numba', 'sklearn', 'matplotlib.pyplot'} & set(sys.modules))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert printed == "set()\n"
