@@ -1,0 +1,118 @@
+"""`subpure sweep`."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MAX_ROWS = 40
+_MAX_ERRORS = 5
+_METRICS = ("purity", "fidelity", "acceptance", "test_accuracy")
+
+
+def sweep(
+    grid: Annotated[
+        Path, typer.Argument(help="A TOML file of run's options, and a grid table of lists.")
+    ],
+    store: Annotated[Path, typer.Option(help="Where runs are kept.")] = Path("runs.db"),
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            help="Points at once; -1 for one on each core.", show_default="1, or the whole cluster"
+        ),
+    ] = None,
+    scheduler: Annotated[
+        str | None, typer.Option(help="A Dask scheduler to run on.", metavar="ADDRESS")
+    ] = None,
+) -> None:
+    """Do a run at each point of a grid. Running it again does only what is missing."""
+    try:
+        succeeded = _sweep(grid, store, jobs, scheduler)
+    except KeyboardInterrupt:
+        typer.echo(
+            f"Interrupted. The work so far is in {store}; run the same command again to carry on.",
+            err=True,
+        )
+        raise typer.Exit(130) from None
+    if not succeeded:
+        raise typer.Exit(1)
+
+
+def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> bool:
+    from rich import progress
+    from rich.console import Console
+
+    from cirq_subpure.studies.grid import read_grid
+    from cirq_subpure.studies.settings import setting_name
+    from cirq_subpure.studies.sweep import FailedPointsWarning, SweepProgress
+    from cirq_subpure.studies.sweep import sweep as run_sweep
+
+    settings = read_grid(grid)
+    console = Console(stderr=True)
+    bar = progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task("Points", total=None)
+    latest = SweepProgress(total=0, reused=0)
+
+    def show(now: SweepProgress) -> None:
+        nonlocal latest
+        latest = now
+        ended = now.reused + now.done + now.failed
+        description = f"Points ({now.failed} failed)" if now.failed else "Points"
+        bar.update(task, total=now.total, completed=ended, description=description)
+        if bar.disable:
+            # A log file gets lines in place of a bar.
+            typer.echo(f"{description}: {ended}/{now.total}", err=True)
+
+    with bar, warnings.catch_warnings(action="ignore", category=FailedPointsWarning):
+        results = run_sweep(settings, store=store, jobs=jobs, scheduler=scheduler, on_progress=show)
+    _print_table(results, [setting_name(key) for key in settings["grid"]])
+    typer.echo(
+        f"{latest.total} points: {latest.done} run now, {latest.reused} done before, "
+        f"{latest.failed} failed. Results are in {store}."
+    )
+    failed = results[results["status"] != "done"]
+    for error, count in failed["error"].value_counts().head(_MAX_ERRORS).items():
+        typer.echo(f"{count} failed with {error}", err=True)
+    return failed.empty
+
+
+def _print_table(results: "pd.DataFrame", swept: Sequence[str]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    shown = results.head(_MAX_ROWS).assign(
+        run=lambda rows: rows["run_id"].str[:8],
+        data=lambda rows: rows["data"].str.removeprefix(f"{Path.cwd()}{os.sep}"),
+    )
+    swept = [name for name in swept if name in results]
+    metrics = [name for name in _METRICS if results[name].notna().any()]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name in ["run", *swept, "status", *metrics]:
+        table.add_column(name, justify="right" if name in metrics else "left", overflow="fold")
+    for _, row in shown.iterrows():
+        # As Text, a value such as [red] is not read as markup.
+        labels = [Text(str(row[name])) for name in ["run", *swept, "status"]]
+        table.add_row(*labels, *(_figure(row[name]) for name in metrics))
+    if len(results) > len(shown):
+        table.caption = f"and {len(results) - len(shown):,} more; see `subpure report`"
+    Console().print(table)
+
+
+def _figure(value: Any) -> str:
+    return f"{value:.4f}" if value == value else "-"

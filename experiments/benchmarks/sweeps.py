@@ -1,0 +1,141 @@
+"""What sweeps and their store cost.
+
+    python experiments/benchmarks/sweeps.py [parallel] [recording] [reading] [resuming]
+
+With no names, all four run. "parallel" needs two idle cores. The stores are made in a temporary
+folder and removed; set TMPDIR to measure another disk.
+"""
+
+import argparse
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import cirq_subpure as sp
+from cirq_subpure.store import Record
+from cirq_subpure.studies.run import identify
+
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+RECORD_METHODS = (
+    *("add_step", "add_samples", "attach", "attachment"),
+    *("find_job", "begin_job", "finish_job", "finish"),
+)
+
+
+def seconds(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def sweep_command(grid, store, jobs=1):
+    """The time of `subpure sweep` as a whole process, with one thread for each job."""
+    command = [Path(sys.executable).with_name("subpure"), "sweep", grid, "--store", store]
+    options = {"env": os.environ | ONE_THREAD, "check": True, "capture_output": True}
+    return seconds(lambda: subprocess.run([*command, "--jobs", str(jobs)], **options))
+
+
+def parallel(folder):
+    grid = folder / "grid.toml"
+    grid.write_text('data = "bas:8"')
+    sweep_command(grid, folder / "warm.db")
+    grid.write_text(f'data = "bas:8"\n[grid]\nseed = {list(range(200))}')
+    one, two = (sweep_command(grid, folder / f"{jobs}.db", jobs) for jobs in (1, 2))
+    print(f"200 runs of bas:8: {one:.1f} s with 1 job, {two:.1f} s with 2, {one / two:.2f}x")
+
+
+class Stopwatch:
+    """Adds up the time inside a store's methods, less the work that they are asked to do."""
+
+    def __init__(self):
+        self.total = 0.0
+
+    def timed(self, method, sign=1):
+        def call(*args, **kwargs):
+            start = time.perf_counter()
+            try:
+                return method(*args, **kwargs)
+            finally:
+                self.total += sign * (time.perf_counter() - start)
+
+        return call
+
+    @contextlib.contextmanager
+    def installed(self):
+        remember, record = self.timed(Record.remember), sp.Store.record
+
+        @contextlib.contextmanager
+        def timed_record(*args):
+            stack = contextlib.ExitStack()
+            yield self.timed(stack.enter_context)(record(*args))
+            self.timed(stack.close)()
+
+        methods = {name: self.timed(getattr(Record, name)) for name in RECORD_METHODS}
+        methods["remember"] = lambda own, key, compute: remember(own, key, self.timed(compute, -1))
+        with (
+            mock.patch.multiple(Record, **methods),
+            mock.patch.object(sp.Store, "record", timed_record),
+        ):
+            yield
+
+
+def recording(folder):
+    for data, backend in [
+        (data, backend) for data in ("bas:4", "bas:8") for backend in ("exact", "shots")
+    ]:
+        path = folder / f"{data[-1]}{backend}.db"
+        settings = [{"data": data, "backend": backend, "seed": seed} for seed in range(4)]
+        sp.run(settings.pop(), path)
+        stopwatch = Stopwatch()
+        with stopwatch.installed():
+            total = sum(
+                seconds(lambda each=each, path=path: sp.run(each, path)) for each in settings
+            )
+        print(
+            f"{data}, {backend}: {total / 3:.2f} s a run, {stopwatch.total / total:.1%} of it in the "
+            f"store; {len(sp.Store(path).jobs()) // 4} jobs and {path.stat().st_size / 4e6:.2f} MB a run"
+        )
+
+
+def filled(path, n_runs):
+    """A store of finished runs, each with the metrics of one real run, since none is read here."""
+    row = sp.run({"data": "bas:4"}, path)
+    store = sp.Store(path)
+    fixed = list(row)[: list(row).index("input_purity")]
+    metrics = {name: value for name, value in row.items() if name not in fixed}
+    for seed in range(1, n_runs):
+        with store.record(*identify(sp.Settings(data="bas:4", seed=seed))) as record:
+            record.finish(metrics)
+    return store
+
+
+def reading(folder):
+    store = filled(folder / "runs.db", 10_000)
+    times = sorted(seconds(store.runs) for _ in range(5))
+    print(f"runs() of shape {store.runs().shape}: {times[2]:.2f} s, the median of 5")
+
+
+def resuming(folder):
+    store = filled(folder / "runs.db", 1000)
+    grid = folder / "grid.toml"
+    grid.write_text(f'data = "bas:4"\n[grid]\nseed = {list(range(1000))}')
+    times = sorted(sweep_command(grid, store) for _ in range(5))
+    print(f"A finished sweep of 1000 points, as a whole process: {times[2]:.2f} s, the median of 5")
+
+
+def main():
+    benchmarks = {each.__name__: each for each in (parallel, recording, reading, resuming)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join(benchmarks))
+    for name in parser.parse_args().names or benchmarks:
+        with tempfile.TemporaryDirectory() as folder:
+            benchmarks[name](Path(folder))
+
+
+if __name__ == "__main__":
+    main()
