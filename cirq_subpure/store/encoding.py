@@ -1,5 +1,6 @@
 """Values to and from what the store holds: JSON text and `.npy` bytes, never a pickle."""
 
+import functools
 import hashlib
 import io
 import json
@@ -36,9 +37,19 @@ def _plain(value: Any) -> Any:
 
 def to_npy(*arrays: NDArray[Any]) -> bytes:
     """The `.npy` files of `arrays`, end to end."""
+    return b"".join(
+        part for array in arrays for part in (_header(array.dtype, array.shape), array.tobytes())
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    # np.save spends far longer on the header of a small array than on its data.
+    if dtype.hasobject:
+        raise ValueError(f"A store cannot hold an array of type {dtype} here. Use numbers.")
     buffer = io.BytesIO()
-    for array in arrays:
-        np.save(buffer, array, allow_pickle=False)
+    fields = {"descr": np.lib.format.dtype_to_descr(dtype), "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(buffer, fields)
     return buffer.getvalue()
 
 

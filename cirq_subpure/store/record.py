@@ -49,7 +49,10 @@ class Record:
         self._path = path
         self._mutex = threading.RLock()
         self._pending: list[Statement] = []
+        self._pending_evaluations: dict[str, NDArray[Any]] = {}
         self._evaluations: dict[str, bytes] = {}
+        self._job_ids: set[str] = set()
+        self._repeatable_ids: set[str] = set()
         self._held = False
         self._flushed_at = time.monotonic()
 
@@ -69,8 +72,9 @@ class Record:
             return encoding.from_npy(self._evaluations[key])[0]
         value = np.asarray(compute())
         if not self.done:
-            row = [self.run_id, key, encoding.to_npy(value)]
-            self._write_soon(("INSERT OR IGNORE INTO evaluations VALUES (?, ?, ?)", row))
+            with self._mutex:
+                self._pending_evaluations[key] = value.copy()
+                self._write_soon()
         return value
 
     def add_samples(self, split: str, frame: pd.DataFrame) -> None:
@@ -101,6 +105,11 @@ class Record:
 
     def find_job(self, job_id: str) -> StoredJob | None:
         """The job of this run named `job_id`, if it was ever begun."""
+        with self._mutex:
+            if self._held and job_id not in self._job_ids:
+                return None
+            if job_id in self._repeatable_ids:
+                self._write_now()
         with database.reading(self._path) as connection:
             return read_job(connection, self.run_id, job_id)
 
@@ -114,12 +123,22 @@ class Record:
         points: int,
         repetitions: int,
         detail: Mapping[str, Any],
+        repeatable: bool = False,
     ) -> None:
-        """Notes a job before it is sent. Beginning an unfinished job again updates its detail."""
+        """Notes a job before it is sent. Beginning an unfinished job again updates its detail.
+
+        The job, and later its result, are on the disk before each call returns, unless it is
+        `repeatable`: a seeded simulation that gives the same counts again at no cost but time.
+        Those are written in batches, since waiting for the disk can take longer than they do.
+        """
+        self._job_ids.add(job_id)
+        if repeatable:
+            self._repeatable_ids.add(job_id)
         circuit_id = _circuit_id(circuit_json)
         sweep_text, arrays = _packed(sweep)
         job = [self.run_id, job_id, purpose, circuit_id, int(points), int(repetitions)]
-        self._write_now(
+        self._write_job(
+            job_id,
             *arrays,
             ("INSERT OR IGNORE INTO circuits VALUES (?, ?)", [circuit_id, circuit_json]),
             (
@@ -143,6 +162,7 @@ class Record:
 
     def finish(self, metrics: Mapping[str, Any]) -> None:
         """Marks the run as done, with its results."""
+        self._pending_evaluations = {}
         self._write_now(
             (
                 "UPDATE runs SET status = 'done', error = NULL, metrics = ?, "
@@ -173,7 +193,11 @@ class Record:
         if counts is not None:
             row = [*key, encoding.pack_counts(counts)]
             statements.append(("INSERT OR REPLACE INTO counts VALUES (?, ?, ?)", row))
-        self._write_now(*statements)
+        self._write_job(job_id, *statements)
+
+    def _write_job(self, job_id: str, *statements: Statement) -> None:
+        write = self._write_soon if job_id in self._repeatable_ids else self._write_now
+        write(*statements)
 
     def _write_soon(self, *statements: Statement) -> None:
         with self._mutex:
@@ -184,10 +208,10 @@ class Record:
     def _write_now(self, *statements: Statement) -> None:
         with self._mutex:
             self._pending += statements
-            if self._pending:
+            if self._pending or self._pending_evaluations:
                 with database.writing(self._path) as connection:
                     self._drain(connection)
-                self._pending = []
+                self._pending, self._pending_evaluations = [], {}
 
     def _drain(self, connection: sqlite3.Connection) -> None:
         now = time.monotonic()
@@ -197,6 +221,13 @@ class Record:
         self._flushed_at = now
         for statement in self._pending:
             connection.execute(*statement)
+        connection.executemany(
+            "INSERT OR IGNORE INTO evaluations VALUES (?, ?, ?)",
+            [
+                (self.run_id, key, encoding.to_npy(value))
+                for key, value in self._pending_evaluations.items()
+            ],
+        )
 
     def _close(self, lock: sqlite3.Connection, error: BaseException | None) -> None:
         status, message = "interrupted", None
@@ -212,7 +243,7 @@ class Record:
                         "WHERE run_id = ? AND status = 'running'",
                         [status, message, self.run_id],
                     )
-                self._pending = []
+                self._pending, self._pending_evaluations = [], {}
             finally:
                 lock.close()
                 self._held = False
@@ -260,6 +291,8 @@ def _claim(
             record.done = connection.execute(query, [run_id]).fetchone() == ("done",)
             query = "SELECT key, data FROM evaluations WHERE run_id = ?"
             record._evaluations = dict(connection.execute(query, [run_id]))
+            query = "SELECT job_id FROM jobs WHERE run_id = ?"
+            record._job_ids = {job_id for (job_id,) in connection.execute(query, [run_id])}
     except BaseException:
         if lock is not None:
             locks.abandon(lock, path, run_id)
