@@ -1,14 +1,13 @@
 """Stage 2 from shots. Pilot shots make each choice, and no estimate reuses them."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cirq
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.arrays import Integers
+from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.jobs import ONE_POINT
 from cirq_subpure.backends.runner import Runner
 from cirq_subpure.backends.states import States
@@ -19,12 +18,14 @@ from cirq_subpure.circuits.measuring import basis_change, basis_table, measured,
 from cirq_subpure.circuits.tables import Table
 from cirq_subpure.estimates import postselection, tomography
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.estimates.means import Estimate, frequency, z_expectation
+from cirq_subpure.estimates.means import z_expectation
 
 # Tomography takes 3**qubits settings, so a larger block is aligned in pieces of this size.
 _ALIGNED_QUBITS = 4
 _ALIGNMENT_SAMPLES = 32
 _ALIGNMENT_REPETITIONS = 100
+
+Columns = dict[str, Reals]
 
 
 def measure_alignment(
@@ -120,40 +121,66 @@ class SampledFold:
         choice = self.choice
         frame = pd.DataFrame({"outcome": choice.outcome, "flip": choice.flip})
         none = np.zeros_like(choice.flip)
-        self._fill(frame, "acceptance", none, functools.partial(self._acceptance, "fold"))
+        self._fill(frame, none, "acceptance", self._acceptance)
         if decode:
-            self._fill(frame, "fidelity", none, self._fidelity)
+            self._fill(frame, none, "fidelity", self._fidelity)
         else:
             frame = frame.assign(fidelity=np.nan, fidelity_stderr=np.nan)
         if amplify:
             frame["rounds"] = rounds = postselection.amplification_rounds(choice.acceptance)
-            self._fill(frame, "amplified", rounds, functools.partial(self._acceptance, "amplified"))
+            self._fill(frame, rounds, "amplified", self._acceptance)
         return frame
 
-    def _fill(self, frame: pd.DataFrame, name: str, rounds: Integers, measure: Any) -> None:
+    def share(
+        self,
+        name: str,
+        circuit: cirq.FrozenCircuit,
+        counts: Counts,
+        outcome: Integers,
+        n_bits: int,
+        n_given: int,
+    ) -> Columns:
+        """The columns of one figure, which a processor overrides to mitigate it.
+
+        It is the share of shots whose last `n_bits` bits spell `outcome`, among those whose last
+        `n_given` bits do. `circuit` is what gave the counts.
+        """
+        if n_given:
+            counts = postselection.postselect(counts, outcome % 2**n_given, n_given)
+        estimate = postselection.acceptance(counts, outcome >> n_given, n_bits - n_given)
+        return {name: estimate.value, f"{name}_stderr": estimate.stderr}
+
+    def _fill(
+        self,
+        frame: pd.DataFrame,
+        rounds: Integers,
+        name: str,
+        measure: Callable[[str, Integers, int], Columns],
+    ) -> None:
         for rows in self._groups(rounds):
-            estimate = measure(rows, int(rounds[rows[0]]))
-            frame.loc[rows, [name, f"{name}_stderr"]] = np.c_[estimate.value, estimate.stderr]
+            for column, values in measure(name, rows, int(rounds[rows[0]])).items():
+                frame.loc[rows, column] = values
 
     def _groups(self, rounds: Integers) -> Iterator[Integers]:
         """Samples that share a circuit, so that none pays for gates that only another needs."""
         kinds = 2 * rounds + (self.choice.flip != 0)
         return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds))
 
-    def _acceptance(self, purpose: str, rows: Integers, rounds: int) -> Estimate:
+    def _acceptance(self, name: str, rows: Integers, rounds: int) -> Columns:
         cut, outcome, table = self._cut, self.choice.outcome[rows], self.table(rows)
         operations = folding.amplified(self.operations(rows), cut, rounds)
         if rounds:
             table = table.beside(folding.bit_table("outcome", outcome, cut.width))
-        counts = self._run(purpose, measured(operations, folding.folded_qubits(cut)), table, rows)
-        return postselection.acceptance(counts, outcome, cut.width)
+        circuit = measured(operations, folding.folded_qubits(cut))
+        counts = self._run("fold" if name == "acceptance" else name, circuit, table, rows)
+        return self.share(name, circuit, counts, outcome, cut.width, 0)
 
-    def _fidelity(self, rows: Integers, rounds: int) -> Estimate:
+    def _fidelity(self, name: str, rows: Integers, rounds: int) -> Columns:
         cut, outcome = self._cut, self.choice.outcome[rows]
         circuit = folding.round_trip(self.encoding, cut, remedy=bool(self.choice.flip[rows].any()))
         counts = self._run("round trip", circuit, self.table(rows), rows)
-        kept = postselection.postselect(counts, outcome << cut.width | outcome, 2 * cut.width + 2)
-        return frequency(kept, kept.outcome == 0)
+        both = outcome << cut.width | outcome
+        return self.share(name, circuit, counts, both, counts.n_bits, 2 * cut.width + 2)
 
     def _run(
         self,

@@ -1,6 +1,7 @@
 """Stage 1 from shots: the swap test, and the shift rule on one copy."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,8 @@ class SampledPurity:
 
     Attributes:
         circuit: The swap test over all pairs, before any compilation.
+        table: The symbols that training does not set, a row a sample.
+        detail: What is recorded with each job.
     """
 
     def __init__(
@@ -31,6 +34,8 @@ class SampledPurity:
         self.forms = [RotationForm(ansatz.circuit, ansatz.names, copy) for copy in "ab"]
         first, second = ([states.preparation.circuit, form.circuit] for form in self.forms)
         self.circuit = swap_test(first, second, states.n_qubits)
+        self.table = states.preparation.table
+        self.detail: dict[str, Any] = {"blocks": [len(block) for block in blocks]}
 
     def estimate(self, angles: Reals, purpose: str = "purity") -> pd.DataFrame:
         return purity_frame(self.measure(angles, purpose), self.blocks)
@@ -70,10 +75,10 @@ class SampledPurity:
         settings = Table(self.forms[0].names + self.forms[1].names, np.hstack([first, second]))
         return self.runner.run(
             self.circuit,
-            self.states.preparation.table[rows],
+            self.table[rows],
             settings,
             purpose=purpose,
             repetitions=repetitions,
-            detail={"blocks": [len(block) for block in self.blocks]},
+            detail=self.detail,
             by_row={"sample": self.states.rows[rows]},
         )

@@ -1,16 +1,22 @@
 """The sampled backend for a Google processor."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import cirq
 import cirq_google
+import pandas as pd
 
 from cirq_subpure.backends.jobs import Job
 from cirq_subpure.backends.sampled import Sampled
+from cirq_subpure.backends.sampled_purity import SampledPurity
+from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.google import preflight
 from cirq_subpure.google.chip import Chip
 from cirq_subpure.google.compiler import compile_for
+from cirq_subpure.google.mitigated import MitigatedFold, MitigatedPurity
 
 
 class Processor(Sampled):
@@ -84,6 +90,18 @@ class Processor(Sampled):
         # The estimator only counts the points, by making a resolver of each.
         points = cirq.Linspace("point", 0, 1, job.points)
         return cirq_google.engine.estimate_run_sweep_time(job.circuit, points, job.repetitions)
+
+    def purity_probe(
+        self, states: States, ansatz: Ansatz, blocks: Sequence[range]
+    ) -> SampledPurity:
+        return (MitigatedPurity if self.mitigate else SampledPurity)(self, states, ansatz, blocks)
+
+    def fold(
+        self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
+    ) -> pd.DataFrame:
+        if not self.mitigate:
+            return super().fold(states, encoder, cut, amplify=amplify, decode=decode)
+        return MitigatedFold(self, states, encoder, cut).measure(amplify=amplify, decode=decode)
 
     def describe(self) -> dict[str, Any]:
         own = {"backend": self.name, "chip": self.chip.fingerprint, "mitigate": self.mitigate}

@@ -88,7 +88,7 @@ class _Run:
         if not isinstance(action, cirq.Rx | cirq.Ry | cirq.Rz):
             self._constant = action @ self._constant
             return
-        axis, angle = _on_sphere(self._constant)[_AXES[type(action)]], rotation_angle(action)
+        axis, angle = on_sphere(self._constant)[_AXES[type(action)]], rotation_angle(action)
         if self._rotations and np.abs(np.cross(axis, self._rotations[-1][0])).max() < _TOLERANCE:
             earlier, total = self._rotations.pop()
             axis, angle = earlier, total + round(axis @ earlier) * angle
@@ -96,7 +96,7 @@ class _Run:
 
     def finish(self, *, z_may_wait: bool) -> list[cirq.Gate]:
         """The pulses. If they would only turn about Z, that may be left for the next run."""
-        target, done = _on_sphere(self._constant), np.eye(3)
+        target, done = on_sphere(self._constant), np.eye(3)
         pulses: list[list[Any]] = []
 
         def pulse(azimuth: float, angle: float, symbolic: Any = 0.0) -> Reals:
@@ -144,7 +144,7 @@ def _half_turns(angle: Any) -> Any:
     return round(float(angle) / np.pi, 12) + 0.0
 
 
-def _on_sphere(matrix: Amplitudes) -> Reals:
+def on_sphere(matrix: Amplitudes) -> Reals:
     """The rotation of the Bloch sphere that a unitary makes."""
     turned = (matrix @ _PAULIS @ matrix.conj().T).reshape(3, 4)
     rotation: Reals = (_PAULIS.reshape(3, 4).conj() @ turned.T).real / 2
@@ -153,4 +153,4 @@ def _on_sphere(matrix: Amplitudes) -> Reals:
 
 def _about_equator(azimuth: float, angle: float) -> Reals:
     axis = np.cos(azimuth) * _PAULIS[0] + np.sin(azimuth) * _PAULIS[1]
-    return _on_sphere(np.cos(angle / 2) * np.eye(2) - 1j * np.sin(angle / 2) * axis)
+    return on_sphere(np.cos(angle / 2) * np.eye(2) - 1j * np.sin(angle / 2) * axis)

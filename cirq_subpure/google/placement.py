@@ -3,7 +3,7 @@
 `cirq.get_placements` lists every embedding, and a long line has millions.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def best_placement(chip: Chip, gates: Reals, site_errors: Reals) -> Integers | N
         gates: The number of two-qubit gates between each two wires.
         site_errors: The other errors that each wire (a row) would suffer at each site.
     """
-    placements = _search(gates, chip.coupler_error, site_errors)
+    placements = _search(_breadth_first(gates), gates, chip.coupler_error, site_errors)
     return placements[0] if len(placements) else None
 
 
@@ -31,19 +31,24 @@ def compact_layouts(hops: Reals, weights: Reals, count: int) -> Integers:
     Args:
         hops: The distance between each two sites.
         weights: How much each two wires need to be neighbours.
-        count: The most layouts to return, best first.
+        count: The most layouts to return.
     """
     # Of equal shapes, the one farthest from an edge has the most room to grow.
     remoteness = np.minimum(hops, len(hops)).mean(axis=0) / len(hops)
     site_costs = np.tile(1e-3 * remoteness, (len(weights), 1))
-    return _search(weights, hops - 1, site_costs, hops)[:count]
+    orders = _heaviest_first(weights), _breadth_first(weights)
+    found = [_search(order, weights, hops - 1, site_costs, hops) for order in orders]
+    return np.vstack([layouts[: count // 2] for layouts in found])
 
 
 def _search(
-    weights: Reals, pair_costs: Reals, site_costs: Reals, hops: Reals | None = None
+    order: list[int],
+    weights: Reals,
+    pair_costs: Reals,
+    site_costs: Reals,
+    hops: Reals | None = None,
 ) -> Integers:
     """Placements of finite cost, best first. With `hops`, connected and no two of one shape."""
-    order = list(_order(weights))
     sites = np.zeros((1, 0), np.int64)
     costs, shapes = np.zeros(1), np.zeros(1)
     # Whole numbers, so that equal distances give exactly equal sums.
@@ -67,11 +72,20 @@ def _search(
     return sites[:, np.argsort(order)]
 
 
-def _order(weights: Reals) -> Iterator[int]:
-    """Next the wire that is most tied to those before it, so that bad starts are dropped early."""
-    ties = 1e-9 * weights.sum(axis=1)
-    for _ in weights:
-        wire = int(ties.argmax())
-        yield wire
-        ties += (weights[wire] > 0) + weights[wire]
-        ties[wire] = -np.inf
+def _breadth_first(weights: Reals) -> list[int]:
+    """Closes loops as soon as possible, so that a start with no future is dropped early."""
+    return _order(weights, lambda wire, placed: (weights[wire] > 0) * (1 - 1e-3 * placed))
+
+
+def _heaviest_first(weights: Reals) -> list[int]:
+    return _order(weights, lambda wire, placed: (weights[wire] > 0) + weights[wire])
+
+
+def _order(weights: Reals, tie: Callable[[int, int], Reals]) -> list[int]:
+    """Next, each time, the wire with the most ties to those before it."""
+    ties, order = 1e-9 * weights.sum(axis=1), []
+    for placed in range(len(weights)):
+        order.append(int(ties.argmax()))
+        ties += tie(order[-1], placed)
+        ties[order[-1]] = -np.inf
+    return order

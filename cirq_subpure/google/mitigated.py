@@ -1,0 +1,139 @@
+"""The calibration jobs behind mitigated figures. The arithmetic is in `estimates.mitigation`.
+
+Training is left raw: noise only scales its gradient, and a correction would add variance.
+"""
+
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import cirq
+import numpy as np
+import pandas as pd
+import sympy
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.backends.runner import Runner
+from cirq_subpure.backends.sampled_fold import Columns, SampledFold
+from cirq_subpure.backends.sampled_purity import SampledPurity
+from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.measuring import measured, swap_test
+from cirq_subpure.circuits.tables import Table
+from cirq_subpure.estimates import mitigation
+from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.mitigation_readout import ReadoutErrors, corrected_share
+from cirq_subpure.google.references import CliffordForm
+
+_REFERENCES = 48
+# Each of the readout calibration's two points gets this many times a reference's shots.
+_READOUT_WEIGHT = 4
+# Of a limited number of shots, the most that one calibration takes.
+_BUDGET_SHARE = 0.1
+_FEWEST_REPETITIONS = 100
+
+
+class MitigatedPurity(SampledPurity):
+    """A swap test whose first estimate also measures its calibration, for the later ones too."""
+
+    def __init__(
+        self, runner: Runner, states: States, ansatz: Ansatz, blocks: Sequence[range]
+    ) -> None:
+        super().__init__(runner, states, ansatz, blocks)
+        self._copies = first, second = [
+            CliffordForm([states.preparation.circuit, form.circuit], states.n_qubits)
+            for form in self.forms
+        ]
+        if (constants := first.constants).names:
+            # References must run the very circuit that the samples do.
+            self.circuit = swap_test(first.operations(), second.operations(), states.n_qubits)
+            self.table = self.table.beside(constants[np.zeros(len(states), np.int64)])
+
+    def estimate(self, angles: Reals, purpose: str = "purity") -> pd.DataFrame:
+        if self.runner.journal is not None and "calibration" not in self.detail:
+            self.detail["calibration"] = self.runner.journal.job_id("calibration")
+        # The samples go first, so that a budget too small for them costs nothing.
+        counts = self.measure(angles, purpose)
+        frame = mitigation.mitigated_frame(counts, self.blocks, self._calibration)
+        if self.runner.rehearsed is not None:
+            return frame.assign(
+                purity=frame["raw_purity"], stderr=frame["raw_stderr"], common_stderr=0.0
+            )
+        _warn_if_lost("purity", frame["purity"].to_numpy())
+        return frame
+
+    @functools.cached_property
+    def _calibration(self) -> mitigation.PurityCalibration:
+        repetitions = _repetitions(self.runner, _REFERENCES + 2 * _READOUT_WEIGHT)
+        readout = _measure_readout(self.runner, self.circuit, repetitions, self.detail)
+        angles, stabilizers = self._copies[0].references(self.blocks, _REFERENCES)
+        columns = {
+            name: column
+            for copy in self._copies
+            for name, column in zip(copy.names, angles.T, strict=True)
+        }
+        counts = self.runner.run(
+            self.circuit,
+            Table(tuple(columns), np.reshape([*columns.values()], (-1, _REFERENCES)).T),
+            purpose=mitigation.REFERENCE_PURPOSE,
+            repetitions=repetitions,
+            detail=self.detail,
+            by_row={"stabilizers": stabilizers},
+        )
+        return mitigation.PurityCalibration(readout, counts, stabilizers)
+
+
+class MitigatedFold(SampledFold):
+    """Stage 2 with readout errors undone. Gate errors stay in: they are part of how it performs."""
+
+    def share(
+        self,
+        name: str,
+        circuit: cirq.FrozenCircuit,
+        counts: Counts,
+        outcome: Integers,
+        n_bits: int,
+        n_given: int,
+    ) -> Columns:
+        raw = super().share(name, circuit, counts, outcome, n_bits, n_given)
+        repetitions = _repetitions(self._runner, 2 * _READOUT_WEIGHT)
+        readout = _measure_readout(self._runner, circuit, repetitions, {"figure": name})
+        estimate, common = corrected_share(counts, outcome, n_bits, n_given, readout)
+        columns = {name: estimate.value, f"{name}_stderr": estimate.stderr}
+        if self._runner.rehearsed is not None:
+            columns, common = raw, np.zeros(counts.n_points)
+        _warn_if_lost(name, columns[name])
+        prefixed = {f"raw_{column}": values for column, values in raw.items()}
+        return columns | {f"{name}_common_stderr": common} | prefixed
+
+
+def _repetitions(runner: Runner, points: int) -> int:
+    wanted = max(runner.repetitions, _FEWEST_REPETITIONS)
+    return int(max(1, min(wanted, _BUDGET_SHARE * runner.remaining / points)))
+
+
+def _measure_readout(
+    runner: Runner, circuit: cirq.FrozenCircuit, repetitions: int, detail: Mapping[str, Any]
+) -> ReadoutErrors:
+    """Calibrates the qubits that `circuit` is measured on once it is compiled."""
+    qubits = runner.compiled(circuit).circuit[-1].operations[0].qubits
+    flip = cirq.PhasedXZGate(x_exponent=sympy.Symbol("bit"), z_exponent=0, axis_phase_exponent=0)
+    counts = runner.run(
+        measured(flip.on_each(qubits), qubits),
+        Table(("bit",), np.array([[0.0], [1.0]])),
+        purpose=mitigation.READOUT_PURPOSE,
+        repetitions=_READOUT_WEIGHT * repetitions,
+        detail=detail,
+    )
+    return ReadoutErrors.from_counts(counts)
+
+
+def _warn_if_lost(name: str, values: Reals) -> None:
+    if np.isnan(values).any():
+        warnings.warn(
+            f"Noise left too little signal to mitigate {name}, so it is NaN and only raw_{name} is "
+            "given. Use more shots, fewer qubits or a smaller depth.",
+            RuntimeWarning,
+            stacklevel=2,
+        )

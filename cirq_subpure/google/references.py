@@ -1,0 +1,121 @@
+"""States of known purity that a given circuit can prepare: its Clifford angles.
+
+Their purity follows exactly from the stabilizer formalism, at any size and with no state vector.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import cirq
+import numpy as np
+import sympy
+
+from cirq_subpure.arrays import Amplitudes, Integers, Reals
+from cirq_subpure.circuits.rotations import rotation_angle
+from cirq_subpure.circuits.tables import Table
+from cirq_subpure.estimates.mitigation import stabilizer_purities
+from cirq_subpure.google.fredkin import fredkin
+from cirq_subpure.google.native import on_sphere
+from cirq_subpure.google.steps import Step, lower, moved, shortened
+
+_GENERATIONS, _MUTANTS, _MUTATIONS = 100, 8, 2
+
+
+class CliffordForm:
+    """A circuit as Clifford gates and symbolic rotations, each with a plain symbol of its own.
+
+    Args:
+        operations: On line qubits, with plain symbols on rotations only.
+        n_qubits: The length of the line.
+
+    Attributes:
+        constants: One row: the angles that were constant and not Clifford, and are now symbols.
+        names: Every symbol, in the order of the gates.
+    """
+
+    def __init__(self, operations: cirq.OP_TREE, n_qubits: int) -> None:
+        self._qubits = cirq.LineQubit.range(n_qubits)
+        wire: dict[cirq.Qid, int] = {qubit: qubit.x for qubit in self._qubits}
+        self._steps: list[Step] = []
+        constants: dict[str, float] = {}
+        for step in _merged(shortened(lower(cirq.flatten_to_ops(operations), wire))):
+            if step.action is None or step.is_symbolic or _is_clifford(step.action):
+                self._steps.append(step)
+                continue
+            angles = cirq.deconstruct_single_qubit_matrix_into_angles(step.action)
+            for rotation, angle in zip((cirq.rz, cirq.ry, cirq.rz), angles, strict=True):
+                constants[name := f"constant_{len(constants)}"] = angle
+                self._steps.append(Step(step.wires, rotation(sympy.Symbol(name))))
+        self.constants = Table(tuple(constants), np.array([list(constants.values())]))
+        self.names = tuple(rotation_angle(s.action).name for s in self._steps if s.is_symbolic)
+
+    def operations(self) -> Iterator[cirq.Operation]:
+        """The circuit, which equals the original where its symbols are `constants`."""
+        for step in self._steps:
+            gate = cirq.CZ if step.action is None else step.action
+            gate = gate if isinstance(gate, cirq.Gate) else cirq.MatrixGate(gate)
+            yield gate.on(*(self._qubits[wire] for wire in step.wires))
+
+    def references(self, blocks: Sequence[range], count: int) -> tuple[Reals, Integers]:
+        """Angles for `names` whose purities spread from the least to 1, and their stabilizers.
+
+        Random Clifford angles almost never leave a large register unentangled. So each reference
+        walks at random among the angles that come nearest to a purity of its own.
+        """
+        rng, every = np.random.default_rng(0), np.arange(count)
+        targets = np.array([1, 0, 1, 0.5])[every % 4, None]
+        # Only whether an angle is an odd multiple of π/2 matters to the purity.
+        odd = (rng.random((count, len(self.names))) < 0.5) & (targets < 1)
+        images = [_images(step) for step in self._steps]
+        for _ in range(_GENERATIONS if self.names else 0):
+            flips = rng.random((count, _MUTANTS, len(self.names))) < _MUTATIONS / len(self.names)
+            flips[:, -1] = False
+            mutants = odd[:, None] ^ flips
+            stabilizers = self._stabilizers(mutants.reshape(count * _MUTANTS, -1), images)
+            purities = stabilizer_purities(stabilizers, blocks).reshape(count, _MUTANTS)
+            odd = mutants[every, np.abs(purities - targets).argmin(axis=1)]
+        quarters = odd + 2 * rng.integers(0, 2, odd.shape)
+        return quarters * (np.pi / 2), self._stabilizers(odd, images)
+
+    def _stabilizers(self, odd: Integers, images: Sequence[Integers | None]) -> Integers:
+        state = np.zeros((len(self._qubits), 2, len(odd)), np.int64)
+        state[:, 1] = 1 << np.arange(len(self._qubits))[:, None]
+        columns = iter(odd.T)
+        for step, image in zip(self._steps, images, strict=True):
+            own = state[step.wires[0]]
+            if image is None:
+                other = state[step.wires[1]]
+                own[1] ^= other[0]
+                other[1] ^= own[0]
+            else:
+                turned = image[0] * own[0] ^ image[1] * own[1]
+                np.copyto(own, turned, where=next(columns) if step.is_symbolic else True)
+        return state.transpose(2, 0, 1)
+
+
+def _images(step: Step) -> Integers | None:
+    """The (x, z) bits that X and Z become, under a Clifford gate or a rotation by π/2."""
+    if step.action is None:
+        return None
+    quarter_turn = type(step.action)(rads=np.pi / 2) if step.is_symbolic else None
+    matrix = step.action if quarter_turn is None else cirq.unitary(quarter_turn)
+    axes = np.abs(on_sphere(matrix)).argmax(axis=0)[[0, 2]]
+    return np.array([[1, 0], [1, 1], [0, 1]])[axes, :, None]
+
+
+def _is_clifford(matrix: Amplitudes) -> bool:
+    rotation = on_sphere(matrix)
+    return bool(np.abs(rotation - rotation.round()).max() < 1e-9)
+
+
+def _merged(steps: Sequence[Step]) -> Iterator[Step]:
+    """The steps with no CSWAP, and with each wire's consecutive constant gates multiplied."""
+    waiting: dict[int, Amplitudes] = {}
+    for whole in steps:
+        parts = moved(fredkin("cab", "cab"), whole.wires) if len(whole.wires) == 3 else [whole]
+        for step in parts:
+            if step.action is not None and not step.is_symbolic:
+                waiting[step.wires[0]] = step.action @ waiting.get(step.wires[0], np.eye(2))
+                continue
+            yield from (Step((wire,), waiting.pop(wire)) for wire in step.wires if wire in waiting)
+            yield step
+    yield from (Step((wire,), matrix) for wire, matrix in waiting.items())
