@@ -174,7 +174,7 @@ def _cells_as_numbers(cells: Amplitudes, X: Any, name: str | None) -> Amplitudes
     if strange := {
         kind
         for kind in kinds
-        if not issubclass(kind, numbers.Number | np.bool_) or kind is np.timedelta64
+        if issubclass(kind, np.timedelta64) or not issubclass(kind, numbers.Number | np.bool_)
     }:
         (row, *place), cell = next(
             (at, cell) for at, cell in np.ndenumerate(cells) if type(cell) in strange

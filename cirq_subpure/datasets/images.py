@@ -1,5 +1,6 @@
 """The layout and resizing of images."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.datasets.dataset import Dataset
 from cirq_subpure.datasets.encoding import as_numbers, blocks, check_finite
 from cirq_subpure.datasets.options import whole_number
 
@@ -44,6 +46,19 @@ def resize(images: ArrayLike, size: int) -> Amplitudes:
     return flat_if_aligned(resized)
 
 
+def resize_dataset(dataset: Dataset, size: int) -> Dataset:
+    """`dataset` with its images resized, which its first note then says."""
+    X = dataset.X if dataset.image_shape is None else dataset.X.reshape(-1, *dataset.image_shape)
+    summary, *others = dataset.notes
+    return dataclasses.replace(
+        dataset,
+        X=resize(X, size),
+        notes=[f"{summary} Resized to {size}×{size} by area averaging.", *others],
+        image_shape=(size, size),
+        feature_names=None,
+    )
+
+
 def flat_if_aligned(images: Amplitudes) -> Amplitudes:
     """(N, h, w) images as rows, unless padding needs to know where each row of pixels ends."""
     if all(side.bit_count() == 1 for side in images.shape[1:]):
@@ -56,4 +71,4 @@ def _overlaps(old: int, new: int) -> Reals:
     # Lengths are in units of 1 / (old * new) of the side, so every edge is a whole number.
     old_edges, new_edges = np.arange(old + 1) * new, np.arange(new + 1)[:, None] * old
     lengths = np.minimum(old_edges[1:], new_edges[1:]) - np.maximum(old_edges[:-1], new_edges[:-1])
-    return np.maximum(lengths, 0) / np.float64(old)
+    return np.asarray(np.maximum(lengths, 0) / old)

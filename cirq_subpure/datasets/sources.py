@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.datasets import files, generators, images
+from cirq_subpure.datasets import files, folders, generators, images
 from cirq_subpure.datasets.dataset import Dataset, Labels
 from cirq_subpure.datasets.options import counted, generator, listed, whole_number
 from cirq_subpure.datasets.splitting import choose
@@ -108,13 +108,16 @@ def resolve(
             dataset.notes.append(f"This is the built-in data; write ./{spec} for the path.")
         if built_in.draws_samples:
             n_samples = None
+        if resize is not None:
+            dataset = images.resize_dataset(dataset, resize)
     else:
-        dataset = files.read(_existing(spec), label)
+        _locate(spec)
+        dataset = files.read(spec, label, resize=resize)
     if classes is not None:
         dataset = _keep_classes(dataset, classes)
     if n_samples is not None and n_samples != len(dataset.X):
         dataset = _draw(dataset, n_samples, seed)
-    return dataset if resize is None else _resized(dataset, resize)
+    return dataset
 
 
 def source_fingerprint(spec: Spec) -> str:
@@ -125,9 +128,9 @@ def source_fingerprint(spec: Spec) -> str:
     """
     if _parse(spec):
         return str(spec)
-    path = _existing(spec)
-    digest = hashlib.sha256()
-    for file in files.files_under(path) if path.is_dir() else [path]:
+    path, part = _locate(spec)
+    digest = hashlib.sha256((part or "").encode())
+    for file in folders.files_under(path) if path.is_dir() else [path]:
         # Within a folder the names matter too: they give the labels and the order.
         digest.update(os.fsencode(file.relative_to(path).as_posix()))
         with file.open("rb") as stream:
@@ -148,14 +151,14 @@ def _parse(spec: Spec) -> tuple[_BuiltIn, list[float]] | None:
         raise ValueError(f"Cannot read the data name {spec!r}. Write {built_in.usage}.") from None
 
 
-def _existing(spec: Spec) -> Path:
-    path = Path(spec).expanduser()
-    if not os.fspath(spec) or not path.exists():
+def _locate(spec: Spec) -> tuple[Path, str | None]:
+    try:
+        return files.locate(spec)
+    except FileNotFoundError:
         raise FileNotFoundError(
             f"There is no file or built-in data named {os.fspath(spec)!r}. Give a path, or one of "
             f"{', '.join(built_in.usage for built_in in _BUILT_IN.values())}."
-        )
-    return path
+        ) from None
 
 
 def _keep_classes(dataset: Dataset, classes: Sequence[object]) -> Dataset:
@@ -206,15 +209,4 @@ def _subset(dataset: Dataset, rows: Labels, qualifier: str, note: str) -> Datase
         y=None if dataset.y is None else dataset.y[rows],
         name=f"{dataset.name}, {qualifier}",
         notes=[*dataset.notes, note],
-    )
-
-
-def _resized(dataset: Dataset, size: int) -> Dataset:
-    X = dataset.X if dataset.image_shape is None else dataset.X.reshape(-1, *dataset.image_shape)
-    return dataclasses.replace(
-        dataset,
-        X=images.resize(X, size),
-        notes=[*dataset.notes, f"Resized the images to {size}×{size} by area averaging."],
-        image_shape=(size, size),
-        feature_names=None,
     )
