@@ -23,6 +23,8 @@ _COUNTER_NAME = re.compile(
     r"#|idx|index|level0|(sample|row|record|serial|case|s|sr)?\.?(no|nr|num|number|idx|index)\.?"
     r"|sample|row|record|serial|case"
 )
+# A spreadsheet may save a date as its serial number, which would swamp the features.
+_DATE_NAME = re.compile(r"(?i)(.*[\s_.-])?(date|datetime|timestamp)")
 _SUBTOTAL = re.compile(r"(?i)sub-?\s?totals?\b.*|grand totals?:?")
 _SUMMARY = re.compile(
     r"(?i)(totals?|totale|sums?|summe|gesamt|mean|average|avg|median|std|stdev|min|max|count)[.:]?"
@@ -148,13 +150,15 @@ def _feature_columns(table: Table, columns: list[int], request: Request) -> list
             left_out["empty"].append(_title(table, column))
         elif _is_id(table, column):
             left_out["index or id"].append(_title(table, column))
+        elif table.names and _DATE_NAME.fullmatch(table.names[column]):
+            left_out["date"].append(_title(table, column))
         elif column in unparsed and not any(map(_is_quantity, cells[column].unique())):
             left_out["text"].append(_title(table, column))
         else:
             features.append(column)
     advice = {
         "text": " To classify by one, name it as the label." if request.label is None else "",
-        "index or id": " To keep one as a feature, give it another name.",
+        **dict.fromkeys(("index or id", "date"), " To keep one as a feature, rename it."),
     }
     for kind, titles in left_out.items():
         noun = "column" if len(titles) == 1 else "columns"

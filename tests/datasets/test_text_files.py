@@ -86,6 +86,8 @@ SAME_TABLE = {
     "hash for a name": (with_first_column("#", [1, 2, 3, 4]), "id column '#'"),
     "R's row names": (with_first_column("", [1, 2, 3, 4])[1:], "id column"),
     "dates": (with_first_column("day", ["01.02.2024"] * 4), "text column 'day'"),
+    "serial dates": (with_first_column("Date", [45296] * 4), "date column 'Date'"),
+    "long title": ("a,title,with,more,cells,than,that\n" + CLEAN, "1 row of text above"),
     "remarks": (with_first_column("note", ['"a,\nb"', "", "", "c;d"]), "text column 'note'"),
     "empty column": (with_first_column("spare", [""] * 4), "empty column 'spare'"),
 }
