@@ -1,79 +1,213 @@
 """A Cirq circuit compiled once and run on batches of state vectors."""
 
+import copy
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import cirq
 import numpy as np
 
+from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.circuits.expressions import Expressions
-from cirq_subpure.simulation.lowering import PAULIS, Constant, Phase, Rotation, Y, lower
+from cirq_subpure.simulation import threads
+from cirq_subpure.simulation.engine import kernels
+from cirq_subpure.simulation.engine.lanes import LANES
+from cirq_subpure.simulation.engine.lowering import Gate, Rotation, is_real, lower
+from cirq_subpure.simulation.engine.stages import Stage, compile_stages
 
 Loss = Callable[[Amplitudes], tuple[float, Amplitudes]]
 
+# A chunk is long enough to repay its own row of partial sums, and there are enough to share.
+_VECTORS_PER_CHUNK = 1 << 10
+_MOST_CHUNKS = 256
+# Asking for the machine's memory takes longer than a small call does.
+_UNCHECKED_AMPLITUDES = 1 << 22
+
 
 class Program:
-    """A unitary circuit, ready to run on many states."""
+    """A unitary circuit, compiled to run on many states at once.
 
-    def __init__(self, circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid], names: Sequence[str]):
+    States are the rows of an array of shape (N, 2**n), with the first qubit most significant. They
+    come back as float64 if they and the circuit are real, and as complex128 otherwise. Results are
+    the same to the last bit for any number of threads, which NUMBA_NUM_THREADS sets. A program may
+    be used from several threads at once, and may be pickled.
+
+    Args:
+        circuit: Any unitary circuit or tree of operations.
+        qubits: The order of the qubits. It may have some that the circuit leaves idle.
+        names: The symbols' names, in the order of the values that will be passed.
+
+    Attributes:
+        n_qubits: The number of qubits.
+        names: The symbols' names.
+        is_real: Whether the circuit's gates are real at all values.
+
+    Raises:
+        ValueError: If an operation is not unitary, or has a qubit or a symbol that is not listed.
+    """
+
+    def __init__(
+        self, circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid], names: Sequence[str]
+    ) -> None:
         self.n_qubits, self.names = len(qubits), tuple(names)
-        self._gates = [g for g in lower(circuit, qubits) if getattr(g, "scale", 1)]
-        symbolic = [g for g in self._gates if not isinstance(g, Constant)]
-        self._angles = Expressions([g.expression for g in symbolic], names)
-        self.is_real = all(
-            np.isrealobj(g.matrix) if isinstance(g, Constant) else getattr(g, "axis", None) == Y
-            for g in self._gates
-        )
-
-    def _steps(self, values):
-        angles = iter(np.moveaxis(self._angles(np.asarray(values, dtype=float)), -1, 0))
-        return [(g, None if isinstance(g, Constant) else next(angles)) for g in self._gates]
-
-    def _start(self, states):
-        return np.array(states, dtype=float if self.is_real and np.isrealobj(states) else complex)
-
-    def _turn(self, psi, gate):
-        if isinstance(gate, Phase):
-            return 1j * psi
-        generator = -1j * PAULIS[gate.axis]
-        generator = generator.real if gate.axis == Y else generator
-        return self._step(psi.copy(), Constant(generator, (gate.qubit,)), None, 1)
-
-    def _step(self, psi, gate, angle, sign):
-        if angle is not None:
-            angle = np.reshape(
-                sign * angle * gate.scale / (1 + isinstance(gate, Rotation)), (-1, 1)
-            )
-            return np.cos(angle) * psi + np.sin(angle) * self._turn(psi, gate)
-        tensor = psi.reshape(len(psi), *[2] * self.n_qubits)
-        index = [slice(None)] * tensor.ndim
-        for qubit, value in gate.controls:
-            index[qubit + 1] = slice(value, value + 1)
-        k = len(gate.targets)
-        view = np.moveaxis(tensor[tuple(index)], [t + 1 for t in gate.targets], range(k))
-        matrix = gate.matrix if sign > 0 else gate.matrix.conj().T
-        view[...] = (matrix @ view.reshape(2**k, -1)).reshape(view.shape)
-        return tensor.reshape(psi.shape)
+        index: dict[Any, int] = {}
+        self._gates: list[Gate] = []
+        self._phases: list[Gate] = []
+        for gate in lower(circuit, qubits):
+            if isinstance(gate, Rotation):
+                x, z, angle, scale, controls = gate
+                gate = Rotation(x, z, index.setdefault(angle, len(index)), scale, controls)
+                if not (x or z or controls):
+                    self._phases.append(gate)
+                    continue
+            self._gates.append(gate)
+        self._angles = Expressions(list(index), names)
+        self._is_real_but_for_phase = all(map(is_real, self._gates))
+        self.is_real = self._is_real_but_for_phase and not self._phases
+        self._stages: dict[bool, list[Stage]] = {}
 
     def apply(self, states: Amplitudes, values: Reals) -> Amplitudes:
-        psi = self._start(states)
-        for gate, angle in self._steps(values):
-            psi = self._step(psi, gate, angle, 1)
-        return psi
+        """Returns the states after the circuit, with Cirq's global phase.
+
+        Args:
+            states: Shape (N, 2**n).
+            values: Shape (symbols,) for all states, or (N, symbols) for a row each.
+
+        Raises:
+            ValueError: If a shape is wrong or a value is not finite.
+        """
+        return self._run(self.check_states(states), self.angles(values), inverse=False)
 
     def apply_inverse(self, states: Amplitudes, values: Reals) -> Amplitudes:
-        psi = self._start(states)
-        for gate, angle in reversed(self._steps(values)):
-            psi = self._step(psi, gate, angle, -1)
-        return psi
+        """Undoes `apply`, and takes the same arguments."""
+        return self._run(self.check_states(states), self.angles(values), inverse=True)
 
-    def value_and_gradient(self, states: Amplitudes, values: Reals, loss: Loss):
-        psi = self.apply(states, values)
-        value, lam = loss(psi.copy())
-        lam, slopes = np.array(lam.real if np.isrealobj(psi) else lam, dtype=psi.dtype), []
-        for gate, angle in reversed(self._steps(values)):
-            if angle is not None:
-                factor = gate.scale / (1 + isinstance(gate, Rotation))
-                slopes.append(factor * np.vdot(lam, self._turn(psi, gate)).real)
-            psi, lam = self._step(psi, gate, angle, -1), self._step(lam, gate, angle, -1)
-        return float(value), self._angles.pullback(np.asarray(values), np.array(slopes[::-1]))
+    def value_and_gradient(
+        self, states: Amplitudes, values: Reals, loss: Loss
+    ) -> tuple[float, Reals]:
+        """Returns a loss of the output states, and its gradient by the adjoint method.
+
+        Args:
+            states: Shape (N, 2**n).
+            values: Shape (symbols,).
+            loss: Maps the outputs, which it can only read, to its value and its cotangent: the
+                derivative by their real parts, plus 1j times that by their imaginary parts.
+
+        Raises:
+            ValueError: If a shape is wrong or a value is not finite.
+        """
+        angles = self.shared_angles(values)
+        outputs = self._run(self.check_states(states), angles, inverse=False)
+        frozen = outputs.view()
+        frozen.flags.writeable = False
+        value, cotangents = loss(frozen)
+        if cotangents.shape != outputs.shape:
+            raise ValueError(f"The cotangent has shape {cotangents.shape}, not {outputs.shape}.")
+        is_complex = outputs.dtype == np.complex128
+        stages = self.stages(is_complex=is_complex)
+        # Only a later stage writes to the cotangents, which belong to the caller.
+        convert = np.array if len(stages) > 1 else np.asarray
+        cotangents = convert(
+            cotangents if is_complex else cotangents.real, outputs.dtype, order="C"
+        )
+        gradient = np.zeros(len(angles))
+        for stage in reversed(stages):
+            n_tiles, work = _size(stage, len(outputs))
+            chunks = np.zeros((count_chunks(stage, n_tiles), len(angles)))
+            arrays = _as_floats(outputs), _as_floats(cotangents)
+            arguments = (*stage, *arrays, angles, chunks, stage is not stages[0])
+            threads.share_kernel(
+                kernels.run_stage_adjoint, *arguments, n_tasks=len(chunks), work=3 * work
+            )
+            gradient += chunks.sum(axis=0)
+        return float(value), self.pullback(values, gradient)
+
+    def without_global_phase(self) -> "Program":
+        """A program that differs at most by a global phase, and is real if that is enough."""
+        if not self._phases:
+            return self
+        program = copy.copy(self)
+        program._phases, program._stages = [], {}
+        program.is_real = self._is_real_but_for_phase
+        return program
+
+    def stages(self, *, is_complex: bool) -> list[Stage]:
+        """The compiled circuit, for real or for complex states."""
+        if is_complex not in self._stages:
+            gates = self._gates + self._phases
+            self._stages[is_complex] = compile_stages(gates, self.n_qubits, is_complex=is_complex)
+        return self._stages[is_complex]
+
+    def check_states(self, states: Amplitudes) -> Amplitudes:
+        """Returns the states as a contiguous array of the type that the outputs will have."""
+        states = np.asarray(states)
+        if states.ndim != 2 or states.shape[1] != 1 << self.n_qubits:
+            raise ValueError(
+                f"States of {self.n_qubits} qubits must have shape (N, {1 << self.n_qubits}), "
+                f"got {states.shape}."
+            )
+        dtype = np.dtype(np.float64 if self.is_real and states.dtype.kind != "c" else np.complex128)
+        if states.size > _UNCHECKED_AMPLITUDES:
+            limits.check_states(len(states), self.n_qubits, 2 * dtype.itemsize)
+        return np.ascontiguousarray(states, dtype=dtype)
+
+    def angles(self, values: Reals) -> Reals:
+        """The angles that the kernels read, for one row of values or for many."""
+        values = np.asarray(values)
+        if values.ndim not in (1, 2) or values.shape[-1] != len(self.names):
+            raise ValueError(
+                f"The circuit has {len(self.names)} symbols, got values of shape {values.shape}."
+            )
+        if values.dtype.kind == "c":
+            raise ValueError("The values of symbols must be real numbers, and these are complex.")
+        values = values.astype(np.float64, copy=False)
+        if not np.isfinite(values).all():
+            at = tuple(np.argwhere(~np.isfinite(values))[0])
+            raise ValueError(f"The value of {self.names[at[-1]]} is {values[at]}, not finite.")
+        return np.ascontiguousarray(self._angles(values))
+
+    def shared_angles(self, values: Reals) -> Reals:
+        """`angles` for values that all states share, as a gradient needs."""
+        if (angles := self.angles(values)).ndim != 1:
+            raise ValueError(f"Expected one value for each symbol, got shape {np.shape(values)}.")
+        return angles
+
+    def pullback(self, values: Reals, angle_gradient: Reals) -> Reals:
+        """Turns a gradient over `angles` into one over the symbols."""
+        return self._angles.pullback(np.asarray(values, dtype=np.float64), angle_gradient)
+
+    def _run(self, states: Amplitudes, angles: Reals, *, inverse: bool) -> Amplitudes:
+        if angles.ndim == 2 and len(angles) != len(states):
+            raise ValueError(f"There are {len(states)} states and {len(angles)} rows of values.")
+        outputs = np.empty_like(states)
+        if not len(states):
+            return outputs
+        stages = self.stages(is_complex=states.dtype == np.complex128)
+        source, target = _as_floats(states), _as_floats(outputs)
+        if inverse and len(stages) > 1:
+            # Only the first stage is sure to visit every amplitude.
+            target[:], source, stages = source, target, stages[::-1]
+        rows = angles if angles.ndim == 2 else angles[None]
+        for stage in stages:
+            n_tiles, work = _size(stage, len(states))
+            arguments = (*stage, source, target, rows, inverse)
+            threads.share_kernel(kernels.run_stage, *arguments, n_tasks=n_tiles, work=work)
+            source = target
+        return outputs
+
+
+def count_chunks(stage: Stage, n_tiles: int) -> int:
+    """How many partial sums a gradient has. It must not depend on the number of threads."""
+    return min(n_tiles, _MOST_CHUNKS, 1 + (n_tiles << stage.code.n_bits) // _VECTORS_PER_CHUNK)
+
+
+def _size(stage: Stage, n_states: int) -> tuple[int, int]:
+    """The number of tiles, and the work in them. Filling and emptying one is about four passes."""
+    n_tiles = -(-(n_states << len(stage.layout.outside)) // LANES)
+    return n_tiles, (n_tiles * LANES << stage.code.n_bits) * (len(stage.code.passes) + 4)
+
+
+def _as_floats(states: Amplitudes) -> Reals:
+    # Numba would compile a kernel again for an array that is read-only.
+    return (states if states.flags.writeable else states.copy()).view(np.float64)

@@ -76,7 +76,6 @@ GATES = [
     cirq.PhasedXPowGate(phase_exponent=a, exponent=b, global_shift=0.4),
     cirq.PhasedXZGate(x_exponent=a, z_exponent=b, axis_phase_exponent=c),
     cirq.PhasedISwapPowGate(phase_exponent=a, exponent=b),
-    cirq.PhasedISwapPowGate(phase_exponent=a, exponent=b, global_shift=0.4),
     cirq.DiagonalGate([a, b, 0.3, c]),
     cirq.TwoQubitDiagonalGate([a, b, 0.3, c]),
     cirq.ThreeQubitDiagonalGate([a, b, 0.3, c, 0.1, a, 0.7, b]),

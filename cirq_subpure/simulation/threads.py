@@ -1,0 +1,111 @@
+"""Threads for the kernels, and BLAS kept out of their way.
+
+Numba's own parallel loops spin while they wait, and are not safe both to fork and to call from
+several threads. These are Python threads, which sleep, around kernels that release the GIL.
+"""
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numba
+import numpy as np
+import threadpoolctl
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Waking a thread and waiting for it costs about as much as a pass over this many amplitudes.
+_WORK_PER_THREAD = 1 << 19
+
+
+class _Process:
+    """What a forked child must not inherit."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        # The pool starts threads only as they are needed.
+        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="cirq_subpure")
+        self.lock = threading.Lock()
+        self.blas_users = 0
+        self.blas_limits: Any = None
+
+
+_process = _Process()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_process.reset)
+
+
+def share(worker: Callable[[], None], n_tasks: int, work: int) -> None:
+    """Runs `worker` here, and on as many other threads as are worth waking.
+
+    Each call of `worker` must take tasks until none is left. The caller never waits for a thread
+    that has not started, so a busy machine or a nested call costs nothing.
+
+    Args:
+        worker: Takes tasks from a common supply.
+        n_tasks: How many there are.
+        work: Amplitudes times passes, in all.
+    """
+    n_threads = min(numba.config.NUMBA_NUM_THREADS, n_tasks, work // _WORK_PER_THREAD)
+    helpers = [_process.pool.submit(worker) for _ in range(n_threads - 1)]
+    try:
+        worker()
+    finally:
+        started = [helper for helper in helpers if not helper.cancel()]
+    for helper in started:
+        helper.result()
+
+
+def share_kernel(kernel: Callable[..., None], *arguments: Any, n_tasks: int, work: int) -> None:
+    """`share` for a kernel whose first argument counts the tasks taken."""
+    share(functools.partial(kernel, np.zeros(1, dtype=np.int64), *arguments), n_tasks, work)
+
+
+def share_map(function: Callable[[Item], Result], items: Iterable[Item], work: int) -> list[Result]:
+    """`share` for a Python function. The results are in the order of the items."""
+    tasks = list(enumerate(items))
+    supply = iter(tasks)
+    results: dict[int, Result] = {}
+
+    def worker() -> None:
+        try:
+            for i, item in supply:
+                results[i] = function(item)
+        finally:
+            # After an error or an interrupt, the other threads find nothing left.
+            tasks.clear()
+
+    share(worker, len(tasks), work)
+    return [results[i] for i in range(len(results))]
+
+
+@contextlib.contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """Holds BLAS to one thread. Uses may nest, and may overlap from several threads.
+
+    BLAS threads spin after each call, on the cores that the kernels need, and their number can
+    change the rounding of a product. Wrap an optimiser's whole loop in this.
+    """
+    with _process.lock:
+        if not _process.blas_users:
+            _process.blas_limits = _blas().limit(limits=1)
+        _process.blas_users += 1
+    try:
+        yield
+    finally:
+        with _process.lock:
+            _process.blas_users -= 1
+            if not _process.blas_users:
+                _process.blas_limits.restore_original_limits()
+
+
+@functools.cache
+def _blas() -> Any:
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
