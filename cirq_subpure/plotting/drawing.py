@@ -1,5 +1,6 @@
 """What all plots share: axes, labels that stay text, bands, scales and legends."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from cirq_subpure.plotting.columns import Floats
 
+ERROR = "± 1 standard error"
 MUTED = "#666666"
 MOST_IN_LEGEND = 10
 _MOST_TICKS = 20
@@ -59,11 +61,10 @@ def axis_name(column: str) -> str:
 
 
 def annotate(ax: Axes, notes: Sequence[str]) -> None:
-    """Says above the plot what its bands mean and what it leaves out, two notes to a line."""
-    notes = list(dict.fromkeys(notes))
-    lines = ["; ".join(notes[i : i + 2]) for i in range(0, len(notes), 2)]
+    """Says above the plot what its bands mean and what it leaves out."""
+    lines = textwrap.wrap("; ".join(dict.fromkeys(notes)), 72)
     # A fixed `y` spares Matplotlib a layout pass.
-    ax.set_title("\n".join(lines), loc="right", y=1, fontsize="x-small", color=MUTED)
+    ax.set_title("\n".join(lines), loc="right", y=1, fontsize="small", color=MUTED)
 
 
 def colors(count: int) -> list[Any]:
@@ -92,7 +93,7 @@ def legend(
         ncols=1 + (len(shown) > 6 and max(map(len, labels)) < 16),
         fontsize="small",
         title_fontsize="small",
-        edgecolor="none",
+        edgecolor="#d0d0d0",
     )
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
 from cirq_subpure.plotting import drawing
@@ -66,11 +67,14 @@ def _draw_images(ax: Axes, pairs: Floats) -> None:
     # Red and blue only where signs matter, not for a decoder's faint negative pixels.
     signed = bool((pairs[0] < _FAINT).any())
     color_map = colormaps["RdBu" if signed else "Blues"].with_extremes(under="#f4c7b0")
-    gap = max(1, round(width / 8))
+    gap = max(1, round(width / 4))
     padded = np.pad(pairs, [(0, 0), (0, 0), (0, gap), (0, gap)], constant_values=np.nan)
     mosaic = padded.transpose(0, 2, 1, 3).reshape(2 * (height + gap), -1)[:-gap, :-gap]
     floor = -1 if signed else _FAINT
     ax.imshow(mosaic, cmap=color_map, vmin=floor, vmax=1, interpolation="nearest")
+    for row, column in np.ndindex(2, count):
+        corner = column * (width + gap) - 0.5, row * (height + gap) - 0.5
+        ax.add_artist(Rectangle(corner, width, height, fill=False, lw=0.5, clip_on=False))
     ax.set_xticks(np.arange(count) * (width + gap) + (width - 1) / 2, map(str, range(count)))
     ax.set_yticks(np.arange(2) * (height + gap) + (height - 1) / 2, ["original", "decoded"])
     ax.set_xlabel("sample")

@@ -39,7 +39,7 @@ def acceptance(samples: pd.DataFrame, ax: Axes | None = None) -> Axes:
         (line,) = ax.plot(shares, curves[0], label=label)
         errors = columns.errors(rows, "acceptance")[ranks]
         if drawing.band(ax, shares, curves[0] - errors, curves[0] + errors, line.get_color()):
-            notes.append("± 1 standard error")
+            notes.append(drawing.ERROR)
     ax.update_datalim([(0, 0), (1, 1)])
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     drawing.label_axes(ax, "samples, from the lowest acceptance up", "acceptance")
@@ -74,7 +74,7 @@ def purity_before_and_after(samples: pd.DataFrame, ax: Axes | None = None) -> Ax
             x, y, color = before[shown], after[shown], dots.get_color()
             ax.errorbar(x, y, y_errors, x_errors, "none", color=color, alpha=0.35, elinewidth=0.7)
             some = f" on {len(shown)} samples a split" if len(shown) < len(rows) else ""
-            notes.append(f"± 1 standard error{some}")
+            notes.append(drawing.ERROR + some)
     drawing.label_axes(ax, "input purity", "purity after the encoder")
     drawing.annotate(ax, notes)
     # Searching for the best place is slow among many points, and this corner is where harm shows.

@@ -13,6 +13,7 @@ from cirq_subpure.plotting.columns import Floats
 
 _MOST_MARKERS = 40
 _MOST_DOTS = 500
+_POOLED = f"mean over runs {drawing.ERROR}"
 
 
 def metric_against_setting(
@@ -58,7 +59,7 @@ def metric_against_setting(
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     drawing.label_axes(ax, setting, metric)
     _hide_rounding(ax)
-    drawing.annotate(ax, notes)
+    drawing.annotate(ax, [note for note in notes if note != drawing.ERROR or _POOLED not in notes])
     drawing.legend(ax, hue)
     return ax
 
@@ -130,11 +131,11 @@ def _draw_means(
     elif stderr.any():
         ax.errorbar(places, mean, stderr, fmt="none", color=color, capsize=3)
     if len(rows) == len(places):
-        return ["± 1 standard error"] if stderr.any() else []
+        return [drawing.ERROR] if stderr.any() else []
     if len(rows) <= _MOST_DOTS:
         # Local optima split runs into clusters, which a mean alone would hide.
         ax.scatter(x, columns.numbers(rows, metric), s=7, color=color, alpha=0.4, linewidths=0)
-    return ["mean over runs ± 1 standard error"]
+    return [_POOLED]
 
 
 def _is_uneven(places: Floats) -> bool:

@@ -127,13 +127,20 @@ def _lines(
     keys = [] if hue is None else [hue]
     if hue != "stage" and "stage" in steps and steps["stage"].nunique() > 1:
         keys.append("stage")
-    if not keys and "restart" in steps and steps["restart"].nunique() > 1:
-        keys = [] if "run_id" in steps and steps["run_id"].nunique() > 1 else ["restart"]
+    # More restarts than a legend can name read better in one colour.
+    if not keys and 1 < _restarts(steps) <= drawing.MOST_IN_LEGEND:
+        keys = ["restart"]
     lines = [
         (drawing.plain(", ".join(values)) or None, rows)
         for values, rows in columns.groups(steps, keys)
     ]
     return lines, ", ".join(keys) or None
+
+
+def _restarts(steps: pd.DataFrame) -> int:
+    """How many restarts there are, if these are the steps of one run."""
+    is_one_run = "run_id" not in steps or steps["run_id"].nunique() == 1
+    return steps["restart"].nunique() if is_one_run and "restart" in steps else 0
 
 
 def _draw_paths(ax: Axes, rows: pd.DataFrame, x: str, y: str, **style: Any) -> list[str]:
@@ -148,12 +155,12 @@ def _draw_paths(ax: Axes, rows: pd.DataFrame, x: str, y: str, **style: Any) -> l
         )
     )
     ends = np.flatnonzero(np.isnan([*places[1:], np.nan])).tolist()
-    (line,) = ax.plot(places, values, "o-", linewidth=1.2, markersize=3.5, markevery=ends, **style)
-    notes = []
+    (line,) = ax.plot(places, values, "o-", linewidth=1.1, markersize=3.5, markevery=ends, **style)
+    notes = [f"{count} restarts"] if (count := _restarts(rows)) > drawing.MOST_IN_LEGEND else []
     if drawing.band(ax, places, values - errors, values + errors, line.get_color()):
-        notes.append("± 1 standard error")
+        notes.append(drawing.ERROR)
     if (final == 1).any():
-        ax.plot(places, np.where(final == 1, values, np.nan), color=line.get_color(), linewidth=2.4)
+        ax.plot(places, np.where(final == 1, values, np.nan), color=line.get_color(), linewidth=2.6)
     return notes + (["thin: screening of starts"] if "final" in rows and 0 in final else [])
 
 

@@ -44,7 +44,7 @@ def _beside(
     baselines = {
         name: title
         for name, title in baselines.items()
-        if name in family.metrics and columns.is_measured(runs, ours, name)
+        if {ours, name} <= set(family.numeric) and columns.is_measured(runs, ours, name)
     }
     if not baselines:
         return []
@@ -69,13 +69,13 @@ def _beside(
             tag("span", cells.metric(run, name), " ", _verdict(lead[name], error[name]))
             for name in baselines
         ]
-        named = [cells.run_id(run["run_id"]), *cells.settings(run, family.varied)]
+        named = [cells.run_id(run["run_id"]), *cells.settings(family, run, family.varied)]
         rows.append([*named, tag("strong", cells.metric(run, ours)), *theirs])
-    head = ["run", *map(cells.heading, family.varied), "ours", *baselines.values()]
+    head = ["run", *cells.setting_heads(family, family.varied), "ours", *baselines.values()]
     return [
         tag("ul", *(_tally(title, leads[name], errors[name]) for name, title in baselines.items())),
         *caveats,
-        table(head, rows, kind="figures"),
+        table(head, rows),
         aside("“Within error” is a gap of less than two standard errors, taken as independent."),
         *left_out(len(worst), "run", "those where we do worst. The counts above cover all"),
     ]

@@ -8,6 +8,8 @@ import pandas as pd
 from cirq_subpure.plotting import columns
 from cirq_subpure.store.frames import HEADLINE_METRICS, RUN_COLUMNS
 
+CONTENT = "data or code"
+_MOST_COLUMNS = 5
 _SEEDS = ("seed", "random_state")
 
 
@@ -33,16 +35,19 @@ class Family:
         return self.runs[self.runs["status"] == "done"]
 
     @cached_property
+    def numeric(self) -> list[str]:
+        """The metrics that finished runs measured as numbers."""
+        return [
+            name
+            for name in self.metrics
+            if pd.api.types.is_numeric_dtype(self.done[name].dropna().infer_objects())
+            and pd.notna(columns.numbers(self.done, name)).any()
+        ]
+
+    @cached_property
     def codes(self) -> pd.DataFrame:
         """A column for each setting that varies, whose values are numbered in order."""
-        names = [*self.settings, "data_fingerprint"]
-        codes = pd.DataFrame(
-            {name: columns.categories(self.runs[name])[0] for name in names}, self.runs.index
-        )
-        # The fingerprint matters only where no setting accounts for it, as after editing a file.
-        named = "data" in self.settings or "function" in self.settings
-        if named and not codes.duplicated(self.settings).any():
-            codes = codes[self.settings]
+        codes = _numbered(self.runs, self.settings)
         return codes[[name for name in codes.columns if codes[name].any()]]
 
     @property
@@ -55,6 +60,26 @@ class Family:
         """The varied settings other than seeds, over which runs count as repeats."""
         return [name for name in self.varied if name not in _SEEDS]
 
+    @cached_property
+    def usual(self) -> dict[str, str]:
+        """The commonest value of each varied setting, as text."""
+        return {
+            name: columns.categories(self.runs[name])[1][self.codes[name].mode()[0]]
+            for name in self.varied
+        }
+
+    @cached_property
+    def minor(self) -> list[str]:
+        """Settings that few runs change, which share a column so that the results stay in view."""
+        if len(self.varied) <= _MOST_COLUMNS:
+            return []
+        changes = {
+            name: len(self.runs) - self.codes[name].value_counts().iloc[0] for name in self.factors
+        }
+        ranked = sorted(self.factors, key=lambda name: (name != "data", -changes[name]))
+        lesser = ranked[_MOST_COLUMNS - 2 :]
+        return [name for name in self.factors if name in lesser]
+
     def agreeing(self, runs: pd.DataFrame, names: list[str]) -> "pd.Series[int]":
         """A number for each run, shared by those that agree in these varied settings."""
         if not names:
@@ -63,7 +88,7 @@ class Family:
 
 
 def families(runs: pd.DataFrame) -> list[Family]:
-    """The families of `Store.runs()`, the one with the latest run first."""
+    """The families of `Store.runs()`, largest first."""
     # Settings lie between the fixed columns and the metrics.
     names = [str(name) for name in runs.columns if name not in RUN_COLUMNS]
     first_metric = names.index(HEADLINE_METRICS[0])
@@ -79,8 +104,27 @@ def families(runs: pd.DataFrame) -> list[Family]:
     for maker, rows in runs.groupby(makers):
         used = rows.notna().any()
         measured = [name for name in metrics if used[name] and not _is_remark(name, metrics)]
-        found.append(Family(str(maker), rows, [name for name in settings if used[name]], measured))
-    return sorted(found, key=lambda family: -family.runs.index[-1])
+        rows, own = _told_apart(rows, [name for name in settings if used[name]])
+        found.append(Family(str(maker), rows, own, measured))
+    return sorted(found, key=lambda family: -len(family.runs))
+
+
+def _told_apart(runs: pd.DataFrame, settings: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """Adds a setting for any difference in data or code that the real settings do not show."""
+    if not {"data", "function"} & set(settings):
+        if runs["data_fingerprint"].nunique() == 1:
+            return runs, settings
+        return runs.assign(**{CONTENT: runs["data_fingerprint"].str[:8]}), [*settings, CONTENT]
+    # Here the fingerprint changes with seeds and arguments too, so an edit shows only as a rerun.
+    age = _numbered(runs, settings).groupby(settings).cumcount(ascending=False)
+    if not age.any():
+        return runs, settings
+    ages = age.map(lambda edits: f"older ({edits})" if edits else "latest")
+    return runs.assign(**{CONTENT: ages}), [*settings, CONTENT]
+
+
+def _numbered(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    return pd.DataFrame({name: columns.categories(runs[name])[0] for name in names}, runs.index)
 
 
 def _is_remark(name: str, metrics: list[str]) -> bool:

@@ -6,10 +6,11 @@ from xml.etree.ElementTree import Element
 
 import pandas as pd
 
-from cirq_subpure.plotting import columns, drawing, metric_against_setting, rendering
+from cirq_subpure.plotting import columns, metric_against_setting, rendering
+from cirq_subpure.plotting.drawing import counted
 from cirq_subpure.plotting.run_figures import run_figures
 from cirq_subpure.report import cells
-from cirq_subpure.report.family import Family
+from cirq_subpure.report.family import CONTENT, Family
 from cirq_subpure.report.markup import aside, left_out, picture, tag
 from cirq_subpure.report.tables import numeric_metrics
 from cirq_subpure.store import Store
@@ -41,6 +42,11 @@ def sweeps(family: Family) -> list[Element]:
                 draw = partial(metric_against_setting, runs, metric, setting, hue=hue)
                 plots.append(picture(rendering.png(draw, title), title))
         parts.append(tag("h4", setting))
+        if fixed := [name for name in family.factors if name not in (setting, *others)]:
+            held = cells.assignments(runs.head(1).to_dict("records")[0], fixed)
+            parts.append(tag("p", "Only the runs with ", held, kind="aside"))
+        if alone := len(family.done) - (runs["status"] == "done").sum():
+            parts.append(aside(f"Left out, with no run to compare with: {counted(alone, 'run')}."))
         if pooled := [name for name in others if name not in apart]:
             parts.append(aside(f"Each point averages runs that differ in {', '.join(pooled)}."))
         parts.append(tag("div", *plots, kind="plots"))
@@ -55,7 +61,7 @@ def _swept(family: Family) -> dict[str, pd.DataFrame]:
     for setting in family.factors:
         rest = family.agreeing(runs, [name for name in family.factors if name != setting])
         values = family.codes[setting].where(done).groupby(rest).transform("nunique")
-        if setting != "data_fingerprint" and (values > 1).any():
+        if setting != CONTENT and (values > 1).any():
             swept[setting] = runs[values > 1]
     if not swept:
         # A zipped or random search changes several settings at once.
@@ -70,7 +76,7 @@ def _swept(family: Family) -> dict[str, pd.DataFrame]:
 def _lines(family: Family, runs: pd.DataFrame, others: list[str]) -> list[str]:
     """As many of the other settings as a legend can tell apart, the data before all else."""
     apart: list[str] = []
-    for name in sorted(others, key=lambda name: name != "data"):
+    for name in sorted(others, key=lambda name: name not in ("data", CONTENT)):
         if family.agreeing(runs, [*apart, name]).nunique() <= _MOST_LINES:
             apart.append(name)
     return apart
@@ -88,11 +94,8 @@ def single_runs(store: Store, families: Sequence[Family], most: int) -> list[Ele
         run = family.done.loc[[index]].to_dict("records")[0]
         plots = [picture(each.png(), each.title) for each in run_figures(store, run["run_id"])]
         names = [name for name in family.settings if name in family.varied or name == "data"]
-        described = [
-            f"{name} = {drawing.clipped(columns.name_of(run[name]), 48)}"
-            for name in names
-            if pd.isna(run[name]) is not True
-        ]
-        parts.append(tag("h3", cells.run_id(run["run_id"]), f" {', '.join(described)}"))
+        names = [name for name in names if pd.isna(run[name]) is not True]
+        parts.append(tag("h3", cells.run_id(run["run_id"]), f" · {family.name}"))
+        parts.append(tag("p", cells.assignments(run, names), kind="aside"))
         parts.append(tag("div", *plots, kind="plots") if plots else aside("Nothing to draw."))
     return parts

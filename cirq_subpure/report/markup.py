@@ -28,11 +28,11 @@ def aside(text: str) -> Element:
     return tag("p", text, kind="aside")
 
 
-def table(head: Sequence[str], rows: Iterable[Sequence[Content]], *, kind: str = "") -> Element:
+def table(head: Sequence[str], rows: Iterable[Sequence[Content]]) -> Element:
     """A table that scrolls when it is too large for its place."""
     header = tag("thead", tag("tr", *(tag("th", name, scope="col") for name in head)))
     body = tag("tbody", *(tag("tr", *(tag("td", cell) for cell in row)) for row in rows))
-    return tag("div", tag("table", header, body, kind=kind), kind="scroll", tabindex="0")
+    return tag("div", tag("table", header, body), kind="scroll", tabindex="0")
 
 
 def left_out(total: int, noun: str, which: str, *, most: int = MOST_ROWS) -> list[Element]:

@@ -67,7 +67,7 @@ def write(
 def _page(store: Store, runs: pd.DataFrame, most_figures: int) -> Element:
     found = families(runs)
     shown = found[:_MOST_FAMILIES]
-    content = [part for family in shown for part in _family(family)]
+    content = [part for family in shown for part in _family(family, len(found) > 1)]
     if single := figures.single_runs(store, shown, most_figures):
         content += [tag("h2", "Figures of single runs"), *single]
     # With one family its sections are the page's outline, and with several, the families are.
@@ -90,13 +90,13 @@ def _page(store: Store, runs: pd.DataFrame, most_figures: int) -> Element:
         tag("h1", title),
         tag("p", _statuses(runs), f" The latest began at {runs['started'].max():%F %H:%M} UTC."),
         tag("nav", *(tag("a", mark.text or "", href=f"#{mark.get('id')}") for mark in marks)),
-        *left_out(len(found), "group", "those with the latest runs", most=_MOST_FAMILIES),
+        *left_out(len(found), "group", "the largest", most=_MOST_FAMILIES),
     )
     return tag("html", head, tag("body", header, tag("main", *content)), lang="en")
 
 
-def _family(family: Family) -> list[Element]:
-    parts = [tag("h2", family.name), aside(_statuses(family.runs))]
+def _family(family: Family, is_one_of_several: bool) -> list[Element]:
+    parts = [tag("h2", family.name)] + [aside(_statuses(family.runs))] * is_one_of_several
     if (versions := family.done["versions"].nunique()) > 1:
         parts.append(aside(f"They used {versions} sets of package versions: see Store.runs()."))
     for title, section in _SECTIONS.items():

@@ -17,16 +17,17 @@ nav { display: flex; flex-wrap: wrap; gap: .2rem 1.2rem; margin-top: .7rem; }
 code { font: .88em ui-monospace, monospace; }
 summary { margin-top: .5rem; color: var(--link); cursor: pointer; }
 .aside { color: var(--muted); font-size: .88rem; }
-.scroll { margin: .6rem 0; width: fit-content; max-width: 100%; max-height: 34rem; overflow: auto;
+.scroll { margin: .6rem 0; width: fit-content; max-width: 100%; overflow: auto;
   border: 1px solid var(--rule); border-radius: 6px; }
+.scroll:has(tr:nth-child(25)) { max-height: 42rem; }
 table { border-collapse: collapse; font-size: .88rem; font-variant-numeric: tabular-nums; }
-th, td { padding: .35rem .7rem; text-align: left; vertical-align: baseline; }
+th, td { padding: .35rem .6rem; text-align: left; vertical-align: baseline; }
 th { position: sticky; top: 0; background: var(--wash); vertical-align: bottom; font-weight: 600; }
 td { border-top: 1px solid var(--rule); }
 tbody tr:hover { background: var(--wash); }
-.figures td { white-space: nowrap; }
-.error { color: var(--muted); }
-.verdict { margin-left: .2rem; padding: .05rem .4rem; border-radius: 4px; background: #eceff2;
+.number > span, .ids, .verdict, td code { white-space: nowrap; }
+.error { color: var(--muted); font-weight: normal; }
+.verdict { padding: .05rem .4rem; border-radius: 4px; background: #eceff2;
   font-size: .8rem; }
 .verdict.lose { background: #fbe4e0; color: #9a2415; }
 .verdict.win { background: #e0f1e5; color: #17622f; }
@@ -34,5 +35,5 @@ strong.lose { color: #9a2415; }
 .plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(23rem, 100%), 1fr));
   gap: .8rem; margin: .6rem 0; }
 img { width: 100%; border: 1px solid var(--rule); border-radius: 6px; }
-@media print { .scroll { max-height: none; overflow: visible; } nav { display: none; } }
+@media print { .scroll { max-height: none !important; overflow: visible; } }
 """

@@ -8,7 +8,6 @@ from xml.etree.ElementTree import Element
 import pandas as pd
 
 from cirq_subpure.plotting import columns
-from cirq_subpure.plotting.drawing import counted
 from cirq_subpure.report import cells
 from cirq_subpure.report.family import Family
 from cirq_subpure.report.markup import MOST_ROWS, Content, aside, left_out, shortened, table, tag
@@ -20,28 +19,25 @@ _MOST_METRICS = 40
 
 
 def what_varies(family: Family) -> list[Element]:
-    """The settings that differ between runs, and folded away, those that do not."""
+    """The settings that differ between runs, and those that do not."""
     parts = []
+    run = family.runs.head(1).to_dict("records")[0]
     if family.varied:
-        rows = [[name, _values(family.runs[name])] for name in family.varied]
-        parts.append(table(["setting", "values"], rows))
-    shared = [name for name in family.settings if name not in family.varied]
-    if shared:
-        rows = [[name, _values(family.runs[name].iloc[:1])] for name in shared]
-        summary = tag("summary", f"{counted(len(shared), 'setting')} the same in every run")
-        parts.append(tag("details", summary, table(["setting", "value"], rows)))
-        if not family.varied:
-            parts[-1].set("open", "")
+        rows: list[list[Content]] = [[name, _values(family.runs[name])] for name in family.varied]
+        for row, name in zip(rows, family.varied, strict=True):
+            if family.minor:
+                row.append(cells.setting(family.usual[name]) if name in family.minor else "")
+        parts.append(table(["setting", "values"] + ["usually"] * bool(family.minor), rows))
+    if shared := [name for name in family.settings if name not in family.varied]:
+        parts.append(tag("p", "In every run: ", cells.assignments(run, shared, 80), kind="aside"))
     return parts
 
 
 def _values(column: "pd.Series[Any]") -> Content:
     names = columns.categories(column)[1]
-    shown = [shortened(name, 80) for name in names[:_MOST_VALUES]]
     if len(names) > _MOST_VALUES:
-        shown[-2:] = ["…", shortened(names[-1], 80)]
-    count = f" ({len(names):,} values)" if len(names) > _MOST_VALUES else ""
-    return tag("span", *[part for name in shown for part in (", ", name)][1:], count)
+        names[_MOST_VALUES - 2 :] = ["…", f"{names[-1]} ({len(names):,} values)"]
+    return cells.listed(shortened(name, 80) for name in names)
 
 
 def main_metrics(family: Family) -> list[str]:
@@ -54,12 +50,7 @@ def main_metrics(family: Family) -> list[str]:
 
 def numeric_metrics(family: Family) -> list[str]:
     """Those of the main metrics that can be averaged."""
-    return [
-        name
-        for name in main_metrics(family)
-        if pd.api.types.is_numeric_dtype(family.done[name].dropna().infer_objects())
-        and pd.notna(columns.numbers(family.done, name)).any()
-    ]
+    return [name for name in main_metrics(family) if name in family.numeric]
 
 
 def means_over_seeds(family: Family) -> list[Element]:
@@ -74,11 +65,14 @@ def means_over_seeds(family: Family) -> list[Element]:
     for index, key in group.drop_duplicates().sort_values().head(MOST_ROWS).items():
         run = runs.loc[[index]].to_dict("records")[0]
         figures = [_mean(sizes[key], *summary.loc[key].to_numpy()) for summary in means]
-        rows.append([*cells.settings(run, family.factors), f"{sizes[key]:,}", *figures])
-    head = map(cells.heading, [*family.factors, "runs", *metrics])
+        rows.append([*cells.settings(family, run, family.factors), f"{sizes[key]:,}", *figures])
+    head = [*cells.setting_heads(family, family.factors), "runs", *map(cells.heading, metrics)]
     return [
-        aside("Finished runs that differ only in their seed: mean ± standard error over runs."),
-        table(list(head), rows, kind="figures"),
+        aside(
+            "Finished runs that differ only in their seed. ± is the standard error over those "
+            "runs, or what their own errors imply if that is larger."
+        ),
+        table(head, rows),
         *left_out(len(sizes), "combination", "the first in the order of their settings"),
     ]
 
@@ -96,16 +90,16 @@ def results(family: Family) -> list[Element]:
     runs = latest.loc[family.agreeing(latest, family.varied).sort_values().index].to_dict("records")
 
     def listing(metrics: list[str]) -> Element:
-        head = [cells.heading(name) for name in ("run", *family.varied, *metrics)]
+        head = ["run", *cells.setting_heads(family, family.varied), *map(cells.heading, metrics)]
         rows = (
             [
                 cells.run_id(run["run_id"]),
-                *cells.settings(run, family.varied),
+                *cells.settings(family, run, family.varied),
                 *(cells.metric(run, name) for name in metrics),
             ]
             for run in runs
         )
-        return table(head, rows, kind="figures")
+        return table(head, rows)
 
     main = main_metrics(family)
     others = [name for name in family.metrics if name not in main]
@@ -151,7 +145,7 @@ def unfinished(family: Family) -> list[Element]:
     rows = (
         [
             cells.run_id(run["run_id"]),
-            *cells.settings(run, family.varied),
+            *cells.settings(family, run, family.varied),
             run["status"],
             shortened(run["error"], 600) if isinstance(run["error"], str) else "",
         ]
@@ -159,7 +153,7 @@ def unfinished(family: Family) -> list[Element]:
     )
     return [
         aside("These are in no table or plot above. Running the same command again takes them up."),
-        table(["run", *map(cells.heading, family.varied), "status", "error"], rows),
+        table(["run", *cells.setting_heads(family, family.varied), "status", "error"], rows),
         *left_out(len(runs), "unfinished run", "the latest with each error"),
     ]
 

@@ -100,3 +100,10 @@ def test_movement_adds_up_within_a_restart(ax):
 def test_movement_of_each_step(ax):
     plotting.cost_against_movement(history([9, 8], movement=[2, 1]), ax, cumulative=False)
     np.testing.assert_array_equal(ax.lines[0].get_xydata(), [[2, 9], [1, 8]])
+
+
+def test_many_restarts_are_counted_instead_of_listed(ax):
+    plotting.training_curves(history([2, 1] * 12, restart=np.repeat(range(12), 2)), ax)
+    assert ax.get_legend() is None
+    assert "12 restarts" in note_of(ax)
+    assert np.isnan(ax.lines[0].get_ydata()).sum() == 11

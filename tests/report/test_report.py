@@ -3,8 +3,10 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 
+import hypothesis
 import pytest
 import typer
+from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from cirq_subpure import report
@@ -59,7 +61,7 @@ def test_a_sweep(store):
     page = Page(store, figures=1)
     assert "5 runs: 4 done, 1 failed." in page.text
     assert ["depth", "1, 2, 3"] in page.rows
-    assert ["data", "bas:4"] in page.rows
+    assert "In every run: data=bas:4" in page.text
     assert ["2", "2", "0.850 ± 0.050"] in page.rows
     assert [ids[2, 1], "2", "1", "0.900 ± 0.012"] in page.rows
     assert ["Said at depth 1.", f"{ids[1, 1]} {ids[1, 0]} "] in page.rows
@@ -126,8 +128,8 @@ def test_functions_and_estimators_are_reported_apart(store):
     for data in ("aaaa", "bbbb"):
         metrics = {"purity": 0.5, "evaluated_on": "train"}
         add_run(store, {"model": "SubsystemEncoder", "random_state": 2**70}, metrics, data=data)
-    encoders, scores = family.families(store.runs())
-    assert (encoders.name, encoders.varied) == ("SubsystemEncoder", ["data_fingerprint"])
+    encoders, scores = sorted(family.families(store.runs()), key=lambda each: each.name)
+    assert (encoders.name, encoders.varied) == ("SubsystemEncoder", ["data or code"])
     assert (scores.name, scores.varied) == ("score", ["model"])
     assert scores.settings == ["function", "model", "sizes"]
     assert scores.metrics == ["value", "trace", "ok"]
@@ -141,7 +143,7 @@ def test_only_comparable_runs_are_plotted_together(store, monkeypatch):
     monkeypatch.setattr(figures, "metric_against_setting", lambda *a, hue: calls.append(a))
     for data, depth in [("bas:4", 1), ("bas:4", 2), ("digits", 9)]:
         add_run(store, {"data": data, "depth": depth}, {"purity": 0.5})
-    Page(store)
+    assert "no run to compare with: 1 run." in Page(store).text
     ((runs, metric, setting, _),) = calls
     assert (list(runs["data"]), metric, setting) == (["bas:4", "bas:4"], "purity", "depth")
 
@@ -203,3 +205,40 @@ def test_a_report_needs_no_simulator_and_no_pyplot(store, tmp_path):
     )
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert printed == "set()\n"
+
+
+def test_rarely_changed_settings_share_a_column(store):
+    usual = dict.fromkeys("abcdef", 0)
+    for value in range(3):
+        add_run(store, usual | dict.fromkeys("abc", value), {"value": 1})
+    odd = add_run(store, usual | {"d": 4, "e": 5, "f": 6}, {"value": 2})
+    rows = Page(store, figures=0).rows
+    assert ["run", "a", "b", "c", "unusual settings", "value"] in rows
+    assert [odd[:8], "0", "0", "0", "d=4, e=5, f=6", "2"] in rows
+    assert ["d", "0, 4", "0"] in rows
+
+
+def test_runs_from_before_an_edit_are_not_averaged_with_those_after(store):
+    for version in (1, 2):
+        for seed in (0, 1):
+            settings = {"function": "score", "seed": seed}
+            add_run(store, settings, {"value": version + seed}, data=f"{version}{seed}")
+    rows = Page(store).rows
+    assert ["latest", "2", "2.50 ± 0.50"] in rows
+    assert ["older (1)", "2", "1.50 ± 0.50"] in rows
+
+
+VALUES = st.sampled_from(
+    [None, True, 0, 2, 2**70, -0.5, 1e-9, float("inf"), "", "a", [1], {"a": 1}]
+)
+SETTINGS = st.dictionaries(st.sampled_from(["data", "seed", "x", "status"]), VALUES, max_size=2)
+METRICS = st.dictionaries(
+    st.sampled_from(["fidelity", "autoencoder_ceiling", "notes", "x"]), VALUES, max_size=3
+)
+
+
+@hypothesis.given(st.lists(st.tuples(SETTINGS, METRICS), min_size=1, max_size=4))
+def test_any_runs_give_a_page_that_lists_them_all(tmp_path_factory, runs):
+    store = Store(tmp_path_factory.mktemp("any") / "runs.db")
+    ids = {add_run(store, settings, metrics)[:8] for settings, metrics in runs}
+    assert ids <= {row[0] for row in Page(store, figures=1).rows}
