@@ -16,7 +16,7 @@ from cirq_subpure.simulation.structure import Part, TwoCopies, two_copies
 from cirq_subpure.simulation.terminal import is_symbolic
 from cirq_subpure.simulation.transfer import READ_BIT, TransferProgram
 
-_CACHED_NUMBERS = 2**16
+_CACHED_NUMBERS = 2**15
 # Up to this many multiplications, all the probabilities cost less than shots drawn one by one.
 _SMALL_CONTRACTION = 2**16
 
@@ -133,7 +133,8 @@ class Joined(Distribution):
         self._first, self._second = first, second
         self.qubits, self.size = [*first.qubits, *second.qubits], first.size * second.size
         _check_numbers(8 * self.size, first, second, len(pairs))
-        self._ending = Program([gate for pair in pairs for gate in pair.gates], self.qubits, names)
+        gates = [gate for pair in pairs for gate in pair.gates]
+        self._ending = Program(gates, self.qubits, names).without_global_phase()
 
     def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
         (a, a_of), (b, b_of) = self._first.states(values), self._second.states(values)

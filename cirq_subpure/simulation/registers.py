@@ -69,7 +69,8 @@ class PureRegister:
             for symbol in rotation_angle(gate.gate).free_symbols  # type: ignore[arg-type]
         }
         self._columns = np.flatnonzero([name in used for name in names])
-        self._program = Program(varying, self.qubits, [name for name in names if name in used])
+        own_names = [name for name in names if name in used]
+        self._program = Program(varying, self.qubits, own_names).without_global_phase()
         # The leading amplitudes of the state that `_program` starts from; the others are 0.
         self._start: Amplitudes = np.ones((1, 1))
         if constant:

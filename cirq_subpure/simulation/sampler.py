@@ -12,6 +12,7 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.tables import Table
 from cirq_subpure.simulation.compiled import Compiled, compile_circuit
 from cirq_subpure.simulation.noise import fingerprint
+from cirq_subpure.simulation.threads import single_threaded_blas
 
 _CACHED_CIRCUITS = 32
 _Entry = tuple[cirq.FrozenCircuit, list[str], Compiled]
@@ -79,7 +80,8 @@ class SweepSimulator(cirq.Sampler):
             np.random.SeedSequence(self._entropy, spawn_key=[self._n_calls])
         )
         self.skip_call()
-        records = compiled.sample(values, repetitions, rng)
+        with single_threaded_blas():
+            records = compiled.sample(values, repetitions, rng)
         return [
             cirq.ResultDict(params=resolver, records=own)
             for resolver, own in zip(_resolvers(params), records, strict=True)
@@ -94,7 +96,8 @@ class SweepSimulator(cirq.Sampler):
             ValueError: As `run_sweep` does.
         """
         compiled, values = self._prepare(circuit, params)
-        return compiled.probabilities(values)
+        with single_threaded_blas():
+            return compiled.probabilities(values)
 
     def skip_call(self) -> None:
         """Uses up one call's random numbers, in place of a call whose shots are already stored."""
