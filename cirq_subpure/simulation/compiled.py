@@ -48,10 +48,9 @@ class CompiledCircuit:
     def sample(self, values: Reals, repetitions: int, rng: np.random.Generator) -> list[Records]:
         """The shots of each row of `values`."""
         n_points, n_bits = len(values), len(self._column)
-        limits.check_memory(
-            repetitions * (2 * n_points * n_bits + 64),
-            f"{repetitions:,} repetitions of {n_points:,} points",
-        )
+        # Asking for the machine's memory takes a good part of a small call.
+        if (n_bytes := repetitions * (2 * n_points * n_bits + 64)) > 8 * _BATCH_NUMBERS:
+            limits.check_memory(n_bytes, f"{repetitions:,} repetitions of {n_points:,} points")
         bits = np.empty((n_points, repetitions, n_bits), np.int8)
         for outcomes in [group.outcomes for group in self._groups if repetitions]:
             last_first = outcomes.qubits[::-1]

@@ -16,6 +16,7 @@ from cirq_subpure.simulation.structure import Part, TwoCopies, two_copies
 from cirq_subpure.simulation.terminal import is_symbolic
 from cirq_subpure.simulation.transfer import READ_BIT, TransferProgram
 
+_READ_PAIR = np.kron(READ_BIT, READ_BIT)
 _CACHED_NUMBERS = 2**15
 # Up to this many multiplications, all the probabilities cost less than shots drawn one by one.
 _SMALL_CONTRACTION = 2**16
@@ -86,9 +87,9 @@ class Contracted(Distribution):
 
     def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
         (a, a_of), (b, b_of) = self._first.paulis(values), self._second.paulis(values)
-        read_pair, shape = np.kron(READ_BIT, READ_BIT), (len(values), 4, 4, 4)
+        shape = len(values), 4, 4, 4
         effects = [
-            np.broadcast_to((read_pair @ ending.pair_matrices(values)).reshape(-1, 4, 4, 4), shape)
+            np.broadcast_to((_READ_PAIR @ ending.pair_matrices(values)).reshape(-1, 4, 4, 4), shape)
             for ending in self._endings
         ]
         out = np.empty((len(values), 2 ** len(self.qubits)))

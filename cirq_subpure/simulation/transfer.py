@@ -212,7 +212,8 @@ class TransferProgram:
     def pair_matrices(self, values: Reals) -> Reals:
         """The transfer matrices, (points or 1, 16, 16), of a program that joins just two qubits."""
         (block,) = cast(list[_Block], self._steps)
-        return _widened(block.matrices(_waves(self._angles(values))), block.wires, (0, 1))
+        waves = _waves(self._angles(values)) if block.angles else np.empty(0)
+        return _widened(block.matrices(waves), block.wires, (0, 1))
 
     def final_states(self, values: Reals) -> tuple[Reals, Integers]:
         """The distinct Pauli vectors that |0...0> becomes, and which one each point gives."""

@@ -192,6 +192,7 @@ def measure(job, exact, seconds):
     errors = (estimates - exact) / np.sqrt((1 - exact**2) / REPETITIONS)
     return {
         "circuits_per_second": len(exact) / np.median(times[1:]),
+        "in_best_call": len(exact) / min(times[1:]),
         "first_call_seconds": times[0],
         "z": np.sqrt(np.mean(errors**2)),
     }
