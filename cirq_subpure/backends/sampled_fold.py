@@ -159,7 +159,7 @@ class SampledFold:
     ) -> None:
         for rows in self._groups(rounds):
             for column, values in measure(name, rows, int(rounds[rows[0]])).items():
-                frame.loc[rows, column] = values
+                frame.loc[frame.index[rows], column] = values
 
     def _groups(self, rounds: Integers) -> Iterator[Integers]:
         """Samples that share a circuit, so that none pays for gates that only another needs."""

@@ -46,7 +46,8 @@ class ReadoutErrors:
         contrast = 1 - up - down
         usable = contrast > LEAST_SIGNIFICANCE * np.linalg.norm(self.stderr, axis=1)
         inverse = np.array([[1 - down, -down], [-up, 1 - up]]) / np.where(usable, contrast, np.nan)
-        return np.moveaxis(inverse, 2, 0)
+        by_qubit: Reals = np.moveaxis(inverse, 2, 0)
+        return by_qubit
 
     def error_in(self, figures: Callable[["ReadoutErrors"], Reals]) -> Reals:
         """The error that the rates' own uncertainty leaves in figures computed with them."""

@@ -119,6 +119,11 @@ class Chip:
         hops: Reals = shortest_path(np.isfinite(self.coupler_error), unweighted=True)
         return hops
 
+    @property
+    def most_connected(self) -> int:
+        """The qubits in the largest connected part."""
+        return int(np.isfinite(self.hops).sum(axis=0).max())
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of everything that decides a compiled circuit."""

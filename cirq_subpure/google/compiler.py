@@ -1,5 +1,6 @@
 """A logical circuit becomes one that a chip can run, with its symbols and its order of bits."""
 
+import warnings
 from collections.abc import Sequence
 
 import cirq
@@ -41,7 +42,7 @@ def compile_for(chip: Chip, circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit
     if routed is None:
         raise LimitError(
             f"The circuit needs {len(wire)} connected qubits, and the usable part of the processor "
-            f"has {np.isfinite(chip.hops).sum(axis=0).max()}. Use smaller data or a larger "
+            f"has {chip.most_connected}. Use smaller data or a larger "
             "processor, pin more qubits, or exclude fewer."
         )
     layers = native_layers(shortened(routed.steps), chip.entangler)
@@ -110,8 +111,17 @@ def _on_two_lines(chip: Chip, steps: list[Step], n_wires: int) -> Routed | None:
         routed += moved(copy.steps, slots := (offset + copy.sites).tolist())
         final.update(zip(side, (slots[slot] for slot in copy.final), strict=True))
     routed += moved([steps[i] for i in sorted(ending)], final)
-    placed = _as_it_stands(chip, routed, n_wires)
-    return placed and Routed(routed, [final[wire] for wire in range(n_wires)], placed.sites)
+    if (placed := _as_it_stands(chip, routed, n_wires)) is not None:
+        return Routed(routed, [final[wire] for wire in range(n_wires)], placed.sites)
+    if n_wires <= chip.most_connected:
+        warnings.warn(
+            f"The usable qubits have no two parallel lines of {size}, so both copies are routed as "
+            f"one register. That takes more gates, and simulating its noise about {4**size:,} "
+            "times the work. Use smaller data or a larger processor, or free more qubits.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return None
 
 
 def _two_copies(steps: Sequence[Step], n_wires: int) -> tuple[list[list[int]], set[int]] | None:
@@ -127,7 +137,7 @@ def _two_copies(steps: Sequence[Step], n_wires: int) -> tuple[list[list[int]], s
             continue
         ending.add(i)
         if len(wires) == 2:
-            partner.update([wires, wires[::-1]])  # type: ignore[list-item]
+            partner.update([wires, wires[::-1]])
     first: set[int] = set()
     for group in sorted(nx.connected_components(joined), key=min):
         if partner.keys() >= group and first.isdisjoint(partner[wire] for wire in group):

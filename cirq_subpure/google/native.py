@@ -91,7 +91,7 @@ class _Run:
         axis, angle = on_sphere(self._constant)[_AXES[type(action)]], rotation_angle(action)
         if self._rotations and np.abs(np.cross(axis, self._rotations[-1][0])).max() < _TOLERANCE:
             earlier, total = self._rotations.pop()
-            axis, angle = earlier, total + round(axis @ earlier) * angle
+            axis, angle = earlier, total + round(float(axis @ earlier)) * angle
         self._rotations.append((axis, angle))
 
     def finish(self, *, z_may_wait: bool) -> list[cirq.Gate]:

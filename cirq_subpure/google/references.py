@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import cirq
 import numpy as np
 import sympy
+from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.circuits.rotations import rotation_angle
@@ -73,10 +74,10 @@ class CliffordForm:
             stabilizers = self._stabilizers(mutants.reshape(count * _MUTANTS, -1), images)
             purities = stabilizer_purities(stabilizers, blocks).reshape(count, _MUTANTS)
             odd = mutants[every, np.abs(purities - targets).argmin(axis=1)]
-        quarters = odd + 2 * rng.integers(0, 2, odd.shape)
-        return quarters * (np.pi / 2), self._stabilizers(odd, images)
+        angles: Reals = np.pi * (odd / 2 + rng.integers(0, 2, odd.shape))
+        return angles, self._stabilizers(odd, images)
 
-    def _stabilizers(self, odd: Integers, images: Sequence[Integers | None]) -> Integers:
+    def _stabilizers(self, odd: NDArray[np.bool_], images: Sequence[Integers | None]) -> Integers:
         state = np.zeros((len(self._qubits), 2, len(odd)), np.int64)
         state[:, 1] = 1 << np.arange(len(self._qubits))[:, None]
         columns = iter(odd.T)

@@ -92,7 +92,7 @@ def route(steps: Sequence[Step], n_wires: int, hops: Reals) -> Routed | None:
         coming = list(dict.fromkeys(gates[number : number + 3 * _LOOKAHEAD]))[:_LOOKAHEAD]
         ready: list[_State] = []
         while beam:
-            apart = []
+            apart: list[_State] = []
             for state in beam:
                 (apart if state.layout.gap(state.slot, wires) else ready).append(state)
             closer = [new for old in apart for new in _approach(old, number, wires, last_gate)]

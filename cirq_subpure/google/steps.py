@@ -90,23 +90,43 @@ def _lower(
 def _parts(operation: cirq.Operation) -> Sequence[cirq.Operation]:
     """An operation on three or more qubits, as smaller ones."""
     gate, qubits = operation.gate, operation.qubits
-    is_matrix = isinstance(gate, cirq.MatrixGate)
     if isinstance(gate, cirq.ControlledGate) and 3 < len(qubits) <= _WIDEST_DIAGONAL:
         matrix = cirq.unitary(operation)
         if cirq.is_diagonal(matrix, atol=1e-12):
             return [cirq.DiagonalGate(np.angle(matrix.diagonal()).tolist()).on(*qubits)]
-    if not is_matrix and (parts := cirq.decompose_once(operation, None)) is not None:
-        return list(parts)
+    parts = None if isinstance(gate, cirq.MatrixGate) else cirq.decompose_once(operation, None)
     if len(qubits) > _WIDEST_MATRIX:
+        if parts is not None:
+            return list(parts)
         raise LimitError(
             f"A matrix on {len(qubits)} qubits takes about {4 ** len(qubits) // 2:,} two-qubit "
             "gates, far more than a processor can run. Fit with the ladder or brick ansatz, on "
             "this backend."
         )
+    # Each is checked, because Cirq decomposes ThreeQubitDiagonalGate wrongly on some qubits.
     matrix = cirq.unitary(operation)
-    if len(qubits) == 3:
-        return list(cirq.three_qubit_matrix_to_operations(qubits[0], qubits[1], qubits[2], matrix))
-    return list(cirq.flatten_to_ops(cirq.quantum_shannon_decomposition(list(qubits), matrix)))
+    if parts is not None and _has_matrix(parts, qubits, matrix):
+        return list(parts)
+    parts = list(
+        cirq.three_qubit_matrix_to_operations(qubits[0], qubits[1], qubits[2], matrix)
+        if len(qubits) == 3
+        else cirq.flatten_to_ops(cirq.quantum_shannon_decomposition(list(qubits), matrix))
+    )
+    if not _has_matrix(parts, qubits, matrix):
+        raise ValueError(
+            f"Cirq's decomposition of a matrix on {len(qubits)} qubits does not equal it. Write "
+            "that gate as one- and two-qubit gates."
+        )
+    return parts
+
+
+def _has_matrix(
+    parts: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], matrix: Amplitudes
+) -> bool:
+    circuit = cirq.Circuit(parts)
+    return circuit.all_qubits() <= set(qubits) and cirq.allclose_up_to_global_phase(
+        circuit.unitary(qubits, qubits), matrix, atol=1e-6
+    )
 
 
 def on_two_wires(operations: cirq.OP_TREE) -> list[Step]:

@@ -2,6 +2,7 @@
 
 from cirq_subpure.plotting.classes import confusion_matrix
 from cirq_subpure.plotting.pictures import reconstructions
+from cirq_subpure.plotting.placement import placement
 from cirq_subpure.plotting.run_figures import save_run_figures
 from cirq_subpure.plotting.samples import acceptance, purity_before_and_after
 from cirq_subpure.plotting.sweeps import landscape, metric_against_setting
@@ -13,6 +14,7 @@ __all__ = [
     "cost_against_movement",
     "landscape",
     "metric_against_setting",
+    "placement",
     "purity_before_and_after",
     "reconstructions",
     "save_run_figures",

@@ -1,0 +1,251 @@
+import json
+
+import cirq
+import cirq_google
+import hypothesis
+import hypothesis.strategies as st
+import numpy as np
+import pandas as pd
+import pytest
+import sympy
+
+import cirq_subpure as sp
+from cirq_subpure.backends.journal import Journal
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.rotations import RotationForm
+from cirq_subpure.estimates import mitigation
+from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.mitigation_readout import ReadoutErrors, corrected_share
+from cirq_subpure.google.references import CliffordForm
+from tests.google.circuits import states
+
+LADDER = sp.ladder_ansatz(4, 3)
+HALVES = Cut.of(4).halves
+ANGLES = np.random.default_rng(0).uniform(0, 2 * np.pi, 12)
+
+
+def purity(vector, block):
+    n_qubits = len(vector).bit_length() - 1
+    rho = cirq.density_matrix_from_state_vector(vector, list(block), qid_shape=(2,) * n_qubits)
+    return np.trace(rho @ rho).real
+
+
+def willow_with(noise, repetitions=4000):
+    chip = sp.google.virtual("willow_pink")
+    sampler = sp.SweepSimulator(seed=0, noise=noise)
+    return sp.google.Processor(sampler, chip.chip.device, chip.calibration, repetitions, name="own")
+
+
+def readout_noise_only():
+    properties = cirq_google.engine.load_device_noise_properties("willow_pink")
+    properties = properties.with_params(
+        t1_ns=1e15,
+        tphi_ns=1e15,
+        gate_pauli_errors=0.0,
+        fsim_errors=cirq.PhasedFSimGate(0),
+        readout_errors=[0.04, 0.12],
+    )
+    return cirq_google.NoiseModelFromGoogleNoiseProperties(properties)
+
+
+def misread(bits, rates, rng):
+    chance = np.where(bits, rates[:, 1], rates[:, 0])
+    return Counts.from_bits(bits ^ (rng.random(bits.shape) < chance))
+
+
+@hypothesis.settings(max_examples=8)
+@hypothesis.given(st.integers(2, 5), st.booleans(), st.booleans(), st.integers(0, 99))
+def test_references_have_the_purities_claimed_on_every_cut(n_qubits, is_complex, fitted, seed):
+    ansatz = sp.ladder_ansatz(n_qubits, 2, complex_gates=is_complex)
+    line = cirq.LineQubit.range(n_qubits)
+    gate = cirq.MatrixGate(cirq.testing.random_unitary(4, random_state=seed))
+    circuit = ansatz.circuit + cirq.Circuit([gate.on(line[0], line[-1])] * fitted)
+    loader = states(n_qubits, is_complex=is_complex, seed=seed).preparation.circuit
+    form = CliffordForm([loader, RotationForm(circuit, ansatz.names, "a").circuit], n_qubits)
+    angles, stabilizers = form.references(Cut.of(n_qubits).halves, 4)
+    for row, generators in zip(angles, stabilizers, strict=True):
+        resolver = dict(zip(form.names, row, strict=True))
+        vector = cirq.Circuit(form.operations()).final_state_vector(param_resolver=resolver)
+        for block in (range(1), range(n_qubits // 2), range(1, n_qubits)):
+            claimed = mitigation.stabilizer_purities(generators[None], [block])[0]
+            assert claimed == pytest.approx(purity(vector, block))
+
+
+def test_references_span_the_purities_of_a_deep_circuit():
+    ansatz, halves = sp.ladder_ansatz(8, 5), Cut.of(8).halves
+    form = CliffordForm([states(8).preparation.circuit, ansatz.circuit], 8)
+    angles, stabilizers = form.references(halves, 16)
+    truth = mitigation.stabilizer_purities(stabilizers, halves)
+    assert (truth == 1).sum() == 8
+    assert truth.min() <= 1 / 8
+    # Basis states would flatter the processor, since dephasing leaves them alone.
+    assert (np.abs(np.sin(angles[truth == 1])) > 0.5).mean() > 0.1
+
+
+def test_constant_gates_become_symbols_without_changing_the_circuit():
+    a, b, c = cirq.LineQubit.range(3)
+    circuit = cirq.Circuit(
+        cirq.ry(sympy.Symbol("t")).on(a), cirq.T(b), cirq.CSWAP(b, c, a), cirq.ISWAP(a, b) ** 0.3
+    )
+    form = CliffordForm(circuit, 3)
+    values = {"t": 0.7, **dict(zip(form.constants.names, form.constants.values[0], strict=True))}
+    actual, expected = (
+        cirq.resolve_parameters(each, values).unitary()
+        for each in (cirq.Circuit(form.operations()), circuit)
+    )
+    cirq.testing.assert_allclose_up_to_global_phase(actual, expected, atol=1e-8)
+
+
+def test_readout_correction_is_unbiased_and_its_errors_are_honest():
+    rng = np.random.default_rng(0)
+    rates = np.array([[0.02, 0.1], [0.05, 0.2], [0.01, 0.15]])
+    probabilities = np.array([0.05, 0.3, 0.05, 0.1, 0.2, 0.2, 0.0, 0.1])
+    scores = []
+    for _ in range(300):
+        prepared = np.broadcast_to(np.array([False, True])[:, None, None], (2, 500, 3))
+        readout = ReadoutErrors.from_counts(misread(prepared, rates, rng))
+        bits = rng.choice(8, (1, 2000, 1), p=probabilities) >> np.array([2, 1, 0]) & 1
+        counts = misread(bits.astype(bool), rates, rng)
+        # The last two bits read 01; then all three read 001, given that the last reads 1.
+        for n_bits, n_given, truth in ((2, 0, 0.5), (3, 1, 0.3 / 0.7)):
+            share, _ = corrected_share(counts, np.array([1]), n_bits, n_given, readout)
+            scores.append((share.value[0] - truth) / share.stderr[0])
+    scores = np.reshape(scores, (-1, 2))
+    # Over 300 trials the mean has a standard error of 0.06, and the deviation one of 0.04.
+    np.testing.assert_allclose(scores.mean(axis=0), 0, atol=0.2)
+    np.testing.assert_allclose(scores.std(axis=0), 1, atol=0.15)
+
+
+def test_a_pure_image_measures_above_nine_tenths_without_mitigation():
+    X, _ = sp.datasets.bars_and_stripes(4)
+    encoder = sp.SubsystemEncoder(depth=3, random_state=0).fit(X)
+    assert encoder.score(X) == pytest.approx(1, abs=1e-4)
+    backend = sp.google.virtual("willow_pink", 10_000, seed=0, mitigate=False)
+    frame = sp.PurityObjective(LADDER, X, backend=backend).estimate(encoder.angles_)
+    assert 0.9 <= frame["purity"].mean() < 0.98
+    assert backend.spent == 10_000 * len(X)
+
+
+def test_mitigated_purities_are_close_and_within_their_errors():
+    backend, frames = sp.google.virtual("willow_pink", 4000, seed=0), []
+    for seed in range(6):
+        X, angles = states(4, 20, seed=seed), np.random.default_rng(seed).uniform(0, 7, 12)
+        truth = sp.PurityObjective(LADDER, X).estimate(angles)["purity"]
+        frame = sp.PurityObjective(LADDER, X, backend=backend).estimate(angles)
+        frames.append(frame.assign(miss=frame["purity"] - truth, raw=frame["raw_purity"] - truth))
+    frame = pd.concat(frames)
+    assert frame["miss"].abs().mean() < 0.02 < 0.035 < frame["raw"].abs().mean()
+    assert (frame["miss"].abs() < 1.96 * frame["stderr"]).mean() >= 0.9
+    assert ((frame["common_stderr"] > 0) & (frame["common_stderr"] < frame["stderr"])).all()
+    assert frame["stderr"].mean() < 0.03
+
+
+@pytest.mark.parametrize(
+    ("ansatz", "blocks", "product"),
+    [
+        (sp.Ansatz(LADDER.resolve(ANGLES)), None, False),
+        (sp.ladder_ansatz(4, 0), None, True),
+        (LADDER, 1, True),
+        (sp.brick_ansatz(3, 2), None, False),
+    ],
+    ids=["constant gates", "never entangled", "four blocks", "unequal halves"],
+)
+def test_mitigation_holds_for_other_circuits(ansatz, blocks, product):
+    X, angles = states(max(ansatz.n_qubits, 4 * product), 10, product=product), ANGLES
+    angles = angles[: len(ansatz.names)]
+    backend = sp.google.virtual("rainbow", 10_000, seed=0)
+    truth, frame = (
+        sp.PurityObjective(ansatz, X, blocks=blocks, backend=each).estimate(angles)
+        for each in (None, backend)
+    )
+    miss, raw = ((frame[name] - truth["purity"]).abs() for name in ("purity", "raw_purity"))
+    assert miss.mean() < 0.7 * raw.mean()
+    assert (miss < 3 * frame["stderr"]).all()
+    samples, _, references = (job for job, _ in backend.jobs)
+    assert samples.circuit is references.circuit
+
+
+def test_stage_two_is_corrected_for_readout():
+    X, encoder = states(2, 4, product=True), cirq.Circuit()
+    frame = willow_with(readout_noise_only()).fold(X, encoder, Cut.of(2), amplify=True, decode=True)
+    ideal = willow_with(None).fold(X, encoder, Cut.of(2), amplify=False, decode=False)
+    assert (frame["raw_fidelity"] < 0.97).all()
+    assert ((frame["fidelity"] - 1).abs() < 3.5 * frame["fidelity_stderr"]).all()
+    # The pilot is noisy too, so the ancilla is a little off balance.
+    np.testing.assert_allclose(frame["acceptance"], ideal["acceptance"], atol=0.05)
+    for name in ("acceptance", "fidelity", "amplified"):
+        assert (frame[f"{name}_stderr"] > frame[f"raw_{name}_stderr"]).all()
+        assert (frame[f"{name}_common_stderr"] > 0).all()
+
+
+def test_with_no_signal_left_purity_is_not_made_up():
+    objective = sp.PurityObjective(
+        LADDER, states(4), backend=willow_with(cirq.depolarize(0.1), 500)
+    )
+    with pytest.warns(RuntimeWarning, match="too little signal to mitigate purity"):
+        frame = objective.estimate(ANGLES)
+    assert frame["purity"].isna().all()
+    assert frame["raw_purity"].notna().all()
+
+
+def test_calibration_is_measured_once_a_probe_and_keeps_to_a_tenth_of_the_budget():
+    backend = sp.google.virtual("willow_pink", seed=0, max_repetitions=150_000)
+    objective = sp.PurityObjective(LADDER, states(4, product=True), backend=backend)
+    objective.value_and_gradient(ANGLES)
+    assert [job.purpose for job, _ in backend.jobs] == ["purity gradient"]
+    objective.estimate(ANGLES)
+    objective.estimate(ANGLES)
+    jobs = [job for job, _ in backend.jobs if job.purpose.endswith("calibration")]
+    assert len(jobs) == 2
+    assert 8000 < sum(job.points * job.repetitions for job in jobs) <= 10_000
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rehearsal_lists_the_calibrations_and_leaves_no_trace():
+    X, _ = sp.datasets.bars_and_stripes(4)
+    encoder = sp.SubsystemEncoder(random_state=0).fit(X)
+    backend, fresh = (sp.google.virtual("willow_pink", seed=0) for _ in range(2))
+    rehearsal = backend.rehearsal()
+    assert encoder.evaluate(X, backend=rehearsal)[["purity", "acceptance"]].notna().all(axis=None)
+    purposes = [job.purpose for job in rehearsal.rehearsed]
+    assert purposes.count(mitigation.REFERENCE_PURPOSE) == 2
+    assert backend.spent == 0
+    pd.testing.assert_frame_equal(*(encoder.evaluate(X, backend=b) for b in (backend, fresh)))
+
+
+def test_stored_jobs_give_the_same_figures_and_those_of_another_cut(tmp_path):
+    store, X = sp.Store(tmp_path / "runs.db"), states(4, 10)
+    for _ in range(2):
+        backend = sp.google.virtual("willow_pink", 10_000, seed=0)
+        with store.record({}, "data") as record:
+            probe = backend.recording(Journal(record)).purity_probe(X, LADDER, HALVES)
+            live = probe.estimate(ANGLES)
+    listed = store.jobs()
+    assert len(listed) == 3, "A replay asks for no new job."
+    assert len({json.loads(detail)["calibration"] for detail in listed["detail"]}) == 1
+    jobs = [store.job(record.run_id, job_id) for job_id in listed["job_id"]]
+
+    pd.testing.assert_frame_equal(mitigation.purity_from_jobs(jobs, HALVES, mitigate=True), live)
+    raw = mitigation.purity_from_jobs(jobs, HALVES, mitigate=False)
+    np.testing.assert_array_equal(raw["purity"], live["raw_purity"])
+    other = mitigation.purity_from_jobs(jobs, Cut.of(4, 1).halves, mitigate=True)
+    truth = sp.PurityObjective(LADDER, X, n_a=1).estimate(ANGLES)["purity"]
+    assert ((other["purity"] - truth).abs() < 3 * other["stderr"]).all()
+    assert other["stderr"].max() < 0.03
+    with pytest.raises(ValueError, match="no calibration"):
+        mitigation.purity_from_jobs(jobs[:1], HALVES, mitigate=True)
+
+
+def test_googles_virtual_engine_agrees():
+    pytest.importorskip("qsimcirq")
+    ansatz, X = sp.ladder_ansatz(2, 3), states(2)
+    ours, theirs = (
+        sp.PurityObjective(ansatz, X, backend=backend).estimate(np.zeros(6))
+        for backend in (
+            sp.google.virtual("rainbow", 100_000, seed=0, mitigate=False),
+            sp.google.virtual("rainbow", 1500, seed=0, mitigate=False, cross_check=True),
+        )
+    )
+    exact = sp.PurityObjective(ansatz, X).estimate(np.zeros(6))
+    assert ((ours["purity"] - theirs["purity"]).abs() < 3 * theirs["stderr"]).all()
+    assert ((exact["purity"] - theirs["purity"]).abs() > 3 * theirs["stderr"]).any()

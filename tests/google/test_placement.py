@@ -1,0 +1,133 @@
+import itertools
+
+import cirq
+import cirq_google
+import matplotlib.figure
+import networkx as nx
+import numpy as np
+import pytest
+
+import cirq_subpure as sp
+from cirq_subpure.errors import LimitError
+from cirq_subpure.google.chip import Chip
+from cirq_subpure.google.placement import best_placement
+from tests.google.circuits import swap_test
+
+CIRCUIT = swap_test(sp.ladder_ansatz(4, 3), product=True)
+CZ_ERROR = "two_qubit_parallel_cz_gate_xeb_pauli_error_per_cycle"
+
+
+def couplers(circuit):
+    return {frozenset(op.qubits) for op in circuit[:-1].all_operations() if len(op.qubits) == 2}
+
+
+def willow_with(change):
+    metrics = cirq_google.engine.load_median_device_calibration("willow_pink")
+    metrics = {name: dict(values) for name, values in metrics.items()}
+    change(metrics)
+    device = cirq_google.engine.create_device_from_processor_id("willow_pink")
+    calibration = cirq_google.Calibration(metrics=metrics)
+    return sp.google.Processor(cirq.Simulator(), device, calibration, name="changed")
+
+
+@pytest.mark.parametrize("graph", [nx.ladder_graph(4), nx.path_graph(5), nx.star_graph(3)])
+def test_the_search_finds_the_best_of_all_embeddings(graph):
+    chip = sp.google.virtual("weber").chip
+    rng = np.random.default_rng(0)
+    gates = nx.to_numpy_array(graph) * rng.integers(1, 5, (len(graph),) * 2)
+    gates += gates.T
+    site_errors = np.outer(rng.random(len(graph)), chip.readout_error)
+
+    def error(sites):
+        on_couplers = sum(
+            gates[a, b] * chip.coupler_error[sites[a], sites[b]] for a, b in graph.edges
+        )
+        return on_couplers + sum(site_errors[wire, sites[wire]] for wire in graph)
+
+    matcher = nx.isomorphism.GraphMatcher(nx.Graph(np.isfinite(chip.coupler_error)), graph)
+    every = ({w: s for s, w in each.items()} for each in matcher.subgraph_monomorphisms_iter())
+    assert error(best_placement(chip, gates, site_errors)) == pytest.approx(min(map(error, every)))
+
+
+def test_a_qubit_or_coupler_that_goes_bad_is_avoided():
+    usual = sp.google.virtual("willow_pink").compile(CIRCUIT)
+    qubit, coupler = min(usual.all_qubits()), tuple(min(map(sorted, couplers(usual))))
+
+    def misread(metrics):
+        metrics["single_qubit_p11_error"][qubit,] = [0.4]
+
+    def uncalibrated(metrics):
+        del metrics["single_qubit_idle_t1_micros"][qubit,]
+
+    def noisy(metrics):
+        metrics[CZ_ERROR].pop(coupler[::-1], None)
+        metrics[CZ_ERROR][coupler] = [0.2]
+
+    for change in (misread, uncalibrated):
+        assert qubit not in willow_with(change).compile(CIRCUIT).all_qubits()
+    assert frozenset(coupler) not in couplers(willow_with(noisy).compile(CIRCUIT))
+
+
+def test_qubits_can_be_pinned_and_excluded():
+    block = cirq.GridQubit.rect(2, 4, top=6, left=7)
+    pinned = sp.google.virtual("willow_pink", qubits=[(q.row, q.col) for q in block])
+    assert pinned.compile(CIRCUIT).all_qubits() == set(block)
+
+    usual = sp.google.virtual("willow_pink").compile(CIRCUIT)
+    without = sp.google.virtual("willow_pink", exclude=usual.all_qubits()).compile(CIRCUIT)
+    assert without.all_qubits().isdisjoint(usual.all_qubits())
+    without = sp.google.virtual("willow_pink", exclude=couplers(usual)).compile(CIRCUIT)
+    assert couplers(without).isdisjoint(couplers(usual))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"name": "sycamore"}, "no virtual processor 'sycamore'. Choose from .*willow_pink"),
+        ({"qubits": [(0, 0)]}, r"no qubit \(0, 0\)"),
+        ({"qubits": []}, "No calibrated qubit is left"),
+        ({"qubits": 8}, "qubits must be a list"),
+        ({"exclude": (6, 6)}, "no qubit 6"),
+        ({"exclude": cirq.GridQubit(6, 6)}, "exclude must be a list"),
+        ({"exclude": [((6, 6), (8, 8))]}, "no coupler"),
+        ({"mitigate": "no"}, "True or False"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        sp.google.virtual(**options)
+
+
+def test_too_few_connected_qubits_are_refused():
+    apart = [*cirq.GridQubit.rect(2, 3, top=4, left=4), *cirq.GridQubit.rect(1, 4, top=8, left=4)]
+    with pytest.raises(LimitError, match=r"needs 8 connected qubits.* has 6"):
+        sp.google.virtual("willow_pink", qubits=apart).compile(CIRCUIT)
+
+
+def test_weber_is_not_compiled_to_the_cz_that_it_accepts_but_never_tuned():
+    device = cirq_google.engine.create_device_from_processor_id("weber")
+    assert cirq.CZ in device.metadata.gateset
+    calibration = cirq_google.engine.load_median_device_calibration("weber")
+    assert Chip.of(device, calibration).entangler == cirq_google.SYC
+
+
+def test_everything_that_changes_results_changes_the_description():
+    changes = [
+        *({}, {"name": "weber"}, {"seed": 1}, {"repetitions": 10}, {"mitigate": False}),
+        *({"max_repetitions": 10**6}, {"exclude": [(6, 6)]}, {"exclude": [((6, 6), (6, 7))]}),
+        {"qubits": cirq.GridQubit.rect(2, 4, top=6, left=7)},
+    ]
+    described = [sp.google.virtual(**{"seed": 0} | change).describe() for change in changes]
+    assert all(a != b for a, b in itertools.combinations(described, 2))
+    assert sp.google.virtual(seed=0).describe() == described[0]
+
+
+def test_the_plot_numbers_the_measured_qubits():
+    backend = sp.google.virtual("willow_pink", exclude=[(6, 6)])
+    ax = matplotlib.figure.Figure().subplots()
+    assert sp.plotting.placement(backend, CIRCUIT, ax) is ax
+    read = backend.compile(CIRCUIT)[-1].operations[0].qubits
+    assert [(t.get_text(), t.get_position()) for t in ax.texts] == [
+        (str(bit), (qubit.col, qubit.row)) for bit, qubit in enumerate(read)
+    ]
+    assert len(ax.collections[0].get_segments()) == 10
