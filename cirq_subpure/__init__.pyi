@@ -1,3 +1,4 @@
+from . import baselines as baselines
 from . import datasets as datasets
 from . import google as google
 from . import plotting as plotting
@@ -25,7 +26,6 @@ from .estimates.postselection import acceptance as acceptance
 from .estimates.postselection import postselect as postselect
 from .estimates.purity import swap_test_purity as swap_test_purity
 from .estimates.summary import summarize as summarize
-from .models import baselines as baselines
 from .models.classifier import CompressedClassifier as CompressedClassifier
 from .models.encoder import SubsystemEncoder as SubsystemEncoder
 from .models.repeated import RepeatedEncoder as RepeatedEncoder

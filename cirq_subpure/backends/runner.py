@@ -223,8 +223,8 @@ class Runner:
                 else "Raise it"
             )
             raise BudgetError(
-                f"Measuring {job.purpose} needs {needed:,} shots, and {self.remaining:,.0f} are left "
-                f"for it of max_repetitions={self.max_repetitions:,}. {advice}."
+                f"The {job.purpose} job needs {needed:,} shots, and {self.remaining:,.0f} are "
+                f"left for it of max_repetitions={self.max_repetitions:,}. {advice}."
             )
 
     def _job_id(self, job: Job, compiled: _Compiled) -> str:
@@ -262,6 +262,7 @@ class Runner:
             points=job.points,
             repetitions=job.repetitions,
             detail=job.detail if stored is None else stored.detail,
+            repeatable=isinstance(self.sampler, SweepSimulator),
         )
         try:
             counts = self._send(job)

@@ -16,6 +16,9 @@ from cirq_subpure.circuits.rotations import RotationForm, shifted_angles
 from cirq_subpure.circuits.tables import Table
 from cirq_subpure.estimates.postselection import postselect
 
+# Training asks for enough shots to keep about this many, so that no point keeps none.
+_KEPT_SHOTS = 40
+
 
 class SampledReadout:
     """Outcome frequencies of a read-out, and their gradient by the shift rule."""
@@ -28,11 +31,14 @@ class SampledReadout:
         self._by_row: dict[str, Integers] = {"sample": states.rows}
         before: list[Any] = [states.preparation.circuit, encoder]
         self._table = states.preparation.table
+        self._fewest = 1
         if readout.postselects:
             fold, every = SampledFold(runner, states, encoder, readout.cut), np.arange(len(states))
             fold.measure_phase()
             before, self._table = fold.operations(every), fold.table(every)
             self._by_row["outcome"] = fold.choice.outcome
+            wanted = _KEPT_SHOTS / fold.choice.acceptance.min()
+            self._fewest = int(min(runner.repetitions, wanted))
         self._circuit = measured([before, self._form.circuit], readout.qubits)
 
     def distributions(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
@@ -55,8 +61,7 @@ class SampledReadout:
             self._table[rows],
             Table(self._form.names, rotations),
             purpose=purpose,
-            # Fewer shots would risk a point where postselection keeps none.
-            repetitions=None if readout.postselects else repetitions,
+            repetitions=repetitions and max(repetitions, self._fewest),
             detail={"readout": readout.kind, "width": width},
             by_row=by_row,
         )

@@ -71,9 +71,13 @@ def amplified(folding: cirq.OP_TREE, cut: Cut, rounds: int) -> list[cirq.Operati
     to_zero = [
         cirq.rx(sympy.pi * sympy.Symbol(f"outcome_{i}")).on(qubit) for i, qubit in enumerate(cut.b)
     ]
-    mark = [*to_zero, *_reflect_zero(cut.b), *cirq.inverse(to_zero)]
-    diffuse = [*cirq.inverse(forward), *_reflect_zero(folded_qubits(cut)), *forward]
+    mark = [*to_zero, *_reflect_zero(cut.b), *_inverse(to_zero)]
+    diffuse = [*_inverse(forward), *_reflect_zero(folded_qubits(cut)), *forward]
     return forward + (mark + diffuse) * rounds
+
+
+def _inverse(operations: Sequence[cirq.Operation]) -> list[cirq.Operation]:
+    return list(cirq.flatten_to_ops(cirq.inverse(operations)))
 
 
 def _reflect_zero(qubits: Sequence[cirq.Qid]) -> list[cirq.Operation]:
@@ -99,7 +103,7 @@ def round_trip(encoding: cirq.OP_TREE, cut: Cut, *, remedy: bool = False) -> cir
     offset = len(folded_qubits(cut))
     register = [*cut.a[-cut.n_a :], *(qubit + offset for qubit in cut.a[-cut.n_b :])]
     moved: dict[cirq.Qid, cirq.Qid] = {cirq.LineQubit(x): q for x, q in enumerate(register)}
-    backward = [operation.transform_qubits(moved) for operation in cirq.inverse(forward)]
+    backward = [operation.transform_qubits(moved) for operation in _inverse(forward)]
     heralds = [cut.index, cut.index + offset, *cut.b, *(qubit + offset for qubit in cut.b)]
     operations = [first, shifted(first, offset), cirq.X(cut.index + offset), backward]
     return measured(operations, [*register, *heralds])

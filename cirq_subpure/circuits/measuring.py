@@ -1,6 +1,7 @@
 """Circuits that measure a prepared register: the swap test, and any product basis."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import cirq
 import numpy as np
@@ -21,10 +22,11 @@ def measured(operations: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> cirq.Froze
 
 def shifted(operations: cirq.OP_TREE, offset: int) -> list[cirq.Operation]:
     """The operations, moved `offset` places along the line."""
-    return [
-        operation.with_qubits(*(qubit + offset for qubit in operation.qubits))  # type: ignore[operator]
-        for operation in cirq.flatten_to_ops(operations)
-    ]
+
+    def move(qubit: Any) -> Any:
+        return qubit + offset
+
+    return [operation.transform_qubits(move) for operation in cirq.flatten_to_ops(operations)]
 
 
 def swap_test(first: cirq.OP_TREE, second: cirq.OP_TREE, n_qubits: int) -> cirq.FrozenCircuit:

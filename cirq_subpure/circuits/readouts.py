@@ -66,9 +66,9 @@ class Readout:
 
     def _placed(self, prefix: str, qubits: list[cirq.LineQubit]) -> Iterator[cirq.Operation]:
         renamed = {name: sympy.Symbol(f"{prefix}_{name}") for name in self.ansatz.names}
-        place = dict(zip(cirq.LineQubit.range(len(qubits)), qubits, strict=True))
+        place: dict[cirq.Qid, cirq.Qid] = {cirq.LineQubit(x): q for x, q in enumerate(qubits)}
         circuit = cirq.resolve_parameters_once(self.ansatz.circuit, renamed)
-        return circuit.transform_qubits(place.__getitem__).all_operations()
+        return circuit.transform_qubits(place).all_operations()
 
     def _multiplexed(self) -> Iterator[cirq.Operation]:
         # V₀ and V₁ share their CNOTs, so only the rotations need the control.

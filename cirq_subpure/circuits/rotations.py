@@ -1,5 +1,6 @@
 """Any symbolic circuit, rewritten so that only rx, ry and rz carry symbols."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,14 +12,30 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.expressions import Expressions
 
 _ROTATIONS = ((cirq.XPowGate, cirq.rx), (cirq.YPowGate, cirq.ry), (cirq.ZPowGate, cirq.rz))
+_MOST_QUBITS_CHECKED = 8
 
 
-def as_rotations(operation: cirq.Operation) -> Iterator[cirq.Operation]:
-    """Yields constant gates and symbolic rx, ry and rz that equal `operation` up to global phase.
+def as_rotations(operation: cirq.Operation) -> list[cirq.Operation]:
+    """Constant gates and symbolic rx, ry and rz that equal `operation` up to global phase.
 
     Raises:
-        ValueError: If the operation is symbolic and Cirq cannot decompose it.
+        ValueError: If the operation is symbolic and has no such decomposition.
     """
+    parts = list(_decomposed(operation))
+    # Some of Cirq's decompositions lose a phase under a control, or misplace a qubit.
+    if len(parts) > 1 and len(operation.qubits) <= _MOST_QUBITS_CHECKED:
+        names = sorted(cirq.parameter_names(operation))
+        anywhere = {name: 0.37 + 0.11 * i / len(names) for i, name in enumerate(names)}
+        whole, pieces = (
+            cirq.resolve_parameters(cirq.Circuit(ops), anywhere).unitary(operation.qubits)
+            for ops in (operation, parts)
+        )
+        if not cirq.allclose_up_to_global_phase(whole, pieces, atol=1e-7):
+            raise _no_decomposition(operation)
+    return parts
+
+
+def _decomposed(operation: cirq.Operation) -> Iterator[cirq.Operation]:
     gate, qubits = operation.gate, operation.qubits
     if not cirq.is_parameterized(operation):
         yield operation
@@ -33,11 +50,52 @@ def as_rotations(operation: cirq.Operation) -> Iterator[cirq.Operation]:
         yield from cirq.rz(gate.exponent * sympy.pi / 2).on_each(*qubits)
         yield from _zz(-gate.exponent * sympy.pi / 2, *qubits)
     elif qubits:
-        parts = cirq.decompose_once(operation, None)
-        if parts is None:
-            raise ValueError(f"The symbolic gate {operation} has no decomposition into rotations.")
-        for part in parts:
-            yield from as_rotations(part)
+        for part in _one_level(operation):
+            yield from _decomposed(part)
+
+
+def _one_level(operation: cirq.Operation) -> Sequence[cirq.Operation]:
+    gate, qubits = operation.gate, operation.qubits
+    if isinstance(gate, cirq.ThreeQubitDiagonalGate):
+        return [cirq.DiagonalGate(gate.diag_angles_radians).on(*qubits)]
+    if isinstance(gate, cirq.ControlledGate) and (parts := _controlled(gate, qubits)) is not None:
+        return parts
+    if (decomposed := cirq.decompose_once(operation, None)) is None:
+        raise _no_decomposition(operation)
+    return decomposed
+
+
+def _controlled(
+    gate: cirq.ControlledGate, qubits: Sequence[cirq.Qid]
+) -> list[cirq.Operation] | None:
+    """The controlled phases and powers of X, Y and Z that Cirq cannot decompose with symbols."""
+    inner, controls = gate.sub_gate, qubits[: gate.num_controls()]
+
+    def phase(angle: Any) -> cirq.Operation:
+        hot = set(gate.control_values.expand())
+        states = itertools.product((0, 1), repeat=len(controls))
+        return cirq.DiagonalGate([angle if state in hot else 0 for state in states]).on(*controls)
+
+    if isinstance(inner, cirq.GlobalPhaseGate):
+        logarithm = sympy.expand_log(sympy.log(inner.coefficient), force=True)
+        return [phase(sympy.expand(logarithm / sympy.I))]
+    if not isinstance(inner, cirq.XPowGate | cirq.YPowGate | cirq.ZPowGate):
+        return None
+    target, angle = qubits[-1], inner.exponent * sympy.pi
+    rotation = next(rotation for kind, rotation in _ROTATIONS if isinstance(inner, kind))
+    flip = cirq.Z if isinstance(inner, cirq.XPowGate) else cirq.X
+    reverse = flip(target).controlled_by(*controls, control_values=gate.control_values)
+    parts = [rotation(angle / 2).on(target), reverse, rotation(-angle / 2).on(target), reverse]
+    return (
+        parts if inner.global_shift == -0.5 else [*parts, phase(angle * (inner.global_shift + 0.5))]
+    )
+
+
+def _no_decomposition(operation: cirq.Operation) -> ValueError:
+    return ValueError(
+        f"The symbolic gate {operation} has no decomposition into rotations. Write it with "
+        "rx, ry, rz and constant gates."
+    )
 
 
 def _zz(angle: Any, first: cirq.Qid, second: cirq.Qid) -> list[cirq.Operation]:
@@ -51,8 +109,7 @@ def rotation_angle(gate: cirq.Rx | cirq.Ry | cirq.Rz) -> Any:
 
 def shifted_angles(angles: Reals) -> Reals:
     """The points of the shift rule: rows 2i and 2i + 1 have angle i moved by π/2 and by −π/2."""
-    shifts: Reals = np.kron(np.eye(len(angles)), [[np.pi / 2], [-np.pi / 2]])
-    return angles + shifts
+    return np.asarray(angles + np.kron(np.eye(len(angles)), [[np.pi / 2], [-np.pi / 2]]), float)
 
 
 class RotationForm:

@@ -6,7 +6,7 @@ import cirq
 
 
 def to_gates(circuit: cirq.AbstractCircuit) -> cirq.Circuit:
-    """An equal circuit, up to global phase, whose only gates on two qubits are CNOT and CZ powers."""
+    """The circuit, up to global phase, in one-qubit gates and powers of CNOT and CZ."""
     return cirq.Circuit(gate for op in circuit.all_operations() for gate in _elementary(op))
 
 

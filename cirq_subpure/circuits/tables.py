@@ -49,7 +49,7 @@ class Table:
             ValueError: If a symbol is missing, or its value is not a finite real number.
         """
         names = tuple(names)
-        parts = sweep if isinstance(sweep, list | tuple) else [sweep]
+        parts: Sequence[Any] = sweep if isinstance(sweep, list | tuple) else [sweep]
         if all(isinstance(part, dict) for part in parts):
             try:
                 rows = [[part[name] for name in names] for part in parts]

@@ -29,7 +29,7 @@ def apply(
     metrics = summarize(samples)
     if output is not None:
         export.writer("csv")(samples.reset_index(), output)
-    predicted = samples["predicted"] if "predicted" in samples else None
+    predicted = samples.get("predicted")
     if as_json:
         labels = None if predicted is None else predicted.tolist()
         print(

@@ -33,7 +33,7 @@ def run(
     # Bad data or a bad store is refused before anything is written.
     opened, split = Store(store), load_split(settings)
     progress = _Progress()
-    if not getattr(simulation, "kernels_cached", lambda: True)():
+    if not simulation.kernels_cached():
         progress.say("Compiling the simulator's kernels. This happens once.")
 
     def confirm(plan: "Plan") -> bool:

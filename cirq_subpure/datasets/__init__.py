@@ -9,6 +9,7 @@ from cirq_subpure.datasets.generators import (
     bars_and_stripes,
     digits,
     ising_ground_states,
+    nested_products,
     scrambled_products,
 )
 from cirq_subpure.datasets.images import resize
@@ -27,6 +28,7 @@ __all__ = [
     "fingerprint",
     "ising_ground_states",
     "load",
+    "nested_products",
     "read",
     "resize",
     "resolve",

@@ -116,27 +116,59 @@ def scrambled_products(
     n_samples = whole_number("n_samples", n_samples, 1)
     limits.check_states(n_samples, n_qubits, 16)
 
+    rng = generator(random_state)
+    angles = rng.uniform(0, 2 * np.pi, depth * n_qubits)
+    y = _balanced_labels(n_samples, rng)
+
+    n_a = n_qubits // 2
+    z = y * rng.uniform(0.5, 1, n_samples)
+    a = np.sqrt((1 + np.outer(z, [1, -1])) / 2)[:, :, None] * _directions(
+        rng, n_samples, 2, 2 ** (n_a - 1)
+    )
+    b = _directions(rng, n_samples, 1, 2 ** (n_qubits - n_a))
+    products = (a.reshape(n_samples, -1, 1) * b).reshape(n_samples, -1)
+    return _scrambled(products, depth, angles), y
+
+
+def nested_products(
+    n_samples: int = 500, depth: int = 1, random_state: RandomState = None
+) -> tuple[Reals, None]:
+    """States of 8 qubits that allow two rounds of compression: U†((a ⊗ c) ⊗ (b ⊗ c)).
+
+    The first round leaves |0⟩ a ⊗ c + |1⟩ b ⊗ c, which is again a product. The real unit vectors
+    a and b, of one qubit, and c, of three, point in random directions, and U is a ladder.
+
+    Args:
+        n_samples: The number of states.
+        depth: The layers of U.
+        random_state: The seed. It fixes U, whatever `n_samples` is.
+
+    Returns:
+        X, of shape (N, 256), and None, since the states have no labels.
+    """
+    n_samples, depth = whole_number("n_samples", n_samples, 1), whole_number("depth", depth, 0)
+    limits.check_states(n_samples, 8, 16)
+    rng = generator(random_state)
+    angles = rng.uniform(0, 2 * np.pi, depth * 8)
+    a, b, c = (_directions(rng, n_samples, size) for size in (2, 2, 8))
+    products = np.einsum("si,sj,sk,sl->sijkl", a, c, b, c).reshape(n_samples, -1)
+    return _scrambled(products, depth, angles), None
+
+
+def _directions(rng: np.random.Generator, *shape: int) -> Reals:
+    vectors = rng.standard_normal(shape)
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
+
+
+def _scrambled(states: Reals, depth: int, angles: Reals) -> Reals:
     import cirq
 
     from cirq_subpure.circuits.ansatz import ladder_ansatz
     from cirq_subpure.simulation.program import Program
 
-    rng = generator(random_state)
-    angles = rng.uniform(0, 2 * np.pi, depth * n_qubits)
-    y = _balanced_labels(n_samples, rng)
-
-    def directions(*shape: int) -> Reals:
-        vectors = rng.standard_normal((n_samples, *shape))
-        return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True))
-
-    n_a = n_qubits // 2
-    z = y * rng.uniform(0.5, 1, n_samples)
-    a = np.sqrt((1 + np.outer(z, [1, -1])) / 2)[:, :, None] * directions(2, 2 ** (n_a - 1))
-    b = directions(1, 2 ** (n_qubits - n_a))
-    products = (a.reshape(n_samples, -1, 1) * b).reshape(n_samples, -1)
-    ladder = ladder_ansatz(n_qubits, depth)
-    program = Program(ladder.circuit, cirq.LineQubit.range(n_qubits), ladder.names)
-    return program.apply_inverse(products, angles), y
+    ladder = ladder_ansatz(states.shape[1].bit_length() - 1, depth)
+    program = Program(ladder.circuit, cirq.LineQubit.range(ladder.n_qubits), ladder.names)
+    return program.apply_inverse(states, angles)
 
 
 def digits() -> tuple[Reals, Integers]:

@@ -1,7 +1,7 @@
 """Checks and wording that the data functions share."""
 
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -33,3 +33,17 @@ def listed(items: Iterable[object], most: int = 12) -> str:
 def counted(count: int, noun: str) -> str:
     """For example "1 row" and "1,599 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def check_columns(fitted: Sequence[str], given: Sequence[str]) -> None:
+    """Refuses equally many columns under other names, or in another order, than were fitted.
+
+    Case and surrounding spaces do not count, and data without names is taken on trust.
+    """
+    for at, (wanted, found) in enumerate(zip(fitted, given, strict=False)):
+        if wanted.strip().casefold() != found.strip().casefold():
+            raise ValueError(
+                f"The model was fitted on the columns {listed(fitted)}, and these are "
+                f"{listed(given)}: column {at} is {found!r} instead of {wanted!r}. Pass the same "
+                "columns in the same order."
+            )

@@ -17,7 +17,7 @@ from cirq_subpure.datasets.encoding import (
     narrowed,
     normalize_rows,
 )
-from cirq_subpure.datasets.options import listed
+from cirq_subpure.datasets.options import check_columns
 
 # A column that varies by less than this share of its mean holds only rounding error.
 _CONSTANT = 1e-14
@@ -75,12 +75,7 @@ class Scaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 f"The scaler was fitted on samples of shape {self.mean_.shape}, and these have "
                 f"shape {samples.shape[1:]}. Pass the same features."
             )
-        columns = _columns(X)
-        if columns and self._columns and columns != self._columns:
-            raise ValueError(
-                f"The scaler was fitted on the columns {listed(self._columns)}, and these are "
-                f"{listed(columns)}. Pass the same columns in the same order."
-            )
+        check_columns(self._columns, _columns(X))
         scaled: Amplitudes = (samples - self.mean_) / self.scale_
         if self.offset_:
             extra = np.zeros_like(scaled[:, :1])

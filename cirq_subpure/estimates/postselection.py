@@ -81,8 +81,9 @@ def postselect(counts: Counts, outcome: ArrayLike, n_bits: int) -> Counts:
     keep = _matches(counts, outcome, n_bits)
     if len(empty := np.flatnonzero(counts.total(keep) == 0)):
         point = empty[0]
+        wanted = np.broadcast_to(outcome, counts.n_points)[point]
         raise PostselectionError(
-            f"Postselecting on outcome {np.broadcast_to(outcome, counts.n_points)[point]} kept 0 of "
+            f"Postselecting on outcome {wanted} kept 0 of "
             f"{counts.total()[point]:.0f} shots at point {point} ({len(empty)} of "
             f"{counts.n_points} points kept none). Use more repetitions or another outcome."
         )
@@ -101,7 +102,7 @@ def _matches(counts: Counts, outcome: ArrayLike, n_bits: int) -> NDArray[np.bool
     wanted = np.broadcast_to(outcome, counts.n_points)
     if wanted.dtype.kind not in "iu" or wanted.min() < 0 or wanted.max() >> n_bits:
         raise ValueError(
-            f"outcome must be a whole number from 0 to {2**n_bits - 1}, got {outcome}."
+            f"outcome must be a whole number from 0 to {2**n_bits - 1}, got {outcome!r}."
         )
     keep: NDArray[np.bool_] = (counts.outcome & ((1 << n_bits) - 1)) == wanted[counts.point]
     return keep

@@ -12,6 +12,14 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.means import Estimate, mean_score
 
+_AS_INPUT = {
+    "purity": "input_purity",
+    "stderr": "input_purity_stderr",
+    "common_stderr": "input_purity_common_stderr",
+    "raw_purity": "raw_input_purity",
+    "raw_stderr": "raw_input_purity_stderr",
+}
+
 
 def swap_test_purity(counts: Counts, qubits: Iterable[int]) -> Estimate:
     """Tr ρσ of the two copies on the numbered qubits: the purity, when the copies are alike."""
@@ -35,6 +43,11 @@ def purity_frame(counts: Counts, blocks: Sequence[range]) -> pd.DataFrame:
         estimate = swap_test_purity(counts, qubits)
         columns |= {name: estimate.value, f"{name}_stderr": estimate.stderr}
     return pd.DataFrame(columns)
+
+
+def as_input(frame: pd.DataFrame) -> pd.DataFrame:
+    """The columns of a purity frame that are reported for the input, under their names there."""
+    return frame.filter(list(_AS_INPUT)).rename(columns=_AS_INPUT)
 
 
 def _scores(counts: Counts, qubits: Iterable[int]) -> Reals:

@@ -23,4 +23,5 @@ def density_matrix(shots: Reals) -> Amplitudes:
     for left in range(n_qubits, 0, -1):
         tensor = np.tensordot(tensor, _DUALS, ([0, left], [0, 1]))
     rows_then_columns = [*range(0, 2 * n_qubits, 2), *range(1, 2 * n_qubits, 2)]
-    return tensor.transpose(rows_then_columns).reshape(2**n_qubits, 2**n_qubits)
+    rho: Amplitudes = tensor.transpose(rows_then_columns).reshape(2**n_qubits, 2**n_qubits)
+    return rho

@@ -1,1 +1,1 @@
-"""The scikit-learn estimators, and the baselines that they are compared with."""
+"""The scikit-learn estimators."""

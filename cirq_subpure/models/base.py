@@ -38,14 +38,14 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     def _set_input_form(self, form: InputForm) -> None:
         self.input_form_, self.n_features_in_ = form, form.n_features
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if form.columns is not None:
             self.feature_names_in_ = np.array(form.columns, dtype=object)
 
     def _states(self, X: Any) -> States:
         check_is_fitted(self)
         states, form = read_input(X)
-        self.input_form_.check(form)
+        self.input_form_.check(form, self)
         return states
 
     def _settings(self) -> dict[str, Any]:

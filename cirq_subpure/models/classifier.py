@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.protocol import Backend, ReadoutProbe
 from cirq_subpure.backends.sampled_fold import is_real_circuit
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
@@ -19,7 +19,12 @@ from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.models.base import Model, digest, seed_of
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.models.inputs import read_input
-from cirq_subpure.training.classification import OBSERVABLES, ClassifierObjective, z_observable
+from cirq_subpure.training.classification import (
+    OBSERVABLES,
+    ClassifierObjective,
+    fit_observables,
+    z_observable,
+)
 from cirq_subpure.training.objectives import as_backend
 from cirq_subpure.training.schedules import Schedule, for_classifier, schedule_for
 from cirq_subpure.training.search import search
@@ -28,6 +33,8 @@ from cirq_subpure.training.trace import Trace
 # Of a limited number of shots, the shares that the angles and then the observables may use. The
 # rest is left for predicting.
 _TRAINING_SHARE, _OBSERVABLE_SHARE = 0.3, 0.4
+# V has few angles, and more samples than this do not change them.
+_MOST_SAMPLES_FOR_ANGLES = 4096
 
 
 class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
@@ -42,7 +49,7 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         readout: "split", "indexed" or "joint". See `Readout`.
         depth: The ladder layers in V; by default enough for the read-out and observable.
         observable: "z" is the paper's: the sign of one qubit's ⟨Z⟩, for two classes. "fitted"
-            reads every qubit in the same shots, and weighs the outcomes by least squares.
+            reads every qubit in the same shots, and learns a weight for each outcome.
         optimizer: As for `SubsystemEncoder`, and so are the arguments that follow.
         restarts: The most starting points.
         max_steps: The most steps from one start.
@@ -62,6 +69,10 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         history_: A row for each step of training V.
         run_id_: The run in `store`.
     """
+
+    encoder_: SubsystemEncoder
+    readout_: Readout
+    angles_: Reals
 
     def __init__(
         self,
@@ -105,8 +116,8 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         else:
             encoder = self._fitted_encoder(X, seed)
             is_real = states.is_real and is_real_circuit(encoder.circuit_)
-            readout = self._readout(encoder.encoding_.cut, complex_gates=not is_real)
-        encoder.input_form_.check(form)
+            readout = self._readout(encoder.encoding_.cut, len(classes), complex_gates=not is_real)
+        encoder.input_form_.check(form, encoder)
 
         def identify() -> tuple[dict[str, Any], str]:
             warm = {} if start is None else {"warm_start": digest(start)}
@@ -135,7 +146,7 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         Returns:
             The classes, each sample's number among them, and the schedule for training.
         """
-        self._readout(Cut(2, 1), complex_gates=False)
+        self._readout(Cut(2, 1), 2, complex_gates=False)
         overrides = self._overrides()
         schedule = schedule_for(self._backend(), self.optimizer, adjust=for_classifier, **overrides)
         return *_encode_labels(y, n_samples, self.observable), schedule
@@ -199,10 +210,10 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         fresh: SubsystemEncoder = clone(encoder).set_params(**unset)
         return fresh.fit(X)
 
-    def _readout(self, cut: Cut, *, complex_gates: bool) -> Readout:
+    def _readout(self, cut: Cut, n_classes: int, *, complex_gates: bool) -> Readout:
         depth = self.depth
         if depth is None:
-            depth = cut.width if self.observable == "fitted" else 2 * cut.width
+            depth = cut.width if self.observable == "fitted" and n_classes == 2 else 2 * cut.width
             depth *= 2 if self.readout == "joint" else 1
         return Readout(self.readout, cut, depth, complex_gates=complex_gates)
 
@@ -220,32 +231,41 @@ class _Training:
         self, backend: Backend, schedule: Schedule, trace: Trace, start: Reals | None
     ) -> Reals:
         backend = backend.limited(_TRAINING_SHARE * backend.remaining)
-        objective = self._objective(backend, 4096)
+        probe, codes = self._probe(backend, _MOST_SAMPLES_FOR_ANGLES)
+        anchor = np.arange(min(self._n_anchors, len(codes)))
+        objective = ClassifierObjective(
+            backend, probe, self.readout, codes, self.observable, anchor
+        )
         return search(objective, schedule, self.rng, trace, start).angles
 
     def observables(self, backend: Backend, angles: Reals) -> Reals:
         if self.observable == "z":
             return z_observable(self.readout)
-        backend = backend.limited(_OBSERVABLE_SHARE * backend.remaining)
-        return self._objective(backend, len(self.states)).observables(angles)
+        probe, codes = self._probe(
+            backend.limited(_OBSERVABLE_SHARE * backend.remaining), len(self.codes)
+        )
+        return fit_observables(probe.distributions(angles[None], None, None)[0], codes)
 
-    def _objective(self, backend: Backend, most: int) -> ClassifierObjective:
-        n_classes = self.codes.max() + 1
-        n_anchors = max(4 * self.readout.n_outcomes, 16 * n_classes)
+    @property
+    def _n_anchors(self) -> int:
+        return max(4 * self.readout.n_outcomes, 16 * self._n_classes)
+
+    @property
+    def _n_classes(self) -> int:
+        return int(self.codes.max()) + 1
+
+    def _probe(self, backend: Backend, most: int) -> tuple[ReadoutProbe, Integers]:
         if backend.repetitions is not None:
             # Each sample costs a point of shots, and for "joint" three more of pilot shots.
             cost = backend.repetitions * (6 if self.readout.postselects else 1)
-            most = int(max(n_classes, min(3 * n_anchors, backend.remaining / cost)))
+            most = int(max(self._n_classes, min(3 * self._n_anchors, backend.remaining / cost)))
         order = _spread_over_classes(self.codes, self.rng)[:most]
         probe = backend.readout_probe(self.states[order], self.encoder.circuit_, self.readout)
-        anchor = np.arange(min(n_anchors, len(order)))
-        return ClassifierObjective(
-            backend, probe, self.readout, self.codes[order], self.observable, anchor
-        )
+        return probe, self.codes[order]
 
 
 def _spread_over_classes(codes: Integers, rng: np.random.Generator) -> Integers:
-    """A random order that starts with one sample of each class, and then keeps them in proportion."""
+    """A random order that starts with a sample of each class, and keeps them in proportion."""
     order = rng.permutation(len(codes))
     rank = pd.Series(codes[order]).groupby(codes[order]).cumcount().to_numpy()
     return order[np.argsort(rank / np.bincount(codes)[codes[order]], kind="stable")]

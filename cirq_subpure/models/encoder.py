@@ -18,6 +18,7 @@ from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import serialization, synthesis
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.estimates.purity import as_input
 from cirq_subpure.estimates.summary import summarize
 from cirq_subpure.models.base import Model, digest, seed_of
 from cirq_subpure.models.inputs import InputForm, read_input
@@ -116,7 +117,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         schedule = schedule_for(backend, self.optimizer, **self._overrides())
         start = None
         if self.warm_start and self.__sklearn_is_fitted__():
-            self.input_form_.check(form)
+            self.input_form_.check(form, self)
             start = self.encoding_
 
         def identify() -> tuple[dict[str, Any], str]:
@@ -127,7 +128,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
             backend, rng = backend.recording(journal), np.random.default_rng(seed)
             stage = Stage1(states, cut, blocks, self.cost, schedule, backend, journal, rng)
             if ansatz == "dense":
-                encoding = stage.purify_densely(self.max_steps, start)
+                encoding = stage.purify_densely(self.restarts, self.max_steps, start)
             else:
                 encoding = stage.purify(ansatz, self.depth, start)
             if self.fine_tune:
@@ -170,7 +171,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         trained = backend.purity_probe(states, encoding.ansatz, encoding.blocks)
         parts = [
             trained.estimate(encoding.angles),
-            before.filter(_INPUT_NAMES).rename(columns=_INPUT_NAMES),
+            as_input(before),
             backend.fold(states, self.circuit_, encoding.cut, amplify=amplify, decode=decode),
         ]
         frame = pd.concat(parts, axis=1).set_axis(pd.Index(states.rows, name="sample"))
@@ -276,11 +277,3 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         frame = self.evaluate(states)
         self._journal.record.add_samples("train", frame.reset_index())
         return {"evaluated_on": "train", **summarize(frame)}
-
-
-_INPUT_NAMES = {
-    "purity": "input_purity",
-    "stderr": "input_purity_stderr",
-    "common_stderr": "input_purity_common_stderr",
-    "raw_purity": "raw_input_purity",
-}

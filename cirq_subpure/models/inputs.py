@@ -8,7 +8,7 @@ import pandas as pd
 
 from cirq_subpure.backends.states import States
 from cirq_subpure.datasets.encoding import as_numbers, padded_shape
-from cirq_subpure.datasets.options import listed
+from cirq_subpure.datasets.options import check_columns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,29 +29,16 @@ class InputForm:
     def n_features(self) -> int:
         return 1 << self.n_qubits if self.shape is None else math.prod(self.shape)
 
-    def check(self, other: "InputForm") -> None:
+    def check(self, other: "InputForm", model: object) -> None:
         """Raises a ValueError that names both forms, unless `other` encodes as this one does."""
         if self.n_qubits != other.n_qubits or (
             self.shape and other.shape and self.shape != other.shape
         ):
             raise ValueError(
-                f"X has {other._size()} features, but the model is expecting {self._size()} "
-                "features as input, as it was fitted."
+                f"X has {other._size()} features, but {type(model).__name__} is expecting "
+                f"{self._size()} features as input, as it was fitted."
             )
-        if not (self.columns and other.columns):
-            return
-        # People's files differ in case and in spaces around a name.
-        same = [
-            a.strip().casefold() == b.strip().casefold()
-            for a, b in zip(self.columns, other.columns, strict=True)
-        ]
-        if not all(same):
-            at = same.index(False)
-            raise ValueError(
-                f"The model was fitted on the columns {listed(self.columns)}, and X has "
-                f"{listed(other.columns)}: column {at} is {other.columns[at]!r} instead of "
-                f"{self.columns[at]!r}. Pass the same columns in the same order."
-            )
+        check_columns(self.columns or (), other.columns or ())
 
     def _size(self) -> str:
         return "×".join(map(str, self.shape or [self.n_features]))

@@ -67,7 +67,8 @@ class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
         rows = np.linspace(0, len(states) - 1, n_held_out).round().astype(int)
         held_out, current = states.vectors[rows], np.delete(states.vectors, rows, axis=0)
         self.encoders_: list[SubsystemEncoder] = []
-        self.n_qubits_out_, tried = states.n_qubits, []
+        self.n_qubits_out_ = states.n_qubits
+        tried: list[tuple[int, int, float, bool]] = []
         while self.n_qubits_out_ > _SMALLEST and len(tried) != self.max_rounds:
             # A cut or blocks chosen for the data do not fit a later round's smaller register.
             later = {"n_a": None, "blocks": None} if tried else {}

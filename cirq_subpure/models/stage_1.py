@@ -26,7 +26,7 @@ from cirq_subpure.training.trace import Trace
 
 # Of a limited number of shots, the shares that training and then alignment may use. The rest is
 # left for evaluating the encoder and for a classifier.
-_TRAINING_SHARE, _ALIGNMENT_SHARE = 0.55, 0.1
+_TRAINING_SHARE, _ALIGNMENT_SHARE = 0.6, 0.1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,14 +42,14 @@ class Encoding:
 
     @functools.cached_property
     def circuit(self) -> cirq.Circuit:
-        circuit = self.ansatz.resolve(self.angles) + self.alignment
+        circuit: cirq.Circuit = self.ansatz.resolve(self.angles) + self.alignment
         idle = set(cirq.LineQubit.range(self.cut.n_qubits)) - circuit.all_qubits()
         # Cirq's simulators would otherwise drop them, and return a shorter vector.
         circuit.append(cirq.I.on_each(sorted(idle)))
         return circuit
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON values and arrays. An ansatz that Cirq cannot write keeps its gates, not its symbols."""
+        """JSON values and arrays. An ansatz that Cirq cannot write is kept without its symbols."""
         try:
             ansatz, angles = to_json(self.ansatz.circuit), self.angles
         except TypeError:
@@ -113,7 +113,9 @@ class Stage1:
         built = build(layers)
         return self._aligned(built, self._train(built, self.states, backend, angles).angles, layers)
 
-    def purify_densely(self, max_steps: int | None, start: Encoding | None) -> Encoding:
+    def purify_densely(
+        self, restarts: int | None, max_steps: int | None, start: Encoding | None
+    ) -> Encoding:
         """Fits one matrix on the whole register."""
         unitary = dense.fit_dense(
             self.states.vectors,
@@ -122,6 +124,8 @@ class Stage1:
             cost=self.cost,
             backend=self.backend,
             trace=self.trace,
+            rng=self.rng,
+            restarts=restarts,
             max_steps=max_steps,
             start=None if start is None else _matrix(start.circuit),
         )

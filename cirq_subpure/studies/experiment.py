@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cirq_subpure import baselines
 from cirq_subpure.backends.journal import Journal
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.circuits.synthesis import most_two_qubit_gates
 from cirq_subpure.datasets.encoding import padded_shape
 from cirq_subpure.estimates.summary import accuracy, mean_with_error, summarize
-from cirq_subpure.models import baselines
 from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.studies.inputs import Split

@@ -97,9 +97,8 @@ def make_backend(settings: Settings) -> Backend:
     if settings.backend == "shots":
         return Sampled(SweepSimulator(seed=settings.seed), **shots)
     if not ((kind == "qvm" and name) or (kind == "engine" and project and processor)):
-        raise ValueError(
-            f"backend must be exact, shots, qvm:NAME or engine:PROJECT/NAME, got {settings.backend!r}."
-        )
+        forms = "exact, shots, qvm:NAME or engine:PROJECT/NAME"
+        raise ValueError(f"backend must be {forms}, got {settings.backend!r}.")
     from cirq_subpure import google
 
     if kind == "qvm":

@@ -11,7 +11,14 @@ _ROUNDING = 1e-6
 def remarks(settings: Settings, metrics: Mapping[str, Any], *, is_complex: bool) -> list[str]:
     """Sentences to show beside the metrics."""
     found = []
-    if 1 - metrics["input_purity"] < max(_ROUNDING, min(0.02, 2 * metrics["input_purity_stderr"])):
+    if metrics["input_purity"] is None or metrics["purity"] is None:
+        found.append(
+            "Noise left too little signal to mitigate a purity. Try more --repetitions, a smaller "
+            "--depth, or fewer qubits."
+        )
+    elif 1 - metrics["input_purity"] < max(
+        _ROUNDING, min(0.03, 2 * metrics["input_purity_stderr"])
+    ):
         found.append(
             "The input was already a product state, so this run cannot tell a working encoder "
             "from none. Try scrambled:6 or digits, which start entangled."

@@ -37,7 +37,7 @@ class _Parts:
 
     def states(self, X: Any, name: str | None = None) -> States:
         states, form = read_input(X if self.scaler is None else self.scaler.transform(X), name)
-        self.encoder.input_form_.check(form)
+        self.encoder.input_form_.check(form, self.encoder)
         return states
 
 

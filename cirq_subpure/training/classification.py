@@ -1,6 +1,7 @@
 """The classifier's cost: the squared error of the paper's Eq. 3."""
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.exact import rows_of
@@ -8,7 +9,7 @@ from cirq_subpure.backends.protocol import Backend, Batch, ReadoutProbe
 from cirq_subpure.circuits.readouts import Readout
 
 OBSERVABLES = ("fitted", "z")
-# Keeps the observable's entries moderate, so that it still works on a noisier backend.
+# Keeps training from leaning on outcomes too rare to measure.
 _RIDGE = 1e-5
 
 
@@ -16,6 +17,19 @@ def z_observable(readout: Readout) -> Reals:
     """The paper's observable, as a column of values by outcome."""
     values: Reals = 1.0 - 2 * (np.arange(readout.n_outcomes)[:, None] >> readout.z_bit & 1)
     return values
+
+
+def fit_observables(distributions: Reals, codes: Integers) -> Reals:
+    """The diagonal observables whose expectations best tell the classes apart, by log-odds.
+
+    The squared error that trains the angles also punishes a sample for being too clearly right,
+    which costs accuracy at the boundary. These are therefore refitted by logistic regression.
+    """
+    centre, scale = distributions.mean(axis=0), max(distributions.std(axis=0).mean(), 1e-6)
+    regression = LogisticRegression(max_iter=1000).fit((distributions - centre) / scale, codes)
+    slopes = regression.coef_.T / scale
+    observables: Reals = slopes + (regression.intercept_ - centre @ slopes)
+    return observables
 
 
 class ClassifierObjective:
@@ -46,10 +60,6 @@ class ClassifierObjective:
         classes = np.arange(codes.max() + 1)
         self._targets = np.where(codes[:, None] == classes[int(len(classes) == 2) :], 1.0, -1.0)
         self._fixed = z_observable(readout) if observable == "z" else None
-
-    def observables(self, angles: Reals) -> Reals:
-        """Each class's observable, as a column of values by outcome."""
-        return self._fit(self._probe.distributions(angles[None], None, None)[0], None)[0]
 
     def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
         rows = self._anchor if self._needs_anchor(batch) else batch

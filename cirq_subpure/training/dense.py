@@ -1,9 +1,11 @@
 """The best unitary of any depth, and fine-tuning on the round trip. Both need state vectors."""
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 
 import numpy as np
+import scipy.stats
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers
@@ -19,6 +21,8 @@ from cirq_subpure.training.trace import Trace
 
 MAX_DENSE_QUBITS = 11
 _DEFAULT_STEPS = 400
+# Multiplications a step, over all starts. Small problems have the most local optima.
+_SCREENING_WORK = 5e7
 # Later rounds trade much acceptance for little fidelity.
 _FINE_TUNING_ROUNDS = 4
 # A round that removes less than this share of the loss is the last.
@@ -34,6 +38,8 @@ def fit_dense(
     cost: str,
     backend: Backend,
     trace: Trace,
+    rng: np.random.Generator,
+    restarts: int | None = None,
     max_steps: int | None = None,
     start: Amplitudes | None = None,
 ) -> Amplitudes:
@@ -51,34 +57,44 @@ def fit_dense(
             f"A dense unitary on {n_qubits} qubits ({n_bytes / 1e9:,.1f} GB to train) is past the "
             f"limit of {MAX_DENSE_QUBITS} qubits. Use the ladder, or resize the data."
         )
-    loss, rounds = stage_1_loss(cost, blocks), []
-    starts = _starts(vectors, cut) if start is None else [start + 0 * vectors[0, 0]]
-    for trace.restart, unitary in enumerate(starts):
-        circuit = MatrixCircuit(None, np.zeros(0), [range(n_qubits)], [unitary])
-        rounds.append((*circuit.improved(vectors, loss, backend, trace), trace.restart))
-        if rounds[-1][1] < _SOLVED:
+    loss = stage_1_loss(cost, blocks)
+    if restarts is None:
+        restarts = int(
+            np.clip(_SCREENING_WORK / (4**n_qubits * (len(vectors) + 2**n_qubits)), 3, 24)
+        )
+    starts = _starts(vectors, cut, rng) if start is None else [start + 0 * vectors[0, 0]]
+    whole = [range(n_qubits)]
+    racing = [
+        (np.inf, restart, MatrixCircuit(None, np.zeros(0), whole, [unitary]))
+        for restart, unitary in enumerate(itertools.islice(starts, restarts))
+    ]
+    # Successive halving: after each round, the worse half of the starts is dropped.
+    for _ in range(0, max_steps or _DEFAULT_STEPS, STEPS_PER_ROUND):
+        trace.final, before, ranked = len(racing) == 1, racing[0][0], []
+        for _, trace.restart, circuit in racing:
+            circuit, value = circuit.improved(vectors, loss, backend, trace)
+            if value < _SOLVED:
+                return circuit.unitaries[0]
+            ranked.append((value, trace.restart, circuit))
+        racing = sorted(ranked)[: max(1, len(ranked) // 2)]
+        if trace.final and racing[0][0] > (1 - _STALL) * before:
             break
-    circuit, value, trace.restart = min(rounds, key=lambda result: result[1])
-    trace.final = True
-    for _ in range(STEPS_PER_ROUND, max_steps or _DEFAULT_STEPS, STEPS_PER_ROUND):
-        if (before := value) < _SOLVED:
-            break
-        circuit, value = circuit.improved(vectors, loss, backend, trace)
-        if before - value < _STALL * before:
-            break
-    return circuit.unitaries[0]
+    return racing[0][2].unitaries[0]
 
 
-def _starts(vectors: Amplitudes, cut: Cut) -> list[Amplitudes]:
-    """The identity, and two ways to lay the principal directions out in the matrix M."""
+def _starts(vectors: Amplitudes, cut: Cut, rng: np.random.Generator) -> Iterator[Amplitudes]:
+    """The identity, two ways to lay the principal directions out in M, and then random ones."""
+    size = vectors.shape[1]
+    yield np.eye(size, dtype=vectors.dtype)
     principal = eigenbasis(vectors, range(cut.n_qubits))
-    row, column = np.divmod(np.arange(len(principal)), 2**cut.n_b)
-    # Stage 2 keeps a row and a column, so one start fills those first. Filling only the longer
-    # of them makes exact products of data whose rank is no more than its length.
-    cross = np.lexsort((row + column, np.minimum(row, column)))
-    line = np.lexsort((column, row) if cut.n_b >= cut.n_a else (row, column))
-    identity = np.eye(len(principal), dtype=principal.dtype)
-    return [identity, principal[np.argsort(line)], principal[np.argsort(cross)]]
+    row, column = np.divmod(np.arange(size), 2**cut.n_b)
+    # Filling the longer of a row and a column makes exact products of data of that rank or less.
+    yield principal[np.argsort(np.lexsort((column, row) if cut.n_b >= cut.n_a else (row, column)))]
+    # Stage 2 keeps a row and a column, so this fills those first.
+    yield principal[np.argsort(np.lexsort((row + column, np.minimum(row, column))))]
+    group = scipy.stats.unitary_group if np.iscomplexobj(vectors) else scipy.stats.ortho_group
+    while True:
+        yield group.rvs(size, random_state=rng)
 
 
 def fine_tune(

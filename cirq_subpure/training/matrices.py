@@ -62,7 +62,7 @@ class MatrixCircuit:
                 latest = intermediate_result.x.copy()
 
             result = scipy.optimize.minimize(
-                functools.partial(self._loss_and_gradient, vectors, loss),
+                functools.partial(self.loss_and_gradient, vectors, loss),
                 latest,
                 jac=True,
                 method="L-BFGS-B",
@@ -86,7 +86,7 @@ class MatrixCircuit:
         )
         return moved, [pullback for _, pullback in charts]
 
-    def _loss_and_gradient(
+    def loss_and_gradient(
         self, vectors: Amplitudes, loss: VectorLoss, move: Reals
     ) -> tuple[float, Reals]:
         moved, pullbacks = self._moved(move)

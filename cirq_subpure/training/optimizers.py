@@ -67,7 +67,7 @@ def adam(descent: Descent, angles: Reals, *, adapt_shots: bool = False) -> Reals
 
 
 # Shorter memories than Adam's usual 0.9 and 0.999, since a run here is tens of steps long.
-_MOMENTUM, _MEMORY = 0.7, 0.95
+_MOMENTUM, _MEMORY = 0.6, 0.95
 _SHOT_GROWTH = 1.05
 
 

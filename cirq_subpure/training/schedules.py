@@ -21,6 +21,7 @@ class Schedule:
         final: The last phase.
         score: The batch and the shots that compare starts, on fresh measurements.
         solved: A final loss that ends the search.
+        tries_zero: Whether angles of 0 compete with the result.
     """
 
     optimizer: Optimizer
@@ -29,6 +30,7 @@ class Schedule:
     final: Phase
     score: Phase
     solved: float
+    tries_zero: bool = False
 
 
 def _exact(steps: int, rate: float = 0.1, *, anneal: bool = False) -> tuple[Phase, Phase]:
@@ -51,18 +53,19 @@ _EXACT = {
 def _sampled(
     steps: int, batch_size: int, rate: float, shots: int, final_shots: int
 ) -> tuple[Phase, Phase]:
+    # Screening anneals too: at a steady rate, noise keeps a good start from looking good.
     return (
-        Phase(steps, batch_size, rate, shots, target=0.05),
-        Phase(steps, batch_size, rate / 2, final_shots, anneal=True),
+        Phase(steps, batch_size, rate, shots, target=0.1, anneal=True),
+        Phase(2 * steps, batch_size, rate / 3, final_shots, anneal=True),
     )
 
 
 _SAMPLED = {
-    "gd": _sampled(50, 4, 1.5, 50, 100),
-    "adam": _sampled(50, 4, 0.25, 50, 100),
-    "adaptive": _sampled(50, 4, 0.25, 16, 40),
-    "spsa": _sampled(300, 8, 0.5, 50, 100),
-    "rotosolve": _sampled(5, 16, 0, 30, 100),
+    "gd": _sampled(35, 4, 2.0, 25, 80),
+    "adam": _sampled(35, 4, 0.35, 25, 80),
+    "adaptive": _sampled(35, 4, 0.3, 16, 30),
+    "spsa": _sampled(300, 8, 1.0, 25, 80),
+    "rotosolve": _sampled(3, 16, 0, 25, 150),
 }
 
 
@@ -98,10 +101,10 @@ def schedule_for(
     score = Phase(0, 64, repetitions=200) if noisy else Phase(0, 2048)
     default = Schedule(
         OPTIMIZERS[optimizer],
-        12 if noisy else 24,
+        20 if noisy else 24,
         *presets[optimizer],
         score,
-        0.008 if noisy else 1e-9,
+        0.01 if noisy else 1e-9,
     )
     default = default if adjust is None else adjust(default)
     screen, final = (
@@ -121,13 +124,22 @@ def schedule_for(
 
 
 def for_classifier(schedule: Schedule) -> Schedule:
-    """Less effort than Stage 1's: a label needs a sign, not a loss of 0, and local optima are mild."""
+    """Less effort than Stage 1's: a label needs a sign, and not a loss of 0."""
     screen, final = schedule.screen, schedule.final
-    screen = dataclasses.replace(screen, steps=screen.steps // 5, target=0.02, tolerance=1e-4)
+    screen = dataclasses.replace(screen, steps=-(-screen.steps // 4), target=0.02, tolerance=1e-4)
+    final = dataclasses.replace(final, steps=final.steps // 3, target=0.005, tolerance=1e-6)
     if screen.repetitions is None:
         screen = dataclasses.replace(screen, batch_size=512)
-    final = dataclasses.replace(final, steps=final.steps * 2 // 5, target=0.005, tolerance=1e-6)
-    return dataclasses.replace(schedule, restarts=4, screen=screen, final=final, solved=0.02)
+    else:
+        # Residuals do not vanish at the optimum as impurities do, so batches scatter more.
+        screen, final = (
+            dataclasses.replace(phase, batch_size=8, learning_rate=phase.learning_rate / 2)
+            for phase in (screen, final)
+        )
+    # Alignment has already turned the data to a telling basis, which noisy steps can only blur.
+    return dataclasses.replace(
+        schedule, restarts=4, screen=screen, final=final, solved=0.02, tries_zero=True
+    )
 
 
 def _check_positive(kind: type, **settings: Any) -> None:

@@ -8,14 +8,15 @@ import numpy as np
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.errors import BudgetError
+from cirq_subpure.simulation import single_threaded_blas
 from cirq_subpure.training.descent import Descent, Phase
 from cirq_subpure.training.objectives import Objective
 from cirq_subpure.training.schedules import Schedule
 from cirq_subpure.training.trace import Trace
 
-_SMALL_ANGLE = 0.1
+_SMALL_ANGLE = 0.2
 # Of a limited number of shots, the share held back from screening for the last phase.
-_FINAL_SHARE = 0.25
+_FINAL_SHARE = 0.2
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,8 +38,10 @@ def search(
 ) -> Candidate:
     """The best angles found within the schedule and the shots left on the objective's backend.
 
-    Starts alternate between small and uniform angles, since each kind solves data that the other
-    does not. No absolute loss is needed to finish: where noise or the data keeps every start from
+    Starts have small or uniform angles, since each kind solves data that the other does not. After
+    two of each, the kind that has done better gets three starts in four.
+
+    No absolute loss is needed to finish: where noise or the data keeps every start from
     the target, the best of them is trained to the end.
 
     Args:
@@ -51,7 +54,15 @@ def search(
     Raises:
         BudgetError: If the shots do not reach to one step and its score.
     """
-    return _Search(objective, schedule, rng, trace).run(start)
+    searcher = _Search(objective, schedule, rng, trace)
+    # The matrices here are small, and BLAS threads would only compete with the kernels'.
+    with single_threaded_blas():
+        if not (schedule.tries_zero and start is None):
+            return searcher.run(start)
+        zero = searcher.scored(np.zeros(objective.n_angles), trace.next_restart, True)
+        with contextlib.suppress(BudgetError):
+            return min(searcher.run(None), zero, key=lambda candidate: candidate.loss)
+        return zero
 
 
 class _Search:
@@ -69,22 +80,25 @@ class _Search:
                 max(1, min(self._score_repetitions, shots / 20 / n_scored))
             )
         self._score_cost = n_scored * (self._score_repetitions or 0)
+        # Each start's kind (0 for small angles, 1 for uniform) and its loss after screening.
+        self._screened: list[tuple[int, float]] = []
         self._reserve = 0 if math.isinf(shots) else _FINAL_SHARE * shots
 
     def run(self, start: Reals | None) -> Candidate:
         backend, schedule = self._objective.backend, self._schedule
         first = self._trace.next_restart
         if not self._objective.n_angles:
-            return self._scored(np.zeros(0), first, True)
+            return self.scored(np.zeros(0), first, True)
         if start is not None or schedule.restarts == 1 or not self._can_screen():
-            return self._finish(self._start(0) if start is None else start, first)
+            return self._finish(self._start() if start is None else start, first)
 
         candidates: list[Candidate] = []
         for restart in range(schedule.restarts):
             before = backend.spent
             self._trace.restart, self._trace.final = first + restart, False
-            angles = self._descend(schedule.screen, self._start(restart), self._reserve)
-            candidate = self._scored(angles, first + restart, False)
+            angles = self._descend(schedule.screen, self._start(), self._reserve)
+            candidate = self.scored(angles, first + restart, False)
+            self._screened.append((self._kind, candidate.loss))
             cost = backend.spent - before
             if candidate.loss < schedule.screen.target:
                 candidate = self._finish(angles, first + restart)
@@ -104,20 +118,28 @@ class _Search:
         points = (2 * self._objective.n_angles + 1) * min(samples, screen.batch_size or samples)
         return self._objective.backend.remaining > points * (screen.repetitions or 0) * 20
 
-    def _start(self, restart: int) -> Reals:
-        if restart % 2:
+    def _start(self) -> Reals:
+        kind, turn = len(self._screened) % 2, len(self._screened)
+        if turn >= 4:
+            better = int(np.argmin([self._mean_loss(0), self._mean_loss(1)]))
+            kind = better if turn % 4 else 1 - better
+        self._kind = kind
+        if kind:
             return self._rng.uniform(0, 2 * np.pi, self._objective.n_angles)
         return self._rng.normal(0, _SMALL_ANGLE, self._objective.n_angles)
 
+    def _mean_loss(self, kind: int) -> float:
+        return float(np.mean([loss for each, loss in self._screened if each == kind]))
+
     def _finish(self, angles: Reals, restart: int) -> Candidate:
         self._trace.restart, self._trace.final = restart, True
-        return self._scored(self._descend(self._schedule.final, angles, 0), restart, True)
+        return self.scored(self._descend(self._schedule.final, angles, 0), restart, True)
 
     def _descend(self, phase: Phase, angles: Reals, reserve: float) -> Reals:
         allowance = max(1, self._objective.backend.remaining - reserve - self._score_cost)
         descent = Descent(self._objective, phase, self._rng, self._trace, allowance)
         return self._schedule.optimizer(descent, angles)
 
-    def _scored(self, angles: Reals, restart: int, is_final: bool) -> Candidate:
+    def scored(self, angles: Reals, restart: int, is_final: bool) -> Candidate:
         loss = self._scorer.losses(angles[None], self._score_batch, self._score_repetitions)[0]
         return Candidate(angles, float(loss), restart, is_final)

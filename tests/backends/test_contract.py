@@ -1,0 +1,157 @@
+"""What every backend must do. A sampled figure must lie within 4.5 standard errors."""
+
+import cirq
+import numpy as np
+import pytest
+import qsimcirq
+import sympy
+
+import cirq_subpure as sp
+from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.readouts import READOUTS, Readout
+from tests.reference import final_state, finite_differences, purity, random_states, reduced
+
+SHOTS = 4000
+SAMPLERS = {
+    "exact": None,
+    "sweep": lambda: sp.SweepSimulator(seed=1),
+    "cirq": lambda: cirq.Simulator(seed=1),
+    "qsim": lambda: qsimcirq.QSimSimulator(seed=1),
+}
+a, b, c = cirq.LineQubit.range(3)
+NOTHING = sp.Ansatz(cirq.Circuit())
+
+
+@pytest.fixture(params=SAMPLERS.values(), ids=SAMPLERS)
+def backend(request):
+    return sp.Exact() if request.param is None else sp.Sampled(request.param(), np.int64(SHOTS))
+
+
+def assert_close(found, expected, stderr):
+    assert (np.abs(np.asarray(found) - expected) <= 4.5 * np.asarray(stderr) + 1e-5).all()
+
+
+def shot_noise(backend, scale=1.0):
+    return 0 if backend.repetitions is None else scale / np.sqrt(SHOTS)
+
+
+@pytest.mark.parametrize(
+    ("X", "expected"),
+    [
+        (np.array([255, 0, 0, 255], np.uint8), 0.5),
+        (np.array([0.7071, 0, 0, 0.7071], np.float32), 0.5),
+        ([[1e-200, 0, 0, 1e-200], [1e200, 0, 0, 1e200]], 0.5),
+        ([3, 4, 12], 0.83866),
+        ([1, 1, 1, -1], 0.5),
+        ([1, 1, 1, 1j], 0.75),
+        ([0, 1, 0, 0], 1),
+        ([1, 0, 0, 0], 1),
+    ],
+)
+def test_input_purities(backend, X, expected):
+    frame = sp.PurityObjective(NOTHING, X, backend=backend).estimate([])
+    assert_close(frame["purity"], expected, frame["stderr"])
+
+
+@pytest.mark.parametrize("n_a", [1, 2])
+def test_purity_of_a_of_b_and_of_the_whole(backend, n_a):
+    states, ansatz = random_states(3, 3, is_complex=True), sp.ladder_ansatz(3, 2)
+    angles = np.random.default_rng(0).uniform(0, 6, 6)
+    expected = [purity(final_state(ansatz.resolve(angles), 3, x), range(n_a)) for x in states]
+    frame = sp.PurityObjective(ansatz, states, n_a=n_a, backend=backend).estimate(angles)
+    assert_close(frame["purity"], expected, frame["stderr"])
+    assert_close(frame["purity_b"], expected, frame["purity_b_stderr"])
+    assert_close(frame["purity_whole"], 1, 0)
+
+
+def test_purity_of_single_qubit_blocks(backend):
+    states = random_states(2, 3)
+    expected = [np.mean([purity(state, [qubit]) for qubit in range(3)]) for state in states]
+    frame = sp.PurityObjective(NOTHING, states, blocks=1, backend=backend).estimate([])
+    assert_close(frame["purity"], expected, frame["stderr"])
+
+
+def test_only_one_copy_is_shifted(backend):
+    circuit = cirq.Circuit(cirq.ry(sympy.Symbol("t")).on(a), cirq.CNOT(a, b))
+    objective = sp.PurityObjective(circuit, [1, 0, 0, 0], backend=backend)
+    value, gradient = objective.value_and_gradient([np.pi / 4])
+    assert_close([value, *gradient], [0.75, -0.5], shot_noise(backend, 1.4))
+
+
+def test_gradient_with_shared_symbols_and_expressions(backend):
+    two, ten = sympy.symbols("theta_2 theta_10")
+    ansatz = sp.Ansatz(
+        cirq.Circuit(
+            cirq.ry(ten).on(a),
+            cirq.rx(2 * two + 1).on(b),
+            cirq.CZ(a, b) ** (ten / 3),
+            cirq.CNOT(b, c),
+            cirq.ry(two).on(a).controlled_by(c),
+        )
+    )
+    states, angles = random_states(2, 3, 5), np.array([0.7, -1.9])
+
+    def mean_purity(values):
+        return np.mean([purity(final_state(ansatz.resolve(values), 3, x), [0]) for x in states])
+
+    assert ansatz.symbols == (two, ten)
+    gradient = sp.PurityObjective(ansatz, states, backend=backend).value_and_gradient(angles)[1]
+    assert_close(gradient, finite_differences(mean_purity, angles), shot_noise(backend, 2.2))
+
+
+def test_quantum_data_from_a_circuit_and_a_sweep(backend):
+    circuit = cirq.Circuit(cirq.ry(2 * sympy.Symbol("t")).on(a), cirq.CNOT(a, b))
+    states = sp.PreparedStates(circuit, cirq.Linspace("t", 0, 1, 4))
+    frame = sp.PurityObjective(NOTHING, states, backend=backend).estimate([])
+    t = np.linspace(0, 1, 4)
+    assert_close(frame["purity"], np.cos(t) ** 4 + np.sin(t) ** 4, frame["stderr"])
+
+
+def test_fold_and_decoder(backend):
+    # By hand: c = 4/5 and r = 9/10 at g = 0; then disjoint supports; then a column and a row of
+    # a matrix with Schmidt weights 9/10 and 1/10.
+    states = States.of([np.kron([3, 1], [2, -1]), [0, 1, 0, 0], [3, 0, 0, 1]])
+    frame = backend.fold(states, cirq.Circuit(), Cut.of(2), amplify=False, decode=True)
+    assert frame[["outcome", "flip"]].to_numpy().tolist() == [[0, 0], [1, 1], [0, 0]]
+    expected = [2 * 0.8 * 0.9 / 1.7, 1, 0.9]
+    assert_close(frame["acceptance"], expected, frame["acceptance_stderr"])
+    assert_close(frame["fidelity"], [1, 1, 0.9], frame["fidelity_stderr"])
+
+
+def test_amplified_acceptance(backend):
+    states = States.of([np.ones(64), np.kron([1, 1, 1, 1, 0, 0, 0, 0], [1, 1, 1, 1, 0, 0, 0, 0])])
+    frame = backend.fold(states, cirq.Circuit(), Cut.of(6), amplify=True, decode=False)
+    assert frame["rounds"].tolist() == [2, 1]
+    expected = np.sin((2 * frame["rounds"] + 1) * np.arcsin(np.sqrt([1 / 8, 1 / 4]))) ** 2
+    assert_close(frame["amplified"], expected, frame["amplified_stderr"])
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_alignment_turns_the_common_state_to_zero(backend, is_complex):
+    state = np.kron(*(random_states(1, n, n, is_complex=is_complex)[0] for n in (1, 2)))
+    states, rng = States.of([state] * 8), np.random.default_rng(0)
+    alignment = backend.alignment(states, cirq.Circuit(), Cut.of(3).halves, rng)
+    aligned = final_state(alignment, 3, state)
+    assert reduced(aligned, [0])[0, 0].real > 0.99
+    assert reduced(aligned, [1, 2])[0, 0].real > 0.99
+
+
+@pytest.mark.parametrize("kind", READOUTS)
+def test_readouts_and_their_gradients(backend, kind):
+    states = States.of([np.kron([3, 1j], [2, -1]), np.kron([1, 4], [1j, 2])])
+    readout = Readout(kind, Cut.of(2), 1, complex_gates=True)
+    rng = np.random.default_rng(0)
+    angles, weights = rng.uniform(0, 6, len(readout.names)), rng.uniform(-1, 1, (2, 4))
+    exact, probe = (
+        each.readout_probe(states, cirq.Circuit(), readout) for each in (sp.Exact(), backend)
+    )
+
+    def expected(values):
+        return exact.distributions(values[None], None, None)[0]
+
+    assert_close(
+        probe.distributions(angles[None], None, None)[0], expected(angles), shot_noise(backend, 0.7)
+    )
+    slope = finite_differences(lambda values: (expected(values) * weights).sum(), angles)
+    assert_close(probe.pullback(angles, weights, None, None), slope, shot_noise(backend))

@@ -1,0 +1,108 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import cirq_subpure as sp
+from cirq_subpure import cli
+
+
+@pytest.fixture
+def subpure(tmp_path, monkeypatch, capsys):
+    """Runs the command in an empty folder, and returns its error message and standard output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["subpure", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, capsys.readouterr().out
+
+    return run
+
+
+def test_the_default_run_is_the_papers_experiment(subpure, tmp_path):
+    code, out = subpure("run")
+    assert not code
+    for expected in (
+        "400 samples",
+        "108 held out",
+        "6 → 4",
+        "classical",
+        "already a product state",
+    ):
+        assert expected in out
+    assert len(list(tmp_path.glob("figures/*/*.png"))) >= 4
+    row = json.loads(subpure("run", "--json")[1])
+    assert min(row[name] for name in ("purity", "fidelity", "test_accuracy")) >= 0.99
+    assert len(sp.Store("runs.db").runs()) == 1
+
+
+def test_shots_classify_8x8_and_leave_fidelity_unmeasured(subpure):
+    row = json.loads(subpure("run", "--backend", "shots", "--json")[1])
+    assert row["test_accuracy"] >= 0.97
+    assert row["fidelity"] is None
+    assert "autoencoder_fidelity" not in row
+
+
+def test_a_file_without_labels_is_compressed_and_applied(subpure):
+    np.save(
+        "states.npy", np.random.default_rng(0).normal(size=(10, 16)) * np.exp(1j * np.arange(16))
+    )
+    row = json.loads(subpure("run", "states.npy", "--restarts", "1", "--json")[1])
+    assert row["test_accuracy"] is None
+    assert "complex-ladder" in row["notes"]
+    assert not subpure("apply", row["run_id"], "states.npy", "--output", "out.csv")[0]
+    assert len(pd.read_csv("out.csv")) == 10
+    np.save("narrow.npy", np.ones((2, 8)))
+    assert "8 features" in subpure("apply", row["run_id"], "narrow.npy")[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,b\n1,2\n0,0\n3,1\n", "all zeros"),
+        ("a,b\n1,2\nnan,1\n3,1\n", "'a'"),
+        ("a,b\n1,2\n3,4,5\n3,1\n", "3"),
+        (None, "no file"),
+    ],
+)
+def test_bad_data_is_one_line_and_leaves_the_store_alone(subpure, tmp_path, text, cause):
+    sp.SubsystemEncoder(depth=0, store="runs.db").fit([1, 2])
+    before = sp.Store("runs.db").runs()
+    if text:
+        (tmp_path / "bad.csv").write_text(text)
+    message, out = subpure("run", "bad.csv", "--json")
+    assert cause in message
+    assert "bad.csv" in message
+    assert "\n" not in message
+    assert out == ""
+    pd.testing.assert_frame_equal(sp.Store("runs.db").runs(), before)
+
+
+def test_a_plan_writes_nothing(subpure, tmp_path):
+    code, out = subpure("plan", "bas:4", "--backend", "shots", "--error", "0.02")
+    assert not code
+    assert "2,500" in out
+    assert "purity gradient" in out
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_and_reading_a_store_load_neither_cirq_nor_numba(tmp_path):
+    sp.SubsystemEncoder(depth=0, store=tmp_path / "runs.db").fit([1, 2])
+    script = (
+        "import sys, cirq_subpure.cli, cirq_subpure as sp; assert 'numpy' not in sys.modules; "
+        "print(len(sp.Store('runs.db').runs()), sp.reanalyse.__name__, "
+        "{'cirq', 'numba'} & set(sys.modules))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == "1 reanalyse set()\n", done.stderr
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(sp, name) is not None for name in sp.__all__)

@@ -1,0 +1,165 @@
+import cirq
+import numpy as np
+import pandas as pd
+import pytest
+
+import cirq_subpure as sp
+from tests.reference import final_state, purity
+
+SMALL = {"data": "scrambled:4:1", "n_samples": 60, "depth": 1, "restarts": 2}
+SHOTS = {**SMALL, "backend": "shots", "max_steps": 10}
+
+
+@pytest.fixture
+def store(tmp_path):
+    return sp.Store(tmp_path / "runs.db")
+
+
+class Interrupt:
+    def __init__(self, after):
+        self.left = after
+
+    def __call__(self, stage, row):
+        self.left -= 1
+        if self.left < 0:
+            raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize(
+    "settings", [SMALL, SHOTS, {**SMALL, "ansatz": "dense", "fine_tune": True}]
+)
+def test_an_interrupted_run_ends_as_one_that_was_not(tmp_path, store, settings):
+    whole = sp.Store(tmp_path / "whole.db")
+    expected = sp.run(settings, whole)
+    for steps in (3, len(whole.steps()) - 2):
+        with pytest.raises(KeyboardInterrupt):
+            sp.run(settings, store, on_progress=Interrupt(steps))
+    assert store.runs()["status"].tolist() == ["interrupted"]
+    found = sp.run(settings, store)
+    for timing in ("started", "finished", "seconds"):
+        del expected[timing], found[timing]
+    assert found == expected
+    for table in ("steps", "samples", "counts"):
+        pd.testing.assert_frame_equal(getattr(store, table)(), getattr(whole, table)())
+
+
+def test_resuming_does_not_compute_a_step_again(store, monkeypatch):
+    calls = []
+    evaluate = sp.PurityObjective.loss_and_gradient
+    monkeypatch.setattr(
+        sp.PurityObjective, "loss_and_gradient", lambda *args: calls.append(1) or evaluate(*args)
+    )
+    settings = {**SMALL, "optimizer": "gd", "restarts": 1, "max_steps": 12}
+    with pytest.raises(KeyboardInterrupt):
+        sp.run(settings, store, on_progress=Interrupt(7))
+    sp.run(settings, store)
+    assert len(calls) == 12
+
+
+def test_the_row_holds_the_means_of_held_out_samples(store):
+    row = sp.run(SMALL, store)
+    samples = store.samples()
+    assert len(samples) == row["n_test"] == 12
+    assert row["purity"] == pytest.approx(samples["purity"].mean())
+    assert row["test_accuracy"] == (samples["label"] == samples["predicted"]).mean()
+    X = sp.datasets.resolve("scrambled:4:1", n_samples=60).X
+    expected = [purity(X[i], [0, 1]) for i in samples["sample"]]
+    assert list(samples["input_purity"]) == pytest.approx(expected)
+    assert "already a product" not in row["notes"]
+
+
+def test_a_loss_is_said_with_what_to_try(store):
+    row = sp.run({"data": "digits", "n_samples": 150, "depth": 1, "restarts": 1}, store)
+    assert row["fidelity"] < row["autoencoder_ceiling"]
+    assert "we lose to" in row["notes"]
+    assert "--ansatz dense" in row["notes"]
+
+
+def test_the_plan_counts_the_shots_of_a_run_that_never_stops_early(store):
+    settings = {
+        **SHOTS,
+        "data": "digits",
+        "classes": [3, 8],
+        "optimizer": "adam",
+        "classifier_optimizer": "adam",
+    }
+    plan, row = sp.plan(settings), sp.run(settings, store)
+    assert row["total_repetitions"] == store.counts()["count"].sum()
+    assert row["total_repetitions"] == pytest.approx(plan.repetitions, rel=0.02)
+    assert (plan.n_qubits, plan.n_angles, plan.stages["qubits"].max()) == (6, 6, 12)
+
+
+def test_the_papers_full_batch_gradient():
+    assert sp.plan({}).gradient_circuits * 1000 == 14_400_000
+
+
+@pytest.mark.parametrize("backend", ["shots", "qvm:willow_pink"])
+def test_analysing_again_gives_the_same_figures(store, backend):
+    run_id = sp.run({**SHOTS, "backend": backend, "restarts": 1, "max_steps": 2}, store)["run_id"]
+    stored, again = store.samples().set_index("sample"), sp.reanalyse(store, run_id)
+    columns = ["input_purity", "purity", "stderr", "acceptance", "acceptance_stderr"]
+    pd.testing.assert_frame_equal(again[columns], stored[columns])
+    if backend == "shots":
+        with pytest.raises(ValueError, match="no calibration"):
+            sp.reanalyse(store, run_id, mitigate=True)
+    else:
+        raw = sp.reanalyse(store, run_id, mitigate=False)
+        assert raw["purity"].tolist() == stored["raw_purity"].tolist()
+
+
+def test_another_cut_and_another_outcome_need_no_new_shots(store):
+    run_id = sp.run(SHOTS, store)["run_id"]
+    n_jobs, encoder = len(store.jobs()), sp.load_model(store, run_id).encoder_
+    frame = sp.reanalyse(store, run_id, n_a=1)
+    X = sp.datasets.resolve("scrambled:4:1", n_samples=60).X[frame.index]
+    expected = [purity(final_state(encoder.ansatz_.resolve(encoder.angles_), 4, x), [0]) for x in X]
+    assert (abs(frame["purity"] - expected) < 4 * frame["stderr"]).all()
+    kept = sum(sp.reanalyse(store, run_id, outcome=g)["kept"] for g in range(4))
+    assert (kept == 1000).all()
+    assert len(store.jobs()) == n_jobs
+
+
+def test_an_exact_run_has_no_shots_to_analyse(store):
+    with pytest.raises(ValueError, match="no finished evaluation from shots"):
+        sp.reanalyse(store, sp.run(SMALL, store)["run_id"])
+
+
+@pytest.mark.parametrize("scaling", [{}, {"standardize": True, "keep_norm": True}])
+def test_a_stored_model_gives_the_runs_predictions(tmp_path, store, scaling):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(2, 1, (40, 5)), columns=list("abcde"))
+    labels = np.where(table["a"] > table["b"], "=up", "<down>")
+    table.assign(kind=labels).to_csv(tmp_path / "train.csv", index=False)
+    table.rename(columns=str.upper).to_csv(tmp_path / "new.csv", index=False)
+    run_id = sp.run(
+        {"data": tmp_path / "train.csv", "label": "kind", "restarts": 1, **scaling}, store
+    )["run_id"]
+    samples = store.samples()
+    for data in (tmp_path / "train.csv", tmp_path / "new.csv", table):
+        applied = sp.apply(store, run_id[:6], data).loc[samples["sample"]]
+        assert applied["predicted"].tolist() == samples["predicted"].tolist()
+        assert list(applied["fidelity"]) == pytest.approx(list(samples["fidelity"]))
+    assert (
+        sp.load_model(store, run_id).predict(table)[samples["sample"]].tolist()
+        == samples["predicted"].tolist()
+    )
+    with pytest.raises(ValueError, match="same columns in the same order"):
+        sp.apply(store, run_id, table[list("bacde")])
+
+
+def test_landscape_follows_the_closed_form():
+    objective = sp.PurityObjective(sp.ladder_ansatz(2, 1), [1, 0, 0, 0])
+    scan = sp.landscape(objective, [0, 0], cirq.Linspace("theta_0_0", 0, np.pi, 5))
+    assert list(scan["purity"]) == pytest.approx(list(1 - np.sin(scan["theta_0_0"]) ** 2 / 2))
+    with pytest.raises(ValueError, match="no symbol theta"):
+        sp.landscape(objective, [0, 0], cirq.Linspace("theta", 0, 1, 2))
+
+
+def test_settings_have_one_canonical_form_and_name_the_nearest_key():
+    assert sp.Settings.from_mapping({"depth": "2", "n-a": 1.0}) == sp.Settings(
+        depth=2, n_a=np.int64(1)
+    )
+    with pytest.raises(ValueError, match="Did you mean 'depth'"):
+        sp.Settings.from_mapping({"dpeth": 1})
+    with pytest.raises(ValueError, match="seed must be a whole number"):
+        sp.Settings(seed=0.5)

@@ -1,0 +1,97 @@
+"""Each loss against plain Cirq, and each gradient against finite differences."""
+
+import functools
+
+import cirq
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cirq_subpure as sp
+from cirq_subpure.backends import compact
+from cirq_subpure.backends.exact import compile_ansatz
+from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.readouts import READOUTS, Readout
+from cirq_subpure.training.classification import ClassifierObjective
+from cirq_subpure.training.dense import infidelity
+from cirq_subpure.training.matrices import MatrixCircuit
+from tests.reference import final_state, finite_differences, random_states, reduced
+
+
+@given(st.integers(1, 3), st.booleans(), st.sampled_from([None, 1]), st.integers(0, 99))
+def test_entropy_and_block_purity(n_a, is_complex, blocks, seed):
+    states, ansatz = random_states(2, 4, seed, is_complex=is_complex), sp.ladder_ansatz(4, 1)
+    angles = np.random.default_rng(seed).uniform(0, 6, 4)
+    runs = Cut.of(4, n_a).blocks(blocks)
+    rhos = [reduced(final_state(ansatz.resolve(angles), 4, x), run) for x in states for run in runs]
+    expected = {
+        sp.EntropyObjective: [
+            cirq.von_neumann_entropy(rho, validate=False) * np.log(2) for rho in rhos
+        ],
+        sp.PurityObjective: [np.trace(rho @ rho).real for rho in rhos],
+    }
+    for kind, values in expected.items():
+        evaluate = kind(ansatz, states, n_a=n_a, blocks=blocks).value_and_gradient
+        value, gradient = evaluate(angles)
+        assert value == pytest.approx(np.mean(values))
+        slope = finite_differences(lambda point, f=evaluate: f(point)[0], angles)
+        assert gradient == pytest.approx(slope, abs=1e-7)
+
+
+def test_entropy_of_a_product_is_zero_with_a_finite_gradient():
+    value, gradient = sp.EntropyObjective(sp.ladder_ansatz(2, 1), [1, 0, 0, 0]).value_and_gradient(
+        [0, 0]
+    )
+    assert [value, *gradient] == pytest.approx([0, 0, 0], abs=1e-12)
+
+
+def _classifier_objective(backend, kind, observable, codes, states):
+    readout = Readout(kind, Cut.of(states.n_qubits), 2, complex_gates=not states.is_real)
+    probe = backend.readout_probe(states, cirq.Circuit(), readout)
+    return ClassifierObjective(backend, probe, readout, codes, observable, np.arange(len(codes)))
+
+
+@pytest.mark.parametrize("kind", READOUTS)
+@pytest.mark.parametrize(("observable", "n_classes"), [("z", 2), ("fitted", 2), ("fitted", 3)])
+def test_classifier_gradient(kind, observable, n_classes):
+    states = States.of(random_states(30, 3, is_complex=True))
+    objective = _classifier_objective(
+        sp.Exact(), kind, observable, np.arange(30) % n_classes, states
+    )
+    angles = np.random.default_rng(0).uniform(0, 6, objective.n_angles)
+    slope = finite_differences(lambda point: objective.losses(point[None], None, None)[0], angles)
+    assert objective.loss_and_gradient(angles, None, None)[1] == pytest.approx(slope, abs=1e-6)
+
+
+def test_classifier_gradient_from_one_shot_a_point_is_unbiased():
+    states = States.of(np.tile(random_states(2, 2), (4000, 1)))
+    codes, angles = np.arange(8000) % 2, np.array([0.3, 1.1, -0.8, 2.0])
+    exact, sampled = (
+        _classifier_objective(backend, "split", "z", codes, states).loss_and_gradient(
+            angles, None, None
+        )[1]
+        for backend in (sp.Exact(), sp.Sampled(sp.SweepSimulator(seed=0), 1))
+    )
+    # Each entry's standard error is under 0.015.
+    assert sampled == pytest.approx(exact, abs=0.05)
+
+
+@pytest.mark.parametrize("is_complex", [False, True])
+def test_fidelity_gradient_through_angles_and_matrices(is_complex):
+    cut, rng = Cut.of(3), np.random.default_rng(0)
+    states = random_states(3, 3, is_complex=is_complex)
+    random = cirq.testing.random_unitary if is_complex else cirq.testing.random_orthogonal
+    unitaries = [random(size, random_state=size) for size in (2, 4)]
+    program = compile_ansatz(sp.ladder_ansatz(3, 1), 3)
+    circuit = MatrixCircuit(program, rng.uniform(0, 6, 3), cut.halves, unitaries)
+    folded = compact.fold(circuit.apply(states), cut)
+    loss = functools.partial(
+        infidelity, cut, folded.choice.outcome, folded.choice.outcome ^ folded.choice.flip
+    )
+    evaluate = functools.partial(circuit.loss_and_gradient, states, loss)
+    assert evaluate(np.zeros(23))[0] == pytest.approx(1 - folded.fidelity.mean())
+    move = rng.normal(0, 0.3, 23)
+    slope = finite_differences(lambda point: evaluate(point)[0], move)
+    assert evaluate(move)[1] == pytest.approx(slope, abs=1e-7)
