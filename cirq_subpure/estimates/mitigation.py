@@ -105,9 +105,10 @@ def mitigated_frame(
     own, from_line = calibrated(calibration.readout)
     common = np.hypot(from_line, calibration.readout.error_in(lambda e: calibrated(e)[0].value))
     stderr = np.hypot(own.stderr, common)
-    columns: dict[str, Any] = {"purity": own.value, "stderr": stderr, "common_stderr": common}
+    purity = np.where(np.isnan(stderr), np.nan, own.value)
+    columns: dict[str, Any] = {"purity": purity, "stderr": stderr, "common_stderr": common}
     if len(blocks) == 2:
-        columns |= {"purity_b": own.value, "purity_b_stderr": stderr}
+        columns |= {"purity_b": purity, "purity_b_stderr": stderr}
     columns |= {"purity_whole": np.nan, "purity_whole_stderr": np.nan}
     return pd.DataFrame(columns).join(purity_frame(counts, blocks).add_prefix("raw_"))
 

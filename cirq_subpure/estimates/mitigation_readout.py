@@ -90,4 +90,5 @@ def corrected_share(
         return ratio(counts, weight, given)
 
     own, common = estimate(readout), readout.error_in(lambda errors: estimate(errors).value)
-    return Estimate(own.value, np.hypot(own.stderr, common)), common
+    value = np.where(np.isnan(common), np.nan, own.value)
+    return Estimate(value, np.hypot(own.stderr, common)), common

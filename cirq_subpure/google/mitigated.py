@@ -3,7 +3,6 @@
 Training is left raw: noise only scales its gradient, and a correction would add variance.
 """
 
-import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -35,7 +34,7 @@ _FEWEST_REPETITIONS = 100
 
 
 class MitigatedPurity(SampledPurity):
-    """A swap test whose first estimate also measures its calibration, for the later ones too."""
+    """A swap test that measures a calibration with each estimate, on states like its own."""
 
     def __init__(
         self, runner: Runner, states: States, ansatz: Ansatz, blocks: Sequence[range]
@@ -51,11 +50,11 @@ class MitigatedPurity(SampledPurity):
             self.table = self.table.beside(constants[np.zeros(len(states), np.int64)])
 
     def estimate(self, angles: Reals, purpose: str = "purity") -> pd.DataFrame:
-        if self.runner.journal is not None and "calibration" not in self.detail:
+        if self.runner.journal is not None:
             self.detail["calibration"] = self.runner.journal.job_id("calibration")
         # The samples go first, so that a budget too small for them costs nothing.
         counts = self.measure(angles, purpose)
-        frame = mitigation.mitigated_frame(counts, self.blocks, self._calibration)
+        frame = mitigation.mitigated_frame(counts, self.blocks, self._calibrate(angles))
         if self.runner.rehearsed is not None:
             return frame.assign(
                 purity=frame["raw_purity"], stderr=frame["raw_stderr"], common_stderr=0.0
@@ -63,19 +62,25 @@ class MitigatedPurity(SampledPurity):
         _warn_if_lost("purity", frame["purity"].to_numpy())
         return frame
 
-    @functools.cached_property
-    def _calibration(self) -> mitigation.PurityCalibration:
+    def _calibrate(self, angles: Reals) -> mitigation.PurityCalibration:
         repetitions = _repetitions(self.runner, _REFERENCES + 2 * _READOUT_WEIGHT)
         readout = _measure_readout(self.runner, self.circuit, repetitions, self.detail)
-        angles, stabilizers = self._copies[0].references(self.blocks, _REFERENCES)
+        first, form = self._copies[0], self.forms[0]
+        rows = np.linspace(0, len(self.table), _REFERENCES, endpoint=False).astype(np.int64)
+        actual = dict(zip(self.table.names, self.table.values[rows].T, strict=True))
+        actual.update(
+            zip(form.names, form.angles(np.tile(angles, (_REFERENCES, 1))).T, strict=True)
+        )
+        near = _table({name: actual[name] for name in first.names})
+        clifford, stabilizers = first.references(self.blocks, near.values)
         columns = {
             name: column
             for copy in self._copies
-            for name, column in zip(copy.names, angles.T, strict=True)
+            for name, column in zip(copy.names, clifford.T, strict=True)
         }
         counts = self.runner.run(
             self.circuit,
-            Table(tuple(columns), np.reshape([*columns.values()], (-1, _REFERENCES)).T),
+            _table(columns),
             purpose=mitigation.REFERENCE_PURPOSE,
             repetitions=repetitions,
             detail=self.detail,
@@ -106,6 +111,10 @@ class MitigatedFold(SampledFold):
         _warn_if_lost(name, columns[name])
         prefixed = {f"raw_{column}": values for column, values in raw.items()}
         return columns | {f"{name}_common_stderr": common} | prefixed
+
+
+def _table(columns: Mapping[str, Reals]) -> Table:
+    return Table(tuple(columns), np.reshape([*columns.values()], (-1, _REFERENCES)).T)
 
 
 def _repetitions(runner: Runner, points: int) -> int:

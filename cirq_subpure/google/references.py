@@ -18,7 +18,8 @@ from cirq_subpure.google.fredkin import fredkin
 from cirq_subpure.google.native import on_sphere
 from cirq_subpure.google.steps import Step, lower, moved, shortened
 
-_GENERATIONS, _MUTANTS, _MUTATIONS = 100, 8, 2
+_TARGETS = (1, 0, 1, 0.5)
+_GENERATIONS, _MUTANTS = 60, 12
 
 
 class CliffordForm:
@@ -56,26 +57,37 @@ class CliffordForm:
             gate = gate if isinstance(gate, cirq.Gate) else cirq.MatrixGate(gate)
             yield gate.on(*(self._qubits[wire] for wire in step.wires))
 
-    def references(self, blocks: Sequence[range], count: int) -> tuple[Reals, Integers]:
-        """Angles for `names` whose purities spread from the least to 1, and their stabilizers.
+    def references(self, blocks: Sequence[range], near: Reals) -> tuple[Reals, Integers]:
+        """Clifford angles whose purities spread from the least to 1, and their stabilizers.
 
-        Random Clifford angles almost never leave a large register unentangled. So each reference
-        walks at random among the angles that come nearest to a purity of its own.
+        How much noise a state suffers depends on the way it is made, so references should resemble
+        the samples. But rounded angles almost never leave a large register unentangled. Each
+        reference therefore has a purity to reach first, and then comes as near to its sample as a
+        random search can bring it.
+
+        Args:
+            blocks: The runs of qubits whose mean purity is meant.
+            near: The angles to resemble: a row for each reference, a column for each of `names`.
         """
-        rng, every = np.random.default_rng(0), np.arange(count)
-        targets = np.array([1, 0, 1, 0.5])[every % 4, None]
+        rng, (count, size) = np.random.default_rng(0), near.shape
+        targets = np.resize(_TARGETS, count)[:, None]
         # Only whether an angle is an odd multiple of π/2 matters to the purity.
-        odd = (rng.random((count, len(self.names))) < 0.5) & (targets < 1)
+        rounded = rng.random((count, 1, size)) < np.sin(near[:, None]) ** 2
+        odd = rounded & (targets[:, None] < 1)
         images = [_images(step) for step in self._steps]
-        for _ in range(_GENERATIONS if self.names else 0):
-            flips = rng.random((count, _MUTANTS, len(self.names))) < _MUTATIONS / len(self.names)
-            flips[:, -1] = False
-            mutants = odd[:, None] ^ flips
-            stabilizers = self._stabilizers(mutants.reshape(count * _MUTANTS, -1), images)
-            purities = stabilizer_purities(stabilizers, blocks).reshape(count, _MUTANTS)
-            odd = mutants[every, np.abs(purities - targets).argmin(axis=1)]
-        angles: Reals = np.pi * (odd / 2 + rng.integers(0, 2, odd.shape))
-        return angles, self._stabilizers(odd, images)
+        # Each mutant closes its own share of the gap, and every other one also makes random moves.
+        closing = np.geomspace(1, 1 / max(size, 1), _MUTANTS)[:, None]
+        wandering = np.resize([0, 2 / max(size, 1)], _MUTANTS)[:, None]
+        for _ in range(_GENERATIONS):
+            flips = rng.random((count, _MUTANTS, size)) < wandering + closing * (odd != rounded)
+            mutants = np.hstack([odd ^ flips, odd])
+            stabilizers = self._stabilizers(np.concatenate(mutants), images)
+            misses = np.abs(stabilizer_purities(stabilizers, blocks).reshape(count, -1) - targets)
+            best = np.lexsort(((mutants != rounded).sum(axis=2), misses))[:, :1]
+            odd = np.take_along_axis(mutants, best[:, :, None], axis=1)
+        offset = odd[:, 0] / 2
+        angles: Reals = np.pi * (offset + np.round(near / np.pi - offset))
+        return angles, self._stabilizers(odd[:, 0], images)
 
     def _stabilizers(self, odd: NDArray[np.bool_], images: Sequence[Integers | None]) -> Integers:
         state = np.zeros((len(self._qubits), 2, len(odd)), np.int64)

@@ -62,7 +62,8 @@ def test_references_have_the_purities_claimed_on_every_cut(n_qubits, is_complex,
     circuit = ansatz.circuit + cirq.Circuit([gate.on(line[0], line[-1])] * fitted)
     loader = states(n_qubits, is_complex=is_complex, seed=seed).preparation.circuit
     form = CliffordForm([loader, RotationForm(circuit, ansatz.names, "a").circuit], n_qubits)
-    angles, stabilizers = form.references(Cut.of(n_qubits).halves, 4)
+    near = np.random.default_rng(seed).uniform(-7, 7, (4, len(form.names)))
+    angles, stabilizers = form.references(Cut.of(n_qubits).halves, near)
     for row, generators in zip(angles, stabilizers, strict=True):
         resolver = dict(zip(form.names, row, strict=True))
         vector = cirq.Circuit(form.operations()).final_state_vector(param_resolver=resolver)
@@ -74,12 +75,23 @@ def test_references_have_the_purities_claimed_on_every_cut(n_qubits, is_complex,
 def test_references_span_the_purities_of_a_deep_circuit():
     ansatz, halves = sp.ladder_ansatz(8, 5), Cut.of(8).halves
     form = CliffordForm([states(8).preparation.circuit, ansatz.circuit], 8)
-    angles, stabilizers = form.references(halves, 16)
+    near = np.random.default_rng(0).uniform(0, 7, (16, len(form.names)))
+    angles, stabilizers = form.references(halves, near)
     truth = mitigation.stabilizer_purities(stabilizers, halves)
     assert (truth == 1).sum() == 8
     assert truth.min() <= 1 / 8
     # Basis states would flatter the processor, since dephasing leaves them alone.
-    assert (np.abs(np.sin(angles[truth == 1])) > 0.5).mean() > 0.1
+    assert (np.abs(np.sin(angles[truth == 1])) > 0.5).mean() > 0.3
+
+
+def test_simple_images_are_calibrated_on_references_as_simple():
+    # References at random Clifford angles suffer more noise, and would give about 1.25 here.
+    X, _ = sp.datasets.bars_and_stripes(8, n_samples=12, random_state=0)
+    encoder = sp.SubsystemEncoder(depth=3, random_state=0).fit(X)
+    backend = sp.google.virtual("weber", 4000, seed=0)
+    frame = sp.PurityObjective(encoder.ansatz_, X, backend=backend).estimate(encoder.angles_)
+    assert frame["raw_purity"].mean() < 0.4
+    assert frame["purity"].mean() == pytest.approx(1, abs=0.12)
 
 
 def test_constant_gates_become_symbols_without_changing_the_circuit():
@@ -188,12 +200,11 @@ def test_with_no_signal_left_purity_is_not_made_up():
     assert frame["raw_purity"].notna().all()
 
 
-def test_calibration_is_measured_once_a_probe_and_keeps_to_a_tenth_of_the_budget():
+def test_only_estimates_are_calibrated_and_that_keeps_to_a_tenth_of_the_budget():
     backend = sp.google.virtual("willow_pink", seed=0, max_repetitions=150_000)
     objective = sp.PurityObjective(LADDER, states(4, product=True), backend=backend)
     objective.value_and_gradient(ANGLES)
     assert [job.purpose for job, _ in backend.jobs] == ["purity gradient"]
-    objective.estimate(ANGLES)
     objective.estimate(ANGLES)
     jobs = [job for job, _ in backend.jobs if job.purpose.endswith("calibration")]
     assert len(jobs) == 2
