@@ -191,7 +191,7 @@ class Program:
         rows = angles if angles.ndim == 2 else angles[None]
         for stage in stages:
             n_tiles, work = _size(stage, len(states))
-            arguments = (*stage, source, target, rows, inverse)
+            arguments = (*stage, source, target, rows, -1.0 if inverse else 1.0)
             threads.share_kernel(kernels.run_stage, *arguments, n_tasks=n_tiles, work=work)
             source = target
         return outputs

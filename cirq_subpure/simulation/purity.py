@@ -11,7 +11,7 @@ from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.engine import kernels
 from cirq_subpure.simulation.engine.encoding import span
 from cirq_subpure.simulation.engine.lanes import LANES
-from cirq_subpure.simulation.engine.stages import WHOLE_STATE_BITS, Stage
+from cirq_subpure.simulation.engine.stages import TILE_BITS, Stage
 from cirq_subpure.simulation.program import Program, count_chunks
 
 # States go to BLAS in groups of this many amplitudes, which stay in the cache.
@@ -61,7 +61,7 @@ class MeanPurity:
             raise ValueError("A mean purity needs at least one state, got none.")
         is_complex = states.dtype == np.complex128
         self._stage, *_ = self._program.stages(is_complex=is_complex)
-        self._fits_a_tile = program.n_qubits + is_complex <= WHOLE_STATE_BITS
+        self._fits_a_tile = program.n_qubits + is_complex <= TILE_BITS
         if self._fits_a_tile:
             self._tiles = _as_tiles(states.view(np.float64))
             self._cut = _cut(self._stage, program.n_qubits - n_a, is_complex)
@@ -130,7 +130,8 @@ def _check_cut(n_a: int, n_qubits: int) -> None:
 def _as_tiles(states: Reals) -> Reals:
     """A row for each eight states, interleaved. Unused lanes are zero and add nothing."""
     (whole, rest), width = divmod(len(states), LANES), states.shape[1]
-    tiles = kernels.aligned_zeros((whole + (rest > 0)) * width * LANES).reshape(-1, width, LANES)
+    tiles: Reals = kernels.aligned_zeros((whole + (rest > 0)) * width * LANES)
+    tiles = tiles.reshape(-1, width, LANES)
     tiles[:whole] = states[: whole * LANES].reshape(whole, LANES, width).swapaxes(1, 2)
     tiles[whole:, :, :rest] = states[whole * LANES :].T
     return tiles.reshape(len(tiles), -1)
@@ -138,10 +139,10 @@ def _as_tiles(states: Reals) -> Reals:
 
 def _cut(stage: Stage, n_b: int, is_complex: bool) -> tuple[Any, ...]:
     """The `cut` of `kernels.tile_purity`. The halves' purities are equal; rows are the smaller."""
-    flips = stage.layout.exit.tolist()
+    origin, *flips = stage.layout.exit.tolist()
     part, b, a = flips[:is_complex], flips[is_complex:][:n_b], flips[is_complex:][n_b:]
     smaller, larger = sorted([a, b], key=len)
-    rows, columns = span(part + smaller) ^ stage.layout.origin, span(larger)
+    rows, columns = span(part + smaller) ^ origin, span(larger)
     rho_columns = LANES * np.arange(len(rows), dtype=np.int64)
     return rows, columns, rho_columns * len(rows), rho_columns, is_complex
 

@@ -1,7 +1,7 @@
-"""The inner loop of the engine: up to three commuting rotations in one pass over a tile.
+"""The inner loops of the engine: rotations or a small matrix in one pass over a tile.
 
-It is written once, as Python that emits LLVM instructions, so that the loops over a butterfly are
-unrolled for each number of levels and its amplitudes stay in registers.
+Each is written once, as Python that emits LLVM instructions. The loops in Python are unrolled for
+every shape of pass, so that the amplitudes which it mixes stay in registers.
 
 A rotation is cos * (a - tan * b, b + tan * a). The cosines of all levels are applied together,
 which leaves one fused multiply-add for each amplitude and level. This is as accurate as the usual
@@ -9,7 +9,7 @@ form: the cosine of a float is never zero, and a large tangent has a small relat
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from llvmlite import ir
@@ -21,49 +21,48 @@ from cirq_subpure.simulation.engine.lanes import LANES, VECTOR, Emitter, operati
 
 # A slot of the table is a vector of tangents and then a vector of cosines.
 SLOT = 2 * LANES
+# The most rows of a matrix whose product fits in registers.
+SMALL_MATRIX = 8
 
+# The shape of a pass of rotations is its number of levels, negated if they are twisted.
+_SHAPES = [*range(1, MOST_LEVELS + 1), *range(-MOST_LEVELS, -1)]
 _integer = ir.IntType(64)
 
 
 class _Butterfly:
     """The 2**levels amplitudes that a pass mixes, and the rotations between them."""
 
-    def __init__(
-        self, emit: Emitter, levels: int, flips: Any, table: Any, sign: Any, twist: Any
-    ) -> None:
-        self._emit, self._levels = emit, levels
-        build = emit.builder
+    def __init__(self, emit: Emitter, shape: int, flips: Any, table: Any, sign: Any) -> None:
+        self._emit, self._is_twisted, build = emit, shape < 0, emit.builder
         self._offsets = [_integer(0)]
-        self._tangents = {}
-        cosines = []
-        for level in range(levels):
+        self._tangents, cosines = [], []
+        for level in range(abs(shape)):
             flip = emit.read(flips, _integer(level))
             self._offsets += [build.xor(offset, flip) for offset in self._offsets]
-            tangent = build.fmul(emit.load(table, _integer(level * SLOT)), sign)
-            self._tangents[level, 0], self._tangents[level, 1] = tangent, build.fmul(tangent, twist)
+            self._tangents.append(build.fmul(emit.load(table, _integer(level * SLOT)), sign))
             cosines.append(emit.load(table, _integer(level * SLOT + LANES)))
         self._scale = functools.reduce(build.fmul, cosines)
 
-    def pairs(self) -> Iterator[tuple[int, int, tuple[int, int]]]:
-        """Yields the two corners of each edge, then its level and whether a twist reverses it."""
-        for level in range(self._levels):
-            for a in range(1 << self._levels):
-                if not a >> level & 1:
-                    yield a, a | 1 << level, (level, a.bit_count() % 2)
+    def edges(self) -> Iterator[tuple[int, int, int]]:
+        """Yields a level and two corners. A positive angle turns the first to the second."""
+        for level in range(len(self._tangents)):
+            for a in range(len(self._offsets)):
+                if not (a.bit_count() if self._is_twisted else a >> level) & 1:
+                    yield level, a, a ^ 1 << level
 
     def load(self, tile: Any, base: Any) -> list[Any]:
         return [self._emit.load(tile, self._emit.builder.xor(base, o)) for o in self._offsets]
 
     def rotate(self, tile: Any, base: Any, amplitudes: list[Any]) -> None:
         emit, build, v = self._emit, self._emit.builder, list(amplitudes)
-        for a, b, kind in self.pairs():
-            tangent = self._tangents[kind]
+        for level, a, b in self.edges():
+            tangent = self._tangents[level]
             v[a], v[b] = emit.fma(build.fneg(tangent), v[b], v[a]), emit.fma(tangent, v[a], v[b])
         for offset, amplitude in zip(self._offsets, v, strict=True):
             emit.store(tile, build.xor(base, offset), build.fmul(amplitude, self._scale))
 
 
-def _walk(emit: Emitter, start: Any, steps: Any, count: Any) -> Iterator[Any]:
+def _bases(emit: Emitter, start: Any, steps: Any, count: Any) -> Iterator[Any]:
     """Yields once, inside a loop over `count` bases in Gray code order: one XOR for each."""
     build = emit.builder
     base = cgutils.alloca_once_value(build, start)
@@ -73,47 +72,66 @@ def _walk(emit: Emitter, start: Any, steps: Any, count: Any) -> Iterator[Any]:
         build.store(build.xor(build.load(base), emit.read(steps, step)), base)
 
 
-def _each_size(emit: Emitter, levels: Any) -> Iterator[int]:
-    """Yields each number of levels, inside a branch that is taken if `levels` equals it."""
-    for size in range(1, MOST_LEVELS + 1):
-        with emit.builder.if_then(emit.builder.icmp_signed("==", levels, _integer(size))):
-            yield size
+def _cases(emit: Emitter, value: Any, cases: Iterable[int]) -> Iterator[int]:
+    """Yields each case, inside a branch that is taken if `value` equals it."""
+    for case in cases:
+        with emit.builder.if_then(emit.builder.icmp_signed("==", value, _integer(case))):
+            yield case
 
 
 def _rotate(
-    emit: Emitter, tile: Any, walk: Any, levels: Any, table: Any, twist: Any, sign: Any
+    emit: Emitter, tile: Any, walk: Any, flips: Any, shape: Any, table: Any, sign: Any
 ) -> None:
-    start, steps, count, flips = walk
-    for size in _each_size(emit, levels):
-        butterfly = _Butterfly(emit, size, flips, table, emit.splat(sign), emit.splat(twist))
-        for base in _walk(emit, start, steps, count):
+    for case in _cases(emit, shape, _SHAPES):
+        butterfly = _Butterfly(emit, case, flips, table, emit.splat(sign))
+        for base in _bases(emit, *walk):
             butterfly.rotate(tile, base, butterfly.load(tile, base))
 
 
 def _rotate_back(
-    emit: Emitter, tiles: Any, walk: Any, levels: Any, table: Any, twist: Any, slopes: Any
+    emit: Emitter, tiles: Any, walk: Any, flips: Any, shape: Any, table: Any, slopes: Any
 ) -> None:
-    build, (start, steps, count, flips) = emit.builder, walk
-    twist = emit.splat(twist)
-    for size in _each_size(emit, levels):
-        butterfly = _Butterfly(emit, size, flips, table, VECTOR([-1.0] * LANES), twist)
-        kinds = dict.fromkeys(kind for _, _, kind in butterfly.pairs())
-        sums = {kind: cgutils.alloca_once_value(build, VECTOR(None)) for kind in kinds}
-        for base in _walk(emit, start, steps, count):
+    build = emit.builder
+    for case in _cases(emit, shape, _SHAPES):
+        butterfly = _Butterfly(emit, case, flips, table, VECTOR([-1.0] * LANES))
+        # Two sums for each level, so that neither waits for the other.
+        gains, losses = (
+            [cgutils.alloca_once_value(build, VECTOR(None)) for _ in range(abs(case))]
+            for _ in range(2)
+        )
+        for base in _bases(emit, *walk):
             state, cotangent = (butterfly.load(tile, base) for tile in tiles)
             # The rotations commute, so every slope can be read from the same pair of arrays.
-            for a, b, kind in butterfly.pairs():
-                total = emit.fma(cotangent[b], state[a], build.load(sums[kind]))
-                build.store(emit.fma(build.fneg(cotangent[a]), state[b], total), sums[kind])
+            for level, a, b in butterfly.edges():
+                for total, i, j in ((gains[level], b, a), (losses[level], a, b)):
+                    build.store(emit.fma(cotangent[i], state[j], build.load(total)), total)
             butterfly.rotate(tiles[0], base, state)
             butterfly.rotate(tiles[1], base, cotangent)
-        for (level, odd), total in sums.items():
-            at, factor = _integer(level * LANES), twist if odd else VECTOR([1.0] * LANES)
-            emit.store(slopes, at, emit.fma(build.load(total), factor, emit.load(slopes, at)))
+        for level, (gain, loss) in enumerate(zip(gains, losses, strict=True)):
+            at, slope = _integer(level * LANES), build.fsub(build.load(gain), build.load(loss))
+            emit.store(slopes, at, build.fadd(emit.load(slopes, at), slope))
 
 
-# rotate(tile, (start, steps, count, flips), levels, table, twist, sign) turns by sign * angles.
+def _transform(emit: Emitter, tile: Any, walk: Any, offsets: Any, size: Any, matrix: Any) -> None:
+    build = emit.builder
+    for case in _cases(emit, size, (2, 4, SMALL_MATRIX)):
+        places = [emit.read(offsets, _integer(i)) for i in range(case)]
+        for base in _bases(emit, *walk):
+            sums = [VECTOR(None)] * case
+            for j, place in enumerate(places):
+                amplitude = emit.load(tile, build.xor(base, place))
+                for i in range(case):
+                    entry = emit.splat(emit.read(matrix, _integer(i * case + j)))
+                    sums[i] = emit.fma(entry, amplitude, sums[i])
+            for place, total in zip(places, sums, strict=True):
+                emit.store(tile, build.xor(base, place), total)
+
+
+# Each takes a walk, which is (start, steps, count).
+# rotate(tile, walk, flips, shape, table, sign) turns by the table's angles times the sign.
 rotate = operation(types.void, _rotate)
-# rotate_back((state, cotangent), (start, steps, count, flips), levels, table, twist, slopes) undoes
-# the rotations on both tiles, and adds the derivative for each level to a vector of `slopes`.
+# rotate_back((state, cotangent), walk, flips, shape, table, slopes) undoes the rotations on both
+# tiles, and adds the derivative for each level to a vector of `slopes`.
 rotate_back = operation(types.void, _rotate_back)
+# transform(tile, walk, offsets, size, matrix) multiplies by a matrix of up to SMALL_MATRIX rows.
+transform = operation(types.void, _transform)

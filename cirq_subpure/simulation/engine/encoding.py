@@ -13,19 +13,25 @@ from cirq_subpure.simulation.engine.lanes import LANES
 
 ROTATIONS, DENSE, SIGNS = range(3)
 
-# A pass visits `start` and every XOR of it with some of `steps`. At each such base it mixes the
-# amplitudes that `flips` lead to. Addresses count floats, so they are multiples of LANES.
+# A pass visits `start` and every XOR of it with some of its steps, and at each such base mixes the
+# amplitudes that its flips lead to. Addresses count floats, so they are multiples of LANES.
+#
+#   kind       shape                       operand               flips
+#   ROTATIONS  levels, negated if twisted  the first slot        one for each level
+#   DENSE      rows of the matrix          where it starts,      one for each row
+#                                          then its transpose
+#   SIGNS      1 to negate the start       bit i: step i         step i also negates if
+#                                          negates               flips[i] & address is odd
 PASS = np.dtype(
     [
         ("kind", np.int64),
+        ("shape", np.int64),
+        ("operand", np.int64),
         ("start", np.int64),
         ("steps", np.int64),  # Where in `masks` they are.
         ("n_steps", np.int64),
+        ("n_selectors", np.int64),  # Further steps, each of which leads to other slots.
         ("flips", np.int64),  # Where in `masks` they are.
-        ("n_flips", np.int64),
-        ("n_selectors", np.int64),  # Further steps, each of which doubles the angles.
-        ("operand", np.int64),  # The first slot of ROTATIONS, or where a DENSE matrix is.
-        ("negative", np.int64),  # ROTATIONS are twisted, or SIGNS negate the start.
     ],
     align=True,
 )
@@ -85,7 +91,7 @@ class _Addresses:
 
 class _Encoder:
     def __init__(self, n_bits: int) -> None:
-        self._n_bits, self._n_slots = n_bits, 0
+        self._n_bits, self._n_slots, self._n_entries = n_bits, 0, 0
         self._passes: list[tuple[int, ...]] = []
         self._terms: list[tuple[int, int, float]] = []
         self._masks: list[int] = []
@@ -111,24 +117,26 @@ class _Encoder:
             negative = generator.negative ^ parity(generator.z & bases.start)
             self._terms.append((self._n_slots + slot, angle, -weight if negative else weight))
         flips = [level.x for level in levels]
-        self._add(
-            ROTATIONS, bases.start, bases.steps, flips, self._n_slots, fused.is_twisted, selectors
-        )
+        shape = -len(levels) if fused.is_twisted else len(levels)
+        self._add(ROTATIONS, shape, self._n_slots, bases.start, bases.steps, flips, selectors)
         self._n_slots += len(levels) << len(selectors)
 
     def add_dense(self, dense: Dense) -> None:
-        if id(dense.matrix) not in self._matrix_at:
-            self._matrix_at[id(dense.matrix)] = sum(map(len, self._matrices))
-            self._matrices.append(dense.matrix.ravel())
+        matrix = dense.matrix
+        if id(matrix) not in self._matrix_at:
+            self._matrix_at[id(matrix)] = self._n_entries
+            self._matrices += [matrix.ravel(), matrix.T.ravel()]
+            self._n_entries += 2 * matrix.size
         bases = _Addresses(self._n_bits, dense.conditions)
         offsets = span(dense.flips).tolist()
-        self._add(DENSE, bases.start, bases.steps, offsets, self._matrix_at[id(dense.matrix)], 0)
+        self._add(
+            DENSE, len(matrix), self._matrix_at[id(matrix)], bases.start, bases.steps, offsets
+        )
 
     def add_signs(self, signs: Signs) -> None:
-        steps = [flip.x for flip in signs.flips]
-        # Step i changes the sign by the parity of flips[i] & address, and by bit i of the operand.
+        steps, masks = [flip.x for flip in signs.flips], [flip.z for flip in signs.flips]
         changes = sum(flip.negative << i for i, flip in enumerate(signs.flips))
-        self._add(SIGNS, signs.origin, steps, [f.z for f in signs.flips], changes, signs.negative)
+        self._add(SIGNS, signs.negative, changes, signs.origin, steps, masks)
 
     def finish(self) -> Code:
         return Code(
@@ -153,15 +161,15 @@ class _Encoder:
     def _add(
         self,
         kind: int,
+        shape: int,
+        operand: int,
         start: int,
         steps: list[int],
         flips: list[int],
-        operand: int,
-        negative: int,
         selectors: Sequence[int] = (),
     ) -> None:
         at = len(self._masks)
-        # A walk reads one step past its last.
-        self._masks += [*steps, *selectors, 0, *flips]
-        where = (at, len(steps), len(self._masks) - len(flips), len(flips), len(selectors))
-        self._passes.append((kind, start * LANES, *where, operand, negative))
+        # A walk reads one entry past the last that it uses.
+        self._masks += [*steps, *selectors, 0, *flips, 0]
+        where = (at, len(steps), len(selectors), at + len(steps) + len(selectors) + 1)
+        self._passes.append((kind, shape, operand, start * LANES, *where))

@@ -20,6 +20,7 @@ from cirq_subpure.simulation.engine.lanes import (
     copy,
     fma,
     load,
+    read,
     splat,
     store,
     trailing_zeros,
@@ -43,16 +44,17 @@ def run_stage(
     source: Reals,
     target: Reals,
     angles: Reals,
-    inverse: bool,
+    sign: float,
 ) -> None:
-    """Applies a stage, or its inverse, to the rows of `source`. `target` may be the same array.
+    """Applies a stage to the rows of `source`, or with a sign of -1 its inverse.
 
-    `angles` has one row for all states, or a row for each. A chunk is one tile.
+    `target` may be the same array. `angles` has one row for all states, or a row for each. A chunk
+    is one tile.
     """
     tile, _, spare, table, _, slots = _workspace(code)
     starts = np.empty(LANES, dtype=np.int64)
-    before, after = (np.int64(0), layout.entry), (layout.origin, layout.exit)
-    if inverse:
+    before, after = layout.entry, layout.exit
+    if sign < 0:
         before, after = after, before
     if len(angles) == 1:
         passes.fill_table(code, angles[0], slots, table, range(LANES))
@@ -65,7 +67,7 @@ def run_stage(
                 own = angles[lanes[lane] // source.shape[1]]
                 passes.fill_table(code, own, slots, table, range(lane, lane + 1))
         _gather(tile, before, source, layout.inside, lanes)
-        passes.run(code, tile, table, spare, inverse)
+        passes.run(code, tile, table, spare, sign)
         _scatter(tile, after, target, layout.inside, lanes)
 
 
@@ -83,7 +85,7 @@ def run_stage_adjoint(
     """Undoes a stage on states and their cotangents, and adds to a row of `gradients` a chunk."""
     tile, cotangent, spare, table, slopes, slots = _workspace(code)
     starts = np.empty(LANES, dtype=np.int64)
-    before, after = (np.int64(0), layout.entry), (layout.origin, layout.exit)
+    before, after = layout.entry, layout.exit
     passes.fill_table(code, angles, slots, table, range(LANES))
     n_tiles = -(-(len(states) << len(layout.outside)) // LANES)
     while True:
@@ -136,14 +138,14 @@ def tile_purity(
             source = tiles[index]
             for at in range(0, len(tile), LANES):
                 store(tile, at, load(source, at))
-            passes.run(code, tile, table, spare, np.False_)
-            passes.multiply_transposed(reduced, state, state, np.True_)
+            passes.run(code, tile, table, spare, 1.0)
+            passes.multiply_transposed(reduced, state, state)
             if is_complex:
                 _combine_parts(reduced)
             results[chunk, -1] += _sum_of_squares(rho, spare) / (1 + is_complex)
             if with_gradient:
                 product, transposed = (cotangent, rows, columns), (tile, columns, rows)
-                passes.multiply_transposed(product, reduced, transposed, np.False_)
+                passes.multiply_transposed(product, reduced, transposed)
                 passes.run_adjoint(code, tile, cotangent, table, spare, slopes)
         passes.collect_gradient(code, slopes, slots, results[chunk])
 
@@ -192,13 +194,15 @@ def _find_lanes(layout: Layout, states: Reals, tile: int, starts: Integers) -> i
 
 
 @routine
-def _gather(tile: Reals, frame: Any, states: Reals, strides: Integers, starts: Integers) -> None:
-    address, flips = frame
+def _gather(
+    tile: Reals, frame: Integers, states: Reals, strides: Integers, starts: Integers
+) -> None:
+    address, flips = frame[0], frame[1:]
     offset, adjacent = 0, _are_adjacent(starts)
     for count in range(1 << len(strides)):
         if count:
-            address ^= flips[trailing_zeros(count)]
-            offset ^= strides[trailing_zeros(count)]
+            address ^= read(flips, trailing_zeros(count))
+            offset ^= read(strides, trailing_zeros(count))
         if adjacent:
             store(tile, address, load(states, starts[0] + offset))
         elif len(starts) == LANES:
@@ -211,13 +215,15 @@ def _gather(tile: Reals, frame: Any, states: Reals, strides: Integers, starts: I
 
 
 @routine
-def _scatter(tile: Reals, frame: Any, states: Reals, strides: Integers, starts: Integers) -> None:
-    address, flips = frame
+def _scatter(
+    tile: Reals, frame: Integers, states: Reals, strides: Integers, starts: Integers
+) -> None:
+    address, flips = frame[0], frame[1:]
     offset, adjacent = 0, _are_adjacent(starts)
     for count in range(1 << len(strides)):
         if count:
-            address ^= flips[trailing_zeros(count)]
-            offset ^= strides[trailing_zeros(count)]
+            address ^= read(flips, trailing_zeros(count))
+            offset ^= read(strides, trailing_zeros(count))
         if adjacent:
             store(states, starts[0] + offset, load(tile, address))
         else:

@@ -140,6 +140,9 @@ def _template(gate: cirq.Gate) -> list[Gate] | None:
         return []
     if gate.num_qubits() > _WIDEST_MATRIX and not isinstance(gate, cirq.MatrixGate):
         return None
+    if isinstance(gate, cirq.FSimGate):
+        # Its rotations are cheaper than its matrix.
+        return None
     if not cirq.is_parameterized(gate):
         if (matrix := cirq.unitary(gate, None)) is None:
             return None

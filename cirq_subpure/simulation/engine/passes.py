@@ -7,9 +7,17 @@ each state. So every gate is the same arithmetic on whole vectors, whichever qub
 import math
 from typing import Any
 
+import numpy as np
+
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.simulation.engine.butterflies import SLOT, rotate, rotate_back
-from cirq_subpure.simulation.engine.encoding import DENSE, ROTATIONS, Code
+from cirq_subpure.simulation.engine.butterflies import (
+    SLOT,
+    SMALL_MATRIX,
+    rotate,
+    rotate_back,
+    transform,
+)
+from cirq_subpure.simulation.engine.encoding import ROTATIONS, SIGNS, Code
 from cirq_subpure.simulation.engine.jit import routine
 from cirq_subpure.simulation.engine.lanes import (
     LANES,
@@ -18,6 +26,7 @@ from cirq_subpure.simulation.engine.lanes import (
     fma,
     load,
     multiply,
+    read,
     splat,
     store,
     trailing_zeros,
@@ -26,6 +35,8 @@ from cirq_subpure.simulation.engine.lanes import (
 # A matrix of vectors in an array: entry (i, j) is at rows[i] ^ columns[j]. A list of fewer
 # than four offsets repeats itself when it is read four at a time.
 Matrix = tuple[Reals, Integers, Integers]
+
+_SIGNS = np.array([1.0, -1.0])
 
 
 @routine
@@ -75,19 +86,18 @@ def _mix_classes(code: Code, slots: Reals) -> None:
 
 
 @routine
-def run(code: Code, tile: Reals, table: Reals, spare: Reals, inverse: bool) -> None:
-    """Applies the passes, or their inverse, to a tile. `spare` is scratch space of its size."""
+def run(code: Code, tile: Reals, table: Reals, spare: Reals, sign: float) -> None:
+    """Applies the passes to a tile, or their inverse if `sign` is -1. `spare` is scratch space."""
     for i in range(len(code.passes)):
-        step = code.passes[len(code.passes) - 1 - i if inverse else i]
+        step = code.passes[i if sign > 0 else len(code.passes) - 1 - i]
         if step.kind != ROTATIONS:
-            _run_constant(code, step, tile, spare, inverse)
+            _run_constant(code, step, tile, spare, sign)
             continue
-        start, twist = step.start, 1.0 - 2.0 * step.negative
-        steps, flips = code.masks[step.steps :], code.masks[step.flips :]
+        start, steps, flips = step.start, code.masks[step.steps :], code.masks[step.flips :]
         for count in range(1 << step.n_selectors):
             slot = step.operand + (count ^ count >> 1)
-            walk = (start, steps, 1 << step.n_steps, flips)
-            rotate(tile, walk, step.n_flips, table[slot * SLOT :], twist, 1.0 - 2.0 * inverse)
+            walk = (start, steps, 1 << step.n_steps)
+            rotate(tile, walk, flips, step.shape, table[slot * SLOT :], sign)
             start ^= steps[step.n_steps + trailing_zeros(count + 1)]
 
 
@@ -99,69 +109,73 @@ def run_adjoint(
     for i in range(len(code.passes)):
         step = code.passes[len(code.passes) - 1 - i]
         if step.kind != ROTATIONS:
-            for array in (tile, cotangent):
-                _run_constant(code, step, array, spare, step.kind == DENSE)
+            _run_constant(code, step, tile, spare, -1.0)
+            _run_constant(code, step, cotangent, spare, -1.0)
             continue
-        start, twist = step.start, 1.0 - 2.0 * step.negative
-        steps, flips = code.masks[step.steps :], code.masks[step.flips :]
+        start, steps, flips = step.start, code.masks[step.steps :], code.masks[step.flips :]
         for count in range(1 << step.n_selectors):
             slot = step.operand + (count ^ count >> 1)
-            walk = (start, steps, 1 << step.n_steps, flips)
+            walk = (start, steps, 1 << step.n_steps)
             angles, sums = table[slot * SLOT :], slopes[slot * LANES :]
-            rotate_back((tile, cotangent), walk, step.n_flips, angles, twist, sums)
+            rotate_back((tile, cotangent), walk, flips, step.shape, angles, sums)
             start ^= steps[step.n_steps + trailing_zeros(count + 1)]
 
 
 @routine
-def _run_constant(code: Code, step: Any, tile: Reals, spare: Reals, inverse: bool) -> None:
-    steps, flips = code.masks[step.steps :], code.masks[step.flips : step.flips + step.n_flips]
-    base, negative = step.start, step.negative
+def _run_constant(code: Code, step: Any, tile: Reals, spare: Reals, sign: float) -> None:
+    steps, flips = code.masks[step.steps :], code.masks[step.flips :]
+    if step.kind == SIGNS:
+        address, negative = step.start, step.shape
+        for count in range(1 << step.n_steps):
+            store(tile, address, multiply(load(tile, address), broadcast(_SIGNS, negative & 1)))
+            bit = trailing_zeros(count + 1)
+            negative ^= count_ones(read(flips, bit) & address) ^ step.operand >> bit
+            address ^= read(steps, bit)
+        return
+    matrix = code.matrices[step.operand + (sign < 0) * step.shape * step.shape :]
+    if step.shape <= SMALL_MATRIX:
+        transform(tile, (step.start, steps, 1 << step.n_steps), flips, step.shape, matrix)
+        return
+    base = step.start
     for count in range(1 << step.n_steps):
-        bit = trailing_zeros(count + 1)
-        if step.kind == DENSE:
-            _multiply_dense(code.matrices[step.operand :], tile, base, flips, spare, inverse)
-        else:
-            store(tile, base, multiply(load(tile, base), splat(1.0 - 2.0 * (negative & 1))))
-            if bit < step.n_flips:
-                negative ^= count_ones(flips[bit] & base) ^ step.operand >> bit
-        base ^= steps[bit]
+        _transform_large(tile, base, flips[: step.shape], matrix, spare)
+        base ^= steps[trailing_zeros(count + 1)]
 
 
 @routine
-def _multiply_dense(
-    matrix: Reals, tile: Reals, base: int, offsets: Integers, spare: Reals, transpose: bool
-) -> None:
+def _transform_large(tile: Reals, base: int, offsets: Integers, matrix: Reals, old: Reals) -> None:
     size = len(offsets)
-    down, across = (1, size) if transpose else (size, 1)
     for j in range(size):
-        store(spare, j * LANES, load(tile, base ^ offsets[j]))
-    # Four rows at once hide the latency of a sum. A matrix of two rows does each twice.
-    last = size - 1
-    for i in range(0, size, 4):
-        rows = (i, i + 1, i + 2 & last, i + 3 & last)
-        sums = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
+        store(old, j * LANES, load(tile, base ^ offsets[j]))
+    # Eight rows at once hide the latency of a sum.
+    for i in range(0, size, 8):
+        upper = lower = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
         for j in range(size):
-            column = (
-                broadcast(matrix, rows[0] * down + j * across),
-                broadcast(matrix, rows[1] * down + j * across),
-                broadcast(matrix, rows[2] * down + j * across),
-                broadcast(matrix, rows[3] * down + j * across),
-            )
-            sums = _add_products(sums, load(spare, j * LANES), column)
-        _store_four(tile, base, _four(offsets, i), sums)
+            amplitude = load(old, j * LANES)
+            upper = _add_products(upper, amplitude, _column(matrix, i * size + j, size))
+            lower = _add_products(lower, amplitude, _column(matrix, (i + 4) * size + j, size))
+        _store_four(tile, base, _four(offsets, i), upper)
+        _store_four(tile, base, _four(offsets, i + 4), lower)
 
 
 @routine
-def multiply_transposed(out: Matrix, left: Matrix, right: Matrix, symmetric: bool) -> None:
+def _column(matrix: Reals, at: int, size: int) -> Any:
+    first, second = broadcast(matrix, at), broadcast(matrix, at + size)
+    return first, second, broadcast(matrix, at + 2 * size), broadcast(matrix, at + 3 * size)
+
+
+@routine
+def multiply_transposed(out: Matrix, left: Matrix, right: Matrix) -> None:
     """out = left @ right.T in every lane, in blocks of 4 × 4 that stay in registers."""
+    symmetric = left[0] is right[0]
     for i in range(0, len(left[1]), 4):
         left_rows, out_rows = _four(left[1], i), _four(out[1], i)
         for j in range(0, i + 4 if symmetric else len(right[1]), 4):
             right_rows = _four(right[1], j)
             a = b = c = d = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
             for k in range(len(left[2])):
-                x = _load_four(left[0], left[2][k], left_rows)
-                y = _load_four(right[0], right[2][k], right_rows)
+                x = _load_four(left[0], read(left[2], k), left_rows)
+                y = _load_four(right[0], read(right[2], k), right_rows)
                 a, b = _add_products(a, x[0], y), _add_products(b, x[1], y)
                 c, d = _add_products(c, x[2], y), _add_products(d, x[3], y)
             _store_block(out[0], out_rows, _four(out[2], j), (a, b, c, d))

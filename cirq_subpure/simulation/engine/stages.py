@@ -1,21 +1,19 @@
 """Splits a circuit into stages, each on few enough qubits for its tiles to stay in the cache."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation.engine.encoding import Code, encode
-from cirq_subpure.simulation.engine.frame import Flip, bits_of
+from cirq_subpure.simulation.engine.frame import Flip, Frame, bits_of
 from cirq_subpure.simulation.engine.fusion import RealGate, Turn, fuse
 from cirq_subpure.simulation.engine.lanes import LANES
 from cirq_subpure.simulation.engine.lowering import Constant, Controls, Gate, Rotation, is_real
 
-# A tile and its cotangent take 2**(bits + 7) bytes. States up to the first size are one stage;
-# larger ones are cut into tiles of the second.
-WHOLE_STATE_BITS = 13
-TILE_BITS = 12
+# A tile and its cotangent take 2**(bits + 7) bytes, which should fit the second-level cache.
+TILE_BITS = 13
 # The gates that are looked at to choose a stage's qubits. Bounds the time to compile.
 _WINDOW = 1024
 
@@ -27,9 +25,8 @@ class Layout(NamedTuple):
 
     Attributes:
         inside: For each qubit in the tile, its stride in a state.
-        entry: For each, the address flip that changes it before the stage's passes.
+        entry: Before the stage's passes, the address of |0...0> and then each qubit's flip.
         exit: The same after them.
-        origin: The address of |0...0> after them.
         outside: The strides of the other qubits. Each setting of these, in each state, is a lane.
         fixed: The offset of the controls that are in neither list.
     """
@@ -37,7 +34,6 @@ class Layout(NamedTuple):
     inside: Integers
     entry: Integers
     exit: Integers
-    origin: int
     outside: Integers
     fixed: int
 
@@ -59,9 +55,9 @@ def compile_stages(gates: Sequence[Gate], n_qubits: int, *, is_complex: bool) ->
     matrices: dict[int, Reals] = {}
     real_gates = [_as_real(gate, int(is_complex), matrices) for gate in gates]
     everything = (1 << n_qubits + is_complex) - 1
-    if everything.bit_length() <= WHOLE_STATE_BITS:
+    if everything.bit_length() <= TILE_BITS:
         return [_stage(real_gates, everything, everything, ())]
-    return list(_split(real_gates, everything))
+    return list(_split(real_gates, everything, int(is_complex)))
 
 
 def _as_real(gate: Gate, shift: int, matrices: dict[int, Reals]) -> RealGate:
@@ -87,11 +83,14 @@ def _targets(gate: RealGate) -> int:
     return sum(gate.targets) if isinstance(gate, Constant) else gate.generator.x | gate.generator.z
 
 
-def _split(gates: list[RealGate], everything: int) -> Iterator[Stage]:
-    waiting = [(_targets(gate) | sum(bit for bit, _ in gate.controls), gate) for gate in gates]
+def _split(gates: list[RealGate], everything: int, part_bit: int) -> Iterator[Stage]:
+    # Every tile has the bit of the imaginary part. Gates that share only that bit still commute.
+    waiting = [((_targets(g) | sum(b for b, _ in g.controls)) & ~part_bit, g) for g in gates]
     while True:
-        inside = _choose_qubits([support for support, _ in waiting[:_WINDOW]], everything)
-        taken, left, blocked = [], [], everything ^ inside
+        supports = [support for support, _ in waiting[:_WINDOW]]
+        inside = _filled(_joined(part_bit, supports), [*supports, *bits_of(everything)])
+        left: list[tuple[int, RealGate]] = []
+        taken, blocked = [], everything ^ inside
         for i, (support, gate) in enumerate(waiting):
             if len(left) == _WINDOW:
                 left += waiting[i:]
@@ -103,7 +102,7 @@ def _split(gates: list[RealGate], everything: int) -> Iterator[Stage]:
                 taken.append(gate)
         yield _stage(taken, inside, everything, ())
         waiting = left
-        while waiting and waiting[0][0].bit_count() > TILE_BITS:
+        while waiting and (waiting[0][0] | part_bit).bit_count() > TILE_BITS:
             # Too wide for a tile, so its controls choose the tiles instead.
             gate = waiting.pop(0)[1]
             free = everything - sum(bit for bit, _ in gate.controls)
@@ -113,18 +112,18 @@ def _split(gates: list[RealGate], everything: int) -> Iterator[Stage]:
             return
 
 
-def _choose_qubits(supports: list[int], everything: int) -> int:
+def _joined(inside: int, supports: list[int]) -> int:
     """Follows the gates that join qubits, since one-qubit gates can wait for any stage."""
-    inside = blocked = 0
+    blocked = 0
     for i, support in enumerate(supports):
         if support & blocked or (inside | support).bit_count() > TILE_BITS:
             blocked |= support
-        elif i == 0 or (support >> 1).bit_count() > 1:
+        elif i == 0 or support.bit_count() > 1:
             inside |= support
-    return _filled(inside, iter([*supports, *bits_of(everything)]))
+    return inside
 
 
-def _filled(inside: int, supports: Iterator[int]) -> int:
+def _filled(inside: int, supports: Iterable[int]) -> int:
     for support in supports:
         if (inside | support).bit_count() <= TILE_BITS:
             inside |= support
@@ -137,10 +136,13 @@ def _stage(gates: list[RealGate], inside: int, everything: int, controls: Contro
     outside = everything - inside - sum(bit for bit, _ in controls)
     layout = Layout(
         inside=np.array(bits, dtype=np.int64),
-        entry=LANES << np.arange(len(bits), dtype=np.int64),
-        exit=LANES * np.array([frame.x[bit].x for bit in bits], dtype=np.int64),
-        origin=LANES * frame.origin,
+        entry=_addresses(Frame(bits)),
+        exit=_addresses(frame),
         outside=np.array(list(bits_of(outside)), dtype=np.int64),
         fixed=sum(bit * value for bit, value in controls),
     )
     return Stage(encode(passes, len(bits)), layout)
+
+
+def _addresses(frame: Frame) -> Integers:
+    return LANES * np.array([frame.origin, *(flip.x for flip in frame.x.values())], dtype=np.int64)
