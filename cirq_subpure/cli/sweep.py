@@ -81,7 +81,7 @@ def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> 
         results = run_sweep(settings, store=store, jobs=jobs, scheduler=scheduler, on_progress=show)
     _print_table(results, [setting_name(key) for key in settings["grid"]])
     typer.echo(
-        f"{latest.total} points: {latest.done} run now, {latest.reused} done before, "
+        f"{latest.total} points: {latest.reused} done before, {latest.done} done since, "
         f"{latest.failed} failed. Results are in {store}."
     )
     failed = results[results["status"] != "done"]

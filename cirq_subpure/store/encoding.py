@@ -67,6 +67,8 @@ def pack(value: Any) -> tuple[str, dict[str, bytes]]:
     arrays: dict[str, bytes] = {}
 
     def visit(item: Any) -> Any:
+        if isinstance(item, str):
+            return item
         if isinstance(item, Mapping):
             for key in item:
                 if not isinstance(key, str) or key in ("$array", "$objects"):

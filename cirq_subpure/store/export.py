@@ -45,7 +45,8 @@ def _mapped(column: "pd.Series[Any]", cell: Callable[[Any], str]) -> "pd.Series[
 
 
 def _text(value: Any) -> str:
-    return encoding.to_json(value) if isinstance(value, list | dict) else str(value)
+    text = encoding.to_json(value) if isinstance(value, list | dict) else str(value)
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _spreadsheet_cell(value: Any) -> str:

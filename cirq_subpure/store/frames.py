@@ -83,33 +83,31 @@ def from_parts(parts: Sequence[pd.DataFrame], fixed: Mapping[str, str]) -> pd.Da
     return pd.DataFrame(columns)
 
 
-def flatten_runs(runs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Spreads each run's `settings` and `metrics` over columns, renaming any that would clash."""
-    settings = _names(run["settings"] for run in runs)
-    metrics = _names([HEADLINE_METRICS, *(run["metrics"] for run in runs)])
-    setting_columns = _apart(settings, {*RUN_COLUMNS, *HEADLINE_METRICS}, "setting_")
-    metric_columns = _apart(metrics, {*RUN_COLUMNS, *setting_columns.values()}, "metric_")
-    return [
-        {name: run[name] for name in RUN_COLUMNS}
-        | {column: run["settings"].get(name) for name, column in setting_columns.items()}
-        | {column: run["metrics"].get(name) for name, column in metric_columns.items()}
-        for run in runs
-    ]
+def run_columns(runs: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    """Spreads the runs' `settings` and `metrics` over columns, renaming any that would clash."""
+    settings, metrics = ([run[part] for run in runs] for part in ("settings", "metrics"))
+    setting_names = _apart(_names(settings), {*RUN_COLUMNS, *HEADLINE_METRICS}, "setting_")
+    taken = {*RUN_COLUMNS, *setting_names.values()}
+    metric_names = _apart(_names([HEADLINE_METRICS, *metrics]), taken, "metric_")
+    return (
+        {name: [run[name] for run in runs] for name in RUN_COLUMNS}
+        | {column: [row.get(name) for row in settings] for name, column in setting_names.items()}
+        | {column: [row.get(name) for row in metrics] for name, column in metric_names.items()}
+    )
 
 
 def runs_frame(runs: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """A row for each run, a column for each setting and each metric."""
-    frame = from_rows(flatten_runs(runs), RUN_COLUMNS)
+    columns = run_columns(runs)
+    frame = pd.DataFrame({name: _column(columns[name], RUN_COLUMNS.get(name)) for name in columns})
     for name in ("started", "finished"):
         frame[name] = pd.to_datetime(frame[name], unit="s", utc=True).astype("datetime64[us, UTC]")
-    for name in HEADLINE_METRICS:
-        if name not in frame:
-            frame[name] = pd.Series(dtype="float64")
     return frame
 
 
 def _names(rows: Iterable[Iterable[Any]]) -> list[str]:
-    return list({name: None for row in rows for name in row})
+    layouts = dict.fromkeys(map(tuple, rows))
+    return list({name: None for layout in layouts for name in layout})
 
 
 def _apart(names: Sequence[str], taken: Collection[str], prefix: str) -> dict[str, str]:
@@ -123,19 +121,22 @@ def _apart(names: Sequence[str], taken: Collection[str], prefix: str) -> dict[st
 
 
 def _column(values: list[Any], dtype: str | None) -> "pd.Series[Any]":
-    missing = any(value is None for value in values)
-    dtype = dtype or _dtype([value for value in values if value is not None])
+    types = set(map(type, values))
+    dtype = dtype or _dtype(values, types - {type(None)})
     try:
-        return pd.Series(values, dtype=_NULLABLE.get(dtype, dtype) if missing else dtype)
-    except (OverflowError, TypeError):
-        # A seed may have more than 64 bits.
+        return pd.Series(
+            values, dtype=_NULLABLE.get(dtype, dtype) if type(None) in types else dtype
+        )
+    except (OverflowError, TypeError, UnicodeEncodeError):
+        # A seed may have more than 64 bits, and a file's name need not be valid Unicode.
         return pd.Series(values, dtype=object)
 
 
-def _dtype(values: list[Any]) -> str:
-    types = set(map(type, values))
+def _dtype(values: list[Any], types: set[type]) -> str:
     for kind, dtype in ((bool, "bool"), (int, "int64"), (str, "str")):
         if types == {kind}:
             return dtype
-    exact = all(abs(value) <= 2**53 for value in values if type(value) is int)
-    return "float64" if types <= {int, float} and exact else "object"
+    if types == {int, float}:
+        exact = all(abs(value) <= 2**53 for value in values if type(value) is int)
+        return "float64" if exact else "object"
+    return "float64" if types <= {float} else "object"

@@ -70,7 +70,7 @@ class Store:
 
     def run(self, run_id: str) -> dict[str, Any]:
         """One row of `runs` as plain JSON values, with times in seconds since 1970."""
-        return frames.flatten_runs(self._runs([run_id]))[0]
+        return {name: value for name, (value,) in frames.run_columns(self._runs([run_id])).items()}
 
     def statuses(self) -> dict[str, str]:
         """The status of each run, by id."""
@@ -197,8 +197,11 @@ class Store:
             for run in runs:
                 if run["status"] == "running" and not locks.is_held(self.path, run["run_id"]):
                     run["status"] = "interrupted"
-        for run in runs:
-            run.update(settings=json.loads(run["settings"]), metrics=json.loads(run["metrics"]))
+        for part in ("settings", "metrics"):
+            # As one document, whose rows then share their keys.
+            values = json.loads(f"[{','.join(run[part] for run in runs)}]")
+            for run, value in zip(runs, values, strict=True):
+                run[part] = value
         return runs
 
     def _select(

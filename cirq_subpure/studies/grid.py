@@ -1,6 +1,5 @@
 """A grid, in any of its spellings, as a list of points."""
 
-import contextlib
 import difflib
 import itertools
 import math
@@ -14,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from cirq_subpure.datasets import source_fingerprint
+from cirq_subpure.datasets.files import locate
 from cirq_subpure.errors import LimitError
 
 if TYPE_CHECKING:
@@ -58,13 +58,21 @@ def _beside(grid_path: Path, data: Any) -> Any:
         return [_beside(grid_path, each) for each in data]
     if not isinstance(data, str) or not data:
         return data
-    found = [path for path in (grid_path.parent / data, Path(data)) if path.exists()]
-    # A built-in name is its own fingerprint, and a folder called "digits" must not displace it.
-    with contextlib.suppress(FileNotFoundError):
-        if not found or source_fingerprint(data) == data:
-            return data
-    # In full, so that the run is the same one from any working folder and on any worker.
-    return str(found[0].parent.resolve() / found[0].name)
+    for path in (grid_path.parent / data, Path(data).expanduser()):
+        try:
+            locate(path)
+        except FileNotFoundError:
+            continue
+        # In full, so that the run is the same one from any working folder and on any worker.
+        return data if _is_built_in(data) else str(path.parent.resolve() / path.name)
+    return data
+
+
+def _is_built_in(data: str) -> bool:
+    try:
+        return source_fingerprint(data) == data
+    except FileNotFoundError:
+        return False
 
 
 def expand(

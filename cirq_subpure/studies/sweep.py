@@ -30,7 +30,7 @@ class SweepProgress:
     Attributes:
         total: All of them.
         reused: Those that the store already held.
-        done: Those finished since.
+        done: Those finished since, by this sweep or by another on the same store.
         failed: Those that failed since.
     """
 

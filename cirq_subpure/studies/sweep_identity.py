@@ -91,8 +91,8 @@ class Fingerprinter:
             return [value.func]
         if kind in (staticmethod, classmethod):
             return [value.__func__]
-        if "__wrapped__" in getattr(value, "__dict__", ()) and not self._is_users(kind.__module__):
-            return [value.__wrapped__]
+        if kind.__module__.startswith("numba.") and hasattr(value, "py_func"):
+            return [value.py_func]
         # Cirq's objects fill caches as they are used, which their JSON leaves out.
         if kind.__module__.startswith(("cirq.", "cirq_google.")) and hasattr(kind, "_json_dict_"):
             with contextlib.suppress(TypeError, ValueError):
@@ -119,7 +119,7 @@ class Fingerprinter:
         used = [function.__globals__[name] for name in sorted(loaded & set(function.__globals__))]
         imports = [each.argval for each in instructions if each.opname == "IMPORT_NAME"]
         return [
-            *(function.__qualname__, code, closure, defaults, used),
+            *(function.__qualname__, code, closure, defaults, used, vars(function)),
             self._members([*used, *closure], sorted(names)),
             [_sources(name.partition(".")[0]) for name in imports if name],
         ]
@@ -209,5 +209,6 @@ def _reduced(value: Any) -> list[Any]:
             "has changed since an earlier sweep. Create it inside the function."
         ) from error
     if isinstance(recipe, str):
-        return [recipe]
+        # Known to pickle by name alone, as a function under functools.cache is.
+        return [recipe, getattr(value, "__wrapped__", None)]
     return [list(part) if isinstance(part, Iterator) else part for part in recipe]

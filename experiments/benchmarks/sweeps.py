@@ -8,6 +8,8 @@ folder and removed; set TMPDIR to measure another disk.
 
 import argparse
 import contextlib
+import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -85,25 +87,24 @@ class Stopwatch:
 
 
 def recording(folder):
-    for data, backend in [
-        (data, backend) for data in ("bas:4", "bas:8") for backend in ("exact", "shots")
-    ]:
-        path = folder / f"{data[-1]}{backend}.db"
-        settings = [{"data": data, "backend": backend, "seed": seed} for seed in range(4)]
-        sp.run(settings.pop(), path)
+    for data, backend in itertools.product(("bas:4", "bas:8"), ("exact", "shots")):
+        store = sp.Store(folder / f"{data[-1]}{backend}.db")
+        warm, *timed = (
+            functools.partial(sp.run, {"data": data, "backend": backend, "seed": seed}, store)
+            for seed in range(4)
+        )
+        warm()
         stopwatch = Stopwatch()
         with stopwatch.installed():
-            total = sum(
-                seconds(lambda each=each, path=path: sp.run(each, path)) for each in settings
-            )
+            total = sum(map(seconds, timed))
         print(
-            f"{data}, {backend}: {total / 3:.2f} s a run, {stopwatch.total / total:.1%} of it in the "
-            f"store; {len(sp.Store(path).jobs()) // 4} jobs and {path.stat().st_size / 4e6:.2f} MB a run"
+            f"{data}, {backend}: a run takes {total / 3:.2f} s, {stopwatch.total / total:.1%} of "
+            f"it recording; {len(store.jobs()) // 4} jobs, {store.path.stat().st_size / 4e6:.1f} MB"
         )
 
 
 def filled(path, n_runs):
-    """A store of finished runs, each with the metrics of one real run, since none is read here."""
+    """A store of finished runs, all given one real run's metrics so that rows are full-sized."""
     row = sp.run({"data": "bas:4"}, path)
     store = sp.Store(path)
     fixed = list(row)[: list(row).index("input_purity")]

@@ -81,6 +81,12 @@ def test_labels_keep_their_type_beside_other_runs(store):
     assert store.samples(ids[1])["label"].dtype == np.int64
 
 
+def test_a_file_name_that_is_not_unicode_does_not_spoil_the_store(store, tmp_path):
+    add(store, {"data": "\udcff.csv"})
+    assert store.runs()["data"][0] == "\udcff.csv"
+    assert r"\udcff.csv" in store.export(tmp_path / "out")[0].read_text()
+
+
 def test_a_split_is_replaced_whole(store):
     add(store, {}, purity=[0.1, 0.2])
     add(store, {}, purity=[0.3])

@@ -116,6 +116,17 @@ def test_a_job_is_in_the_file_as_soon_as_each_call_returns(store):
     pd.testing.assert_frame_equal(stored[["point", "outcome", "count"]], counts.to_frame())
 
 
+def test_repeatable_jobs_can_be_found_at_once_and_survive_an_interruption(store):
+    with pytest.raises(KeyboardInterrupt), store.record({}, "") as record:
+        for job_id in "ab":
+            begin(record, job_id, repeatable=True)
+            record.finish_job(job_id, some_counts())
+            assert record.find_job("a").status == "done"
+        begin(record, "c", repeatable=True)
+        raise KeyboardInterrupt
+    assert store.jobs()["status"].tolist() == ["done", "done", "submitted"]
+
+
 @given(
     st.dictionaries(st.tuples(st.integers(0, 4), st.integers(0, 2**58)), st.integers(1, 2**40)),
 )

@@ -66,6 +66,12 @@ def test_a_grid_file_finds_data_beside_itself(tmp_path):
     assert read_grid(path) == {"test-size": 0.5, "grid": {"data": data}}
 
 
+def test_a_part_of_a_file_is_found_too(tmp_path):
+    (tmp_path / "arrays.npz").touch()
+    (tmp_path / "grid.toml").write_text('data = "arrays.npz:X"')
+    assert read_grid(tmp_path / "grid.toml")["data"] == f"{tmp_path / 'arrays.npz'}:X"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -6,6 +6,7 @@ import sys
 import threading
 
 import cirq
+import numba
 import numpy as np
 import pandas as pd
 import pytest
@@ -98,7 +99,8 @@ def test_it_is_the_same_in_another_process():
         lambda x: pd.DataFrame({"a": ["text"], "b": [x]}),
         lambda x: SVC(C=x),
         lambda x: cirq.Circuit(cirq.ry(x * sympy.Symbol("t"))(cirq.LineQubit(0))),
-        lambda x: functools.partial(max, x),
+        lambda x: functools.update_wrapper(functools.partial(max, x), max),
+        lambda x: numba.njit(lambda y: x + y),
         lambda x: np.random.default_rng(x).random,
         lambda x: {"a": x}.get,
         lambda x: np.vectorize(lambda y: x + y),

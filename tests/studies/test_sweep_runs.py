@@ -153,7 +153,7 @@ def test_the_command_lists_every_point_and_fails_if_one_did():
     Path("grid.toml").write_text(f"{FIXED}[grid]\nn-a = [9, 2]")
     result = CliRunner().invoke(app, ["sweep", "grid.toml"])
     assert result.exit_code == 1
-    assert "2 points: 1 run now, 0 done before, 1 failed" in result.stdout
+    assert "2 points: 0 done before, 1 done since, 1 failed" in result.stdout
     assert "1 failed with ValueError: n_a must be" in result.stderr
     assert CliRunner().invoke(app, ["export", "out"]).exit_code == 0
     assert pd.read_csv("out/runs.csv")["status"].tolist() == ["failed", "done"]
