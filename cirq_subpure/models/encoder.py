@@ -50,7 +50,8 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         max_steps: The most steps from one start.
         learning_rate: The first step size.
         batch_size: The samples in a step.
-        fine_tune: Finish by training on round-trip fidelity itself.
+        fine_tune: Finish by training on round-trip fidelity itself, which costs some acceptance.
+            By default only the dense ansatz does, when it purifies two halves.
         warm_start: Train the fitted circuit further, on this or another backend.
         backend: Exact by default, or a `Sampled`. It may be changed after fitting.
         store: A `Store`, or its path, that records the fit and resumes it if interrupted.
@@ -81,7 +82,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         max_steps: int | None = None,
         learning_rate: float | None = None,
         batch_size: int | None = None,
-        fine_tune: bool = False,
+        fine_tune: bool | None = None,
         warm_start: bool = False,
         backend: Backend | None = None,
         store: Any = None,
@@ -131,7 +132,8 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
                 encoding = stage.purify_densely(self.restarts, self.max_steps, start)
             else:
                 encoding = stage.purify(ansatz, self.depth, start)
-            if self.fine_tune:
+            by_default = ansatz == "dense" and len(blocks) == 2
+            if by_default if self.fine_tune is None else self.fine_tune:
                 encoding = stage.fine_tune(encoding, is_dense=ansatz == "dense")
             self._set_fitted(encoding, form)
             self.history_, self.depths_ = stage.trace.to_frame(), stage.depths

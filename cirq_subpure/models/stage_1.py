@@ -170,7 +170,7 @@ class Stage1:
 
 
 def check_choices(
-    ansatz: Any, layers: Any, cost: Any, fine_tune: bool, n_qubits: int, backend: Backend
+    ansatz: Any, layers: Any, cost: Any, fine_tune: bool | None, n_qubits: int, backend: Backend
 ) -> str | Ansatz:
     """Refuses a wrong choice before anything is recorded, and returns the ansatz or its name."""
     if not isinstance(cost, str) or cost not in COSTS:

@@ -55,7 +55,7 @@ def remarks(settings: Settings, metrics: Mapping[str, Any], *, is_complex: bool)
         options += ["--ansatz dense"] * (settings.ansatz != "dense" and settings.backend == "exact")
         options += ["--readout joint"] * (settings.readout != "joint")
         found.append(
-            f"On accuracy we lose to the classical baseline{close}. Try {' or '.join(options)}."
+            f"On accuracy we lose to the classical baseline{close}. Try {', or '.join(options)}."
         )
     return found
 
@@ -67,6 +67,6 @@ def _beats(metrics: Mapping[str, Any], rival: str, ours: str) -> bool:
 def _advice(settings: Settings) -> str:
     if settings.ansatz != "dense":
         return "Try --depth auto, or --ansatz dense to see whether depth or the data is the limit."
-    if not settings.fine_tune:
+    if settings.fine_tune is False:
         return "Depth is not the limit here. Try --fine-tune, or another --n-a."
     return "The data is the limit here. Try another --n-a, or use that method."

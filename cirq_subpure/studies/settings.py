@@ -42,7 +42,9 @@ class Settings:
     max_steps: int | None = _setting(None, "Encoder", "The most steps from one start.")
     learning_rate: float | None = _setting(None, "Encoder", "The first step size.")
     batch_size: int | None = _setting(None, "Encoder", "The samples in a step.")
-    fine_tune: bool = _setting(False, "Encoder", "Finish by training on round-trip fidelity.")
+    fine_tune: bool | None = _setting(
+        None, "Encoder", "Train on fidelity last; by default if dense."
+    )
 
     readout: str = _setting("split", "Classifier", "split, indexed or joint.")
     observable: str = _setting("fitted", "Classifier", "fitted, or z for the paper's.")

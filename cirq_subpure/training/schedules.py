@@ -42,7 +42,7 @@ def _exact(steps: int, rate: float = 0.1, *, anneal: bool = False) -> tuple[Phas
 
 _EXACT = {
     "lbfgs": _exact(1000),
-    "gd": _exact(500, 1.0),
+    "gd": _exact(800, 0.6),
     "adam": _exact(500, anneal=True),
     "adaptive": _exact(500, anneal=True),
     "spsa": _exact(2000, 0.3, anneal=True),
@@ -128,14 +128,12 @@ def for_classifier(schedule: Schedule) -> Schedule:
     screen, final = schedule.screen, schedule.final
     screen = dataclasses.replace(screen, steps=-(-screen.steps // 4), target=0.02, tolerance=1e-4)
     final = dataclasses.replace(final, steps=final.steps // 3, target=0.005, tolerance=1e-6)
-    if screen.repetitions is None:
-        screen = dataclasses.replace(screen, batch_size=512)
-    else:
-        # Residuals do not vanish at the optimum as impurities do, so batches scatter more.
-        screen, final = (
-            dataclasses.replace(phase, batch_size=8, learning_rate=phase.learning_rate / 2)
-            for phase in (screen, final)
-        )
+    # This loss curves more sharply than purity, and its batches scatter even at the optimum.
+    sizes = (512, None) if screen.repetitions is None else (8, 8)
+    screen, final = (
+        dataclasses.replace(phase, batch_size=size, learning_rate=phase.learning_rate / 3)
+        for phase, size in zip((screen, final), sizes, strict=True)
+    )
     # Alignment has already turned the data to a telling basis, which noisy steps can only blur.
     return dataclasses.replace(
         schedule, restarts=4, screen=screen, final=final, solved=0.02, tries_zero=True

@@ -33,7 +33,7 @@ def test_scrambled_products_are_purified_on_held_out_data():
         {"ansatz": "complex-ladder", "n_a": 2},
         {"ansatz": "brick", "n_a": 4, "cost": "entropy"},
         {"ansatz": "dense", "n_a": 1},
-        {"ansatz": "dense", "fine_tune": True},
+        {"ansatz": "dense", "fine_tune": False},
         {"ansatz": "ladder", "fine_tune": True},
     ],
     ids=str,

@@ -1,0 +1,36 @@
+"""The table of docs/results.md: python analysis/baselines.py"""
+
+import argparse
+from pathlib import Path
+
+import pandas as pd
+from tables import markdown, mean_and_error
+
+import cirq_subpure as sp
+
+FIGURES = [
+    *("input_purity", "purity", "acceptance", "fidelity", "no_encoder_fidelity"),
+    *("autoencoder_fidelity", "autoencoder_ceiling", "test_accuracy", "baseline_accuracy"),
+]
+
+
+def title(run: pd.Series) -> str:
+    """What sets a run apart from the others."""
+    words = [Path(run["data"]).name, f"classes {run['classes']}" * pd.notna(run["classes"])]
+    words += ["dense" if run["ansatz"] == "dense" else f"{run['ansatz']} {run['depth']}"]
+    words += [
+        "not fine-tuned" * (run["fine_tune"] is False),
+        f"{run['n_qubits']:.0f} → {run['n_qubits_out']:.0f}",
+    ]
+    return ", ".join(filter(None, words))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", type=sp.Store, default="results/baselines.db")
+    everything = parser.parse_args().store.runs().query("status == 'done'")
+    runs = everything.dropna(subset="data")
+    groups = runs.groupby(runs.apply(title, axis=1).rename("data"), sort=False)
+    print(markdown(groups[FIGURES].agg(mean_and_error)))
+    print("\nAfter two rounds of the repeated protocol:")
+    print(everything[["nested_fidelity", "digits_fidelity"]].apply(mean_and_error).to_string())

@@ -1,0 +1,63 @@
+"""The method beside its baselines on many data sets: python experiments/baselines.py
+
+MNIST, H₂ and wine are not shipped; each is run if its path is given.
+"""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import cirq_subpure as sp
+
+SEEDS = {"seed": [0, 1, 2]}
+DENSE = {"ansatz": "dense"}
+
+
+def cases(mnist: Path | None, h2: Path | None, wine: Path | None) -> list[dict[str, Any]]:
+    """The settings of each row of the table."""
+    rows: list[dict[str, Any]] = [
+        {"data": "scrambled:8:5", "depth": 5},
+        {"data": "ising:8", "depth": "auto"},
+        {"data": "noisy-bas:4"},
+        {"data": "noisy-bas:8"},
+        {"data": "digits"},
+        {"data": "digits", "depth": "auto"},
+        {"data": "digits", **DENSE, "fine_tune": False},
+        {"data": "digits", **DENSE},
+    ]
+    if mnist:
+        images = {"data": mnist, "label": -1, "resize": 16, **DENSE}
+        rows += [{**images, "fine_tune": False}, images]
+        rows += [{**images, "classes": pair} for pair in ("0,1", "3,6")]
+    if h2:
+        rows.append({"data": h2, "test_size": 25})
+    if wine:
+        rows.append({"data": wine, "label": "quality", "standardize": True, **DENSE})
+    return rows
+
+
+def two_rounds(seed: int) -> dict[str, float]:
+    """The repeated protocol on states built to allow it, and on digits."""
+    nested, digits = sp.datasets.nested_products(400, random_state=seed)[0], sp.datasets.digits()[0]
+    encoder = sp.SubsystemEncoder("dense", random_state=seed)
+    figures = {}
+    for name, X in (("nested", nested), ("digits", digits)):
+        train, test, _ = sp.datasets.split(sp.datasets.Dataset(X), seed=seed)
+        repeated = sp.RepeatedEncoder(encoder, min_fidelity=0, max_rounds=2).fit(X[train])
+        figures[f"{name}_fidelity"] = repeated.evaluate(X[test])["fidelity"].mean()
+    return figures
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--mnist", type=Path, help="5,000 rows of 784 pixels, then the digit")
+    parser.add_argument("--h2", type=Path, help="H₂ ground states in STO-3G, a row a bond length")
+    parser.add_argument("--wine", type=Path, help="winequality-red.csv")
+    parser.add_argument("--store", type=Path, default=Path("results/baselines.db"))
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    arguments.store.parent.mkdir(parents=True, exist_ok=True)
+    shared = {"store": arguments.store, "jobs": arguments.jobs}
+    for settings in cases(arguments.mnist, arguments.h2, arguments.wine):
+        sp.sweep(SEEDS, **settings, **shared)
+    sp.sweep(SEEDS, function=two_rounds, **shared)

@@ -1,0 +1,36 @@
+"""Each optimiser from shots alone, at several budgets: python experiments/optimizers.py"""
+
+import argparse
+from pathlib import Path
+
+import cirq_subpure as sp
+
+PROBLEMS = {"bas:8": 3, "scrambled:4:2": 2}
+GRID = {
+    "optimizer": ["adaptive", "adam", "gd", "spsa", "rotosolve"],
+    "budget": [500_000, 1_000_000, 2_000_000, 5_000_000],
+    # Not the seeds that the defaults were chosen on.
+    "seed": list(range(100, 110)),
+}
+
+
+def train(data: str, depth: int, optimizer: str, budget: int, seed: int) -> dict[str, float]:
+    """Trains within the budget, and scores exactly on held-out samples."""
+    dataset = sp.datasets.resolve(data, seed=seed)
+    known, held_out, _ = sp.datasets.split(dataset, seed=seed)
+    backend = sp.Sampled(sp.SweepSimulator(seed), max_repetitions=budget)
+    encoder = sp.SubsystemEncoder(
+        depth=depth, optimizer=optimizer, backend=backend, random_state=seed
+    )
+    purity = encoder.fit(dataset.X[known]).set_params(backend=None).score(dataset.X[held_out])
+    return {"purity": purity, "total_repetitions": backend.spent}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", type=Path, default=Path("results/optimizers.db"))
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    arguments.store.parent.mkdir(parents=True, exist_ok=True)
+    for data, depth in PROBLEMS.items():
+        sp.sweep(GRID, function=train, data=data, depth=depth, **vars(arguments))

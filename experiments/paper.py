@@ -1,0 +1,45 @@
+"""The paper's experiment, by its own method and with our defaults: python experiments/paper.py"""
+
+import argparse
+from pathlib import Path
+
+import cirq_subpure as sp
+
+SEEDS = list(range(10))
+AS_PUBLISHED = {
+    "optimizer": "gd",
+    "batch_size": 1000,  # All the samples.
+    "classifier_optimizer": "gd",
+    "readout": "joint",
+    "observable": "z",
+}
+
+
+def check_every_image(store: sp.Store, run_id: str) -> None:
+    """Records the worst figures over a run's whole data set, training and test images alike."""
+    with store.record({"checked_run": run_id}, "") as record:
+        samples = sp.apply(store, run_id, store.settings(run_id)["data"])
+        record.finish({f"worst_{name}": samples[name].min() for name in ("fidelity", "acceptance")})
+
+
+def main(store: Path, jobs: int) -> None:
+    """Records the runs that analysis/paper.py reads."""
+    shared = {"store": store, "jobs": jobs}
+    for data, depth in (("bas:8", 3), ("bas:16", 5)):
+        fixed = {"data": data, "depth": depth, **shared}
+        sp.sweep({"seed": SEEDS}, **AS_PUBLISHED, **fixed)
+        grid = {"seed": SEEDS, "readout": ["split", "joint"], "observable": ["fitted", "z"]}
+        runs = sp.sweep(grid, **fixed)
+        for run_id in runs.query("readout == 'split' and observable == 'fitted'")["run_id"]:
+            check_every_image(sp.Store(store), run_id)
+    for qubits, depth in ((6, 3), (8, 5)):
+        sp.sweep({"seed": SEEDS}, data=f"scrambled:{qubits}:{depth}", depth=depth, **shared)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--store", type=Path, default=Path("results/paper.db"))
+    parser.add_argument("--jobs", type=int, default=1)
+    arguments = parser.parse_args()
+    arguments.store.parent.mkdir(parents=True, exist_ok=True)
+    main(arguments.store, arguments.jobs)
