@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 from tables import markdown, mean_and_error
 
 import cirq_subpure as sp
@@ -25,11 +26,22 @@ def title(run: pd.Series) -> str:
     return ", ".join(filter(None, words))
 
 
+def draw_digits(store: sp.Store, runs: pd.DataFrame, path: Path) -> None:
+    """The README's picture."""
+    run_id = runs.query("data == 'digits' and ansatz == 'dense' and seed == 0")["run_id"].iloc[-1]
+    figure = Figure(figsize=(8, 2.2), layout="constrained")
+    sp.plotting.reconstructions(**store.attachment(run_id, "pictures"), ax=figure.subplots())
+    figure.savefig(path, dpi=90, bbox_inches="tight")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=sp.Store, default="results/baselines.db")
-    everything = parser.parse_args().store.runs().query("status == 'done'")
+    parser.add_argument("--picture", type=Path, default=Path("results/digits.png"))
+    arguments = parser.parse_args()
+    everything = arguments.store.runs().query("status == 'done'")
     runs = everything.dropna(subset="data")
+    draw_digits(arguments.store, runs, arguments.picture)
     groups = runs.groupby(runs.apply(title, axis=1).rename("data"), sort=False)
     print(markdown(groups[FIGURES].agg(mean_and_error)))
     print("\nAfter two rounds of the repeated protocol:")

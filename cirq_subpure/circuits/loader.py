@@ -36,7 +36,17 @@ def amplitude_loader(states: Amplitudes) -> Preparation:
 
     Args:
         states: An array of shape (samples, 2**n), as `amplitude_encode` returns.
+
+    Raises:
+        ValueError: If they are not that.
     """
+    states = np.asarray(states)
+    is_batch = states.ndim == 2 and states.size > len(states) and states.shape[1].bit_count() == 1
+    if not is_batch or not np.allclose(np.linalg.norm(states, axis=1), 1):
+        raise ValueError(
+            "A loader takes rows of 2**n amplitudes with norm 1. Use amplitude_encode."
+        )
+    states = states.astype(np.result_type(states, float), copy=False)
     registers = _halves(states) or [states]
     sizes = tuple(register.shape[1].bit_length() - 1 for register in registers)
     angles = np.hstack([_angles(register) for register in registers])
