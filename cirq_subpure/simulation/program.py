@@ -1,6 +1,7 @@
 """A Cirq circuit compiled once and run on batches of state vectors."""
 
 import copy
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -62,6 +63,10 @@ class Program:
                     self._phases.append(gate)
                     continue
             self._gates.append(gate)
+        if bad := [a for a in index if isinstance(a, float) and not math.isfinite(a)]:
+            raise ValueError(
+                f"The circuit has a gate with the angle {bad[0]}, which is not finite."
+            )
         self._angles = Expressions(list(index), names)
         self._is_real_but_for_phase = all(map(is_real, self._gates))
         self.is_real = self._is_real_but_for_phase and not self._phases
@@ -104,24 +109,25 @@ class Program:
         value, cotangents = loss(frozen)
         if cotangents.shape != outputs.shape:
             raise ValueError(f"The cotangent has shape {cotangents.shape}, not {outputs.shape}.")
-        is_complex = outputs.dtype == np.complex128
-        stages = self.stages(is_complex=is_complex)
-        # Only a later stage writes to the cotangents, which belong to the caller.
-        convert = np.array if len(stages) > 1 else np.asarray
-        cotangents = convert(
-            cotangents if is_complex else cotangents.real, outputs.dtype, order="C"
-        )
+        if outputs.dtype == np.float64:
+            cotangents = cotangents.real
+        own = np.array(cotangents, dtype=outputs.dtype, order="C")
+        return float(value), self.pullback(values, self.sweep_back(outputs, own, angles))
+
+    def sweep_back(self, outputs: Amplitudes, cotangents: Amplitudes, angles: Reals) -> Reals:
+        """The gradient over `angles`, from outputs and cotangents of one type. Overwrites both."""
+        stages = self.stages(is_complex=outputs.dtype == np.complex128)
         gradient = np.zeros(len(angles))
         for stage in reversed(stages):
             n_tiles, work = _size(stage, len(outputs))
             chunks = np.zeros((count_chunks(stage, n_tiles), len(angles)))
-            arrays = _as_floats(outputs), _as_floats(cotangents)
+            arrays = as_floats(outputs), as_floats(cotangents)
             arguments = (*stage, *arrays, angles, chunks, stage is not stages[0])
             threads.share_kernel(
                 kernels.run_stage_adjoint, *arguments, n_tasks=len(chunks), work=3 * work
             )
             gradient += chunks.sum(axis=0)
-        return float(value), self.pullback(values, gradient)
+        return gradient
 
     def without_global_phase(self) -> "Program":
         """A program that differs at most by a global phase, and is real if that is enough."""
@@ -184,7 +190,7 @@ class Program:
         if not len(states):
             return outputs
         stages = self.stages(is_complex=states.dtype == np.complex128)
-        source, target = _as_floats(states), _as_floats(outputs)
+        source, target = as_floats(states), as_floats(outputs)
         if inverse and len(stages) > 1:
             # Only the first stage is sure to visit every amplitude.
             target[:], source, stages = source, target, stages[::-1]
@@ -208,6 +214,7 @@ def _size(stage: Stage, n_states: int) -> tuple[int, int]:
     return n_tiles, (n_tiles * LANES << stage.code.n_bits) * (len(stage.code.passes) + 4)
 
 
-def _as_floats(states: Amplitudes) -> Reals:
+def as_floats(states: Amplitudes) -> Reals:
+    """Contiguous states as the kernels take them, with real and imaginary parts side by side."""
     # Numba would compile a kernel again for an array that is read-only.
-    return (states if states.flags.writeable else states.copy()).view(np.float64)
+    return (states if states.flags.behaved else states.copy()).view(np.float64)

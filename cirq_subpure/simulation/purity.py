@@ -1,6 +1,6 @@
 """The purity of the first qubits of a batch of states, and its gradient through a program."""
 
-import itertools
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,15 @@ from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.engine import kernels
 from cirq_subpure.simulation.engine.encoding import span
-from cirq_subpure.simulation.engine.lanes import LANES
+from cirq_subpure.simulation.engine.lanes import LANES, aligned_zeros
+from cirq_subpure.simulation.engine.products import Axis, Matrices, multiply
 from cirq_subpure.simulation.engine.stages import TILE_BITS, Stage
-from cirq_subpure.simulation.program import Program, count_chunks
+from cirq_subpure.simulation.program import Program, as_floats, count_chunks
 
-# States go to BLAS in groups of this many amplitudes, which stay in the cache.
+# States are taken in groups of this many amplitudes, which stay in the cache.
 _GROUP_AMPLITUDES = 1 << 16
-# A product of large matrices is shared between threads in blocks of this many rows.
-_BLOCK_ROWS = 512
+# Roughly the least work in a purity, for deciding whether threads will pay.
+_PASSES_PER_PURITY = 32
 
 
 def purities(states: Amplitudes, n_a: int) -> Reals:
@@ -33,10 +34,9 @@ def purities(states: Amplitudes, n_a: int) -> Reals:
     dtype = np.complex128 if np.iscomplexobj(states) else np.float64
 
     def of_group(group: Amplitudes) -> Reals:
-        return _squared_norms(_reduced(_as_matrices(group.astype(dtype, copy=False), n_a)))
+        return _reduced(_as_matrices(np.ascontiguousarray(group, dtype=dtype), int(n_a)))[1]
 
-    with threads.single_threaded_blas():
-        parts = threads.share_map(of_group, _groups(states), states.size)
+    parts = threads.share_map(of_group, _groups(states), _PASSES_PER_PURITY * states.size)
     return np.concatenate([np.zeros(0), *parts])
 
 
@@ -54,7 +54,7 @@ class MeanPurity:
 
     def __init__(self, program: Program, states: Amplitudes, n_a: int) -> None:
         _check_cut(n_a, program.n_qubits)
-        self._program, self._n_a = program.without_global_phase(), n_a
+        self._program, self._n_a = program.without_global_phase(), int(n_a)
         states = self._program.check_states(states)
         self._count = len(states)
         if not self._count:
@@ -66,60 +66,50 @@ class MeanPurity:
             self._tiles = _as_tiles(states.view(np.float64))
             self._cut = _cut(self._stage, program.n_qubits - n_a, is_complex)
         else:
-            # The inputs, and for one state its output, reduced state and cotangent with a copy.
-            limits.check_states(self._count + 4, program.n_qubits, states.itemsize)
+            # The inputs, and on each thread an output, a cotangent and up to twice that for rho.
+            in_use = 4 * min(self._count, threads.count())
+            limits.check_states(self._count + in_use, program.n_qubits, states.itemsize)
             self._states = states
 
     def value(self, values: Reals) -> float:
         """The mean purity at these values of the symbols."""
-        if self._fits_a_tile:
-            return float(self._sum_tiles(values, with_gradient=False)[-1] / self._count)
-
-        def of_group(group: Amplitudes) -> float:
-            return float(purities(self._program.apply(group, values), self._n_a).sum())
-
-        self._program.shared_angles(values)
-        return sum(threads.share_map(of_group, _groups(self._states), self._work)) / self._count
+        return float(self._sums(values, with_gradient=False)[-1] / self._count)
 
     def value_and_gradient(self, values: Reals) -> tuple[float, Reals]:
         """The mean purity, and its gradient in the order of the program's names."""
+        sums = self._sums(values, with_gradient=True)
+        # The cotangent of Tr (M M^dagger)**2 is 4 M M^dagger M, and the sums leave out the 4.
+        gradient = self._program.pullback(values, sums[:-1]) * (4 / self._count)
+        return float(sums[-1] / self._count), gradient
+
+    def _sums(self, values: Reals, *, with_gradient: bool) -> Reals:
+        """Over all states: a quarter of the gradient over the angles, and then the purity."""
+        angles = self._program.shared_angles(values)
         if self._fits_a_tile:
-            sums = self._sum_tiles(values, with_gradient=True)
-            total, gradient = float(sums[-1]), self._program.pullback(values, sums[:-1])
+            code, tiles = self._stage.code, self._tiles
+            chunks = np.zeros((count_chunks(self._stage, len(tiles)), len(angles) + 1))
+            work = tiles.size * (len(code.passes) + 1) * (3 if with_gradient else 1)
+            arguments = (code, self._cut, tiles, angles, chunks, with_gradient)
+            threads.share_kernel(kernels.tile_purity, *arguments, n_tasks=len(chunks), work=work)
         else:
-
-            def of_group(group: Amplitudes) -> tuple[float, Reals]:
-                return self._program.value_and_gradient(group, values, self._loss)
-
-            with threads.single_threaded_blas():
-                parts = threads.share_map(of_group, _groups(self._states), self._work)
-            total, gradient = sum(p[0] for p in parts), np.sum([p[1] for p in parts], axis=0)
-        # The cotangent of Tr (M M^dagger)**2 is 4 M M^dagger M, and both paths leave out the 4.
-        return total / self._count, gradient * (4 / self._count)
-
-    @property
-    def _work(self) -> int:
-        return 64 * self._states.size
-
-    def _sum_tiles(self, values: Reals, *, with_gradient: bool) -> Reals:
-        code, angles = self._stage.code, self._program.shared_angles(values)
-        chunks = np.zeros((count_chunks(self._stage, len(self._tiles)), len(angles) + 1))
-        work = self._tiles.size * (len(code.passes) + 1) * (3 if with_gradient else 1)
-        arguments = (code, self._cut, self._tiles, angles, chunks, with_gradient)
-        threads.share_kernel(kernels.tile_purity, *arguments, n_tasks=len(chunks), work=work)
+            of_group = functools.partial(self._sum_group, values, angles, with_gradient)
+            work = _PASSES_PER_PURITY * self._states.size
+            chunks = np.array(threads.share_map(of_group, _groups(self._states), work))
         sums: Reals = chunks.sum(axis=0)
         return sums
 
-    def _loss(self, outputs: Amplitudes) -> tuple[float, Amplitudes]:
-        cotangents = np.empty_like(outputs)
-        matrices, products = _as_matrices(outputs, self._n_a), _as_matrices(cotangents, self._n_a)
-        rho = _reduced(matrices)
-
-        def multiply(rows: slice) -> None:
-            np.matmul(rho[:, rows], matrices, out=products[:, rows])
-
-        threads.share_map(multiply, _blocks(rho), _product_work(matrices))
-        return float(_squared_norms(rho).sum()), cotangents
+    def _sum_group(
+        self, values: Reals, angles: Reals, with_gradient: bool, states: Amplitudes
+    ) -> Reals:
+        outputs = self._program.apply(states, values)
+        matrices = _as_matrices(outputs, self._n_a)
+        rho, each = _reduced(matrices)
+        gradient = np.zeros(len(angles))
+        if with_gradient:
+            cotangents = np.empty_like(outputs)
+            multiply(_as_matrices(cotangents, self._n_a), rho, matrices.transposed)
+            gradient = self._program.sweep_back(outputs, cotangents, angles)
+        return np.append(gradient, each.sum())
 
 
 def _check_cut(n_a: int, n_qubits: int) -> None:
@@ -130,7 +120,7 @@ def _check_cut(n_a: int, n_qubits: int) -> None:
 def _as_tiles(states: Reals) -> Reals:
     """A row for each eight states, interleaved. Unused lanes are zero and add nothing."""
     (whole, rest), width = divmod(len(states), LANES), states.shape[1]
-    tiles: Reals = kernels.aligned_zeros((whole + (rest > 0)) * width * LANES)
+    tiles: Reals = aligned_zeros((whole + (rest > 0)) * width * LANES)
     tiles = tiles.reshape(-1, width, LANES)
     tiles[:whole] = states[: whole * LANES].reshape(whole, LANES, width).swapaxes(1, 2)
     tiles[whole:, :, :rest] = states[whole * LANES :].T
@@ -152,37 +142,25 @@ def _groups(states: Amplitudes) -> list[Amplitudes]:
     return [states[start : start + size] for start in range(0, len(states), size)]
 
 
-def _as_matrices(states: Amplitudes, n_a: int) -> Amplitudes:
-    """A view of each state as a matrix M, whose rows are the smaller half."""
-    matrices = states.reshape(len(states), 1 << n_a, -1)
-    return matrices if matrices.shape[1] <= matrices.shape[2] else matrices.swapaxes(1, 2)
+def _as_matrices(states: Amplitudes, n_a: int) -> Matrices:
+    """Each state as a real matrix. Its rows are the smaller half, real parts above imaginary."""
+    parts = 2 if states.dtype == np.complex128 else 1
+    n_b = states.shape[1].bit_length() - 1 - n_a
+    smaller, larger = sorted([Axis(n_a, parts << n_b), Axis(n_b, parts)])
+    return Matrices(as_floats(states), smaller._replace(parts=parts), larger)
 
 
-def _blocks(matrices: Amplitudes) -> list[slice]:
-    return [slice(row, row + _BLOCK_ROWS) for row in range(0, matrices.shape[1], _BLOCK_ROWS)]
-
-
-def _product_work(matrices: Amplitudes) -> int:
-    return int(matrices.size * matrices.shape[1] // 4)
-
-
-def _reduced(matrices: Amplitudes) -> Amplitudes:
-    """M M^dagger for each matrix. Blocks above the diagonal mirror those below."""
-    count, size, _ = matrices.shape
-    rho = np.empty((count, size, size), dtype=matrices.dtype)
-
-    def multiply(block: tuple[slice, slice]) -> None:
-        i, j = block
-        np.matmul(matrices[:, i], matrices[:, j].conj().swapaxes(1, 2), out=rho[:, i, j])
-        if i != j:
-            rho[:, j, i] = rho[:, i, j].conj().swapaxes(1, 2)
-
-    blocks = itertools.combinations_with_replacement(_blocks(matrices), 2)
-    threads.share_map(multiply, blocks, _product_work(matrices))
-    return rho
-
-
-def _squared_norms(matrices: Amplitudes) -> Reals:
-    floats = matrices.reshape(len(matrices), -1).view(np.float64)
-    norms: Reals = np.einsum("ij,ij->i", floats, floats)
-    return norms
+def _reduced(matrices: Matrices) -> tuple[Matrices, Reals]:
+    """M M^dagger in the real form [[Re, -Im], [Im, Re]], and the purities."""
+    count, (bits, _, parts) = len(matrices.array), matrices.rows
+    size = parts << bits
+    rho = np.empty((count, size * size))
+    reduced = Matrices(rho, Axis(bits + parts - 1, size), Axis(bits + parts - 1, 1))
+    multiply(reduced, matrices, matrices)
+    if parts == 2:
+        quarters = rho.reshape(count, 2, size // 2, 2, size // 2).transpose(1, 3, 0, 2, 4)
+        (real, minus_imaginary), (imaginary, also_real) = quarters
+        real += also_real
+        imaginary -= minus_imaginary
+        also_real[:], minus_imaginary[:] = real, -imaginary
+    return reduced, np.einsum("ij,ij->i", rho, rho) / parts

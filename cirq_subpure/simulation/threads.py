@@ -24,22 +24,28 @@ _WORK_PER_THREAD = 1 << 19
 
 
 class _Process:
-    """What a forked child must not inherit."""
+    """The state that all callers share."""
 
     def __init__(self) -> None:
+        self.blas_users = 0
+        self.blas_limits: Any = None
         self.reset()
 
     def reset(self) -> None:
+        """Replaces what a forked child must not inherit."""
         # The pool starts threads only as they are needed.
         self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="cirq_subpure")
         self.lock = threading.Lock()
-        self.blas_users = 0
-        self.blas_limits: Any = None
 
 
 _process = _Process()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_process.reset)
+
+
+def count() -> int:
+    """The most threads that work on one call. The variable NUMBA_NUM_THREADS sets it."""
+    return int(numba.config.NUMBA_NUM_THREADS)
 
 
 def share(worker: Callable[[], None], n_tasks: int, work: int) -> None:
@@ -53,8 +59,15 @@ def share(worker: Callable[[], None], n_tasks: int, work: int) -> None:
         n_tasks: How many there are.
         work: Amplitudes times passes, in all.
     """
-    n_threads = min(numba.config.NUMBA_NUM_THREADS, n_tasks, work // _WORK_PER_THREAD)
-    helpers = [_process.pool.submit(worker) for _ in range(n_threads - 1)]
+    n_threads = min(count(), n_tasks, work // _WORK_PER_THREAD)
+    helpers = []
+    try:
+        for _ in range(n_threads - 1):
+            helpers.append(_process.pool.submit(worker))
+    except RuntimeError as error:
+        # The pool closes when the main thread ends, which the caller may outlive.
+        if "shutdown" not in str(error):
+            raise
     try:
         worker()
     finally:

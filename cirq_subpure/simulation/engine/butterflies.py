@@ -88,10 +88,10 @@ def _rotate(
             butterfly.rotate(tile, base, butterfly.load(tile, base))
 
 
-def _rotate_back(
-    emit: Emitter, tiles: Any, walk: Any, flips: Any, shape: Any, table: Any, slopes: Any
+def _add_slopes(
+    emit: Emitter, tiles: Any, walk: Any, flips: Any, shape: Any, slots: Any, *, undo: bool
 ) -> None:
-    build = emit.builder
+    build, (table, slopes) = emit.builder, slots
     for case in _cases(emit, shape, _SHAPES):
         butterfly = _Butterfly(emit, case, flips, table, VECTOR([-1.0] * LANES))
         # Two sums for each level, so that neither waits for the other.
@@ -105,8 +105,9 @@ def _rotate_back(
             for level, a, b in butterfly.edges():
                 for total, i, j in ((gains[level], b, a), (losses[level], a, b)):
                     build.store(emit.fma(cotangent[i], state[j], build.load(total)), total)
-            butterfly.rotate(tiles[0], base, state)
-            butterfly.rotate(tiles[1], base, cotangent)
+            if undo:
+                butterfly.rotate(tiles[0], base, state)
+                butterfly.rotate(tiles[1], base, cotangent)
         for level, (gain, loss) in enumerate(zip(gains, losses, strict=True)):
             at, slope = _integer(level * LANES), build.fsub(build.load(gain), build.load(loss))
             emit.store(slopes, at, build.fadd(emit.load(slopes, at), slope))
@@ -130,8 +131,9 @@ def _transform(emit: Emitter, tile: Any, walk: Any, offsets: Any, size: Any, mat
 # Each takes a walk, which is (start, steps, count).
 # rotate(tile, walk, flips, shape, table, sign) turns by the table's angles times the sign.
 rotate = operation(types.void, _rotate)
-# rotate_back((state, cotangent), walk, flips, shape, table, slopes) undoes the rotations on both
-# tiles, and adds the derivative for each level to a vector of `slopes`.
-rotate_back = operation(types.void, _rotate_back)
+# add_slopes((state, cotangent), walk, flips, shape, (table, slopes)) adds the derivative for each
+# level to a vector of `slopes`. rotate_back does that, and undoes the rotations on both tiles.
+add_slopes = operation(types.void, functools.partial(_add_slopes, undo=False))
+rotate_back = operation(types.void, functools.partial(_add_slopes, undo=True))
 # transform(tile, walk, offsets, size, matrix) multiplies by a matrix of up to SMALL_MATRIX rows.
 transform = operation(types.void, _transform)

@@ -40,7 +40,10 @@ TERM = np.dtype([("slot", np.int64), ("angle", np.int64), ("weight", np.float64)
 
 
 class Code(NamedTuple):
-    """All that the kernels need to run a list of passes on a tile."""
+    """All that the kernels need to run a list of passes on a tile.
+
+    The first `n_opening` passes commute and begin the circuit, so a gradient need not undo them.
+    """
 
     passes: NDArray[np.void]
     terms: NDArray[np.void]
@@ -48,9 +51,10 @@ class Code(NamedTuple):
     matrices: Reals
     n_slots: int
     n_bits: int
+    n_opening: int
 
 
-def encode(passes: Iterable[Pass], n_bits: int) -> Code:
+def encode(passes: Iterable[Pass], n_bits: int, n_opening: int) -> Code:
     """Encodes passes over a tile of `n_bits` qubits."""
     encoder = _Encoder(n_bits)
     for fused in passes:
@@ -60,7 +64,7 @@ def encode(passes: Iterable[Pass], n_bits: int) -> Code:
             encoder.add_dense(fused)
         else:
             encoder.add_signs(fused)
-    return encoder.finish()
+    return encoder.finish(n_opening)
 
 
 def span(flips: Sequence[int]) -> Integers:
@@ -138,7 +142,7 @@ class _Encoder:
         changes = sum(flip.negative << i for i, flip in enumerate(signs.flips))
         self._add(SIGNS, signs.negative, changes, signs.origin, steps, masks)
 
-    def finish(self) -> Code:
+    def finish(self, n_opening: int) -> Code:
         return Code(
             np.array(self._passes, dtype=PASS),
             np.array(self._terms, dtype=TERM),
@@ -146,6 +150,7 @@ class _Encoder:
             np.concatenate(self._matrices),
             self._n_slots,
             self._n_bits,
+            n_opening,
         )
 
     @staticmethod

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cirq_subpure.simulation.engine.lowering import NOT, SIGN, SWAP, Constant, Controls
+from cirq_subpure.simulation.engine.lowering import Constant, Controls
 
 
 def parity(mask: int) -> int:
@@ -51,16 +51,16 @@ class Frame:
 
     def absorb(self, gate: Constant) -> bool:
         """Takes the gate into the frame if it is one of the five, and says whether it was."""
-        matrix, targets, controls = gate
-        if matrix is SWAP and not controls:
+        _, targets, controls, name = gate
+        if name == "SWAP" and not controls:
             a, b = targets
             self.x[a], self.x[b], self.z[a], self.z[b] = self.x[b], self.x[a], self.z[b], self.z[a]
             return True
-        if (matrix is not NOT and matrix is not SIGN) or len(controls) > 1:
+        if name not in ("NOT", "SIGN") or len(controls) > 1:
             return False
         target = targets[0]
         for control, _ in controls:
-            if matrix is NOT:
+            if name == "NOT":
                 self.x[control] = self.x[control].after(self.x[target])
                 self.z[target] ^= self.z[control]
             else:
@@ -69,7 +69,7 @@ class Frame:
         # A gate controlled on 0 is the gate controlled on 1, then the bare gate.
         if not controls or controls[0][1] == 0:
             x, z, negative = self.x[target]
-            if matrix is NOT:
+            if name == "NOT":
                 self.negative ^= negative ^ parity(z & self.origin)
                 self.origin ^= x
             else:

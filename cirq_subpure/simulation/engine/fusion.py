@@ -141,19 +141,35 @@ def fuse(gates: Iterable[RealGate], bits: Sequence[int]) -> tuple[list[Pass], Fr
     return passes, frame
 
 
+def count_opening(passes: list[Pass]) -> int:
+    """How many of the first passes are rotations that all commute."""
+    paulis: list[int] = []
+    for i, fused in enumerate(passes[:_LOOK_BACK]):
+        if not isinstance(fused, Turns) or not _commute(fused.paulis, paulis):
+            return i
+        paulis += fused.paulis
+    return min(len(passes), _LOOK_BACK)
+
+
+def _commute(first: list[int], second: list[int]) -> bool:
+    for pauli in first:
+        # With one's halves exchanged, Pauli operators commute if they share an even count of bits.
+        exchanged = (pauli & (1 << _HALF) - 1) << _HALF | pauli >> _HALF
+        for other in second:
+            if (exchanged & other).bit_count() & 1:
+                return False
+    return True
+
+
 def _place(turn: Turn, passes: list[Pass]) -> None:
     """Puts the rotation in the earliest pass that it can reach and that has room."""
     x, z, _ = turn.generator
-    controls = [mask for mask, _ in turn.controls]
-    # With their halves exchanged, two Pauli operators commute if they share an even count of bits.
-    exchanged = [z << _HALF | x] + [mask << _HALF for mask in controls]
+    paulis = [x << _HALF | z, *(mask for mask, _ in turn.controls)]
     reachable = []
     for earlier in passes[: -_LOOK_BACK - 1 : -1]:
-        if isinstance(earlier, Signs):
-            break
-        if any((a & b).bit_count() & 1 for a in exchanged for b in earlier.paulis):
+        if isinstance(earlier, Signs) or not _commute(paulis, earlier.paulis):
             break
         if isinstance(earlier, Turns):
             reachable.append(earlier)
     if not any(earlier.admit(turn) for earlier in reversed(reachable)):
-        passes.append(Turns([turn], [x << _HALF | z, *controls]))
+        passes.append(Turns([turn], paulis))

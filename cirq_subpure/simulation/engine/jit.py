@@ -12,7 +12,17 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Numba notices a change only in the file of a cached function, not in those of what it calls.
 # So the cache's file names carry a digest of all of them.
-_SOURCES = ("jit", "lanes", "butterflies", "fusion", "encoding", "passes", "kernels")
+_SOURCES = (
+    "jit",
+    "lanes",
+    "butterflies",
+    "fusion",
+    "encoding",
+    "fours",
+    "passes",
+    "kernels",
+    "products",
+)
 _DIGEST = hashlib.sha256(
     b"".join(Path(__file__).with_name(f"{name}.py").read_bytes() for name in _SOURCES)
 ).hexdigest()[:12]

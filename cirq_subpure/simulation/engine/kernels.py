@@ -13,9 +13,12 @@ from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation.engine import passes
 from cirq_subpure.simulation.engine.butterflies import SLOT
 from cirq_subpure.simulation.engine.encoding import Code
-from cirq_subpure.simulation.engine.jit import is_cached, kernel, routine
+from cirq_subpure.simulation.engine.fours import load_four
+from cirq_subpure.simulation.engine.jit import kernel, routine
 from cirq_subpure.simulation.engine.lanes import (
     LANES,
+    add,
+    aligned_zeros,
     claim,
     copy,
     fma,
@@ -23,17 +26,13 @@ from cirq_subpure.simulation.engine.lanes import (
     read,
     splat,
     store,
+    subtract,
     trailing_zeros,
 )
 from cirq_subpure.simulation.engine.stages import Layout
 
 # Keeps the same address of two tiles out of the same cache set.
 _GAP = 17 * LANES
-
-
-def kernels_cached() -> bool:
-    """Whether the kernels are compiled. If not, their first use takes some seconds."""
-    return all(map(is_cached, (run_stage, run_stage_adjoint, tile_purity)))
 
 
 @kernel
@@ -127,7 +126,7 @@ def tile_purity(
     """
     tile, cotangent, spare, table, slopes, slots = _workspace(code)
     rows, columns, rho_rows, rho_columns, is_complex = cut
-    rho = aligned_zeros(len(rows) ** 2 * LANES)
+    rho, squares = aligned_zeros(max(len(rows) ** 2, 4) * LANES), aligned_zeros(LANES)
     state, reduced = (tile, rows, columns), (rho, rho_rows, rho_columns)
     passes.fill_table(code, angles, slots, table, range(LANES))
     while True:
@@ -142,20 +141,13 @@ def tile_purity(
             passes.multiply_transposed(reduced, state, state)
             if is_complex:
                 _combine_parts(reduced)
-            results[chunk, -1] += _sum_of_squares(rho, spare) / (1 + is_complex)
+            _add_squares(rho, squares)
             if with_gradient:
                 product, transposed = (cotangent, rows, columns), (tile, columns, rows)
                 passes.multiply_transposed(product, reduced, transposed)
                 passes.run_adjoint(code, tile, cotangent, table, spare, slopes)
         passes.collect_gradient(code, slopes, slots, results[chunk])
-
-
-@register_jitable  # type: ignore[untyped-decorator]
-def aligned_zeros(size: int) -> Reals:
-    """An array in which no vector straddles two cache lines."""
-    padded = np.zeros(size + LANES)
-    start = -(np.int64(padded.ctypes.data) // 8) % LANES
-    return padded[start : start + size]
+        results[chunk, -1] = passes.drain(squares, 0) / (1 + is_complex)
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -240,23 +232,23 @@ def _are_adjacent(starts: Integers) -> bool:
 def _combine_parts(gram: passes.Matrix) -> None:
     """Turns the Gram matrix of M's real and imaginary rows into the real form of M M^dagger."""
     array, rows, columns = gram
-    one, minus_one = splat(1.0), splat(-1.0)
     for i in range(0, len(rows), 2):
         for j in range(0, len(columns), 2):
             a, b = rows[i] ^ columns[j], rows[i] ^ columns[j + 1]
             c, d = rows[i + 1] ^ columns[j], rows[i + 1] ^ columns[j + 1]
-            real = fma(one, load(array, a), load(array, d))
+            real = add(load(array, a), load(array, d))
             upper, lower = load(array, b), load(array, c)
             store(array, a, real)
-            store(array, b, fma(minus_one, lower, upper))
-            store(array, c, fma(minus_one, upper, lower))
+            store(array, b, subtract(upper, lower))
+            store(array, c, subtract(lower, upper))
             store(array, d, real)
 
 
 @routine
-def _sum_of_squares(array: Reals, spare: Reals) -> float:
-    total = splat(0.0)
-    for at in range(0, len(array), LANES):
-        total = fma(load(array, at), load(array, at), total)
-    store(spare, 0, total)
-    return passes.drain(spare, 0)
+def _add_squares(array: Reals, total: Reals) -> None:
+    """Adds the squares of an array's vectors to a vector. Four sums hide each other's latency."""
+    a, b, c, d = load(total, 0), splat(0.0), splat(0.0), splat(0.0)
+    for at in range(0, len(array), 4 * LANES):
+        w, x, y, z = load_four(array, at, (0, LANES, 2 * LANES, 3 * LANES))
+        a, b, c, d = fma(w, w, a), fma(x, x, b), fma(y, y, c), fma(z, z, d)
+    store(total, 0, add(add(a, b), add(c, d)))

@@ -8,10 +8,13 @@ since addresses here are XORs.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, models, register_jitable, register_model
+
+from cirq_subpure.arrays import Reals
 
 LANES = 8
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
@@ -24,6 +27,14 @@ class _LanesType(types.Type):  # type: ignore[misc]
 
 _lanes = _LanesType()
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def aligned_zeros(size: int) -> Reals:
+    """An array in which no vector straddles two cache lines."""
+    padded = np.zeros(size + LANES)
+    start = -(np.int64(padded.ctypes.data) // 8) % LANES
+    return padded[start : start + size]
 
 
 class Emitter:
@@ -95,6 +106,8 @@ broadcast = operation(_lanes, lambda emit, array, index: emit.splat(emit.read(ar
 read = operation(types.int64, Emitter.read)
 copy = operation(types.void, Emitter.copy)
 fma = operation(_lanes, Emitter.fma)
+add = operation(_lanes, lambda emit, a, b: emit.builder.fadd(a, b))
+subtract = operation(_lanes, lambda emit, a, b: emit.builder.fsub(a, b))
 multiply = operation(_lanes, lambda emit, a, b: emit.builder.fmul(a, b))
 trailing_zeros = operation(types.int64, Emitter.trailing_zeros)
 count_ones = operation(types.int64, lambda emit, integer: emit.builder.ctpop(integer))

@@ -26,11 +26,15 @@ Controls = tuple[tuple[int, int], ...]  # (bit, the value that it must have)
 
 
 class Constant(NamedTuple):
-    """A fixed matrix on `targets`, most significant first, applied where the controls hold."""
+    """A fixed matrix on `targets`, most significant first, applied where the controls hold.
+
+    `name` is "NOT", "SIGN" or "SWAP" for those matrices, which may need no arithmetic.
+    """
 
     matrix: Amplitudes
     targets: tuple[int, ...]
     controls: Controls = ()
+    name: str | None = None
 
 
 class Rotation(NamedTuple):
@@ -49,11 +53,11 @@ class Rotation(NamedTuple):
 
 Gate = Constant | Rotation
 
-# These three are recognised by identity, and cost nothing to run.
-NOT = np.array([[0.0, 1.0], [1.0, 0.0]])
-SIGN = np.diag([1.0, -1.0])
-SWAP = np.eye(4)[[0, 2, 1, 3]]
-
+_NAMED = {
+    "NOT": np.array([[0.0, 1.0], [1.0, 0.0]]),
+    "SIGN": np.diag([1.0, -1.0]),
+    "SWAP": np.eye(4)[[0, 2, 1, 3]],
+}
 _AXES: dict[type, tuple[int, int]] = {cirq.Rx: (1, 0), cirq.Ry: (1, 1), cirq.Rz: (0, 1)}
 
 
@@ -103,7 +107,7 @@ class _Lowering:
             yield from self._under(gate.control_values, bits, inner, controls)
         elif gate is not None and (template := _template(gate)) is not None:
             self._templates[id(gate)] = gate, template
-            yield from self.lower(operation, controls)
+            yield from (_placed(part, bits, controls) for part in template)
         elif isinstance(gate, cirq.ThreeQubitDiagonalGate):
             # Cirq's own decomposition is wrong on qubits that are not adjacent.
             diagonal = cirq.DiagonalGate(gate.diag_angles_radians)
@@ -149,20 +153,22 @@ def _template(gate: cirq.Gate) -> list[Gate] | None:
         matrix = _without_rounding(matrix)
         if matrix.dtype == np.float64 or not isinstance(gate, cirq.EigenGate):
             return _constant(matrix)
-    if isinstance(gate, cirq.GlobalPhaseGate):
+    elif isinstance(gate, cirq.GlobalPhaseGate):
         return [_symbolic_phase(gate.coefficient)]
-    if isinstance(gate, cirq.EigenGate) and not cirq.is_parameterized(gate._with_exponent(1)):
-        generator = sum((s + gate.global_shift) * part for s, part in gate._eigen_components())
-        into, terms, back = _exponential(np.asarray(generator, dtype=np.complex128).tobytes())
-        return [*into, *(term._replace(angle=gate.exponent) for term in terms), *back]
-    return None
+    elif not isinstance(gate, cirq.EigenGate) or cirq.is_parameterized(gate._with_exponent(1)):
+        return None
+    # What is left is an EigenGate whose only symbols are in its exponent.
+    generator = sum((s + gate.global_shift) * part for s, part in gate._eigen_components())
+    into, terms, back = _exponential(np.asarray(generator, dtype=np.complex128).tobytes())
+    return [*into, *(term._replace(angle=gate.exponent) for term in terms), *back]
 
 
 def _placed(gate: Gate, bits: tuple[int, ...], controls: Controls) -> Gate:
     """Moves a template's gate onto `bits`, under further controls."""
     controls += tuple([(bits[-bit.bit_length()], value) for bit, value in gate.controls])
     if isinstance(gate, Constant):
-        return Constant(gate.matrix, tuple([bits[-t.bit_length()] for t in gate.targets]), controls)
+        targets = tuple([bits[-target.bit_length()] for target in gate.targets])
+        return Constant(gate.matrix, targets, controls, gate.name)
     x, z = (sum(b for i, b in enumerate(reversed(bits)) if mask >> i & 1) for mask in gate[:2])
     return Rotation(x, z, gate.angle, gate.scale, controls)
 
@@ -175,14 +181,15 @@ def _constant(matrix: Amplitudes) -> list[Gate]:
     controls: Controls = ()
     while (half := len(matrix) // 2) > 1 and np.array_equal(matrix[:half], np.eye(half, 2 * half)):
         matrix, controls = matrix[half:, half:].copy(), (*controls, (half, 1))
-    for named in (NOT, SIGN, SWAP):
+    for name, named in _NAMED.items():
         if np.array_equal(matrix, named):
-            return [Constant(named, _own_bits(named), controls)]
+            return [Constant(named, _own_bits(named), controls, name)]
     if len(matrix) == 1:
         return [] if matrix[0, 0] == 1 else [Rotation(0, 0, float(np.angle(matrix[0, 0])), -2)]
     if len(matrix) == 2 and matrix.dtype == np.float64:
         turn = Rotation(1, 1, math.atan2(matrix[1, 0], matrix[0, 0]), 2, controls)
-        return [turn] if np.linalg.det(matrix) > 0 else [Constant(SIGN, (1,), controls), turn]
+        reflection = Constant(_NAMED["SIGN"], (1,), controls, "SIGN")
+        return [turn] if np.linalg.det(matrix) > 0 else [reflection, turn]
     return [Constant(matrix, _own_bits(matrix), controls)]
 
 
@@ -223,6 +230,8 @@ def _symbolic_phase(coefficient: sympy.Expr) -> Rotation:
 def _without_rounding(matrix: Amplitudes) -> Amplitudes:
     """Snaps entries to whole numbers within rounding, and drops an imaginary part that is zero."""
     parts = np.ascontiguousarray(matrix, dtype=np.complex128).view(np.float64)
+    if not np.isfinite(parts).all():
+        raise ValueError("A gate's matrix has a NaN or an infinity. Check its arguments.")
     whole = np.rint(parts)
     snapped = np.where(np.abs(parts - whole) < _ROUNDING, whole, parts).view(np.complex128)
     return snapped if snapped.imag.any() else snapped.real.copy()

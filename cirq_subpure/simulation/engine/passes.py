@@ -13,17 +13,24 @@ from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation.engine.butterflies import (
     SLOT,
     SMALL_MATRIX,
+    add_slopes,
     rotate,
     rotate_back,
     transform,
 )
 from cirq_subpure.simulation.engine.encoding import ROTATIONS, SIGNS, Code
+from cirq_subpure.simulation.engine.fours import (
+    Four,
+    add_products,
+    broadcast_four,
+    load_four,
+    store_four,
+)
 from cirq_subpure.simulation.engine.jit import routine
 from cirq_subpure.simulation.engine.lanes import (
     LANES,
     broadcast,
     count_ones,
-    fma,
     load,
     multiply,
     read,
@@ -105,9 +112,12 @@ def run(code: Code, tile: Reals, table: Reals, spare: Reals, sign: float) -> Non
 def run_adjoint(
     code: Code, tile: Reals, cotangent: Reals, table: Reals, spare: Reals, slopes: Reals
 ) -> None:
-    """Undoes the passes on a tile and its cotangent, adding each slot's derivative to `slopes`."""
-    for i in range(len(code.passes)):
-        step = code.passes[len(code.passes) - 1 - i]
+    """Undoes the passes on a tile and its cotangent, adding each slot's derivative to `slopes`.
+
+    The opening passes are not undone.
+    """
+    for i in range(len(code.passes) - 1, -1, -1):
+        step = code.passes[i]
         if step.kind != ROTATIONS:
             _run_constant(code, step, tile, spare, -1.0)
             _run_constant(code, step, cotangent, spare, -1.0)
@@ -116,8 +126,11 @@ def run_adjoint(
         for count in range(1 << step.n_selectors):
             slot = step.operand + (count ^ count >> 1)
             walk = (start, steps, 1 << step.n_steps)
-            angles, sums = table[slot * SLOT :], slopes[slot * LANES :]
-            rotate_back((tile, cotangent), walk, flips, step.shape, angles, sums)
+            slots = table[slot * SLOT :], slopes[slot * LANES :]
+            if i < code.n_opening:
+                add_slopes((tile, cotangent), walk, flips, step.shape, slots)
+            else:
+                rotate_back((tile, cotangent), walk, flips, step.shape, slots)
             start ^= steps[step.n_steps + trailing_zeros(count + 1)]
 
 
@@ -152,16 +165,10 @@ def _transform_large(tile: Reals, base: int, offsets: Integers, matrix: Reals, o
         upper = lower = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
         for j in range(size):
             amplitude = load(old, j * LANES)
-            upper = _add_products(upper, amplitude, _column(matrix, i * size + j, size))
-            lower = _add_products(lower, amplitude, _column(matrix, (i + 4) * size + j, size))
-        _store_four(tile, base, _four(offsets, i), upper)
-        _store_four(tile, base, _four(offsets, i + 4), lower)
-
-
-@routine
-def _column(matrix: Reals, at: int, size: int) -> Any:
-    first, second = broadcast(matrix, at), broadcast(matrix, at + size)
-    return first, second, broadcast(matrix, at + 2 * size), broadcast(matrix, at + 3 * size)
+            upper = add_products(upper, amplitude, broadcast_four(matrix, i * size + j, size))
+            lower = add_products(lower, amplitude, broadcast_four(matrix, (i + 4) * size + j, size))
+        store_four(tile, base, _four(offsets, i), upper)
+        store_four(tile, base, _four(offsets, i + 4), lower)
 
 
 @routine
@@ -174,49 +181,25 @@ def multiply_transposed(out: Matrix, left: Matrix, right: Matrix) -> None:
             right_rows = _four(right[1], j)
             a = b = c = d = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
             for k in range(len(left[2])):
-                x = _load_four(left[0], read(left[2], k), left_rows)
-                y = _load_four(right[0], read(right[2], k), right_rows)
-                a, b = _add_products(a, x[0], y), _add_products(b, x[1], y)
-                c, d = _add_products(c, x[2], y), _add_products(d, x[3], y)
+                x = load_four(left[0], read(left[2], k), left_rows)
+                y = load_four(right[0], read(right[2], k), right_rows)
+                a, b = add_products(a, x[0], y), add_products(b, x[1], y)
+                c, d = add_products(c, x[2], y), add_products(d, x[3], y)
             _store_block(out[0], out_rows, _four(out[2], j), (a, b, c, d))
             if symmetric and j < i:
                 _store_block(out[0], _four(out[2], i), _four(out[1], j), (a, b, c, d))
 
 
 @routine
-def _four(offsets: Integers, i: int) -> Any:
+def _four(offsets: Integers, i: int) -> Four:
     last = len(offsets) - 1
-    return offsets[i], offsets[i + 1 & last], offsets[i + 2 & last], offsets[i + 3 & last]
+    first, second = read(offsets, i), read(offsets, i + 1 & last)
+    return first, second, read(offsets, i + 2 & last), read(offsets, i + 3 & last)
 
 
 @routine
-def _load_four(array: Reals, base: int, at: Any) -> Any:
-    a, b, c, d = at
-    return (
-        load(array, base ^ a),
-        load(array, base ^ b),
-        load(array, base ^ c),
-        load(array, base ^ d),
-    )
-
-
-@routine
-def _store_four(array: Reals, base: int, at: Any, vectors: Any) -> None:
-    store(array, base ^ at[0], vectors[0])
-    store(array, base ^ at[1], vectors[1])
-    store(array, base ^ at[2], vectors[2])
-    store(array, base ^ at[3], vectors[3])
-
-
-@routine
-def _store_block(array: Reals, rows: Any, columns: Any, block: Any) -> None:
-    _store_four(array, rows[0], columns, block[0])
-    _store_four(array, rows[1], columns, block[1])
-    _store_four(array, rows[2], columns, block[2])
-    _store_four(array, rows[3], columns, block[3])
-
-
-@routine
-def _add_products(sums: Any, x: Any, ys: Any) -> Any:
-    a, b, c, d = sums
-    return fma(x, ys[0], a), fma(x, ys[1], b), fma(x, ys[2], c), fma(x, ys[3], d)
+def _store_block(array: Reals, rows: Four, columns: Four, block: Four) -> None:
+    store_four(array, rows[0], columns, block[0])
+    store_four(array, rows[1], columns, block[1])
+    store_four(array, rows[2], columns, block[2])
+    store_four(array, rows[3], columns, block[3])

@@ -8,7 +8,7 @@ import numpy as np
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation.engine.encoding import Code, encode
 from cirq_subpure.simulation.engine.frame import Flip, Frame, bits_of
-from cirq_subpure.simulation.engine.fusion import RealGate, Turn, fuse
+from cirq_subpure.simulation.engine.fusion import RealGate, Turn, count_opening, fuse
 from cirq_subpure.simulation.engine.lanes import LANES
 from cirq_subpure.simulation.engine.lowering import Constant, Controls, Gate, Rotation, is_real
 
@@ -56,8 +56,9 @@ def compile_stages(gates: Sequence[Gate], n_qubits: int, *, is_complex: bool) ->
     real_gates = [_as_real(gate, int(is_complex), matrices) for gate in gates]
     everything = (1 << n_qubits + is_complex) - 1
     if everything.bit_length() <= TILE_BITS:
-        return [_stage(real_gates, everything, everything, ())]
-    return list(_split(real_gates, everything, int(is_complex)))
+        return [_stage(real_gates, everything, (), everything, is_first=True)]
+    parts = _split(real_gates, everything, int(is_complex))
+    return [_stage(*part, everything, is_first=i == 0) for i, part in enumerate(parts)]
 
 
 def _as_real(gate: Gate, shift: int, matrices: dict[int, Reals]) -> RealGate:
@@ -72,7 +73,7 @@ def _as_real(gate: Gate, shift: int, matrices: dict[int, Reals]) -> RealGate:
         return Turn(generator, gate.angle, gate.scale / 2, controls)
     targets = tuple([bit << shift for bit in gate.targets])
     if is_real(gate):
-        return Constant(gate.matrix, targets, controls)
+        return Constant(gate.matrix, targets, controls, gate.name)
     if id(gate.matrix) not in matrices:
         real, imaginary = np.kron(gate.matrix.real, np.eye(2)), np.kron(gate.matrix.imag, _TIMES_I)
         matrices[id(gate.matrix)] = real + imaginary
@@ -83,7 +84,10 @@ def _targets(gate: RealGate) -> int:
     return sum(gate.targets) if isinstance(gate, Constant) else gate.generator.x | gate.generator.z
 
 
-def _split(gates: list[RealGate], everything: int, part_bit: int) -> Iterator[Stage]:
+def _split(
+    gates: list[RealGate], everything: int, part_bit: int
+) -> Iterator[tuple[list[RealGate], int, Controls]]:
+    """Yields the gates of each stage, the qubits in its tiles, and controls on all of it."""
     # Every tile has the bit of the imaginary part. Gates that share only that bit still commute.
     waiting = [((_targets(g) | sum(b for b, _ in g.controls)) & ~part_bit, g) for g in gates]
     while True:
@@ -100,14 +104,14 @@ def _split(gates: list[RealGate], everything: int, part_bit: int) -> Iterator[St
                 left.append((support, gate))
             else:
                 taken.append(gate)
-        yield _stage(taken, inside, everything, ())
+        yield taken, inside, ()
         waiting = left
         while waiting and (waiting[0][0] | part_bit).bit_count() > TILE_BITS:
             # Too wide for a tile, so its controls choose the tiles instead.
             gate = waiting.pop(0)[1]
             free = everything - sum(bit for bit, _ in gate.controls)
             inside = _filled(_targets(gate), bits_of(free))
-            yield _stage([gate._replace(controls=())], inside, everything, gate.controls)
+            yield [gate._replace(controls=())], inside, gate.controls
         if not waiting:
             return
 
@@ -130,7 +134,9 @@ def _filled(inside: int, supports: Iterable[int]) -> int:
     return inside
 
 
-def _stage(gates: list[RealGate], inside: int, everything: int, controls: Controls) -> Stage:
+def _stage(
+    gates: list[RealGate], inside: int, controls: Controls, everything: int, is_first: bool
+) -> Stage:
     bits = list(bits_of(inside))
     passes, frame = fuse(gates, bits)
     outside = everything - inside - sum(bit for bit, _ in controls)
@@ -141,7 +147,7 @@ def _stage(gates: list[RealGate], inside: int, everything: int, controls: Contro
         outside=np.array(list(bits_of(outside)), dtype=np.int64),
         fixed=sum(bit * value for bit, value in controls),
     )
-    return Stage(encode(passes, len(bits)), layout)
+    return Stage(encode(passes, len(bits), count_opening(passes) if is_first else 0), layout)
 
 
 def _addresses(frame: Frame) -> Integers:
