@@ -1,7 +1,6 @@
 """The variational classifier on compressed states."""
 
 import copy
-import dataclasses
 from typing import Any, Self
 
 import numpy as np
@@ -11,30 +10,20 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.protocol import Backend, ReadoutProbe
+from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled_fold import is_real_circuit
-from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.models.base import Model, digest, seed_of
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.models.inputs import read_input
+from cirq_subpure.models.readout_fit import ReadoutFit, best_class
 from cirq_subpure.training.classification import (
     OBSERVABLES,
-    ClassifierObjective,
-    fit_observables,
-    z_observable,
 )
 from cirq_subpure.training.objectives import as_backend
 from cirq_subpure.training.schedules import Schedule, for_classifier, schedule_for
-from cirq_subpure.training.search import search
 from cirq_subpure.training.trace import Trace
-
-# Of a limited number of shots, the shares that the angles and then the observables may use. The
-# rest is left for predicting.
-_TRAINING_SHARE, _OBSERVABLE_SHARE = 0.3, 0.4
-# V has few angles, and more samples than this do not change them.
-_MOST_SAMPLES_FOR_ANGLES = 4096
 
 
 class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
@@ -127,9 +116,8 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         with self._run(backend, identify) as journal:
             backend, rng = backend.recording(journal), np.random.default_rng(seed)
             trace = Trace("classifier", backend, journal)
-            training = _Training(states, codes, encoder, readout, self.observable, rng)
-            angles = training.angles(backend, schedule, trace, start)
-            self.observables_ = training.observables(backend, angles)
+            fit = ReadoutFit(states, codes, encoder.circuit_, readout, self.observable, rng)
+            angles, self.observables_ = fit.run(backend, schedule, trace, start)
             self.classes_, self.encoder_, self.readout_ = classes, encoder, readout
             self.angles_, self.history_ = angles, trace.to_frame()
             self._set_input_form(form)
@@ -161,10 +149,8 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Any:
         """The labels, as they were given to `fit`."""
-        scores = self.decision_function(X)
-        return self.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        ]
+        best = best_class(self.decision_function(X))
+        return self.classes_[best]
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted state, without the encoder's, as JSON values and arrays."""
@@ -216,59 +202,6 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
             depth = cut.width if self.observable == "fitted" and n_classes == 2 else 2 * cut.width
             depth *= 2 if self.readout == "joint" else 1
         return Readout(self.readout, cut, depth, complex_gates=complex_gates)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Training:
-    states: States
-    codes: Integers
-    encoder: SubsystemEncoder
-    readout: Readout
-    observable: str
-    rng: np.random.Generator
-
-    def angles(
-        self, backend: Backend, schedule: Schedule, trace: Trace, start: Reals | None
-    ) -> Reals:
-        backend = backend.limited(_TRAINING_SHARE * backend.remaining)
-        probe, codes = self._probe(backend, _MOST_SAMPLES_FOR_ANGLES)
-        anchor = np.arange(min(self._n_anchors, len(codes)))
-        objective = ClassifierObjective(
-            backend, probe, self.readout, codes, self.observable, anchor
-        )
-        return search(objective, schedule, self.rng, trace, start).angles
-
-    def observables(self, backend: Backend, angles: Reals) -> Reals:
-        if self.observable == "z":
-            return z_observable(self.readout)
-        probe, codes = self._probe(
-            backend.limited(_OBSERVABLE_SHARE * backend.remaining), len(self.codes)
-        )
-        return fit_observables(probe.distributions(angles[None], None, None)[0], codes)
-
-    @property
-    def _n_anchors(self) -> int:
-        return max(4 * self.readout.n_outcomes, 16 * self._n_classes)
-
-    @property
-    def _n_classes(self) -> int:
-        return int(self.codes.max()) + 1
-
-    def _probe(self, backend: Backend, most: int) -> tuple[ReadoutProbe, Integers]:
-        if backend.repetitions is not None:
-            # Each sample costs a point of shots, and for "joint" three more of pilot shots.
-            cost = backend.repetitions * (6 if self.readout.postselects else 1)
-            most = int(max(self._n_classes, min(3 * self._n_anchors, backend.remaining / cost)))
-        order = _spread_over_classes(self.codes, self.rng)[:most]
-        probe = backend.readout_probe(self.states[order], self.encoder.circuit_, self.readout)
-        return probe, self.codes[order]
-
-
-def _spread_over_classes(codes: Integers, rng: np.random.Generator) -> Integers:
-    """A random order that starts with a sample of each class, and keeps them in proportion."""
-    order = rng.permutation(len(codes))
-    rank = pd.Series(codes[order]).groupby(codes[order]).cumcount().to_numpy()
-    return order[np.argsort(rank / np.bincount(codes)[codes[order]], kind="stable")]
 
 
 def _encode_labels(y: Any, n_samples: int, observable: str) -> tuple[Any, Integers]:

@@ -1,7 +1,6 @@
 """The classifier's cost: the squared error of the paper's Eq. 3."""
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.exact import rows_of
@@ -17,19 +16,6 @@ def z_observable(readout: Readout) -> Reals:
     """The paper's observable, as a column of values by outcome."""
     values: Reals = 1.0 - 2 * (np.arange(readout.n_outcomes)[:, None] >> readout.z_bit & 1)
     return values
-
-
-def fit_observables(distributions: Reals, codes: Integers) -> Reals:
-    """The diagonal observables whose expectations best tell the classes apart, by log-odds.
-
-    The squared error that trains the angles also punishes a sample for being too clearly right,
-    which costs accuracy at the boundary. These are therefore refitted by logistic regression.
-    """
-    centre, scale = distributions.mean(axis=0), max(distributions.std(axis=0).mean(), 1e-6)
-    regression = LogisticRegression(max_iter=1000).fit((distributions - centre) / scale, codes)
-    slopes = regression.coef_.T / scale
-    observables: Reals = slopes + (regression.intercept_ - centre @ slopes)
-    return observables
 
 
 class ClassifierObjective:

@@ -21,7 +21,6 @@ class Schedule:
         final: The last phase.
         score: The batch and the shots that compare starts, on fresh measurements.
         solved: A final loss that ends the search.
-        tries_zero: Whether angles of 0 compete with the result.
     """
 
     optimizer: Optimizer
@@ -30,7 +29,6 @@ class Schedule:
     final: Phase
     score: Phase
     solved: float
-    tries_zero: bool = False
 
 
 def _exact(steps: int, rate: float = 0.1, *, anneal: bool = False) -> tuple[Phase, Phase]:
@@ -134,10 +132,7 @@ def for_classifier(schedule: Schedule) -> Schedule:
         dataclasses.replace(phase, batch_size=size, learning_rate=phase.learning_rate / 3)
         for phase, size in zip((screen, final), sizes, strict=True)
     )
-    # Alignment has already turned the data to a telling basis, which noisy steps can only blur.
-    return dataclasses.replace(
-        schedule, restarts=4, screen=screen, final=final, solved=0.02, tries_zero=True
-    )
+    return dataclasses.replace(schedule, restarts=4, screen=screen, final=final, solved=0.02)
 
 
 def _check_positive(kind: type, **settings: Any) -> None:

@@ -54,15 +54,9 @@ def search(
     Raises:
         BudgetError: If the shots do not reach to one step and its score.
     """
-    searcher = _Search(objective, schedule, rng, trace)
     # The matrices here are small, and BLAS threads would only compete with the kernels'.
     with single_threaded_blas():
-        if not (schedule.tries_zero and start is None):
-            return searcher.run(start)
-        zero = searcher.scored(np.zeros(objective.n_angles), trace.next_restart, True)
-        with contextlib.suppress(BudgetError):
-            return min(searcher.run(None), zero, key=lambda candidate: candidate.loss)
-        return zero
+        return _Search(objective, schedule, rng, trace).run(start)
 
 
 class _Search:
@@ -88,7 +82,7 @@ class _Search:
         backend, schedule = self._objective.backend, self._schedule
         first = self._trace.next_restart
         if not self._objective.n_angles:
-            return self.scored(np.zeros(0), first, True)
+            return self._scored(np.zeros(0), first, True)
         if start is not None or schedule.restarts == 1 or not self._can_screen():
             return self._finish(self._start() if start is None else start, first)
 
@@ -97,13 +91,13 @@ class _Search:
             before = backend.spent
             self._trace.restart, self._trace.final = first + restart, False
             angles = self._descend(schedule.screen, self._start(), self._reserve)
-            candidate = self.scored(angles, first + restart, False)
+            candidate = self._scored(angles, first + restart, False)
             self._screened.append((self._kind, candidate.loss))
             cost = backend.spent - before
             if candidate.loss < schedule.screen.target:
                 candidate = self._finish(angles, first + restart)
+            solved = self._ends_search(candidate, candidates)
             candidates.append(candidate)
-            solved = candidate.is_final and candidate.loss < schedule.solved
             if solved or backend.remaining - self._reserve < cost / 2:
                 break
         best = min(candidates, key=lambda candidate: candidate.loss)
@@ -111,6 +105,12 @@ class _Search:
             with contextlib.suppress(BudgetError):
                 return self._finish(best.angles, best.restart)
         return best
+
+    def _ends_search(self, new: Candidate, earlier: list[Candidate]) -> bool:
+        """Whether the loss is solved, or two good starts agree on the floor that noise leaves."""
+        lowest = min((candidate.loss for candidate in earlier if candidate.is_final), default=0.0)
+        close = new.loss < self._schedule.solved or abs(new.loss - lowest) < self._schedule.solved
+        return new.is_final and close
 
     def _can_screen(self) -> bool:
         """Whether the shots reach to more than one start, by the shift rule's count."""
@@ -133,13 +133,13 @@ class _Search:
 
     def _finish(self, angles: Reals, restart: int) -> Candidate:
         self._trace.restart, self._trace.final = restart, True
-        return self.scored(self._descend(self._schedule.final, angles, 0), restart, True)
+        return self._scored(self._descend(self._schedule.final, angles, 0), restart, True)
 
     def _descend(self, phase: Phase, angles: Reals, reserve: float) -> Reals:
         allowance = max(1, self._objective.backend.remaining - reserve - self._score_cost)
         descent = Descent(self._objective, phase, self._rng, self._trace, allowance)
         return self._schedule.optimizer(descent, angles)
 
-    def scored(self, angles: Reals, restart: int, is_final: bool) -> Candidate:
+    def _scored(self, angles: Reals, restart: int, is_final: bool) -> Candidate:
         loss = self._scorer.losses(angles[None], self._score_batch, self._score_repetitions)[0]
         return Candidate(angles, float(loss), restart, is_final)

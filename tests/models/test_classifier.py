@@ -47,6 +47,16 @@ def test_predictions_are_in_the_users_own_labels(encoder, names):
     assert model.predict(X_TEST).tolist() == test.tolist()
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_twenty_two_samples_are_not_overfitted(seed):
+    X, y = sp.datasets.bars_and_stripes(4)
+    train, test = np.split(np.random.default_rng(seed).permutation(28), [22])
+    assert (
+        sp.CompressedClassifier(random_state=seed).fit(X[train], y[train]).score(X[test], y[test])
+        == 1
+    )
+
+
 def test_ten_classes():
     X, y = sp.datasets.digits()
     model = sp.CompressedClassifier(
