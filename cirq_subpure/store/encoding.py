@@ -21,7 +21,12 @@ def digest(data: bytes) -> str:
 
 def to_json(value: Any, *, sort_keys: bool = False) -> str:
     """JSON text, with NumPy's numbers and arrays as plain ones."""
-    return json.dumps(value, sort_keys=sort_keys, separators=(",", ":"), default=_plain)
+    return _encoder(sort_keys).encode(value)
+
+
+@functools.cache
+def _encoder(sort_keys: bool) -> json.JSONEncoder:
+    return json.JSONEncoder(sort_keys=sort_keys, separators=(",", ":"), default=_plain)
 
 
 def _plain(value: Any) -> Any:

@@ -49,6 +49,8 @@ class Record:
         self._path = path
         self._mutex = threading.RLock()
         self._pending: list[Statement] = []
+        # Steps and evaluations come by the thousand, and are cheaper to encode in one go.
+        self._pending_steps: list[tuple[str, int, dict[str, float]]] = []
         self._pending_evaluations: dict[str, NDArray[Any]] = {}
         self._evaluations: dict[str, bytes] = {}
         self._job_ids: set[str] = set()
@@ -62,9 +64,10 @@ class Record:
 
     def add_step(self, stage: str, row: Mapping[str, float]) -> None:
         """Adds a step of training, numbered by `row["step"]`, unless it is there already."""
-        values = encoding.to_json({name: row[name] for name in row if name != "step"})
-        step = [self.run_id, stage, int(row["step"]), values]
-        self._write_soon(("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)", step))
+        values = dict(row)
+        with self._mutex:
+            self._pending_steps.append((stage, int(values.pop("step")), values))
+            self._write_soon()
 
     def remember(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """What `compute` returned under `key` before the run was interrupted, or returns now."""
@@ -208,10 +211,10 @@ class Record:
     def _write_now(self, *statements: Statement) -> None:
         with self._mutex:
             self._pending += statements
-            if self._pending or self._pending_evaluations:
+            if self._pending or self._pending_steps or self._pending_evaluations:
                 with database.writing(self._path) as connection:
                     self._drain(connection)
-                self._pending, self._pending_evaluations = [], {}
+                self._pending, self._pending_steps, self._pending_evaluations = [], [], {}
 
     def _drain(self, connection: sqlite3.Connection) -> None:
         now = time.monotonic()
@@ -221,6 +224,13 @@ class Record:
         self._flushed_at = now
         for statement in self._pending:
             connection.execute(*statement)
+        connection.executemany(
+            "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)",
+            [
+                (self.run_id, stage, step, encoding.to_json(values))
+                for stage, step, values in self._pending_steps
+            ],
+        )
         connection.executemany(
             "INSERT OR IGNORE INTO evaluations VALUES (?, ?, ?)",
             [
@@ -243,7 +253,7 @@ class Record:
                         "WHERE run_id = ? AND status = 'running'",
                         [status, message, self.run_id],
                     )
-                self._pending, self._pending_evaluations = [], {}
+                self._pending, self._pending_steps, self._pending_evaluations = [], [], {}
             finally:
                 lock.close()
                 self._held = False
