@@ -97,6 +97,8 @@ GATES = [
     cirq.CCX**a,
     cirq.ms(a),
     cirq.givens(a),
+    cirq.PhasedISwapPowGate(phase_exponent=0.1, exponent=a),
+    cirq.FSimGate(np.pi / 2, np.pi),
     cirq.FSimGate(a, b),
     cirq.PhasedFSimGate(a, b, c, 0.3, a),
     cirq.PhasedXPowGate(phase_exponent=a, exponent=b),

@@ -145,8 +145,9 @@ def _template(gate: cirq.Gate) -> list[Gate] | None:
     if gate.num_qubits() > _WIDEST_MATRIX and not isinstance(gate, cirq.MatrixGate):
         return None
     if isinstance(gate, cirq.FSimGate):
-        # Its rotations are cheaper than its matrix.
-        return None
+        # These are cheaper than its matrix, and than Cirq's decomposition.
+        parts = cirq.ISWAP ** (gate.theta * (-2 / np.pi)), cirq.CZ ** (gate.phi / -np.pi)
+        return [inner for part in parts for inner in _template(part) or ()]
     if not cirq.is_parameterized(gate):
         if (matrix := cirq.unitary(gate, None)) is None:
             return None
@@ -194,10 +195,18 @@ def _constant(matrix: Amplitudes) -> list[Gate]:
 
 
 @functools.lru_cache(maxsize=256)
-def _exponential(generator_bytes: bytes) -> tuple[list[Gate], list[Rotation], list[Gate]]:
+def _exponential(generator_bytes: bytes) -> tuple[Sequence[Gate], Sequence[Any], Sequence[Gate]]:
     """exp(i pi t H) as any change of basis, rotations with t left open, and the way back."""
     entries = np.frombuffer(generator_bytes, dtype=np.complex128)
     generator = entries.reshape(math.isqrt(len(entries)), -1)
+    if len(generator) == 4 and generator[1, 2] and not generator[[0, 3]].any():
+        # Like iSWAP it mixes only 01 and 10. Between CNOTs it is a controlled one-qubit gate.
+        cnot = Constant(_NAMED["NOT"], (1,), ((2, 1),), "NOT")
+        into, turns, back = (
+            [_placed(gate, (2,), ((1, 1),)) for gate in gates]
+            for gates in _exponential(generator[1:3, 1:3].tobytes())
+        )
+        return [cnot, *into], turns, [*back, cnot]
     terms = _pauli_terms(generator)
     pairs = itertools.combinations(terms, 2)
     if all((a.x & b.z ^ a.z & b.x).bit_count() % 2 == 0 for a, b in pairs):
