@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import cirq_subpure as sp
 from cirq_subpure.cli import app
 from cirq_subpure.studies.sweep import FailedPointsWarning
-from tests.studies.test_sweep_workers import dask_cluster, wait_for
+from tests.studies.test_sweep_workers import dask_cluster
 
 SMALL = {"data": "bas:4", "restarts": 2, "max_steps": 8, "repetitions": 100, "baselines": False}
 FIXED = "".join(f"{name} = {json.dumps(value)}\n" for name, value in SMALL.items())
@@ -77,26 +77,37 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(reference, folder)
     assert_same_results("runs.db", reference)
 
 
+# Sends itself a signal as the shots of its tenth job come back, with every job written at once.
+STOPPED_COMMAND = """
+import itertools, signal, sys
+from cirq_subpure.cli import main
+from cirq_subpure.store import record
+
+stop, calls, finish_job = int(sys.argv.pop()), itertools.count(1), record.Record.finish_job
+
+def finish_or_stop(*args):
+    if next(calls) == 10:
+        signal.raise_signal(stop)
+    finish_job(*args)
+
+record.Record.finish_job, record._FLUSH_SECONDS = finish_or_stop, 0
+signal.signal(signal.SIGINT, signal.default_int_handler)
+main()
+"""
+
+
 @posix_only
 def test_a_sweep_that_is_killed_and_interrupted_ends_the_same(reference, folder):
+    for stop, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)):
+        command = [sys.executable, "-c", STOPPED_COMMAND, "sweep", "grid.toml", str(int(stop))]
+        process = subprocess.run(command, capture_output=True, text=True)
+        assert process.returncode == status
+    assert "run the same command again" in process.stderr
+    assert "Traceback" not in process.stderr
     store = sp.Store("runs.db")
-    script = (
-        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from cirq_subpure.cli import main; main()"
-    )
-    command = [sys.executable, "-c", script, "sweep", "grid.toml"]
-    n_jobs = 0
-    for stop in (signal.SIGKILL, signal.SIGINT):
-        with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-            wait_for(lambda least=n_jobs + 3: store.path.exists() and len(store.jobs()) > least)
-            process.send_signal(stop)
-            errors = process.stderr.read()
-        n_jobs = len(store.jobs())
-    assert process.returncode == 130
-    assert "run the same command again" in errors
-    assert "Traceback" not in errors
+    assert store.runs()["status"].tolist() == ["done", "done", "interrupted", "interrupted"]
     before = store.jobs().query("status == 'done'")
-    assert n_jobs < len(sp.Store(reference).jobs())
+    assert len(before) == 18
 
     assert CliRunner().invoke(app, ["sweep", "grid.toml"]).exit_code == 0
     assert_same_results(store, reference)
