@@ -41,3 +41,5 @@ from .studies.stored import load_model as load_model
 from .studies.sweep import sweep as sweep
 from .training.objectives import EntropyObjective as EntropyObjective
 from .training.objectives import PurityObjective as PurityObjective
+
+__version__: str

@@ -13,9 +13,10 @@ from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends import compact
 from cirq_subpure.backends.exact import Exact, compile_ansatz, eigenbasis, matrix_gates
 from cirq_subpure.backends.journal import Journal
-from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.simulation import halves
+from cirq_subpure.training.matrices import MatrixCircuit
 from cirq_subpure.training.objectives import VectorObjective
 from cirq_subpure.training.schedules import schedule_for
 from cirq_subpure.training.search import search
@@ -23,6 +24,8 @@ from cirq_subpure.training.trace import Trace
 
 # A kernel machine's time grows with the square of its samples.
 _MOST_CLASSICAL_SAMPLES = 4000
+# The angles and the halves' unitaries are then trained together, where those are small enough.
+_JOINT_ROUNDS, _MOST_JOINT_QUBITS = 4, 7
 
 
 def no_encoder_fidelity(train: Amplitudes, test: Amplitudes, cut: Cut) -> Reals:
@@ -45,26 +48,44 @@ def autoencoder_ceiling(train: Amplitudes, test: Amplitudes, n_kept: int) -> Rea
 def autoencoder_fidelity(
     train: Amplitudes,
     test: Amplitudes,
-    ansatz: Ansatz,
-    n_kept: int,
+    encoder: SubsystemEncoder,
     *,
     seed: int = 0,
     journal: Journal | None = None,
 ) -> Reals:
-    """The trash-qubit autoencoder of Romero, Olson and Aspuru-Guzik, with our ansatz and search.
+    """The trash-qubit autoencoder of Romero, Olson and Aspuru-Guzik, with a fitted encoder's means.
 
-    It is trained to leave all but the last `n_kept` qubits in |0⟩. The figure is the probability
-    of that, which is its fidelity if it too may postselect, and an upper bound otherwise.
+    It gets the encoder's ansatz, the same search, and as the encoder does a free unitary on each
+    half, and is trained to leave all but `encoder.n_qubits_out_` qubits in |0⟩. The figure is the
+    probability of that: its fidelity if it too may postselect, and an upper bound otherwise.
     """
-    backend = Exact(journal)
+    backend, cut, ansatz = Exact(journal), encoder.encoding_.cut, encoder.ansatz_
     # The loss is linear in the mean density matrix, so its factors can stand for the samples.
-    factors = _principal_factors(train)
-    objective = VectorObjective(ansatz, factors, functools.partial(_lost, 2**n_kept), backend)
-    schedule = schedule_for(backend, batch_size=len(factors))
-    trace = Trace("autoencoder", backend, journal)
-    angles = search(objective, schedule, np.random.default_rng(seed), trace).angles
-    encoded = compile_ansatz(ansatz, test.shape[1].bit_length() - 1).apply(test, angles)
-    kept: Reals = halves.squared(encoded[:, : 2**n_kept]).sum(axis=1)
+    factors, n_kept = _principal_factors(train), min(encoder.n_qubits_out_, cut.n_qubits)
+    in_a = range(max(0, n_kept - cut.n_b), min(cut.n_a, n_kept) + 1)
+    losses = [functools.partial(_lost, cut, kept, n_kept - kept) for kept in in_a]
+    schedule = schedule_for(backend, restarts=12, batch_size=len(factors))
+    trace, rng = Trace("autoencoder", backend, journal), np.random.default_rng(seed)
+    starts = [encoder.angles_]
+    # With all the trash in A, and with it shared between the halves.
+    for loss in dict.fromkeys([losses[0], losses[len(losses) // 2]]):
+        starts.append(
+            search(VectorObjective(ansatz, factors, loss, backend), schedule, rng, trace).angles
+        )
+
+    program, candidates = compile_ansatz(ansatz, cut.n_qubits), []
+    for angles in starts:
+        encoded = program.apply(factors, angles)
+        circuit = MatrixCircuit(
+            program, angles, cut.halves, [eigenbasis(encoded, half) for half in cut.halves]
+        )
+        aligned = circuit.apply(factors)
+        candidates += [(loss(aligned)[0], circuit, loss) for loss in losses]
+    _, circuit, loss = min(candidates, key=lambda candidate: candidate[0])
+    trace.restart, trace.final = trace.next_restart, True
+    for _ in range(_JOINT_ROUNDS if cut.width <= _MOST_JOINT_QUBITS else 0):
+        circuit, _ = circuit.improved(factors, loss, backend, trace)
+    kept: Reals = 1 - halves.squared(loss(circuit.apply(test))[1] / 2).sum(axis=1)
     return kept
 
 
@@ -75,9 +96,14 @@ def classical_predictions(train: Amplitudes, labels: Any, test: Amplitudes, seed
     quantum measurement ignores a state's sign. A fifth of the training data chooses between them.
     """
     order = np.random.default_rng(seed).permutation(len(train))[:_MOST_CLASSICAL_SAMPLES]
-    rows, test = _as_real(train[order], test), _as_real(test, train)
+    rows, is_complex = train[order], np.iscomplexobj(train) or np.iscomplexobj(test)
+    if is_complex:
+        rows, test = (np.array(vectors, complex, order="C").view(float) for vectors in (rows, test))
     classes, codes = np.unique(np.asarray(labels)[order], return_inverse=True)
-    machines = [SVC(C=10), SVC(C=10, kernel="poly", degree=2, gamma=1)]
+    machines = [
+        SVC(C=10),
+        SVC(C=10, kernel=_squared_overlap if is_complex else "poly", degree=2, gamma=1),
+    ]
     judged, fitted = np.split(np.arange(len(rows)), [len(rows) // 5])
     if len(judged) and len(set(codes[fitted])) > 1:
         machines.sort(
@@ -86,9 +112,10 @@ def classical_predictions(train: Amplitudes, labels: Any, test: Amplitudes, seed
     return classes[machines[0].fit(rows, codes).predict(test)]
 
 
-def _as_real(vectors: Amplitudes, other: Amplitudes) -> Reals:
-    is_complex = np.iscomplexobj(vectors) or np.iscomplexobj(other)
-    return np.hstack([vectors.real, vectors.imag]) if is_complex else vectors
+def _squared_overlap(first: Reals, second: Reals) -> Reals:
+    """|⟨a|b⟩|² of complex vectors that scikit-learn holds as pairs of floats."""
+    a, b = (np.ascontiguousarray(rows).view(complex) for rows in (first, second))
+    return halves.squared(a @ halves.dagger(b))
 
 
 def _principal_factors(vectors: Amplitudes) -> Amplitudes:
@@ -103,7 +130,10 @@ def _principal_factors(vectors: Amplitudes) -> Amplitudes:
     return factors
 
 
-def _lost(n_amplitudes: int, encoded: Amplitudes) -> tuple[float, Amplitudes]:
-    trash = encoded.copy()
-    trash[:, :n_amplitudes] = 0
-    return float(np.vdot(trash, trash).real), 2 * trash
+def _lost(
+    cut: Cut, kept_of_a: int, kept_of_b: int, encoded: Amplitudes
+) -> tuple[float, Amplitudes]:
+    """The weight where a half's leading qubits are not all 0, and its derivative."""
+    trash = encoded.reshape(len(encoded), 2**cut.n_a, -1).copy()
+    trash[:, : 2**kept_of_a, : 2**kept_of_b] = 0
+    return float(np.vdot(trash, trash).real), 2 * trash.reshape(encoded.shape)

@@ -9,6 +9,10 @@ class BudgetError(SubpureError, RuntimeError):
     """The next job would pass `max_repetitions`, so it was not sent."""
 
 
+class AllowanceError(BudgetError):
+    """A request is more than is left for its stage. Training takes this as its signal to end."""
+
+
 class SamplerError(SubpureError, RuntimeError):
     """A sampler failed, or its reply does not match the request."""
 

@@ -40,7 +40,7 @@ class Exact:
     def recording(self, journal: Journal | None) -> "Exact":
         return Exact(journal)
 
-    def limited(self, repetitions: float) -> "Exact":
+    def limited(self, total: float, repetitions: int | None = None) -> "Exact":
         return self
 
     def remember(self, angles: Reals, compute: Callable[[], Reals]) -> Reals:

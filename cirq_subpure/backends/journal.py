@@ -16,10 +16,19 @@ OnStep = Callable[[str, Mapping[str, float]], None]
 
 
 class Journal:
-    """Names the requests of one run, the same way each time the run is played."""
+    """Names the requests of one run, the same way each time the run is played.
 
-    def __init__(self, record: Record, on_step: OnStep | None = None) -> None:
-        self.record, self._on_step = record, on_step
+    Args:
+        record: The run.
+        on_step: Shown each step of training.
+        replays: False for measurements made after the run's end. Each of those is wanted for its
+            own sake, so it takes new shots even if the record has its like.
+    """
+
+    def __init__(
+        self, record: Record, on_step: OnStep | None = None, *, replays: bool = True
+    ) -> None:
+        self.record, self._on_step, self.replays = record, on_step, replays
         self._seen: collections.Counter[str] = collections.Counter()
         self._evaluations = 0
 
@@ -35,9 +44,13 @@ class Journal:
 
     def job_id(self, content: str) -> str:
         """An id for a request. Asking again for the same thing means new shots, so a new id."""
-        self._seen[content] += 1
-        text = f"{self.record.run_id} {content} {self._seen[content]}"
-        return hashlib.sha256(text.encode()).hexdigest()[:24]
+        while True:
+            self._seen[content] += 1
+            text = f"{self.record.run_id} {content} {self._seen[content]}"
+            job_id = hashlib.sha256(text.encode()).hexdigest()[:24]
+            stored = None if self.replays else self.record.find_job(job_id)
+            if stored is None or stored.status != "done":
+                return job_id
 
     def remember(self, angles: Reals, compute: Callable[[], Reals]) -> Reals:
         """The next exact evaluation: from the record if it was made at the same angles before."""

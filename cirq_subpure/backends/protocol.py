@@ -69,8 +69,8 @@ class Backend(Protocol):
     def recording(self, journal: Journal | None) -> "Backend":
         """This backend, with its work written to and replayed from `journal`."""
 
-    def limited(self, repetitions: float) -> "Backend":
-        """This backend, refusing to use more than `repetitions` further shots."""
+    def limited(self, total: float, repetitions: int | None = None) -> "Backend":
+        """This backend, held to `total` further shots and if given to `repetitions` a point."""
 
     def remember(self, angles: Reals, compute: Callable[[], Reals]) -> Reals:
         """`compute()`, which a resumed run does not repeat."""

@@ -5,7 +5,6 @@ import dataclasses
 import hashlib
 import json
 import math
-import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
@@ -15,13 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Reals
+from cirq_subpure.backends.account import Account, Tally
 from cirq_subpure.backends.jobs import ONE_POINT, Job, chunks
 from cirq_subpure.backends.journal import Journal
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.measuring import KEY
 from cirq_subpure.circuits.tables import Table
-from cirq_subpure.errors import BudgetError, SamplerError, SubpureError
+from cirq_subpure.errors import AllowanceError, BudgetError, SamplerError, SubpureError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.simulation.sampler import SweepSimulator
 
@@ -35,24 +35,6 @@ class _Compiled:
     names: frozenset[str]
     json: str = ""
     digest: str = ""
-
-
-@dataclasses.dataclass(eq=False)
-class _Account:
-    """What every view of one backend shares."""
-
-    budget: float
-    spent: int = 0
-    # Stands for a sampler whose settings cannot be seen, so that its stored shots are never
-    # taken for another's.
-    token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
-    jobs: list[tuple[Job, Counts]] = dataclasses.field(default_factory=list)
-    compiled: dict[cirq.FrozenCircuit, _Compiled] = dataclasses.field(default_factory=dict)
-    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy in another process cannot see what this one spends, so it gets no budget.
-        return _Account, (self.budget if math.isinf(self.budget) else 0, 0, self.token)
 
 
 class Runner:
@@ -75,7 +57,9 @@ class Runner:
         )
         self.journal: Journal | None = None
         self.rehearsed: list[Job] | None = None
-        self._account = _Account(self.max_repetitions or math.inf)
+        self._account = Account(self.max_repetitions or math.inf)
+        self._tally: Tally | None = None
+        self._compiled: dict[cirq.FrozenCircuit, _Compiled] = {}
         self._ceiling = math.inf
 
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
@@ -110,7 +94,7 @@ class Runner:
     @property
     def spent(self) -> int:
         """The shots sent so far, those of failed and of replayed jobs included."""
-        return self._account.spent
+        return (self._tally or self._account).spent
 
     @property
     def remaining(self) -> float:
@@ -124,12 +108,17 @@ class Runner:
 
     def recording(self, journal: Journal | None) -> Self:
         view = copy.copy(self)
-        view.journal = journal
+        view.journal, view._tally = journal, None
+        if journal is not None and journal.replays:
+            if journal not in self._account.tallies:
+                self._account.tallies[journal] = Tally.of(journal, self.spent)
+            view._tally = self._account.tallies[journal]
         return view
 
-    def limited(self, repetitions: float) -> Self:
+    def limited(self, total: float, repetitions: int | None = None) -> Self:
         view = copy.copy(self)
-        view._ceiling = min(self._ceiling, self.spent + repetitions)
+        view._ceiling = min(self._ceiling, self.spent + total)
+        view.repetitions = min(self.repetitions, repetitions or self.repetitions)
         return view
 
     def rehearsal(self) -> Self:
@@ -139,7 +128,16 @@ class Runner:
         """
         view = self.recording(None)
         view.rehearsed = []
-        view._account = _Account(self.remaining, compiled=self._account.compiled)
+        view._account = Account(self.remaining)
+        return view
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_compiled": {}}
+
+    def __copy__(self) -> Self:
+        # A view shares everything, which copying through __getstate__ would not.
+        view = object.__new__(type(self))
+        vars(view).update(vars(self))
         return view
 
     def remember(self, angles: Reals, compute: Callable[[], Reals]) -> Reals:
@@ -187,7 +185,7 @@ class Runner:
             raise ValueError(f"The sweep has no value for the symbol {natural_order(missing)[0]}.")
         shots = int(repetitions or self.repetitions)
         whole = Job("", purpose, compiled.circuit, data, settings, shots, dict(detail or {}))
-        self._check_budget(whole)
+        self._check_budget(whole, self.remaining, AllowanceError)
         parts = []
         request = None
         for rows, columns in chunks(len(data), len(settings), self.points_per_job(whole)):
@@ -203,7 +201,7 @@ class Runner:
 
     def compiled(self, circuit: cirq.FrozenCircuit) -> _Compiled:
         """The result of `compile`, kept for the circuits used most recently."""
-        kept = self._account.compiled
+        kept = self._compiled
         if (entry := kept.pop(circuit, None)) is None:
             if cirq.measurement_key_names(circuit[-1:]) != {KEY}:
                 raise ValueError(f"The circuit must end in one measurement with the key {KEY!r}.")
@@ -214,18 +212,25 @@ class Runner:
             kept.pop(stale, None)
         return entry
 
-    def _check_budget(self, job: Job) -> None:
-        if (needed := job.points * job.repetitions) > self.remaining:
+    def _check_budget(self, job: Job, left: float, error: type[BudgetError]) -> None:
+        if (needed := job.points * job.repetitions) > left:
             copied = self._account.budget == 0 and self.rehearsed is None
-            advice = (
-                "A pickled backend cannot share its budget; make a new one"
-                if copied
-                else "Raise it"
+            advice = "A pickled backend has none; make a new one" if copied else "Raise it"
+            raise error(
+                f"The {job.purpose} job needs {needed:,} shots, and {max(left, 0):,.0f} are left "
+                f"for it of max_repetitions={self.max_repetitions:,}. {advice}."
             )
-            raise BudgetError(
-                f"The {job.purpose} job needs {needed:,} shots, and {self.remaining:,.0f} are "
-                f"left for it of max_repetitions={self.max_repetitions:,}. {advice}."
-            )
+
+    def _charge(self, job: Job, *, is_replayed: bool) -> None:
+        account, shots = self._account, job.points * job.repetitions
+        with account.lock:
+            if not (is_replayed and job.job_id in account.paid):
+                self._check_budget(job, account.budget - account.spent, BudgetError)
+                account.spent += shots
+            if self.journal is not None:
+                account.paid.add(job.job_id)
+                if self._tally is not None:
+                    self._tally.add(self.journal, shots)
 
     def _job_id(self, job: Job, compiled: _Compiled) -> str:
         if self.journal is None:
@@ -237,9 +242,8 @@ class Runner:
         return self.journal.job_id(f"{backend} {compiled.digest} {job.digest()}")
 
     def _complete(self, job: Job, compiled: _Compiled) -> Counts:
-        with self._account.lock:
-            self._check_budget(job)
-            self._account.spent += job.points * job.repetitions
+        stored = None if self.journal is None else self.journal.record.find_job(job.job_id)
+        self._charge(job, is_replayed=stored is not None and stored.status == "done")
         if self.rehearsed is not None:
             self.rehearsed.append(job)
             return _mediocre_reply(job)
@@ -249,7 +253,6 @@ class Runner:
             return counts
 
         record = self.journal.record
-        stored = record.find_job(job.job_id)
         if stored is not None and stored.status == "done" and stored.counts is not None:
             if isinstance(self.sampler, SweepSimulator):
                 self.sampler.skip_call()

@@ -91,6 +91,7 @@ class SampledFold:
             marginal[:, : 2 ** len(half)] = counts.histogram(half.start, half.stop)
         self.choice = postselection.choose_fold(*(marginals / runner.repetitions))
         self._phase = np.zeros(len(states))
+        self._is_real = states.is_real and is_real_circuit(encoder)
 
     def operations(self, rows: Integers) -> list[Any]:
         """Everything from |0⟩ to the end of the fold, for the symbols of `table(rows)`."""
@@ -114,7 +115,8 @@ class SampledFold:
         counts = self._run("phase pilot", circuit, self.table(rows), rows, basis_table("XY"))
         kept = postselection.postselect(counts, np.repeat(self.choice.outcome, 2), cut.width)
         x, y = z_expectation(kept).value.reshape(-1, 2).T
-        self._phase = self._phase - np.arctan2(y, x)
+        # Real branches have no ⟨Y⟩, so there it would be noise alone.
+        self._phase = self._phase - np.arctan2(0 if self._is_real else y, x)
 
     def measure(self, *, amplify: bool, decode: bool) -> pd.DataFrame:
         """Acceptance, and if asked its amplification and the fidelity, a row a sample."""

@@ -31,6 +31,8 @@ class States(abc.ABC):
     @staticmethod
     def of(X: Any, name: str | None = None) -> "States":
         """`X` if it is already states, and otherwise its encoding. Errors call the data `name`."""
+        if isinstance(X, cirq.AbstractCircuit):
+            raise ValueError("X is a circuit. Pass sp.PreparedStates(circuit, sweep) as the data.")
         return X if isinstance(X, States) else _Encoded(datasets.amplitude_encode(X, name=name))
 
     def __len__(self) -> int:

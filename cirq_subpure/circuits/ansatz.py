@@ -25,8 +25,9 @@ class Ansatz:
         symbols: Its symbols, sorted by name with numbers read as numbers. Angles and gradients
             are flat arrays in this order.
         names: The symbols' names.
-        n_qubits: One more than the highest qubit number. Data may have more, which stay idle.
-        is_sized: Whether it was built for exactly `n_qubits`, as `ladder_ansatz` is.
+        n_qubits: One more than the highest qubit number.
+        is_sized: Whether data must have exactly that many: true of the built-in ansätze, and of a
+            circuit whose qubits were renumbered. Otherwise further qubits stay idle.
 
     Raises:
         ValueError: If an operation is not unitary or acts on anything but qubits.
@@ -36,7 +37,7 @@ class Ansatz:
         self.circuit, self.n_qubits = on_line_qubits(circuit)
         self.names = tuple(natural_order(cirq.parameter_names(circuit)))
         self.symbols = tuple(sympy.Symbol(name) for name in self.names)
-        self.is_sized = False
+        self.is_sized = self.circuit.all_qubits() != circuit.all_qubits()
 
     @functools.cached_property
     def has_plain_angles(self) -> bool:

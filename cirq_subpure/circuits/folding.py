@@ -77,7 +77,12 @@ def amplified(folding: cirq.OP_TREE, cut: Cut, rounds: int) -> list[cirq.Operati
 
 
 def _inverse(operations: Sequence[cirq.Operation]) -> list[cirq.Operation]:
-    return list(cirq.flatten_to_ops(cirq.inverse(operations)))
+    def undo(operation: cirq.Operation) -> cirq.OP_TREE:
+        # A user's own gate may have a matrix and nothing more.
+        inverse = cirq.inverse(operation, None)
+        return inverse or cirq.MatrixGate(cirq.unitary(operation).conj().T).on(*operation.qubits)
+
+    return list(cirq.flatten_to_ops(map(undo, reversed(operations))))
 
 
 def _reflect_zero(qubits: Sequence[cirq.Qid]) -> list[cirq.Operation]:

@@ -11,7 +11,8 @@ def to_json(circuit: cirq.AbstractCircuit) -> str:
     """Cirq JSON, with a user's own constant gates written as their matrices.
 
     Raises:
-        TypeError: If a symbolic gate or an expression has no JSON form.
+        TypeError: If an expression has no JSON form.
+        ValueError: If a symbolic gate has none.
     """
     moments = (cirq.Moment(map(_portable, moment)) for moment in circuit)
     return cirq.to_json(cirq.Circuit.from_moments(*moments), indent=None)

@@ -13,15 +13,16 @@ def to_gates(circuit: cirq.AbstractCircuit) -> cirq.Circuit:
 def most_two_qubit_gates(circuit: cirq.AbstractCircuit) -> int:
     """A bound on the two-qubit gates in `to_gates(circuit)`, found without decomposing anything."""
     return sum(
-        1 if _is_elementary(op) and len(op.qubits) == 2 else _shannon_count(len(op.qubits))
+        1 if _is_elementary(op) and len(op.qubits) == 2 else shannon_count(len(op.qubits))
         for op in circuit.all_operations()
     )
 
 
-def _shannon_count(n_qubits: int) -> int:
+def shannon_count(n_qubits: int) -> int:
+    """The most two-qubit gates in Cirq's Shannon decomposition of a matrix."""
     if n_qubits < 3:
         return 3 * (n_qubits == 2)
-    return 4 * _shannon_count(n_qubits - 1) + 3 * (1 << (n_qubits - 1))
+    return 4 * shannon_count(n_qubits - 1) + 3 * (1 << (n_qubits - 1))
 
 
 def _is_elementary(operation: cirq.Operation) -> bool:

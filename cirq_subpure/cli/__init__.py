@@ -1,10 +1,11 @@
 """The `subpure` command. Its modules import the library only when a command runs."""
 
 import sys
+import warnings
 
 import typer
 
-from cirq_subpure.cli import apply, export, plan, report, run, sweep
+from cirq_subpure.cli import apply, export, plan, report, run, runs, sweep
 from cirq_subpure.errors import SubpureError
 
 app = typer.Typer(
@@ -13,12 +14,21 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for _command in (run.run, plan.plan, sweep.sweep, report.report, apply.apply, export.export):
+for _command in (
+    run.run,
+    plan.plan,
+    sweep.sweep,
+    runs.runs,
+    report.report,
+    apply.apply,
+    export.export,
+):
     app.command()(_command)
 
 
 def main() -> None:
     """Runs the command line. An error that the user can mend is one line, not a traceback."""
+    warnings.formatwarning = lambda message, *where, **details: f"Warning: {message}\n"
     try:
         app(prog_name="subpure")
     except (ValueError, OSError, MemoryError, SubpureError) as error:

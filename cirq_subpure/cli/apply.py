@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from cirq_subpure.cli.options import JsonOption, StoreOption
+from cirq_subpure.studies.settings import Settings
 
 
 def apply(
@@ -14,44 +15,48 @@ def apply(
     data: Annotated[str, typer.Argument(help="A path or a name, as for `run`.")],
     store: StoreOption = Path("runs.db"),
     label: Annotated[str | None, typer.Option(help="The label column, if not the run's.")] = None,
+    backend: Annotated[str, typer.Option(help="exact, shots or qvm:NAME.")] = "exact",
+    repetitions: Annotated[int, typer.Option(help="The shots a point.")] = Settings.repetitions,
+    seed: Annotated[int, typer.Option(help="Seeds the shots.")] = 0,
     output: Annotated[
-        Path | None, typer.Option(help="A CSV file for each sample's results.")
+        Path | None, typer.Option(help="A .csv or .parquet file for each sample's results.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Use a stored model on new data, by exact simulation."""
+    """Use a stored model on new data."""
     from cirq_subpure.cli import tables
     from cirq_subpure.estimates.summary import summarize
-    from cirq_subpure.store import export
+    from cirq_subpure.store import Store, export
     from cirq_subpure.studies import stored
+    from cirq_subpure.studies.inputs import make_backend
 
-    samples = stored.apply(store, run_id, data, label=label)
-    metrics = summarize(samples)
-    if output is not None:
-        export.writer("csv")(samples.reset_index(), output)
-    predicted = samples.get("predicted")
+    if backend.startswith("engine:"):
+        raise ValueError(
+            "apply spends no paid shots. Give sp.apply a budgeted sp.google.processor."
+        )
+    write = None if output is None else export.writer(output.suffix.lower().removeprefix("."))
+    for source in (store, Path(data)):
+        if output is not None and output.exists() and source.exists() and output.samefile(source):
+            raise ValueError(f"--output would overwrite {source}. Name another file.")
+    run_id = Store(store).run(run_id)["run_id"]
+    where = make_backend(Settings(backend=backend, repetitions=repetitions, seed=seed))
+    samples = stored.apply(store, run_id, data, label=label, backend=where)
+    metrics, notes, predicted = summarize(samples), samples.attrs["notes"], samples.get("predicted")
+    if write is not None and output is not None:
+        write(samples.reset_index(), output)
     if as_json:
         labels = None if predicted is None else predicted.tolist()
-        print(
-            json.dumps(
-                {"run_id": run_id, "n_samples": len(samples), **metrics, "predicted": labels}
-            )
-        )
+        row = {"run_id": run_id, "n_samples": len(samples), **metrics, "notes": "\n".join(notes)}
+        print(json.dumps({**row, "predicted": labels}))
         return
-    out = tables.console()
-    out.print(
-        f"Run {run_id} on {len(samples):,} samples of {data}, simulated exactly.", soft_wrap=True
-    )
-    out.print(tables.metrics_table(metrics))
     if predicted is not None:
         tally = ", ".join(f"{name}: {count:,}" for name, count in predicted.value_counts().items())
-        out.print(f"Predicted {tally}.", soft_wrap=True)
+        notes.append(f"Predicted {tally}.")
     if "accuracy" in metrics:
-        out.print(
-            "The accuracy is a held-out figure only if the run never trained on these samples."
+        notes.append(
+            "The accuracy is a held-out one only if the run never trained on these samples."
         )
-    out.print(
-        f"Each sample's results are in {output}."
-        if output
-        else "--output saves each sample's results."
+    notes.append(
+        f"Each sample's results are in {output}." if output else "--output saves each sample's."
     )
+    tables.show(f"Run {run_id} on {data}, with the {backend} backend.", metrics, notes)

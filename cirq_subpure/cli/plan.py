@@ -49,13 +49,13 @@ def show(plan: "Plan", console: "Console") -> None:
     table.add_row("Total", "", "", "", *totals, style="bold")
     console.print(
         f"{plan.n_qubits} qubits → {plan.n_qubits_out}, with {plan.n_angles} angles trained on "
-        f"{plan.n_train:,} samples. If training never stops early:",
+        f"{plan.n_train:,} samples. If no start succeeds, so that all are tried:",
         soft_wrap=True,
     )
     console.print(table)
     console.print(
         f"A purity with standard error {plan.error:g} takes up to {plan.repetitions_for_error:,} "
         f"shots a sample. One full-batch gradient from shots would take {plan.gradient_circuits:,} "
-        "circuits.",
+        "circuits. Only --max-repetitions sets a firm limit on shots.",
         soft_wrap=True,
     )

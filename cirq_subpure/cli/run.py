@@ -49,24 +49,25 @@ def run(
         raise typer.Exit(130) from None
     finally:
         progress.close()
-    folder = figures or store.parent / "figures" / row["run_id"]
-    plotting.save_run_figures(opened, row["run_id"], folder)
+    # The results come first, so that a folder that cannot be written does not hide them.
     if as_json:
         print(json.dumps(row))
-        return
-    out = tables.console()
-    out.print(
-        f"{settings.data} on {settings.backend}: {row['n_train']:,} samples to train, ", end=""
-    )
-    out.print(f"{row['n_test']:,} held out.", tables.metrics_table(row), sep="\n")
-    for line in row["notes"].splitlines():
-        out.print(line, soft_wrap=True)
-    out.print(f"\nRun {row['run_id']} is in {store}, and its figures in {folder}.", soft_wrap=True)
+    else:
+        sizes = f"{row['n_train']:,} samples to train, {row['n_test']:,} held out"
+        tables.show(f"{settings.data} on {settings.backend}: {sizes}.", row, [row["notes"]])
+    folder = figures or store.parent / "figures" / row["run_id"]
+    try:
+        plotting.save_run_figures(opened, row["run_id"], folder)
+    except OSError as error:
+        raise OSError(
+            f"Cannot save the figures in {folder}: {error.strerror}. See --figures."
+        ) from None
+    if not as_json:
+        print(f"\nRun {row['run_id']} is in {store}, and its figures in {folder}.")
 
 
 class _Progress:
-    """A bar for each stage of training, on standard error. Training stops when it is done, so a
-    bar has no known end until then."""
+    """A bar for each stage of training, on standard error. It has no known end until it stops."""
 
     def __init__(self) -> None:
         from rich import progress
@@ -92,7 +93,7 @@ class _Progress:
             self._stage = stage
             self._task = self._bars.add_task(stage.capitalize(), total=None, loss=row["loss"])
             self._bars.start()
-        self._bars.update(self._task, advance=1, loss=row["loss"])
+        self._bars.update(self._task, advance=1, loss=max(row["loss"], 0))
 
     def close(self) -> None:
         if self._stage is not None:

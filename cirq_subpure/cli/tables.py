@@ -1,7 +1,7 @@
 """Figures as tables for a terminal."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich import box
@@ -18,7 +18,7 @@ _ROWS = {
     "fidelity": "Round-trip fidelity",
     "no_encoder_fidelity": "  with no encoder",
     "autoencoder_fidelity": "  trash-qubit autoencoder",
-    "autoencoder_ceiling": "  ceiling of any such autoencoder",
+    "autoencoder_ceiling": "  ceiling of such autoencoders",
     "accuracy": "Accuracy",
     "test_accuracy": "Test accuracy",
     "baseline_accuracy": "  classical baseline (SVM)",
@@ -31,7 +31,15 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def metrics_table(metrics: Mapping[str, Any]) -> Table:
+def show(title: str, metrics: Mapping[str, Any], notes: Iterable[str]) -> None:
+    """Prints figures between a title and notes."""
+    out = console()
+    out.print(title, soft_wrap=True)
+    out.print(_metrics_table(metrics))
+    out.print("\n".join(notes), soft_wrap=True)
+
+
+def _metrics_table(metrics: Mapping[str, Any]) -> Table:
     """The figures that `metrics` has, each with its standard error."""
     table = Table("Figure", "Mean ± standard error", box=box.SIMPLE_HEAD)
     if metrics.get("n_qubits") is not None:
@@ -42,13 +50,15 @@ def metrics_table(metrics: Mapping[str, Any]) -> Table:
         elif name == "fidelity":
             table.add_row(title, "not measured (see --decode)")
     if metrics.get("two_qubit_gates") is not None:
-        table.add_row("Two-qubit gates in the encoder", f"at most {metrics['two_qubit_gates']:,}")
+        table.add_row("Two-qubit gates, with alignment", f"at most {metrics['two_qubit_gates']:,}")
     if metrics.get("total_repetitions"):
         table.add_row("Shots", f"{metrics['total_repetitions']:,}")
     return table
 
 
-def _figure(name: str, value: float, stderr: float) -> str:
+def _figure(name: str, value: float, stderr: float | None) -> str:
+    if stderr is None:
+        return f"{value:.4f} (one sample)"
     if name.endswith("accuracy"):
         return f"{value:.1%} ± {stderr:.1%}"
     digits = 4 if stderr > 1e-4 else min(8, 1 - math.floor(math.log10(max(stderr, 1e-12))))

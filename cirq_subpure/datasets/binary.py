@@ -33,7 +33,7 @@ def reading(name: str, kind: str) -> Iterator[None]:
     except ImportError as error:
         raise ValueError(
             f"Reading {name} needs a package that is not installed ({_one_line(error)}). "
-            "cirq-subpure[files] adds Parquet and .xlsx; or save the table as CSV."
+            "Installing pyarrow adds Parquet, and openpyxl .xlsx; or save the table as CSV."
         ) from error
     # Their parsers raise anything from KeyError to zlib.error.
     except Exception as error:

@@ -44,7 +44,8 @@ def split(
     if n_groups < 2:
         raise ValueError(
             f"{dataset.name} has {counted(len(samples), 'row')} and only 1 distinct state, and a "
-            "split into training and test needs at least 2. Add samples."
+            "split into training and test needs at least 2. Add samples, or fit "
+            "sp.SubsystemEncoder on it from Python."
         )
     n_test = _test_count(dataset.test_size if test_size is None else test_size, len(samples))
     rng = generator(seed)

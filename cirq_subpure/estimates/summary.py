@@ -25,14 +25,17 @@ def shot_error(stderr: ArrayLike, common_stderr: ArrayLike = 0.0) -> float:
 
 def mean_with_error(
     values: ArrayLike, stderr: ArrayLike = 0.0, common_stderr: ArrayLike = 0.0
-) -> tuple[float, float]:
+) -> tuple[float, float | None]:
     """The mean over samples, and its standard error as an estimate for data like them.
 
     The scatter of the values already holds their own shot noise, but with few samples it can come
-    out too small by chance, so `shot_error` is its floor.
+    out too small by chance, so `shot_error` is its floor. One sample has no scatter to go by, and
+    its error is None.
     """
     figures, each, common = np.broadcast_arrays(values, stderr, common_stderr)
-    scatter = figures.var(ddof=1) / figures.size if figures.size > 1 else 0.0
+    if figures.size == 1:
+        return float(figures.item()), None
+    scatter = figures.var(ddof=1) / figures.size
     error = max(np.sqrt(scatter + common.mean() ** 2), shot_error(each, common))
     return float(figures.mean()), float(error)
 

@@ -11,7 +11,7 @@ import cirq_google
 
 from cirq_subpure.backends.jobs import Job
 from cirq_subpure.backends.journal import Journal
-from cirq_subpure.backends.runner import _Account, _Compiled
+from cirq_subpure.backends.runner import _Compiled
 from cirq_subpure.errors import BudgetError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.google.backend import Processor
@@ -21,7 +21,7 @@ from cirq_subpure.google.engine_remote import Remote, Revision, Survey
 from cirq_subpure.store import Record
 
 # What all the views on one run share, and that differs between runs.
-_OF_A_RUN = "_account", "_ledger", "_survey", "chip", "calibration"
+_OF_A_RUN = "_compiled", "_ledger", "_survey", "chip", "calibration"
 _READOUT_ERROR = "single_qubit_p11_error"
 
 
@@ -96,9 +96,9 @@ def processor(
 class EngineProcessor(Processor):
     """The backend that `processor` makes.
 
-    A run resumes by replay, so it must ask for the same jobs as before. Both placement and the
-    sharing out of shots could change that, so a run keeps the calibration and the balance that it
-    began with. What has really been submitted is counted apart, in a `Budget`.
+    A run resumes by replay, so it must ask for the same jobs as before. Placement could change
+    that, so a run keeps the calibration that it began with. What has really been submitted is
+    counted in a `Budget`.
     """
 
     def __init__(
@@ -134,7 +134,7 @@ class EngineProcessor(Processor):
     @property
     def spent(self) -> int:
         """The shots that may have run. Within a run, as far as its replay has come."""
-        if self.journal is None and self.rehearsed is None:
+        if self._tally is None and self.rehearsed is None:
             return self._ledger.budget.spent
         return super().spent
 
@@ -157,41 +157,38 @@ class EngineProcessor(Processor):
                 self.journal.record.fail_job(job.job_id, str(error))
             raise
 
-    def __copy__(self) -> Self:
-        # Otherwise copying would go through __getstate__.
-        view = object.__new__(type(self))
-        vars(view).update(vars(self))
-        return view
-
     def __getstate__(self) -> dict[str, Any]:
         # The Engine holds credentials, which a saved model must not. A pickle has no budget, so it
         # never needs them.
-        return vars(self) | {"sampler": None, "_remote": None, "_runs": {}}
+        return super().__getstate__() | {"sampler": None, "_remote": None, "_runs": {}}
 
     def _enter(self, record: Record) -> None:
-        spent_before, compiled = self._ledger.budget.spent, self._account.compiled
         self._ledger = Ledger(self._ledger.budget, record)
         if len(self._ledger):
-            spent_before = record.attachment("engine_spent_before")
             survey = Survey.from_attachment(record.attachment("calibration"))
             if survey != self._survey:
-                self._survey, compiled = survey, {}
+                self._survey, self._compiled = survey, {}
                 self.calibrate(survey.grid_device(), survey.calibration())
         else:
-            # Nothing is paid for yet, so nothing binds the run to an earlier start.
-            record.attach("engine_spent_before", spent_before)
+            # Nothing is paid for yet, so nothing binds the run to an earlier calibration.
             record.attach("calibration", self._survey.to_attachment())
-        self._account = _Account(self._account.budget, spent_before, compiled=compiled)
+
+    def _charge(self, job: Job, *, is_replayed: bool) -> None:
+        # The ledger guards the budget itself, since it alone knows which tries may have run.
+        if self.rehearsed is not None:
+            super()._charge(job, is_replayed=is_replayed)
+        elif self._tally is not None and self.journal is not None:
+            self._tally.add(self.journal, job.points * job.repetitions)
 
     def _complete(self, job: Job, compiled: _Compiled) -> Counts:
         self._ledger.follow(job)
         counts = super()._complete(job, compiled)
-        # Charged here, so that the run up to this job is the same as before it was retried.
-        wasted = self._ledger.wasted(job)
-        with self._account.lock:
-            self._account.spent += wasted
-        # A stage has planned for all of its share, so the loss falls on the stages after it.
-        self._ceiling += wasted
+        if self._tally is not None:
+            # Charged here, so that the run up to this job is the same as before it was retried.
+            wasted = self._ledger.wasted(job)
+            self._tally.spent += wasted
+            # A stage has planned for all of its share, so the loss falls on the stages after it.
+            self._ceiling += wasted
         return counts
 
 

@@ -26,6 +26,7 @@ class Model(BaseEstimator):  # type: ignore[misc]
     """The base of the estimators."""
 
     store: Any
+    warm_start: bool
     _journal: Journal | None = None
 
     def __sklearn_tags__(self) -> Any:
@@ -37,6 +38,8 @@ class Model(BaseEstimator):  # type: ignore[misc]
         return hasattr(self, "input_form_")
 
     def _set_input_form(self, form: InputForm) -> None:
+        """Marks the model as fitted, with the settings that it now has."""
+        self.settings_ = self._settings()
         self.input_form_, self.n_features_in_ = form, form.n_features
         self.__dict__.pop("feature_names_in_", None)
         if form.columns is not None:
@@ -66,16 +69,37 @@ class Model(BaseEstimator):  # type: ignore[misc]
         self, backend: Backend, identify: Callable[[], tuple[Mapping[str, Any], str]]
     ) -> Iterator[Journal | None]:
         """Opens this fit's run in `store`, or joins the run that `store` is the journal of."""
-        store = self._store()
-        if not self._owns_run:
-            self._journal, self.run_id_ = store, store and store.record.run_id
-            yield self._journal
-            return
-        extra, data = identify()
-        settings = {"model": type(self).__name__, **self._settings(), **backend.describe(), **extra}
-        with Store(store).record(settings, data) as record:
-            self._journal, self.run_id_ = Journal(record), record.run_id
-            yield self._journal
+        store, journal = self._store(), None
+        if self._owns_run:
+            extra, data = identify()
+            settings = {
+                "model": type(self).__name__,
+                **self._settings(),
+                **backend.describe(),
+                **extra,
+            }
+            with Store(store).record(settings, data) as record:
+                yield Journal(record)
+            journal = Journal(record, replays=False)
+        else:
+            yield (journal := store)
+        self._journal, self.run_id_ = journal, journal and journal.record.run_id
+
+    def _recording(self, backend: Backend) -> Backend:
+        """`backend`, with its shots added to the fit's run for as long as there is a store."""
+        return backend.recording(None if self._store() is None else self._journal)
+
+    def _check_warm_start(self, *names: str) -> bool:
+        """Whether this fit carries on from the last, whose circuit `names` must still describe."""
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return False
+        now = self._settings()
+        if changed := [name for name in names if now[name] != self.settings_[name]]:
+            raise ValueError(
+                f"warm_start trains the fitted circuit further, so {changed[0]} cannot change from "
+                f"{self.settings_[changed[0]]!r} to {now[changed[0]]!r}. Set warm_start=False."
+            )
+        return True
 
     @property
     def _owns_run(self) -> bool:

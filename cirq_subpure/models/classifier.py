@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, clone
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from cirq_subpure.arrays import Integers, Reals
@@ -100,7 +100,7 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         classes, codes, schedule = self.check(y, len(states))
         backend, seed = self._backend(), seed_of(self.random_state)
         start = None
-        if self.warm_start and self.__sklearn_is_fitted__():
+        if self._check_warm_start("readout", "depth"):
             encoder, readout, start = self.encoder_, self.readout_, self.angles_
         else:
             encoder = self._fitted_encoder(X, seed)
@@ -126,6 +126,7 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
                 journal.record.attach("model", model)
                 metrics = {"encoder_run_id": getattr(encoder, "run_id_", None)}
                 journal.record.finish({**metrics, "total_repetitions": trace.spent})
+        trace.warn_if_cut_short()
         return self
 
     def check(self, y: Any, n_samples: int) -> tuple[Any, Integers, Schedule]:
@@ -142,7 +143,7 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
     def decision_function(self, X: Any) -> Reals:
         """Each class's expectation; for two classes one column, positive for `classes_[1]`."""
         states = self._states(X)
-        backend = self._backend().recording(self._journal)
+        backend = self._recording(self._backend())
         probe = backend.readout_probe(states, self.encoder_.circuit_, self.readout_)
         scores: Reals = probe.distributions(self.angles_[None], None, None)[0] @ self.observables_
         return scores[:, 0] if len(self.classes_) == 2 else scores
@@ -155,7 +156,7 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
     def to_dict(self) -> dict[str, Any]:
         """The fitted state, without the encoder's, as JSON values and arrays."""
         return {
-            "settings": self._settings(),
+            "settings": self.settings_,
             "classes": self.classes_.tolist(),
             "depth": int(self.readout_.depth),
             "complex_gates": self.readout_.complex_gates,
@@ -207,12 +208,23 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
 def _encode_labels(y: Any, n_samples: int, observable: str) -> tuple[Any, Integers]:
     if y is None:
         raise ValueError("The classifier requires y to be passed, but the target y is None.")
-    labels = column_or_1d(y, warn=True)
+    # scikit-learn would turn pandas' nullable integers and booleans into floats.
+    labels = column_or_1d(
+        y.tolist() if isinstance(y, pd.Series) and not y.hasnans else y, warn=True
+    )
     if len(labels) != n_samples:
         raise ValueError(f"X has {n_samples} samples and y has {len(labels)} labels.")
     if len(missing := np.flatnonzero(pd.isna(labels))):
         raise ValueError(f"Row {missing[0]} has no label (it is NaN). Drop it, or label it.")
-    check_classification_targets(labels)
+    if labels.dtype.kind in "mM":
+        raise ValueError(
+            "Labels must be numbers, text or booleans, and these are times. Make them text."
+        )
+    if type_of_target(labels, raise_unknown=True) == "continuous":
+        raise ValueError(
+            f"The labels are continuous numbers, such as {labels[labels % 1 != 0][0]}, and a "
+            "classifier needs classes. Bin them, or choose another label."
+        )
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
         raise ValueError(

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from cirq_subpure import datasets, limits
 from cirq_subpure.arrays import Amplitudes
 from cirq_subpure.backends import compact
+from cirq_subpure.backends.journal import Journal
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import serialization, synthesis
@@ -116,8 +117,15 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
             self.ansatz, self.depth, self.cost, self.fine_tune, cut.n_qubits, backend
         )
         schedule = schedule_for(backend, self.optimizer, **self._overrides())
+        if ansatz == "dense" and (
+            self.optimizer not in ("auto", "lbfgs") or self.learning_rate or self.batch_size
+        ):
+            raise ValueError(
+                "The dense ansatz is trained by L-BFGS on all the samples, so it takes no other "
+                "optimizer, and no learning_rate or batch_size."
+            )
         start = None
-        if self.warm_start and self.__sklearn_is_fitted__():
+        if self._check_warm_start("ansatz", "depth"):
             self.input_form_.check(form, self)
             start = self.encoding_
 
@@ -142,9 +150,10 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
                 metrics = {"n_qubits": self.n_qubits_, "n_qubits_out": self.n_qubits_out_}
                 metrics |= {
                     "total_repetitions": stage.trace.spent,
-                    **self._training_metrics(states),
+                    **self._training_metrics(states, journal),
                 }
                 journal.record.finish(metrics)
+        stage.trace.warn_if_cut_short()
         return self
 
     def evaluate(
@@ -166,7 +175,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         states = self._states(X)
         encoding, backend = (
             self.encoding_,
-            as_backend(backend or self.backend).recording(self._journal),
+            self._recording(as_backend(backend or self.backend)),
         )
         untouched = backend.purity_probe(states, Ansatz(cirq.Circuit()), encoding.blocks)
         before = untouched.estimate(np.zeros(0), "input purity")
@@ -182,7 +191,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
     def score(self, X: Any, y: object = None) -> float:
         """The mean purity after encoding."""
         states = self._states(X)
-        backend = as_backend(self.backend).recording(self._journal)
+        backend = self._recording(as_backend(self.backend))
         probe = backend.purity_probe(states, self.ansatz_, self.encoding_.blocks)
         return float(probe.estimate(self.angles_)["purity"].mean())
 
@@ -254,7 +263,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted state as JSON values and arrays, which `from_dict` reads."""
-        state = {"settings": self._settings(), "input": vars(self.input_form_)}
+        state = {"settings": self.settings_, "input": vars(self.input_form_)}
         return state | self.encoding_.to_dict()
 
     @classmethod
@@ -272,10 +281,10 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         self.n_qubits_, self.n_qubits_out_ = encoding.cut.n_qubits, encoding.cut.width + 1
         self._set_input_form(form)
 
-    def _training_metrics(self, states: States) -> dict[str, Any]:
+    def _training_metrics(self, states: States, journal: Journal) -> dict[str, Any]:
         """Figures on the training data, where they cost no shots."""
-        if as_backend(self.backend).repetitions is not None or self._journal is None:
+        if as_backend(self.backend).repetitions is not None:
             return {}
         frame = self.evaluate(states)
-        self._journal.record.add_samples("train", frame.reset_index())
+        journal.record.add_samples("train", frame.reset_index())
         return {"evaluated_on": "train", **summarize(frame)}

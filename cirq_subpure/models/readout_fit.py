@@ -6,6 +6,7 @@ import dataclasses
 import cirq
 import numpy as np
 import pandas as pd
+import scipy.stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
@@ -13,7 +14,7 @@ from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Backend, ReadoutProbe
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.readouts import Readout
-from cirq_subpure.errors import BudgetError
+from cirq_subpure.errors import AllowanceError
 from cirq_subpure.simulation import single_threaded_blas
 from cirq_subpure.training.classification import ClassifierObjective, z_observable
 from cirq_subpure.training.schedules import Schedule
@@ -27,6 +28,7 @@ _TRAINING_SHARE, _OBSERVABLE_SHARE = 0.3, 0.4
 _MOST_SAMPLES_FOR_ANGLES, _MOST_SAMPLES_FOR_OBSERVABLES = 4096, 32768
 # With fewer samples an angle than this, V can fit their accidents.
 _SAMPLES_PER_ANGLE = 8
+_FEWEST_REPETITIONS = 200
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -50,7 +52,7 @@ class ReadoutFit:
         # Alignment has already turned the data to a telling basis, which training on noisy steps
         # or few samples can blur. So V = 0, or where it started, competes with the result.
         rivals = [np.zeros(len(self.readout.names)) if start is None else start]
-        with contextlib.suppress(BudgetError):
+        with contextlib.suppress(AllowanceError):
             rivals.append(self._train(training, schedule, trace, start))
         return self._best(backend.limited(_OBSERVABLE_SHARE * backend.remaining), np.array(rivals))
 
@@ -66,14 +68,18 @@ class ReadoutFit:
 
     def _best(self, backend: Backend, rivals: Reals) -> tuple[Reals, Reals]:
         probe, codes = self._probe(backend, _MOST_SAMPLES_FOR_OBSERVABLES, len(rivals))
+        measured = probe.distributions(rivals, None, None)
+        observables, losses = zip(
+            *(_fit_observables(each, codes) for each in measured), strict=True
+        )
+        merits = losses
         is_few = len(self.codes) < _SAMPLES_PER_ANGLE * rivals.shape[1]
-        ranked = []
-        for i, distributions in enumerate(probe.distributions(rivals, None, None)):
-            observables, loss = _fit_observables(distributions, codes)
-            mistakes = np.sum(best_class(distributions @ observables) != codes)
-            ranked.append((mistakes if is_few else loss, i, observables))
-        _, winner, observables = min(ranked)
-        return rivals[winner], observables
+        if is_few and losses[0] < scipy.stats.entropy(np.bincount(codes)) / 2:
+            # The untrained angles do well, so the trained ones must get more samples right.
+            scores = map(np.matmul, measured, observables)
+            merits = tuple(np.sum(best_class(each) != codes) for each in scores)
+        winner = int(np.argmin(merits))
+        return rivals[winner], observables[winner]
 
     @property
     def _n_classes(self) -> int:
@@ -86,8 +92,13 @@ class ReadoutFit:
     def _probe(self, backend: Backend, most: int, points: int) -> tuple[ReadoutProbe, Integers]:
         if backend.repetitions is not None:
             # Each sample costs its points of shots, and for "joint" three more of pilot shots.
-            cost = backend.repetitions * (points + 4 * self.readout.postselects)
-            most = int(max(self._n_classes, min(3 * self._n_anchors, backend.remaining / cost)))
+            points += 4 * self.readout.postselects
+            most = min(3 * self._n_anchors, len(self.codes))
+            affordable = min(backend.repetitions, backend.remaining / points / most)
+            # Fewer shots a sample do less harm than fewer samples, up to a point.
+            repetitions = int(max(affordable, min(backend.repetitions, _FEWEST_REPETITIONS)))
+            backend = backend.limited(backend.remaining, repetitions)
+            most = int(max(self._n_classes, min(most, backend.remaining / points / repetitions)))
         order = _spread_over_classes(self.codes, self.rng)[:most]
         probe = backend.readout_probe(self.states[order], self.encoder, self.readout)
         return probe, self.codes[order]

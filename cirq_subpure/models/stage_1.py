@@ -17,6 +17,7 @@ from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import NAMED_ANSATZES, Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.serialization import from_json, to_json
+from cirq_subpure.errors import AllowanceError
 from cirq_subpure.training import dense, depth
 from cirq_subpure.training.matrices import MatrixCircuit
 from cirq_subpure.training.objectives import COSTS, as_ansatz
@@ -52,7 +53,7 @@ class Encoding:
         """JSON values and arrays. An ansatz that Cirq cannot write is kept without its symbols."""
         try:
             ansatz, angles = to_json(self.ansatz.circuit), self.angles
-        except TypeError:
+        except (TypeError, ValueError):
             ansatz, angles = to_json(self.ansatz.resolve(self.angles)), np.zeros(0)
         return {
             "ansatz": ansatz,
@@ -107,11 +108,16 @@ class Stage1:
         angles = None
         if layers == "auto":
             layers, found, self.depths = depth.grow(
-                build, self._train, self._measure, self.states, backend, self.schedule, self.rng
+                build, self._train, self.states, self.blocks, backend, self.schedule, self.rng
             )
             angles = found.angles
         built = build(layers)
-        return self._aligned(built, self._train(built, self.states, backend, angles).angles, layers)
+        try:
+            angles = self._train(built, self.states, backend, angles).angles
+        except AllowanceError:
+            if angles is None:
+                raise
+        return self._aligned(built, angles, layers)
 
     def purify_densely(
         self, restarts: int | None, max_steps: int | None, start: Encoding | None
@@ -156,9 +162,6 @@ class Stage1:
             ansatz, states, n_a=self.cut.n_a, blocks=sizes, backend=backend
         )
         return search(objective, self.schedule, self.rng, self.trace, start)
-
-    def _measure(self, ansatz: Ansatz, states: States, angles: Reals) -> pd.DataFrame:
-        return self.backend.purity_probe(states, ansatz, self.blocks).estimate(angles, "depth")
 
     def _dense_ansatz(self, unitary: Amplitudes) -> Ansatz:
         return Ansatz(matrix_gates([unitary], [range(self.cut.n_qubits)], "Dense"))

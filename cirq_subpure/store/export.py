@@ -21,7 +21,7 @@ def writer(format: str) -> Callable[[pd.DataFrame, Path], None]:
     if format != "parquet":
         raise ValueError(f"There is no export format {format!r}. Use 'csv' or 'parquet'.")
     if importlib.util.find_spec("pyarrow") is None:
-        raise ValueError("Parquet needs pyarrow. Run: pip install 'cirq-subpure[files]'")
+        raise ValueError("Parquet needs pyarrow. Run: pip install pyarrow")
     return _write_parquet
 
 
@@ -41,7 +41,9 @@ def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
 
 
 def _mapped(column: "pd.Series[Any]", cell: Callable[[Any], str]) -> "pd.Series[Any]":
-    return column.map(cell, na_action="ignore").astype("str")
+    # A column of millions of rows holds few distinct texts, and a category maps each only once.
+    distinct = column if column.dtype == object else column.astype("category")
+    return distinct.map(cell, na_action="ignore").astype("str")
 
 
 def _text(value: Any) -> str:

@@ -8,8 +8,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from cirq_subpure.errors import StoreError
 from cirq_subpure.store import database, encoding, export, frames, locks
 from cirq_subpure.store.jobs import StoredJob, read_job
 from cirq_subpure.store.record import Record, recording
@@ -30,6 +32,8 @@ class Store:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().resolve()
+        if self.path.is_dir():
+            raise StoreError(f"{self.path} is a folder. A store is one file, such as runs.db.")
         if self.path.exists():
             with database.reading(self.path):
                 pass
@@ -111,7 +115,6 @@ class Store:
 
     def counts(self, run_id: str | None = None, job_id: str | None = None) -> pd.DataFrame:
         """Raw counts, before postselection, keyed by `run_id`, `job_id`, `point` and `outcome`."""
-        parts = []
         with database.reading(self.path) as connection:
             jobs = self._select(connection, "job_id, n_bits", "jobs", run_id)
             if job_id is not None and not (jobs := [job for job in jobs if job[1] == job_id]):
@@ -122,10 +125,16 @@ class Store:
                 for run, job, n_bits in jobs
                 for (data,) in connection.execute(query, [run, job])
             ]
-        for run, job, n_bits, data in blobs:
-            counts = encoding.unpack_counts(data, n_bits)
-            parts.append(counts.to_frame().assign(run_id=run, job_id=job))
-        return frames.from_parts(parts, frames.COUNT_COLUMNS)
+        if not blobs:
+            return frames.from_rows([], frames.COUNT_COLUMNS)
+        parts = [encoding.unpack_counts(data, n_bits) for *_, n_bits, data in blobs]
+        keys = pd.DataFrame([blob[:2] for blob in blobs], columns=["run_id", "job_id"], dtype="str")
+        rows = keys.take(np.repeat(keys.index, [len(part.count) for part in parts]))
+        columns = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("point", "outcome", "count")
+        }
+        return rows.reset_index(drop=True).assign(**columns)
 
     def circuits(self) -> pd.DataFrame:
         """A row for each circuit that was sampled: `circuit_id`, and its Cirq `json`."""
@@ -220,7 +229,9 @@ class Store:
         query = "SELECT run_id FROM runs WHERE run_id >= ?1 AND run_id < ?1 || '~' LIMIT 3"
         matches = [run_id for (run_id,) in connection.execute(query, [prefix])]
         if not prefix or not matches:
-            raise ValueError(f"{self.path} has no run {prefix!r}. Store.runs() lists its runs.")
+            raise ValueError(
+                f"{self.path} has no run {prefix!r}. `subpure runs` and Store.runs() list them."
+            )
         if len(matches) > 1:
             raise ValueError(
                 f"Several runs begin with {prefix!r}, such as {' and '.join(matches[:2])}. "

@@ -1,16 +1,19 @@
 """The experiment itself: fit on the training rows, then measure on the rows held out."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
 
 from cirq_subpure import baselines
 from cirq_subpure.backends.journal import Journal
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.circuits.synthesis import most_two_qubit_gates
 from cirq_subpure.datasets.encoding import padded_shape
-from cirq_subpure.estimates.summary import accuracy, mean_with_error, summarize
+from cirq_subpure.errors import BudgetError
+from cirq_subpure.estimates.summary import accuracy, mean_with_error, shot_error, summarize
 from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.studies.inputs import Split
@@ -22,6 +25,8 @@ _ENCODER_SETTINGS = (
     *("max_steps", "learning_rate", "batch_size", "fine_tune"),
 )
 _PICTURES = 8
+_CALIBRATION_POINTS = 150
+_MOST_RESERVED = 0.8
 
 
 class Experiment:
@@ -36,7 +41,8 @@ class Experiment:
         self, settings: Settings, split: Split, backend: Backend, journal: Journal | None = None
     ) -> None:
         self._settings, self._split, self._journal = settings, split, journal
-        self._backend, self._test = backend, split.states[split.test]
+        self._backend, self._test = backend.recording(journal), split.states[split.test]
+        self._warnings: list[str] = []
         shared: dict[str, Any] = {
             "backend": backend,
             "store": journal,
@@ -55,17 +61,51 @@ class Experiment:
                 **shared,
             )
 
+    def check(self) -> None:
+        """Refuses labels or settings that the classifier would, before the encoder is trained."""
+        if self.classifier is not None and (labels := self._split.dataset.y) is not None:
+            self.classifier.check(labels[self._split.train], len(self._split.train))
+
     def measure(self) -> pd.DataFrame:
         """Does everything that needs the backend, and returns a row for each held-out sample."""
-        split, labels = self._split, self._split.dataset.y
-        X = split.X_train
-        if self.classifier is not None and labels is not None:
-            self.classifier.check(labels[split.train], len(X))
-        samples = self.encoder.fit(X).evaluate(self._test, decode=self._settings.decode)
-        if self.classifier is not None and labels is not None:
-            predicted = self.classifier.fit(X, labels[split.train]).predict(self._test)
-            samples = samples.assign(label=labels[split.test], predicted=predicted)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", ConvergenceWarning)
+            samples = self._measure()
+        self._warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
         return samples.reset_index()
+
+    def _measure(self) -> pd.DataFrame:
+        split, labels, backend = self._split, self._split.dataset.y, self._backend
+        X, classifier = split.X_train, self.classifier
+        self.check()
+        to_evaluate, to_predict = self._reserves()
+        self.encoder.set_params(
+            backend=backend.limited(backend.remaining - to_evaluate - to_predict)
+        )
+        self.encoder.fit(X).set_params(backend=backend)
+        samples = self.encoder.evaluate(self._test, decode=self._settings.decode)
+        if classifier is None or labels is None:
+            return samples
+        classifier.set_params(backend=backend.limited(backend.remaining - to_predict))
+        classifier.fit(X, labels[split.train]).set_params(backend=backend)
+        return samples.assign(label=labels[split.test], predicted=classifier.predict(self._test))
+
+    def _reserves(self) -> tuple[float, float]:
+        """The shots that the held-out samples will need, which training must therefore leave."""
+        settings, a_point = self._settings, self._backend.repetitions or 0
+        # Two swap tests, a pilot and a fold; the joint read-out has three pilots of its own.
+        to_evaluate = float(len(self._test) * a_point * (4 + settings.decode))
+        points = 0 if self.classifier is None else 4 if settings.readout == "joint" else 1
+        to_predict = len(self._test) * a_point * points
+        if getattr(self._backend, "mitigate", False):
+            to_evaluate += min(to_evaluate / 2, _CALIBRATION_POINTS * max(a_point, 100))
+        if (needed := to_evaluate + to_predict) > _MOST_RESERVED * self._backend.remaining:
+            raise BudgetError(
+                f"Measuring {len(self._test):,} held-out samples takes {needed:,.0f} shots, which "
+                f"leaves too few of max_repetitions={settings.max_repetitions:,} to train with. "
+                f"Raise it to {needed / _MOST_RESERVED:,.0f} or more, or lower repetitions."
+            )
+        return to_evaluate, to_predict
 
     def metrics(self, samples: pd.DataFrame) -> dict[str, Any]:
         """The figures of `Store.runs`, with baselines and remarks."""
@@ -83,10 +123,16 @@ class Experiment:
             "two_qubit_gates": most_two_qubit_gates(encoder.circuit_),
             "n_train": len(split.train),
             "n_test": len(split.test),
-            "total_repetitions": self._backend.recording(self._journal).spent,
+            "total_repetitions": self._backend.spent,
         }
-        found = remarks(self._settings, metrics, is_complex=not split.states.is_real)
-        return metrics | {"notes": "\n".join([*split.notes, *found])}
+        noise = shot_error(
+            samples["input_purity_stderr"], samples.get("input_purity_common_stderr", 0.0)
+        )
+        is_product = 1 - samples["input_purity"].mean() < np.clip(2 * noise, 1e-6, 0.03)
+        found = remarks(
+            self._settings, metrics, is_complex=not split.states.is_real, is_product=is_product
+        )
+        return metrics | {"notes": "\n".join([*split.notes, *self._warnings, *found])}
 
     def model(self) -> dict[str, Any]:
         """What `load_model` reads."""
@@ -139,7 +185,7 @@ class Experiment:
         ceiling = trained = baselines.autoencoder_ceiling(train, test, kept)
         if self._settings.ansatz != "dense":
             trained = baselines.autoencoder_fidelity(
-                train, test, encoder.ansatz_, kept, seed=self._settings.seed, journal=self._journal
+                train, test, encoder, seed=self._settings.seed, journal=self._journal
             )
         figures = {
             "no_encoder_fidelity": baselines.no_encoder_fidelity(
@@ -148,7 +194,7 @@ class Experiment:
             "autoencoder_fidelity": trained,
             "autoencoder_ceiling": ceiling,
         }
-        metrics = {}
+        metrics: dict[str, Any] = {}
         for name, values in figures.items():
             metrics[name], metrics[f"{name}_stderr"] = mean_with_error(values)
         return metrics

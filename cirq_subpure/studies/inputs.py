@@ -14,6 +14,7 @@ from cirq_subpure.backends.sampled import Sampled
 from cirq_subpure.backends.states import States
 from cirq_subpure.datasets.scaling import Scaler
 from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.studies.choices import check_values
 from cirq_subpure.studies.settings import Settings
 
 
@@ -55,7 +56,8 @@ def load_split(settings: Settings) -> Split:
     train, test, notes = datasets.split(dataset, settings.test_size, settings.seed)
     X, scaler = features(dataset), None
     if settings.standardize or settings.keep_norm:
-        scaler = Scaler(standardize=settings.standardize, keep_norm=settings.keep_norm)
+        # Centring often puts two classes at x and −x, which are one state unless the norm is kept.
+        scaler = Scaler(standardize=settings.standardize, keep_norm=settings.keep_norm is not False)
         X = scaler.fit(_rows(X, train)).transform(X)
     states = States.of(X, name=dataset.name)
     return Split(dataset, X, states, train, np.sort(test), scaler, [*dataset.notes, *notes])
@@ -86,6 +88,7 @@ def _rows(X: Any, rows: Integers) -> Any:
 
 def make_backend(settings: Settings) -> Backend:
     """The backend that `settings.backend` names."""
+    check_values(settings)
     kind, _, name = settings.backend.partition(":")
     project, _, processor = name.partition("/")
     shots: dict[str, Any] = {
@@ -96,9 +99,6 @@ def make_backend(settings: Settings) -> Backend:
         return Exact()
     if settings.backend == "shots":
         return Sampled(SweepSimulator(seed=settings.seed), **shots)
-    if not ((kind == "qvm" and name) or (kind == "engine" and project and processor)):
-        forms = "exact, shots, qvm:NAME or engine:PROJECT/NAME"
-        raise ValueError(f"backend must be {forms}, got {settings.backend!r}.")
     from cirq_subpure import google
 
     if kind == "qvm":

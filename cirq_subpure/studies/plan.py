@@ -1,6 +1,7 @@
 """The cost of a run before it starts."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -12,16 +13,20 @@ import pandas as pd
 from cirq_subpure.backends.jobs import Job
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.runner import Runner
+from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import NAMED_ANSATZES
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.synthesis import shannon_count
 from cirq_subpure.estimates.means import shots_for_error
 from cirq_subpure.models.stage_1 import check_choices
 from cirq_subpure.simulation.sampler import SweepSimulator
 from cirq_subpure.studies.experiment import Experiment
 from cirq_subpure.studies.inputs import Split, load_split, make_backend
 from cirq_subpure.studies.settings import Settings
+from cirq_subpure.training import dense
 from cirq_subpure.training.depth import DEPTHS
-from cirq_subpure.training.objectives import PurityObjective
+from cirq_subpure.training.matrices import MatrixCircuit
+from cirq_subpure.training.objectives import PurityObjective, stage_1_loss
 from cirq_subpure.training.schedules import schedule_for
 
 _STAGE_COLUMNS = [
@@ -37,7 +42,9 @@ _STAGE_COLUMNS = [
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Plan:
-    """What a run needs if training never stops early and no sample needs Stage 2's remedy.
+    """What a run needs if no start succeeds, so that it tries them all.
+
+    Most runs need less. Only `max_repetitions` is a guarantee.
 
     Attributes:
         n_qubits: The qubits before compression.
@@ -86,8 +93,7 @@ def plan(settings: Settings | Mapping[str, Any], *, error: float = 0.01) -> Plan
         settings: The options of `subpure run`.
         error: The standard error to count shots for.
     """
-    if not isinstance(settings, Settings):
-        settings = Settings.from_mapping(settings)
+    settings = Settings.from_mapping(settings)
     return rehearse(settings, load_split(settings), make_backend(settings), error)
 
 
@@ -97,19 +103,26 @@ def rehearse(settings: Settings, split: Split, backend: Backend, error: float = 
     check_choices(
         settings.ansatz, settings.depth, settings.cost, settings.fine_tune, cut.n_qubits, backend
     )
-    # The dense ansatz has no gates to count, so the ladder stands in for its timing.
-    build = NAMED_ANSATZES.get(settings.ansatz, NAMED_ANSATZES["ladder"])
-    ansatz = build(cut.n_qubits, settings.depth if isinstance(settings.depth, int) else DEPTHS[-1])
+    train = split.states[split.train]
+    if settings.ansatz == "dense":
+        n_angles = math.comb(2**cut.n_qubits, 2) if train.is_real else 4**cut.n_qubits
+    else:
+        depth = settings.depth if isinstance(settings.depth, int) else DEPTHS[-1]
+        ansatz = NAMED_ANSATZES[settings.ansatz](cut.n_qubits, depth)
+        n_angles = len(ansatz.names)
     if isinstance(backend, Runner):
         rehearsal = backend.rehearsal()
         Experiment(settings, split, rehearsal).measure()
         stages = _sampled_stages(backend, rehearsal.rehearsed or [])
     else:
-        objective = PurityObjective(ansatz, split.states[split.train], n_a=cut.n_a)
-        stages = _exact_stages(settings, objective)
-    n_train, n_angles = len(split.train), len(ansatz.names)
-    gradient = 2 * n_angles * n_train
-    return Plan(cut.n_qubits, cut.width + 1, n_train, n_angles, gradient, error, needed, stages)
+        Experiment(settings, split, backend).check()
+        if settings.ansatz == "dense":
+            row = _dense_cost(settings, train, cut)
+        else:
+            row = _exact_cost(settings, PurityObjective(ansatz, train, n_a=cut.n_a))
+        stages = pd.DataFrame([("simulated gradient", *row)], columns=_STAGE_COLUMNS)
+    gradient = 2 * n_angles * len(train)
+    return Plan(cut.n_qubits, cut.width + 1, len(train), n_angles, gradient, error, needed, stages)
 
 
 def _sampled_stages(runner: Runner, jobs: list[Job]) -> pd.DataFrame:
@@ -143,7 +156,18 @@ def _seconds_per_point(job: Job) -> float:
     )
 
 
-def _exact_stages(settings: Settings, objective: PurityObjective) -> pd.DataFrame:
+def _dense_cost(settings: Settings, train: States, cut: Cut) -> tuple[float, ...]:
+    dense.check_size(train.vectors, cut.n_qubits)
+    identity = np.eye(2**cut.n_qubits, dtype=train.vectors.dtype)
+    circuit = MatrixCircuit(None, np.zeros(0), [range(cut.n_qubits)], [identity])
+    loss, steps = stage_1_loss(settings.cost, cut.halves), settings.max_steps or dense.DEFAULT_STEPS
+    seconds = _timed(
+        lambda: circuit.loss_and_gradient(train.vectors, loss, np.zeros(identity.size))
+    )
+    return cut.n_qubits, 1, shannon_count(cut.n_qubits), steps * len(train), 0, steps * seconds
+
+
+def _exact_cost(settings: Settings, objective: PurityObjective) -> tuple[float, ...]:
     schedule = schedule_for(
         objective.backend,
         settings.optimizer,
@@ -155,8 +179,7 @@ def _exact_stages(settings: Settings, objective: PurityObjective) -> pd.DataFram
     circuits += schedule.final.steps * objective.n_samples
     angles = np.zeros(objective.n_angles)
     seconds = _timed(lambda: objective.value_and_gradient(angles)) * circuits / objective.n_samples
-    row = "simulated gradient", *_size(objective.ansatz.circuit), circuits, 0, seconds
-    return pd.DataFrame([row], columns=_STAGE_COLUMNS)
+    return *_size(objective.ansatz.circuit), circuits, 0, seconds
 
 
 def _size(circuit: cirq.AbstractCircuit) -> tuple[int, int, int]:

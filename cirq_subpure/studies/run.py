@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cirq_subpure import datasets
 from cirq_subpure.store import Record, Store
+from cirq_subpure.studies.choices import check_values
 from cirq_subpure.studies.settings import Settings
 
 if TYPE_CHECKING:
@@ -52,9 +53,8 @@ def run(
         confirm: Shown the plan before shots are spent on an Engine, unless `settings.yes`.
         split: The result of `load_split(settings)`, if the caller has it already.
     """
-    if not isinstance(settings, Settings):
-        settings = Settings.from_mapping(settings)
-    store = Store(store)
+    settings, store = Settings.from_mapping(settings), Store(store)
+    check_values(settings)
     with store.record(*identify(settings)) as record:
         if not record.done:
             _perform(settings, record, on_progress, confirm, split)
@@ -80,7 +80,7 @@ def _perform(
         plan = rehearse(settings, split, backend)
         if not (confirm(plan) if confirm else settings.yes):
             raise ValueError(
-                f"Nothing was sent: spending up to {plan.repetitions:,} shots on "
+                f"Nothing was sent: spending up to {settings.max_repetitions:,} shots on "
                 f"{settings.backend} needs confirmation. Pass --yes, or set yes = true."
             )
     experiment = Experiment(settings, split, backend, Journal(record, on_progress))

@@ -28,7 +28,9 @@ class Settings:
     test_size: int | float | None = _setting(None, "Data", "The share or number held out.")
     resize: int | None = _setting(None, "Data", "Resize images to this side.")
     standardize: bool = _setting(False, "Data", "Give each feature mean 0 and variance 1.")
-    keep_norm: bool = _setting(False, "Data", "Keep each row's norm in an extra amplitude.")
+    keep_norm: bool | None = _setting(
+        None, "Data", "Keep each row's norm and sign; by default if standardizing."
+    )
 
     ansatz: str = _setting(
         "ladder", "Encoder", "ladder, brick, complex-ladder, complex-brick or dense."
@@ -69,12 +71,16 @@ class Settings:
             object.__setattr__(self, name, _converted(name, getattr(self, name), kinds))
 
     @classmethod
-    def from_mapping(cls, mapping: Mapping[str, Any]) -> "Settings":
+    def from_mapping(cls, mapping: "Mapping[str, Any] | Settings") -> "Settings":
         """Settings from keys such as `n_a` or `n-a`.
 
         Raises:
             ValueError: For an unknown key, with the nearest valid one, or a value of a wrong type.
         """
+        if isinstance(mapping, Settings):
+            return mapping
+        if not isinstance(mapping, Mapping):
+            raise ValueError(f"Settings are a dict, such as {{'data': 'bas:4'}}, got {mapping!r}.")
         return cls(**{setting_name(key): value for key, value in mapping.items()})
 
     def to_mapping(self) -> dict[str, Any]:
@@ -108,18 +114,24 @@ def _converted(name: str, value: Any, kinds: tuple[type, ...]) -> Any:
         value = os.fspath(value)
     if name == "classes" and isinstance(value, list | tuple):
         value = ",".join(map(str, value))
+    if getattr(value, "shape", ()):
+        raise ValueError(
+            f"{name} cannot be an array. Save it to a file, or fit an estimator on it."
+        )
     value = value.item() if hasattr(value, "item") else value
     # A label column may be named "3", so that text stays text.
     if isinstance(value, str) and name != "label" and (int in kinds or float in kinds):
         value = _number(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        if int in kinds and float(value).is_integer():
+        # As a test size, 1.0 is a share and 1 a count.
+        is_share = float in kinds and isinstance(value, float) and value <= 1
+        if int in kinds and float(value).is_integer() and not is_share:
             return value if isinstance(value, int) else int(float(value))
         if bool in kinds and value in (0, 1):
             return bool(value)
         value = float(value)
     if type(value) not in kinds:
-        wanted = " or ".join(_NOUNS[kind] for kind in kinds if kind in _NOUNS)
+        wanted = _NOUNS[next(kind for kind in (float, int, bool, str) if kind in kinds)]
         raise ValueError(f"{name} must be {wanted}, got {value!r}.")
     return value
 

@@ -4,11 +4,13 @@ import dataclasses
 import os
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
+from cirq_subpure.datasets import Dataset
 from cirq_subpure.datasets.scaling import Scaler
 from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
@@ -72,29 +74,40 @@ def apply(
         store: A `Store` or its path.
         run_id: The run, or a unique prefix.
         data: An array or a DataFrame, or a path or a name as for `subpure run`. A file is resized
-            as the run's was.
+            as the run's was, and cut down to its `classes`.
         label: A file's label column. By default the run's, if the file has it.
         backend: Where to run; exact by default.
 
     Returns:
         The rows of `SubsystemEncoder.evaluate`, with `predicted` if the run has a classifier and
-        `label` if the data has labels.
+        `label` if the data has labels. The index counts the data's rows from 0, and
+        `attrs["notes"]` says what was read.
     """
-    store, labels = Store(store), None
+    store, labels, notes = Store(store), None, []
     parts = _Parts.load(store, run_id, backend)
     if isinstance(data, str | os.PathLike):
-        states, labels = _read(parts, store.settings(run_id), os.fspath(data), label)
+        settings = store.settings(run_id)
+        states, dataset = _read(parts, settings, os.fspath(data), label)
+        labels, notes = dataset.y, list(dataset.notes)
+        if settings.get("classes") and labels is not None and parts.classifier is not None:
+            if not (known := np.isin(labels, parts.classifier.classes_)).any():
+                raise ValueError(f"{data} has none of the run's classes, {settings['classes']}.")
+            states, labels = states[known], labels[known]
+            notes.append(f"Kept the {len(labels):,} samples of the run's classes.")
     else:
         states = parts.states(data)
     samples = parts.encoder.evaluate(states)
+    if labels is not None:
+        samples.insert(0, "label", labels)
     if parts.classifier is not None:
-        samples["predicted"] = parts.classifier.predict(states)
-    return samples if labels is None else samples.assign(label=labels)
+        samples.insert(0, "predicted", parts.classifier.predict(states))
+    samples.attrs["notes"] = notes
+    return samples
 
 
 def _read(
     parts: _Parts, stored: dict[str, Any], data: str, label: int | str | None
-) -> tuple[States, Any]:
+) -> tuple[States, Dataset]:
     settings = Settings(data=data, resize=stored.get("resize"), seed=stored.get("seed", 0))
     # New data often comes without the run's label column, so it is tried with and without.
     attempts = [label] if label is not None else dict.fromkeys([stored.get("label"), None])
@@ -106,7 +119,7 @@ def _read(
             unreadable.append(error)
             continue
         try:
-            return parts.states(features(dataset), dataset.name), dataset.y
+            return parts.states(features(dataset), dataset.name), dataset
         except ValueError as error:
             unfit.append(error)
     raise (unfit or unreadable)[0]

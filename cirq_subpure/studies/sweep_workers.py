@@ -94,7 +94,7 @@ class Cluster:
 
     def __init__(self, address: str, jobs: int | None) -> None:
         if importlib.util.find_spec("distributed") is None:
-            raise ValueError("A scheduler needs Dask. Run: pip install 'cirq-subpure[dask]'")
+            raise ValueError("A scheduler needs Dask. Run: pip install 'dask[distributed]'")
         import distributed
 
         self._jobs = jobs

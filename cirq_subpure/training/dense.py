@@ -20,7 +20,7 @@ from cirq_subpure.training.objectives import stage_1_loss
 from cirq_subpure.training.trace import Trace
 
 MAX_DENSE_QUBITS = 11
-_DEFAULT_STEPS = 400
+DEFAULT_STEPS = 400
 # Multiplications a step, over all starts. Small problems have the most local optima.
 _SCREENING_WORK = 5e7
 # Later rounds trade much acceptance for little fidelity.
@@ -43,20 +43,9 @@ def fit_dense(
     max_steps: int | None = None,
     start: Amplitudes | None = None,
 ) -> Amplitudes:
-    """The unitary that makes the blocks purest: real for real data, and otherwise complex.
-
-    Raises:
-        LimitError: Past `MAX_DENSE_QUBITS`, or the machine's memory.
-    """
+    """The unitary that makes the blocks purest: real for real data, and otherwise complex."""
     n_qubits = cut.n_qubits
-    # L-BFGS holds some thirty arrays of the matrix's size.
-    n_bytes = 16 * (30 * 4**n_qubits + 4 * vectors.size)
-    limits.check_memory(n_bytes, f"A dense unitary on {n_qubits} qubits")
-    if n_qubits > MAX_DENSE_QUBITS:
-        raise LimitError(
-            f"A dense unitary on {n_qubits} qubits ({n_bytes / 1e9:,.1f} GB to train) is past the "
-            f"limit of {MAX_DENSE_QUBITS} qubits. Use the ladder, or resize the data."
-        )
+    check_size(vectors, n_qubits)
     loss = stage_1_loss(cost, blocks)
     if restarts is None:
         restarts = int(
@@ -69,7 +58,7 @@ def fit_dense(
         for restart, unitary in enumerate(itertools.islice(starts, restarts))
     ]
     # Successive halving: after each round, the worse half of the starts is dropped.
-    for _ in range(0, max_steps or _DEFAULT_STEPS, STEPS_PER_ROUND):
+    for _ in range(0, max_steps or DEFAULT_STEPS, STEPS_PER_ROUND):
         trace.final, before, ranked = len(racing) == 1, racing[0][0], []
         for _, trace.restart, circuit in racing:
             circuit, value = circuit.improved(vectors, loss, backend, trace)
@@ -80,6 +69,18 @@ def fit_dense(
         if trace.final and racing[0][0] > (1 - _STALL) * before:
             break
     return racing[0][2].unitaries[0]
+
+
+def check_size(vectors: Amplitudes, n_qubits: int) -> None:
+    """Raises a LimitError past `MAX_DENSE_QUBITS`, or the machine's memory."""
+    # L-BFGS holds some thirty arrays of the matrix's size.
+    n_bytes = 16 * (30 * 4**n_qubits + 4 * vectors.size)
+    limits.check_memory(n_bytes, f"A dense unitary on {n_qubits} qubits")
+    if n_qubits > MAX_DENSE_QUBITS:
+        raise LimitError(
+            f"A dense unitary on {n_qubits} qubits ({n_bytes / 1e9:,.1f} GB to train) is past the "
+            f"limit of {MAX_DENSE_QUBITS} qubits. Use the ladder, or resize the data."
+        )
 
 
 def _starts(vectors: Amplitudes, cut: Cut, rng: np.random.Generator) -> Iterator[Amplitudes]:

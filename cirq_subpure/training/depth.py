@@ -1,14 +1,14 @@
 """`depth="auto"`: deeper ansätze are tried until held-out purity stops improving."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.errors import AllowanceError
 from cirq_subpure.estimates.summary import shot_error
 from cirq_subpure.training.schedules import Schedule
 from cirq_subpure.training.search import Candidate
@@ -23,8 +23,8 @@ _PATIENCE = 3
 def grow(
     build: Callable[[int], Ansatz],
     train: Callable[[Ansatz, States, Backend], Candidate],
-    measure: Callable[[Ansatz, States, Reals], pd.DataFrame],
     states: States,
+    blocks: Sequence[range],
     backend: Backend,
     schedule: Schedule,
     rng: np.random.Generator,
@@ -34,8 +34,8 @@ def grow(
     Args:
         build: Makes the ansatz of a depth.
         train: Searches for its angles.
-        measure: Gives each sample's `purity` and `stderr`.
         states: The training data.
+        blocks: The runs of qubits to purify.
         backend: Each depth may use a quarter of the shots then left on it.
         schedule: Says what counts as solved.
         rng: Draws the held-out samples.
@@ -47,11 +47,18 @@ def grow(
         raise ValueError('depth="auto" holds samples out, so it needs at least 2, and got 1.')
     n_held_out = min(max(1, len(states) // 5), _MOST_HELD_OUT)
     held_out, rest = (states[rows] for rows in np.split(rng.permutation(len(states)), [n_held_out]))
-    rows, candidates, best = [], [], 0
+    rows: list[dict[str, float]] = []
+    candidates, best = [], 0
     for i, depth in enumerate(DEPTHS):
         ansatz = build(depth)
-        candidates.append(train(ansatz, rest, backend.limited(backend.remaining / 4)))
-        frame = measure(ansatz, held_out, candidates[-1].angles)
+        try:
+            candidates.append(train(ansatz, rest, backend.limited(backend.remaining / 4)))
+            probe = backend.purity_probe(held_out, ansatz, blocks)
+            frame = probe.estimate(candidates[-1].angles, "depth")
+        except AllowanceError:
+            if not rows:
+                raise
+            break
         purity = float(frame["purity"].mean())
         stderr = shot_error(frame["stderr"], frame.get("common_stderr", 0.0))
         rows.append({"depth": depth, "purity": purity, "stderr": stderr})

@@ -44,20 +44,27 @@ class Descent:
     Args:
         objective: The loss.
         phase: The settings.
+        angles: Where to start.
         rng: The source of minibatches and perturbations.
         trace: Receives each step.
         allowance: The shots that this run should keep within.
+
+    Attributes:
+        angles: Those of the last step.
+        has_moved: Whether there has been a step.
     """
 
     def __init__(
         self,
         objective: Objective,
         phase: Phase,
+        angles: Reals,
         rng: np.random.Generator,
         trace: Trace,
         allowance: float = math.inf,
     ) -> None:
         self.objective, self.phase, self.rng = objective, phase, rng
+        self.angles, self.has_moved = angles, False
         self._trace, self._allowance = trace, allowance
         self._smoothed: float | None = None
 
@@ -68,6 +75,7 @@ class Descent:
         for step in range(phase.steps):
             # A step may cost somewhat more than the last, since shots a point can grow.
             if used + 1.25 * last_cost > self._allowance:
+                self._trace.is_cut_short = True
                 return
             progress = max(step / phase.steps, used / self._allowance)
             yield phase.learning_rate * (1 - progress if phase.anneal else 1)
@@ -105,10 +113,10 @@ class Descent:
         both = self.objective.backend.remember(angles, compute)
         return float(both[0]), both[1:]
 
-    def report(self, loss: float, change: Reals) -> None:
-        """Records a step that moved the angles by `change`."""
-        before = loss if self._smoothed is None else self._smoothed
+    def report(self, loss: float, angles: Reals) -> None:
+        """Records a step, and the angles that it reached."""
         # Starting from above keeps one lucky first batch from ending the run.
-        before += 0.1 * (self._smoothed is None)
+        before = loss + 0.1 if self._smoothed is None else self._smoothed
         self._smoothed = _SMOOTHING * before + (1 - _SMOOTHING) * loss
-        self._trace.add(float(loss), float(np.abs(change).sum()))
+        self._trace.add(float(loss), float(np.abs(angles - self.angles).sum()))
+        self.angles, self.has_moved = angles.copy(), True

@@ -62,7 +62,7 @@ def as_ansatz(ansatz: Ansatz | cirq.AbstractCircuit, n_qubits: int) -> Ansatz:
     if ansatz.n_qubits > n_qubits or (ansatz.is_sized and ansatz.n_qubits != n_qubits):
         raise ValueError(
             f"The ansatz has {ansatz.n_qubits} qubits ({2**ansatz.n_qubits} amplitudes), and the "
-            f"data has {n_qubits} ({2**n_qubits})."
+            f"data has {n_qubits} ({2**n_qubits}). To leave a qubit idle, put cirq.I on it."
         )
     return ansatz
 

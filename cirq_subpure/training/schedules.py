@@ -113,6 +113,9 @@ def schedule_for(
         )
         for phase in (default.screen, default.final)
     )
+    if optimizer == "lbfgs":
+        # It keeps to one batch, so ending on a small one would fit those samples alone.
+        final = dataclasses.replace(final, batch_size=None)
     if max_steps is not None:
         screen = dataclasses.replace(screen, steps=min(screen.steps, max_steps))
         final = dataclasses.replace(final, steps=max_steps)

@@ -1,13 +1,12 @@
 """Restarts. Local optima are the rule in Stage 1, so one run of an optimiser is not enough."""
 
-import contextlib
 import dataclasses
 import math
 
 import numpy as np
 
 from cirq_subpure.arrays import Reals
-from cirq_subpure.errors import BudgetError
+from cirq_subpure.errors import AllowanceError
 from cirq_subpure.simulation import single_threaded_blas
 from cirq_subpure.training.descent import Descent, Phase
 from cirq_subpure.training.objectives import Objective
@@ -52,7 +51,7 @@ def search(
         start: Angles to train further, in place of the restarts.
 
     Raises:
-        BudgetError: If the shots do not reach to one step and its score.
+        AllowanceError: If the shots do not reach to one step.
     """
     # The matrices here are small, and BLAS threads would only compete with the kernels'.
     with single_threaded_blas():
@@ -64,7 +63,7 @@ class _Search:
         self, objective: Objective, schedule: Schedule, rng: np.random.Generator, trace: Trace
     ) -> None:
         self._objective, self._schedule, self._rng, self._trace = objective, schedule, rng, trace
-        self._scorer = Descent(objective, schedule.score, rng, trace)
+        self._scorer = Descent(objective, schedule.score, np.zeros(0), rng, trace)
         self._score_batch = self._scorer.batch()
         n_scored = objective.n_samples if self._score_batch is None else len(self._score_batch)
         shots = objective.backend.remaining
@@ -98,13 +97,14 @@ class _Search:
                 candidate = self._finish(angles, first + restart)
             solved = self._ends_search(candidate, candidates)
             candidates.append(candidate)
-            if solved or backend.remaining - self._reserve < cost / 2:
+            if solved:
+                self._trace.is_cut_short = False
+                break
+            if backend.remaining - self._reserve < cost / 2:
+                self._trace.is_cut_short = True
                 break
         best = min(candidates, key=lambda candidate: candidate.loss)
-        if not best.is_final:
-            with contextlib.suppress(BudgetError):
-                return self._finish(best.angles, best.restart)
-        return best
+        return best if best.is_final else self._finish(best.angles, best.restart)
 
     def _ends_search(self, new: Candidate, earlier: list[Candidate]) -> bool:
         """Whether the loss is solved, or two good starts agree on the floor that noise leaves."""
@@ -137,9 +137,18 @@ class _Search:
 
     def _descend(self, phase: Phase, angles: Reals, reserve: float) -> Reals:
         allowance = max(1, self._objective.backend.remaining - reserve - self._score_cost)
-        descent = Descent(self._objective, phase, self._rng, self._trace, allowance)
-        return self._schedule.optimizer(descent, angles)
+        descent = Descent(self._objective, phase, angles, self._rng, self._trace, allowance)
+        try:
+            self._schedule.optimizer(descent)
+        except AllowanceError:
+            self._trace.is_cut_short = True
+            if not (descent.has_moved or self._screened):
+                raise
+        return descent.angles
 
     def _scored(self, angles: Reals, restart: int, is_final: bool) -> Candidate:
-        loss = self._scorer.losses(angles[None], self._score_batch, self._score_repetitions)[0]
+        try:
+            loss = self._scorer.losses(angles[None], self._score_batch, self._score_repetitions)[0]
+        except AllowanceError:
+            loss = math.inf
         return Candidate(angles, float(loss), restart, is_final)

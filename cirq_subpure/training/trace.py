@@ -1,8 +1,10 @@
 """The history of one stage of training."""
 
+import warnings
 from typing import Any
 
 import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
 
 from cirq_subpure.backends.journal import Journal
 from cirq_subpure.backends.protocol import Backend
@@ -25,10 +27,12 @@ class Trace:
         stage: What is being trained.
         restart: The start that steps now belong to.
         final: Whether they are those of the last phase, rather than of screening.
+        is_cut_short: Whether the budget ended training before its schedule did.
     """
 
     def __init__(self, stage: str, backend: Backend, journal: Journal | None) -> None:
         self.stage, self.restart, self.final = stage, 0, False
+        self.is_cut_short = False
         self._backend, self._journal = backend, journal
         self._spent_before = backend.spent
         self._rows: list[dict[str, Any]] = []
@@ -50,6 +54,15 @@ class Trace:
         self._rows.append({"stage": self.stage, **figures})
         if self._journal is not None:
             self._journal.add_step(self.stage, figures)
+
+    def warn_if_cut_short(self) -> None:
+        """Tells the caller of `fit` that its result depends on the shots that were left."""
+        if self.is_cut_short:
+            message = (
+                f"The {self.stage}'s share of max_repetitions ended its training early, after "
+                f"{self.spent:,} shots. A larger budget may train it better."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
 
     def to_frame(self) -> pd.DataFrame:
         """A row a step."""

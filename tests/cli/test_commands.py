@@ -57,6 +57,15 @@ def test_a_file_without_labels_is_compressed_and_applied(subpure):
     assert "complex-ladder" in row["notes"]
     assert not subpure("apply", row["run_id"], "states.npy", "--output", "out.csv")[0]
     assert len(pd.read_csv("out.csv")) == 10
+    assert row["run_id"] in subpure("runs")[1]
+    assert (
+        "overwrite out.csv" in subpure("apply", row["run_id"], "out.csv", "--output", "out.csv")[0]
+    )
+    assert "'db'" in subpure("apply", row["run_id"], "states.npy", "--output", "runs.db")[0]
+    sampled = json.loads(
+        subpure("apply", row["run_id"][:4], "states.npy", "--backend", "shots", "--json")[1]
+    )
+    assert (sampled["run_id"], sampled["fidelity"]) == (row["run_id"], None)
     np.save("narrow.npy", np.ones((2, 8)))
     assert "8 features" in subpure("apply", row["run_id"], "narrow.npy")[0]
 
@@ -81,6 +90,29 @@ def test_bad_data_is_one_line_and_leaves_the_store_alone(subpure, tmp_path, text
     assert "\n" not in message
     assert out == ""
     pd.testing.assert_frame_equal(sp.Store("runs.db").runs(), before)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--ansatz=brik", "Did you mean 'brick'"),
+        ("--depth=-1", "depth must be"),
+        ("--test-size=1.0", "1.0"),
+    ],
+)
+def test_a_typo_is_refused_and_not_recorded(subpure, tmp_path, option, message):
+    assert message in subpure("run", "bas:4", option)[0]
+    assert not list(tmp_path.iterdir())
+
+
+def test_standardizing_keeps_opposite_classes_apart(subpure):
+    labels = np.arange(100) % 2
+    blobs = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 6)) + 4 * labels[:, None])
+    blobs.add_prefix("x").assign(y=labels).to_csv("blobs.csv", index=False)
+    options = "--label", "y", "--standardize", "--repetitions", "5", "--json"
+    row = json.loads(subpure("run", "blobs.csv", *options)[1])
+    assert row["test_accuracy"] == 1
+    assert "no effect: repetitions" in row["notes"]
 
 
 def test_a_plan_writes_nothing(subpure, tmp_path):

@@ -155,6 +155,7 @@ def test_later_data_must_have_the_fitted_form():
     [
         ({"ansatz": "lader"}, "one of ladder"),
         ({"ansatz": sp.ladder_ansatz(3)}, "3 qubits.*has 4"),
+        ({"ansatz": cirq.Circuit(cirq.X(cirq.GridQubit(0, 2)))}, "put cirq.I on it"),
         ({"depth": -1}, "depth must be"),
         ({"n_a": 4}, "from 1 to 3"),
         ({"blocks": [1, 2, 1]}, "ending at n_a = 2"),

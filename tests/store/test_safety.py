@@ -70,7 +70,7 @@ def test_a_file_we_cannot_use_is_refused_and_left_alone(tmp_path, spoil, message
 
 
 def test_a_folder_is_refused(tmp_path):
-    with pytest.raises(StoreError, match="Check that it is a file"):
+    with pytest.raises(StoreError, match="is a folder"):
         Store(tmp_path)
 
 

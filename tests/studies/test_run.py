@@ -91,6 +91,12 @@ def test_the_plan_counts_the_shots_of_a_run_that_never_stops_early(store):
 
 def test_the_papers_full_batch_gradient():
     assert sp.plan({}).gradient_circuits * 1000 == 14_400_000
+    assert sp.plan({"ansatz": "dense"}).n_angles == 64 * 63 // 2
+
+
+def test_the_plan_allows_for_shots_that_grow(store):
+    settings = {"data": "digits", "n_samples": 60, "depth": 1, "restarts": 2, "backend": "shots"}
+    assert sp.run(settings, store)["total_repetitions"] < sp.plan(settings).repetitions
 
 
 @pytest.mark.parametrize("backend", ["shots", "qvm:willow_pink"])
@@ -163,3 +169,29 @@ def test_settings_have_one_canonical_form_and_name_the_nearest_key():
         sp.Settings.from_mapping({"dpeth": 1})
     with pytest.raises(ValueError, match="seed must be a whole number"):
         sp.Settings(seed=0.5)
+
+
+@pytest.mark.parametrize("backend", ["shots", "qvm:willow_pink"])
+def test_a_budget_keeps_back_what_the_held_out_samples_need(store, backend):
+    settings = {**SMALL, "backend": backend, "readout": "joint", "max_repetitions": 220_000}
+    row = sp.run(settings, store)
+    assert row["total_repetitions"] <= 220_000
+    assert "ended its training early" in row["notes"]
+    with pytest.raises(sp.BudgetError, match="12 held-out samples takes"):
+        sp.run({**settings, "max_repetitions": 100_000}, store)
+
+
+def test_a_few_entangled_samples_are_not_called_a_product(tmp_path, store):
+    X = np.tile([1.0, 2, 2, 4], (200, 1)) * np.tile(
+        np.random.default_rng(0).normal(size=(200, 2)), 2
+    )
+    X[::20, 3] *= -1
+    np.save(tmp_path / "mixed.npy", X)
+    row = sp.run({"data": tmp_path / "mixed.npy", "depth": 0, "test_size": 0.5}, store)
+    assert 0.97 < row["input_purity"] < 1
+    assert "already a product" not in row["notes"]
+
+
+def test_apply_keeps_to_the_runs_classes(store):
+    row = sp.run({"data": "digits", "classes": "3,6", "depth": 0, "baselines": False}, store)
+    assert set(sp.apply(store, row["run_id"], "digits")["label"]) == {3, 6}
