@@ -5,7 +5,7 @@ from pathlib import Path
 
 import cirq_subpure as sp
 
-PROBLEMS = {"bas:8": 3, "scrambled:4:2": 2}
+PROBLEMS = {"bas:8": 3, "scrambled:4:2": 2, "scrambled:6:3": 3}
 GRID = {
     "optimizer": ["adaptive", "adam", "gd", "spsa", "rotosolve"],
     "budget": [500_000, 1_000_000, 2_000_000, 5_000_000],
