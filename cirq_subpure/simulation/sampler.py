@@ -2,7 +2,7 @@
 
 import numbers
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cirq
@@ -12,6 +12,7 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.tables import Table
 from cirq_subpure.simulation.compiled import Compiled, compile_circuit
 from cirq_subpure.simulation.noise import fingerprint
+from cirq_subpure.simulation.results import to_results
 from cirq_subpure.simulation.threads import single_threaded_blas
 
 _CACHED_CIRCUITS = 32
@@ -75,17 +76,14 @@ class SweepSimulator(cirq.Sampler):
         """
         repetitions = _whole_number(repetitions, "repetitions")
         params = list(params) if isinstance(params, Iterator) else params
-        compiled, values = self._prepare(program, params)
+        compiled, table = self._prepare(program, params)
         rng = np.random.default_rng(
             np.random.SeedSequence(self._entropy, spawn_key=[self._n_calls])
         )
         self.skip_call()
         with single_threaded_blas():
-            records = compiled.sample(values, repetitions, rng)
-        return [
-            cirq.ResultDict(params=resolver, records=own)
-            for resolver, own in zip(_resolvers(params), records, strict=True)
-        ]
+            records = compiled.sample(table.values, repetitions, rng)
+        return to_results(params, table, records)
 
     def probabilities(self, circuit: cirq.AbstractCircuit, params: cirq.Sweepable = None) -> Reals:
         """The exact distributions that `run_sweep` samples from, as (points, 2**measured).
@@ -95,9 +93,9 @@ class SweepSimulator(cirq.Sampler):
         Raises:
             ValueError: As `run_sweep` does.
         """
-        compiled, values = self._prepare(circuit, params)
+        compiled, table = self._prepare(circuit, params)
         with single_threaded_blas():
-            return compiled.probabilities(values)
+            return compiled.probabilities(table.values)
 
     def skip_call(self) -> None:
         """Uses up one call's random numbers, in place of a call whose shots are already stored."""
@@ -124,7 +122,7 @@ class SweepSimulator(cirq.Sampler):
 
     def _prepare(
         self, circuit: cirq.AbstractCircuit, params: cirq.Sweepable
-    ) -> tuple[Compiled, Reals]:
+    ) -> tuple[Compiled, Table]:
         # Moments are immutable, and the entry keeps them alive, so their identities name a circuit.
         # Equality would not do: it is approximate for channels and blind to the order of keys.
         key = tuple(map(id, circuit.moments))
@@ -135,19 +133,10 @@ class SweepSimulator(cirq.Sampler):
         for oldest in list(self._cache)[:-_CACHED_CIRCUITS]:
             self._cache.pop(oldest, None)
         _, names, compiled = entry
-        return compiled, Table.from_sweep(params, names).values
+        return compiled, Table.from_sweep(params, names)
 
 
 def _whole_number(value: Any, name: str) -> int:
     if not isinstance(value, numbers.Integral) or int(value) < 0:
         raise ValueError(f"{name} must be an integer that is at least 0, not {value!r}.")
     return int(value)
-
-
-def _resolvers(params: cirq.Sweepable) -> Iterable[cirq.ParamResolver]:
-    """`cirq.to_resolvers`, without its detour from each plain dictionary through a sweep."""
-    for part in params if isinstance(params, list | tuple) else [params]:
-        if isinstance(part, dict) and set(map(type, part.values())) <= {float, int, np.float64}:
-            yield cirq.ParamResolver(dict(part))
-        else:
-            yield from cirq.to_resolvers(part)

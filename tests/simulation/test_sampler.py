@@ -223,3 +223,16 @@ def test_too_many_outcomes_or_shots_are_refused_before_allocating():
         SweepSimulator().probabilities(wide, dict.fromkeys(cirq.parameter_names(wide), 0.1))
     with pytest.raises(LimitError, match="repetitions"):
         SweepSimulator().run(COINS, repetitions=10**13)
+
+
+def test_results_of_a_compact_sweep_are_cirqs_in_every_way():
+    s, t = sympy.symbols("s t")
+    a, b = cirq.LineQubit.range(2)
+    circuit = cirq.Circuit(cirq.X(a) ** s, cirq.X(b) ** t, cirq.measure(a, b, key="m"))
+    sweep = cirq.Points("t", [0, 1]) * cirq.Points("s", [1, 0, 1])
+    ours, theirs = (
+        each.run_sweep(circuit, sweep, 3) for each in (SweepSimulator(), cirq.Simulator())
+    )
+    assert pickle.loads(pickle.dumps(ours)) == theirs
+    assert cirq.read_json(json_text=cirq.to_json(ours)) == theirs == ours
+    assert (ours[1] + ours[1]).repetitions == 6
