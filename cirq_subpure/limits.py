@@ -34,7 +34,7 @@ def check_states(n_samples: int, n_qubits: int, bytes_per_amplitude: float = 8) 
     Raises:
         LimitError: Naming the limit and the size that the batch would need.
     """
-    what = f"{n_samples:,} states of {n_qubits} qubits"
+    what = f"{n_samples:,} state{'s' * (n_samples != 1)} of {n_qubits} qubits"
     # A float cannot hold 2**1024; any such size is refused all the same.
     n_bytes = min(n_samples * 2**n_qubits, 10**300) * bytes_per_amplitude
     check_memory(n_bytes, what)

@@ -28,7 +28,7 @@ def apply(
     from cirq_subpure.estimates.summary import summarize
     from cirq_subpure.store import Store, export
     from cirq_subpure.studies import stored
-    from cirq_subpure.studies.inputs import make_backend
+    from cirq_subpure.studies.backend_names import make_backend
 
     if backend.startswith("engine:"):
         raise ValueError(

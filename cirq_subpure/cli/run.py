@@ -24,14 +24,16 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Compress and classify a data set, and compare with baselines on held-out samples."""
-    from cirq_subpure import plotting, simulation
     from cirq_subpure.cli import tables
     from cirq_subpure.store import Store
-    from cirq_subpure.studies.inputs import load_split
+    from cirq_subpure.studies.data import load_split
     from cirq_subpure.studies.run import run as run_study
 
     # Bad data or a bad store is refused before anything is written.
     opened, split = Store(store), load_split(settings)
+
+    from cirq_subpure import plotting, simulation
+
     progress = _Progress()
     if not simulation.kernels_cached():
         progress.say("Compiling the simulator's kernels. This happens once.")

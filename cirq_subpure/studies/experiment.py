@@ -16,7 +16,7 @@ from cirq_subpure.errors import BudgetError
 from cirq_subpure.estimates.summary import accuracy, mean_with_error, shot_error, summarize
 from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
-from cirq_subpure.studies.inputs import Split
+from cirq_subpure.studies.data import Split
 from cirq_subpure.studies.remarks import remarks
 from cirq_subpure.studies.settings import Settings
 

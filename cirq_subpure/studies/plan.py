@@ -20,8 +20,9 @@ from cirq_subpure.circuits.synthesis import shannon_count
 from cirq_subpure.estimates.means import shots_for_error
 from cirq_subpure.models.stage_1 import check_choices
 from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.studies.backend_names import make_backend
+from cirq_subpure.studies.data import Split, load_split
 from cirq_subpure.studies.experiment import Experiment
-from cirq_subpure.studies.inputs import Split, load_split, make_backend
 from cirq_subpure.studies.settings import Settings
 from cirq_subpure.training import dense
 from cirq_subpure.training.depth import DEPTHS

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from cirq_subpure import datasets
 from cirq_subpure.store import Record, Store
 from cirq_subpure.studies.choices import check_values
+from cirq_subpure.studies.data import Split, load_split
 from cirq_subpure.studies.settings import Settings
 
 if TYPE_CHECKING:
     from cirq_subpure.backends.journal import OnStep
-    from cirq_subpure.studies.inputs import Split
     from cirq_subpure.studies.plan import Plan
 
 
@@ -40,7 +40,7 @@ def run(
     *,
     on_progress: "OnStep | None" = None,
     confirm: "Callable[[Plan], bool] | None" = None,
-    split: "Split | None" = None,
+    split: Split | None = None,
 ) -> dict[str, Any]:
     """Does what `subpure run` does, and returns the run's row of `Store.runs` as a dict.
 
@@ -66,12 +66,12 @@ def _perform(
     record: Record,
     on_progress: "OnStep | None",
     confirm: "Callable[[Plan], bool] | None",
-    split: "Split | None",
+    split: Split | None,
 ) -> None:
     # Imported late, so that a sweep with nothing left to do never loads Cirq.
     from cirq_subpure.backends.journal import Journal
+    from cirq_subpure.studies.backend_names import make_backend
     from cirq_subpure.studies.experiment import Experiment
-    from cirq_subpure.studies.inputs import load_split, make_backend
     from cirq_subpure.studies.plan import rehearse
 
     split, backend = split or load_split(settings), make_backend(settings)

@@ -16,7 +16,7 @@ from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.models.inputs import read_input
 from cirq_subpure.store import Store
-from cirq_subpure.studies.inputs import features, read_dataset
+from cirq_subpure.studies.data import features, read_dataset
 from cirq_subpure.studies.settings import Settings
 
 

@@ -2,9 +2,9 @@
 
     python experiments/benchmarks/gradient_scale.py [--largest 26]
 
-The first table is the CPU time of a mean purity with its gradient, for each gate of the circuit, as a
-multiple of the real ladder's. In the second, each row is a new process, and `working_mb` is how far
-its peak memory rose once the states were made.
+The first table is the CPU time of a mean purity with its gradient, for each gate of the circuit, as
+a multiple of the real ladder's. In the second, each row is a new process, and `working_mb` is how
+far its peak memory rose once the states were made.
 """
 
 import argparse

@@ -108,7 +108,7 @@ def test_parquet_with_a_missing_value_or_no_rows():
 def test_a_missing_extra_is_named(monkeypatch):
     FRAME.to_parquet("t.parquet")
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(ValueError, match=r"cirq-subpure\[files\]"):
+    with pytest.raises(ValueError, match="Installing pyarrow"):
         load("t.parquet")
 
 

@@ -240,7 +240,7 @@ def _without_rounding(matrix: Amplitudes) -> Amplitudes:
     """Snaps entries to whole numbers within rounding, and drops an imaginary part that is zero."""
     parts = np.ascontiguousarray(matrix, dtype=np.complex128).view(np.float64)
     if not np.isfinite(parts).all():
-        raise ValueError("A gate's matrix has a NaN or an infinity. Check its arguments.")
+        raise ValueError("A gate's matrix is not finite. Check its arguments.")
     whole = np.rint(parts)
     snapped = np.where(np.abs(parts - whole) < _ROUNDING, whole, parts).view(np.complex128)
     return snapped if snapped.imag.any() else snapped.real.copy()

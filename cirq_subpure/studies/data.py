@@ -1,21 +1,17 @@
-"""From a run's settings to its data and its backend."""
+"""From a run's settings to its data."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from cirq_subpure import datasets
 from cirq_subpure.arrays import Integers
-from cirq_subpure.backends.exact import Exact
-from cirq_subpure.backends.protocol import Backend
-from cirq_subpure.backends.sampled import Sampled
-from cirq_subpure.backends.states import States
-from cirq_subpure.datasets.scaling import Scaler
-from cirq_subpure.simulation.sampler import SweepSimulator
-from cirq_subpure.studies.choices import check_values
 from cirq_subpure.studies.settings import Settings
+
+if TYPE_CHECKING:
+    from cirq_subpure.backends.states import States
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,10 +30,10 @@ class Split:
 
     dataset: datasets.Dataset
     X: Any
-    states: States
+    states: "States"
     train: Integers
     test: Integers
-    scaler: Scaler | None
+    scaler: "datasets.Scaler | None"
     notes: list[str]
 
     @property
@@ -57,8 +53,13 @@ def load_split(settings: Settings) -> Split:
     X, scaler = features(dataset), None
     if settings.standardize or settings.keep_norm:
         # Centring often puts two classes at x and −x, which are one state unless the norm is kept.
-        scaler = Scaler(standardize=settings.standardize, keep_norm=settings.keep_norm is not False)
+        scaler = datasets.Scaler(
+            standardize=settings.standardize, keep_norm=settings.keep_norm is not False
+        )
         X = scaler.fit(_rows(X, train)).transform(X)
+    # Imported late, so that bad or oversized data is refused before Cirq has loaded.
+    from cirq_subpure.backends.states import States
+
     states = States.of(X, name=dataset.name)
     return Split(dataset, X, states, train, np.sort(test), scaler, [*dataset.notes, *notes])
 
@@ -84,33 +85,3 @@ def features(dataset: datasets.Dataset) -> Any:
 
 def _rows(X: Any, rows: Integers) -> Any:
     return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
-
-
-def make_backend(settings: Settings) -> Backend:
-    """The backend that `settings.backend` names."""
-    check_values(settings)
-    kind, _, name = settings.backend.partition(":")
-    project, _, processor = name.partition("/")
-    shots: dict[str, Any] = {
-        "repetitions": settings.repetitions,
-        "max_repetitions": settings.max_repetitions,
-    }
-    if settings.backend == "exact":
-        return Exact()
-    if settings.backend == "shots":
-        return Sampled(SweepSimulator(seed=settings.seed), **shots)
-    from cirq_subpure import google
-
-    if kind == "qvm":
-        return google.virtual(name, seed=settings.seed, mitigate=settings.mitigate, **shots)
-    if settings.max_repetitions is None:
-        raise ValueError(
-            "A processor needs a shot budget. Set max_repetitions (--max-repetitions)."
-        )
-    return google.processor(
-        google.connect(project),
-        processor,
-        device_config_name=settings.device_config,
-        mitigate=settings.mitigate,
-        **shots,
-    )
