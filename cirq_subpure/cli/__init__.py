@@ -1,5 +1,7 @@
 """The `subpure` command. Its modules import the library only when a command runs."""
 
+import atexit
+import gc
 import sys
 import warnings
 
@@ -28,6 +30,10 @@ for _command in (
 
 def main() -> None:
     """Runs the command line. An error that the user can mend is one line, not a traceback."""
+    # Cirq and its dependencies make millions of lasting objects. Searching them for garbage while
+    # they load, and again at exit, would take a quarter of a short run.
+    gc.set_threshold(100_000, 50, 100)
+    atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *where, **details: f"Warning: {message}\n"
     try:
         app(prog_name="subpure")

@@ -73,6 +73,7 @@ def read_text(path: Path, request: Request) -> Table:
             index_col=False,
             dtype=object if as_text else None,
             decimal=decimal or ".",
+            # The faster default drops digits, all of them in a number with many leading zeros.
             float_precision="round_trip",
             keep_default_na=False,
             na_values=[""],

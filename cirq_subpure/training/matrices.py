@@ -9,7 +9,7 @@ import scipy.optimize
 
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.protocol import Backend
-from cirq_subpure.simulation import halves
+from cirq_subpure.simulation import halves, threads
 from cirq_subpure.simulation.program import Program
 from cirq_subpure.training.objectives import VectorLoss
 from cirq_subpure.training.trace import Trace
@@ -17,6 +17,8 @@ from cirq_subpure.training.trace import Trace
 # The chart is moved to the current matrices after this many steps, which is also how often a
 # resumable run saves them.
 STEPS_PER_ROUND = 25
+_LEAST_BAND, _MOST_BANDS = 128, 8
+_MULTIPLICATIONS_A_UNIT_OF_WORK = 8
 
 
 class MatrixCircuit:
@@ -72,10 +74,13 @@ class MatrixCircuit:
             return np.concatenate([result.x, np.ravel(steps or [(result.fun, 0)])])
 
         key = np.concatenate([self.angles, *(u.real.ravel() for u in self.unitaries)])
-        move, steps = np.split(backend.remember(key, descend), [size])
+        # NumPy's and SciPy's BLAS threads would take turns to spin on each other's cores.
+        with threads.single_threaded_blas():
+            move, steps = np.split(backend.remember(key, descend), [size])
+            moved, _ = self._moved(move)
         for value, movement in steps.reshape(-1, 2).tolist():
             trace.add(value, movement)
-        return self._moved(move)[0], float(steps[-2])
+        return moved, float(steps[-2])
 
     def _moved(self, move: Reals) -> tuple["MatrixCircuit", list[Callable[[Amplitudes], Reals]]]:
         sizes = np.cumsum([len(self.angles), *(unitary.size for unitary in self.unitaries)])
@@ -99,7 +104,9 @@ class MatrixCircuit:
                 state = _on_block(unitary, block, state)
             value, cotangent = loss(state)
             for i, block in reversed(list(enumerate(self._blocks))):
-                outer = _block_rows(cotangent, block).T @ _block_rows(inputs[i], block).conj()
+                outer = _product(
+                    _block_rows(cotangent, block).T, _block_rows(inputs[i], block).conj()
+                )
                 gradients.insert(0, pullbacks[i](outer))
                 if i or self._program is not None:
                     cotangent = _on_block(halves.dagger(moved.unitaries[i]), block, cotangent)
@@ -111,12 +118,22 @@ class MatrixCircuit:
         return value, np.concatenate([by_angle, *gradients])
 
 
+def _product(left: Amplitudes, right: Amplitudes) -> Amplitudes:
+    """left @ right on the engine's threads, in bands that do not depend on how many there are."""
+    out = np.empty((len(left), right.shape[1]), np.result_type(left, right))
+    work = left.size * right.shape[1] // _MULTIPLICATIONS_A_UNIT_OF_WORK
+    height = max(_LEAST_BAND, -(-len(left) // _MOST_BANDS))
+    bands = [slice(start, start + height) for start in range(0, len(left), height)]
+    threads.share_map(lambda band: np.matmul(left[band], right, out=out[band]), bands, work)
+    return out
+
+
 def _block_rows(vectors: Amplitudes, block: range) -> Amplitudes:
     return halves.as_matrices(vectors, block).swapaxes(1, 2).reshape(-1, 2 ** len(block))
 
 
 def _on_block(unitary: Amplitudes, block: range, vectors: Amplitudes) -> Amplitudes:
-    rows = (_block_rows(vectors, block) @ unitary.T).reshape(len(vectors), -1, len(unitary))
+    rows = _product(_block_rows(vectors, block), unitary.T).reshape(len(vectors), -1, len(unitary))
     return halves.as_vectors(rows.swapaxes(1, 2), block)
 
 

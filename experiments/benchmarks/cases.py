@@ -119,9 +119,14 @@ def load(n_rows, n_columns, kind):
     frame = pd.DataFrame(np.random.default_rng(SEED).normal(size=(n_rows, n_columns)).round(6))
     path = f"table.{kind.lower()}"
     getattr(frame.add_prefix("x"), f"to_{kind.lower()}")(path, index=False)
+    # We parse every digit, which pandas does only when asked.
+    exactly = {"float_precision": "round_trip"} if kind == "CSV" else {}
     ours, plain = (
         min(timeit.repeat(functools.partial(read, path), number=1, repeat=3))
-        for read in (sp.datasets.load, getattr(pd, f"read_{kind.lower()}"))
+        for read in (
+            sp.datasets.load,
+            functools.partial(getattr(pd, f"read_{kind.lower()}"), **exactly),
+        )
     )
     return {"seconds": ours, "beside": f"takes {ours / plain:.1f}× as long as pandas alone"}
 
@@ -311,7 +316,7 @@ def command_on_a_store(line):
     return lambda: subpure(*line.replace("RUN", run_id).split())
 
 
-@case("subpure sweep of {} runs of bas:8, {} job(s)", (60, 1), (60, 2))
+@case("subpure sweep of {} runs of bas:8, {} job(s)", (300, 1), (300, 2))
 def sweep_command(n_runs, jobs):
     Path("grid.toml").write_text(f"[grid]\nseed = {list(range(n_runs))}")
     stores = (f"{i}.db" for i in itertools.count())
