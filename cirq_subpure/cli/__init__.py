@@ -1,7 +1,5 @@
 """The `subpure` command. Its modules import the library only when a command runs."""
 
-import atexit
-import gc
 import sys
 import warnings
 
@@ -9,6 +7,7 @@ import typer
 
 from cirq_subpure.cli import apply, export, plan, report, run, runs, sweep
 from cirq_subpure.errors import SubpureError
+from cirq_subpure.startup import collect_garbage_seldom
 
 app = typer.Typer(
     help="Compress quantum states by subsystem purification.",
@@ -30,10 +29,7 @@ for _command in (
 
 def main() -> None:
     """Runs the command line. An error that the user can mend is one line, not a traceback."""
-    # Cirq and its dependencies make millions of lasting objects. Searching them for garbage while
-    # they load, and again at exit, would take a quarter of a short run.
-    gc.set_threshold(100_000, 50, 100)
-    atexit.register(gc.freeze)
+    collect_garbage_seldom()
     warnings.formatwarning = lambda message, *where, **details: f"Warning: {message}\n"
     try:
         app(prog_name="subpure")

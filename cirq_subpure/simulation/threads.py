@@ -6,6 +6,7 @@ several threads. These are Python threads, which sleep, around kernels that rele
 
 import contextlib
 import functools
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -27,6 +28,7 @@ class _Process:
     """The state that all callers share."""
 
     def __init__(self) -> None:
+        self.most_threads = math.inf
         self.blas_users = 0
         self.blas_limits: Any = None
         self.reset()
@@ -44,8 +46,13 @@ if hasattr(os, "register_at_fork"):
 
 
 def count() -> int:
-    """The most threads that work on one call. The variable NUMBA_NUM_THREADS sets it."""
-    return int(numba.config.NUMBA_NUM_THREADS)
+    """The most threads that work on one call. NUMBA_NUM_THREADS and `limit` set it."""
+    return int(min(numba.config.NUMBA_NUM_THREADS, _process.most_threads))
+
+
+def limit(n_threads: int) -> None:
+    """Lowers this process's `count`, which the variable cannot do once Numba is loaded."""
+    _process.most_threads = n_threads
 
 
 def share(worker: Callable[[], None], n_tasks: int, work: int) -> None:

@@ -1,6 +1,7 @@
 """Where a sweep's points run: in this process, in local ones, or on a Dask cluster."""
 
 import contextlib
+import functools
 import importlib.util
 import os
 import signal
@@ -11,6 +12,8 @@ from concurrent.futures import BrokenExecutor, Future
 from typing import Any, Protocol
 
 import psutil
+
+from cirq_subpure.startup import collect_garbage_seldom
 
 _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
@@ -136,16 +139,26 @@ class Cluster:
 
 def _call_with_threads(threads: int, function: Callable[..., None], *args: Any) -> None:
     import numba
+
+    # Numba's own limit, which a user's function may rely on, belongs to the calling thread.
+    numba.set_num_threads(min(_limit_process(threads), numba.config.NUMBA_NUM_THREADS))
+    function(*args)
+
+
+@functools.cache
+def _limit_process(threads: int) -> int:
     import threadpoolctl
+
+    from cirq_subpure.simulation.threads import limit
 
     # A lower limit that the user set stands.
     asked = [os.environ.get(name, "") for name in _THREAD_VARIABLES]
     threads = min([threads, *(int(text) for text in asked if text.isdigit() and int(text))])
     # The variables bind libraries yet to be loaded, and threadpoolctl those already here.
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
-    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     threadpoolctl.threadpool_limits(threads)
-    function(*args)
+    limit(threads)
+    return threads
 
 
 @contextlib.contextmanager
@@ -171,3 +184,4 @@ def _follow_parent(parent_id: int) -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    collect_garbage_seldom()

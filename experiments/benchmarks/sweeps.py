@@ -46,9 +46,9 @@ def parallel(folder):
     grid = folder / "grid.toml"
     grid.write_text('data = "bas:8"')
     sweep_command(grid, folder / "warm.db")
-    grid.write_text(f'data = "bas:8"\n[grid]\nseed = {list(range(200))}')
+    grid.write_text(f'data = "bas:8"\n[grid]\nseed = {list(range(500))}')
     one, two = (sweep_command(grid, folder / f"{jobs}.db", jobs) for jobs in (1, 2))
-    print(f"200 runs of bas:8: {one:.1f} s with 1 job, {two:.1f} s with 2, {one / two:.2f}x")
+    print(f"500 runs of bas:8: {one:.1f} s with 1 job, {two:.1f} s with 2, {one / two:.2f}x")
 
 
 class Stopwatch:

@@ -34,8 +34,10 @@ def most_threads():
     import scipy.linalg  # noqa: F401
     import threadpoolctl
 
+    from cirq_subpure.simulation import threads
+
     pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
-    return max(numba.get_num_threads(), *pools)
+    return max(numba.get_num_threads(), threads.count(), *pools)
 
 
 def test_a_crashed_worker_costs_only_its_own_point(tmp_path, monkeypatch):
