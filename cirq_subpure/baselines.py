@@ -74,11 +74,11 @@ def autoencoder_fidelity(
         )
 
     program, candidates = compile_ansatz(ansatz, cut.n_qubits), []
-    for angles in starts:
-        encoded = program.apply(factors, angles)
-        circuit = MatrixCircuit(
-            program, angles, cut.halves, [eigenbasis(encoded, half) for half in cut.halves]
-        )
+    # The ansatz has no angles that make it do nothing, so doing without it is tried as well.
+    for first, angles in [*((program, angles) for angles in starts), (None, np.zeros(0))]:
+        encoded = factors if first is None else first.apply(factors, angles)
+        bases = [eigenbasis(encoded, half) for half in cut.halves]
+        circuit = MatrixCircuit(first, angles, cut.halves, bases)
         aligned = circuit.apply(factors)
         candidates += [(loss(aligned)[0], circuit, loss) for loss in losses]
     _, circuit, loss = min(candidates, key=lambda candidate: candidate[0])

@@ -140,15 +140,6 @@ class Cluster:
 def _call_with_threads(threads: int, function: Callable[..., None], *args: Any) -> None:
     import numba
 
-    # Numba's own limit, which a user's function may rely on, belongs to the calling thread.
-    numba.set_num_threads(min(_limit_process(threads), numba.config.NUMBA_NUM_THREADS))
-    function(*args)
-
-
-@functools.cache
-def _limit_process(threads: int) -> int:
-    import threadpoolctl
-
     from cirq_subpure.simulation.threads import limit
 
     # A lower limit that the user set stands.
@@ -156,9 +147,18 @@ def _limit_process(threads: int) -> int:
     threads = min([threads, *(int(text) for text in asked if text.isdigit() and int(text))])
     # The variables bind libraries yet to be loaded, and threadpoolctl those already here.
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
-    threadpoolctl.threadpool_limits(threads)
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    _loaded_pools().limit(limits=threads)
     limit(threads)
-    return threads
+    function(*args)
+
+
+@functools.cache
+def _loaded_pools() -> Any:
+    import threadpoolctl
+
+    # Finding them takes a twentieth of a short run.
+    return threadpoolctl.ThreadpoolController()
 
 
 @contextlib.contextmanager

@@ -316,8 +316,8 @@ def command_on_a_store(line):
     return lambda: subpure(*line.replace("RUN", run_id).split())
 
 
-@case("subpure sweep of {} runs of bas:8, {} job(s)", (300, 1), (300, 2))
-def sweep_command(n_runs, jobs):
+@case("subpure sweep of {} runs of bas:8", (10,), (100,))
+def sweep_command(n_runs):
     Path("grid.toml").write_text(f"[grid]\nseed = {list(range(n_runs))}")
     stores = (f"{i}.db" for i in itertools.count())
-    return lambda: subpure("sweep", "grid.toml", "--store", next(stores), "--jobs", str(jobs))
+    return lambda: subpure("sweep", "grid.toml", "--store", next(stores))

@@ -44,11 +44,14 @@ def sweep_command(grid, store, jobs=1):
 
 def parallel(folder):
     grid = folder / "grid.toml"
-    grid.write_text('data = "bas:8"')
-    sweep_command(grid, folder / "warm.db")
-    grid.write_text(f'data = "bas:8"\n[grid]\nseed = {list(range(500))}')
-    one, two = (sweep_command(grid, folder / f"{jobs}.db", jobs) for jobs in (1, 2))
-    print(f"500 runs of bas:8: {one:.1f} s with 1 job, {two:.1f} s with 2, {one / two:.2f}x")
+    for data, n_runs in (("bas:8", 500), ("digits", 200)):
+        grid.write_text(f'data = "{data}"')
+        sweep_command(grid, folder / "warm.db")
+        grid.write_text(f'data = "{data}"\n[grid]\nseed = {list(range(n_runs))}')
+        one, two = (sweep_command(grid, folder / f"{n_runs}-{jobs}.db", jobs) for jobs in (1, 2))
+        print(
+            f"{n_runs} runs of {data}: {one:.1f} s with 1 job, {two:.1f} s with 2, {one / two:.2f}x"
+        )
 
 
 class Stopwatch:
