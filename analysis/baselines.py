@@ -9,15 +9,22 @@ from tables import markdown, mean_and_error
 
 import cirq_subpure as sp
 
-FIGURES = [
-    *("input_purity", "purity", "acceptance", "fidelity", "no_encoder_fidelity"),
-    *("autoencoder_fidelity", "autoencoder_ceiling", "test_accuracy", "baseline_accuracy"),
-]
+FIGURES = {
+    "input_purity": "Input purity",
+    "purity": "Purity",
+    "acceptance": "Acceptance",
+    "fidelity": "**Round trip**",
+    "no_encoder_fidelity": "No encoder",
+    "autoencoder_fidelity": "Autoencoder",
+    "autoencoder_ceiling": "Ceiling",
+    "test_accuracy": "**Accuracy**",
+    "baseline_accuracy": "Classical",
+}
 
 
 def title(run: pd.Series) -> str:
     """What sets a run apart from the others."""
-    words = [Path(run["data"]).name, f"classes {run['classes']}" * pd.notna(run["classes"])]
+    words = [Path(run["data"]).name.partition(".")[0], f"classes {run['classes']}" * pd.notna(run["classes"])]
     words += ["dense" if run["ansatz"] == "dense" else f"{run['ansatz']} {run['depth']}"]
     words += [
         "not fine-tuned" * (run["fine_tune"] is False),
@@ -42,7 +49,7 @@ if __name__ == "__main__":
     everything = arguments.store.runs().query("status == 'done'")
     runs = everything.dropna(subset="data")
     draw_digits(arguments.store, runs, arguments.picture)
-    groups = runs.groupby(runs.apply(title, axis=1).rename("data"), sort=False)
-    print(markdown(groups[FIGURES].agg(mean_and_error)))
+    groups = runs.groupby(runs.apply(title, axis=1).rename("Data, ansatz and depth, qubits"), sort=False)
+    print(markdown(groups[list(FIGURES)].agg(mean_and_error).rename(columns=FIGURES)))
     print("\nAfter two rounds of the repeated protocol:")
     print(everything[["nested_fidelity", "digits_fidelity"]].apply(mean_and_error).to_string())

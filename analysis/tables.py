@@ -4,9 +4,9 @@ import pandas as pd
 
 
 def mean_and_error(values: pd.Series) -> str:
-    """The mean over seeds and its standard error, or a dash if nothing was measured."""
+    """The mean over seeds, with its standard error in units of the last digit: 0.9541(5)."""
     values = values.dropna()
-    return f"{values.mean():.4f} ± {values.sem():.4f}" if len(values) else "–"
+    return f"{values.mean():.4f}({1e4 * values.sem():.0f})" if len(values) else "–"
 
 
 def markdown(table: pd.DataFrame) -> str:

@@ -99,8 +99,9 @@ def gradient_by_ansatz(n_qubits, name, kind):
 
     builders = {"ladder": sp.ladder_ansatz, "brick": sp.brick_ansatz, "user's": users_ansatz}
     builders["complex ladder"] = functools.partial(sp.ladder_ansatz, complex_gates=True)
-    seconds, own = per_gate(builders[name](n_qubits, 4), kind)
-    _, ladder = per_gate(sp.ladder_ansatz(n_qubits, 4), "real")
+    # Each twice and in turn, since the first timing in a process runs slow.
+    pairs = [(builders[name](n_qubits, 4), kind), (sp.ladder_ansatz(n_qubits, 4), "real")]
+    (seconds, own), (_, ladder) = [per_gate(*pair) for pair in pairs * 2][2:]
     return {"seconds": seconds, "beside": f"costs {own / ladder:.1f}× the real ladder a gate"}
 
 
@@ -267,6 +268,12 @@ def read_store(table, n_runs):
 def read_counts():
     sp.run({"backend": "shots", "seed": SEED}, "runs.db")
     return sp.Store("runs.db").counts
+
+
+@case("The figures of a run")
+def figures():
+    run_id = sp.run({"seed": SEED}, "runs.db")["run_id"]
+    return functools.partial(sp.plotting.save_run_figures, "runs.db", run_id, "figures")
 
 
 @case("Report of {:,} runs", (10,), (10_000,))

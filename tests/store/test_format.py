@@ -68,7 +68,7 @@ def test_its_models_load_and_the_exact_one_predicts_as_it_did(store):
     X, _ = sp.datasets.bars_and_stripes(4, random_state=0)
     exact, _ = run_ids = store.runs()["run_id"]
     for run_id in run_ids:
-        assert all(store.attachment(run_id, name) for name in store.attachments(run_id))
+        assert all(store.attachment(run_id, name) is not None for name in store.attachments(run_id))
         assert len(sp.load_model(store, run_id).predict(X)) == len(X)
     samples = store.samples(exact).query("split == 'test'")
     predicted = sp.load_model(store, exact).predict(X[samples["sample"]])
