@@ -24,7 +24,10 @@ FIGURES = {
 
 def title(run: pd.Series) -> str:
     """What sets a run apart from the others."""
-    words = [Path(run["data"]).name.partition(".")[0], f"classes {run['classes']}" * pd.notna(run["classes"])]
+    words = [
+        Path(run["data"]).name.partition(".")[0],
+        f"classes {run['classes']}" * pd.notna(run["classes"]),
+    ]
     words += ["dense" if run["ansatz"] == "dense" else f"{run['ansatz']} {run['depth']}"]
     words += [
         "not fine-tuned" * (run["fine_tune"] is False),
@@ -49,7 +52,9 @@ if __name__ == "__main__":
     everything = arguments.store.runs().query("status == 'done'")
     runs = everything.dropna(subset="data")
     draw_digits(arguments.store, runs, arguments.picture)
-    groups = runs.groupby(runs.apply(title, axis=1).rename("Data, ansatz and depth, qubits"), sort=False)
+    groups = runs.groupby(
+        runs.apply(title, axis=1).rename("Data, ansatz and depth, qubits"), sort=False
+    )
     print(markdown(groups[list(FIGURES)].agg(mean_and_error).rename(columns=FIGURES)))
     print("\nAfter two rounds of the repeated protocol:")
     print(everything[["nested_fidelity", "digits_fidelity"]].apply(mean_and_error).to_string())

@@ -1,13 +1,16 @@
 """Each optimiser from shots alone, at several budgets: python experiments/optimizers.py"""
 
 import argparse
+import warnings
 from pathlib import Path
+
+from sklearn.exceptions import ConvergenceWarning
 
 import cirq_subpure as sp
 
 PROBLEMS = {"bas:8": 3, "scrambled:4:2": 2, "scrambled:6:3": 3}
 GRID = {
-    "optimizer": ["adaptive", "adam", "gd", "spsa", "rotosolve"],
+    "optimizer": ["auto", "adaptive", "adam", "gd", "spsa", "rotosolve"],
     "budget": [500_000, 1_000_000, 2_000_000, 5_000_000],
     # Not the seeds that the defaults were chosen on.
     "seed": list(range(100, 110)),
@@ -16,6 +19,7 @@ GRID = {
 
 def train(data: str, depth: int, optimizer: str, budget: int, seed: int) -> dict[str, float]:
     """Trains within the budget, and scores exactly on held-out samples."""
+    warnings.simplefilter("ignore", ConvergenceWarning)  # Small budgets are the point.
     dataset = sp.datasets.resolve(data, seed=seed)
     known, held_out, _ = sp.datasets.split(dataset, seed=seed)
     backend = sp.Sampled(sp.SweepSimulator(seed), max_repetitions=budget)

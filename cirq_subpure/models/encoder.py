@@ -46,7 +46,8 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
             list of their sizes. `purity` is then the blocks' mean.
         cost: "purity" (the paper's Eq. 2) or "entropy" (Eq. 1).
         optimizer: "lbfgs", "gd", "adam", "adaptive", "spsa" or "rotosolve". "auto" is "lbfgs" on
-            the exact backend and "adaptive" on a sampled one.
+            the exact backend. On a sampled one it screens with "rotosolve", if the ansatz allows,
+            and ends with "adaptive".
         restarts: The most starting points. This and the next three default by optimiser.
         max_steps: The most steps from one start.
         learning_rate: The first step size.
@@ -116,7 +117,12 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         ansatz = check_choices(
             self.ansatz, self.depth, self.cost, self.fine_tune, cut.n_qubits, backend
         )
-        schedule = schedule_for(backend, self.optimizer, **self._overrides())
+        is_sinusoidal = backend.repetitions is not None and (
+            isinstance(ansatz, str) or ansatz.has_plain_angles
+        )
+        schedule = schedule_for(
+            backend, self.optimizer, is_sinusoidal=is_sinusoidal, **self._overrides()
+        )
         if ansatz == "dense" and (
             self.optimizer not in ("auto", "lbfgs") or self.learning_rate or self.batch_size
         ):

@@ -15,7 +15,8 @@ class Schedule:
     """How to search: screen several starts cheaply, then train the best to the end.
 
     Attributes:
-        optimizer: Runs each phase.
+        screener: The optimiser of the cheap phase.
+        finisher: That of the last.
         restarts: The most starts.
         screen: The cheap phase. A start that reaches its target is trained to the end at once.
         final: The last phase.
@@ -23,7 +24,8 @@ class Schedule:
         solved: A final loss that ends the search.
     """
 
-    optimizer: Optimizer
+    screener: Optimizer
+    finisher: Optimizer
     restarts: int
     screen: Phase
     final: Phase
@@ -71,6 +73,7 @@ def schedule_for(
     backend: Backend,
     optimizer: str = "auto",
     *,
+    is_sinusoidal: bool = False,
     adjust: Callable[[Schedule], Schedule] | None = None,
     restarts: int | None = None,
     max_steps: int | None = None,
@@ -79,13 +82,15 @@ def schedule_for(
 ) -> Schedule:
     """The default schedule of an optimiser, with the settings that are not None in its place.
 
-    `adjust` changes the defaults first.
+    `is_sinusoidal` says that "auto" may use Rotosolve. `adjust` changes the defaults first.
 
     Raises:
         ValueError: For an unknown optimiser, L-BFGS on shots, or a setting that is not positive.
     """
     noisy = backend.repetitions is not None
     presets = _SAMPLED if noisy else _EXACT
+    # Rotosolve finds the right basin in the fewest shots, but cannot average noise away in it.
+    screener = "rotosolve" if optimizer == "auto" and noisy and is_sinusoidal else None
     if optimizer == "auto":
         optimizer = "adaptive" if noisy else "lbfgs"
     if not isinstance(optimizer, str) or optimizer not in presets:
@@ -97,12 +102,15 @@ def schedule_for(
     _check_positive(numbers.Integral, restarts=restarts, max_steps=max_steps, batch_size=batch_size)
     _check_positive(numbers.Real, learning_rate=learning_rate)
     score = Phase(0, 64, repetitions=200) if noisy else Phase(0, 2048)
+    screener = screener or optimizer
     default = Schedule(
-        OPTIMIZERS[optimizer],
-        20 if noisy else 24,
-        *presets[optimizer],
-        score,
-        0.01 if noisy else 1e-9,
+        screener=OPTIMIZERS[screener],
+        finisher=OPTIMIZERS[optimizer],
+        restarts=20 if noisy else 24,
+        screen=presets[screener][0],
+        final=presets[optimizer][1],
+        score=score,
+        solved=0.01 if noisy else 1e-9,
     )
     default = default if adjust is None else adjust(default)
     screen, final = (

@@ -139,7 +139,7 @@ class _Search:
         allowance = max(1, self._objective.backend.remaining - reserve - self._score_cost)
         descent = Descent(self._objective, phase, angles, self._rng, self._trace, allowance)
         try:
-            self._schedule.optimizer(descent)
+            (self._schedule.finisher if self._trace.final else self._schedule.screener)(descent)
         except AllowanceError:
             self._trace.is_cut_short = True
             if not (descent.has_moved or self._screened):

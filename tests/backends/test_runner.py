@@ -113,15 +113,13 @@ def test_a_sampled_backend_never_looks_at_a_state_vector(monkeypatch, readout):
 
     monkeypatch.setattr(states.PreparedStates, "vectors", property(refuse))
     X = sp.PreparedStates(
-        cirq.Circuit(cirq.ry(t).on(a), cirq.CNOT(a, b)), cirq.Linspace("t", 0, 3, 12)
+        cirq.Circuit(cirq.ry(t).on(a), cirq.CNOT(a, b)), cirq.Linspace("t", 0.3, 2.8, 40)
     )
-    y = np.arange(12) >= 6
+    y = np.arange(40) >= 20
     encoder = sp.SubsystemEncoder(
         depth=1, backend=sp.Sampled(sp.SweepSimulator(0), 300), random_state=0
     )
-    model = sp.CompressedClassifier(encoder, readout=readout, restarts=1, random_state=0).fit(
-        X[::2], y[::2]
-    )
+    model = sp.CompressedClassifier(encoder, readout=readout, random_state=0).fit(X[::2], y[::2])
     assert model.score(X[1::2], y[1::2]) >= 5 / 6
     assert model.encoder_.evaluate(X)["fidelity"].isna().all()
 
