@@ -124,7 +124,7 @@ class Runner:
     def rehearsal(self) -> Self:
         """A copy that sends nothing, and lists in `rehearsed` the jobs that it would send.
 
-        Its replies never look good enough to stop early, so the list is the most that a run needs.
+        Its replies never look good enough to stop early, so every start is tried.
         """
         view = self.recording(None)
         view.rehearsed = []
@@ -243,7 +243,8 @@ class Runner:
 
     def _complete(self, job: Job, compiled: _Compiled) -> Counts:
         stored = None if self.journal is None else self.journal.record.find_job(job.job_id)
-        self._charge(job, is_replayed=stored is not None and stored.status == "done")
+        replayed = stored.counts if stored is not None and stored.status == "done" else None
+        self._charge(job, is_replayed=replayed is not None)
         if self.rehearsed is not None:
             self.rehearsed.append(job)
             return _mediocre_reply(job)
@@ -253,10 +254,10 @@ class Runner:
             return counts
 
         record = self.journal.record
-        if stored is not None and stored.status == "done" and stored.counts is not None:
+        if replayed is not None:
             if isinstance(self.sampler, SweepSimulator):
                 self.sampler.skip_call()
-            return stored.counts
+            return replayed
         record.begin_job(
             job.job_id,
             purpose=job.purpose,
@@ -264,7 +265,7 @@ class Runner:
             sweep=job.stored_sweep(),
             points=job.points,
             repetitions=job.repetitions,
-            detail=job.detail if stored is None else stored.detail,
+            detail=job.detail,
             repeatable=isinstance(self.sampler, SweepSimulator),
         )
         try:

@@ -10,6 +10,7 @@ from cirq_subpure.errors import AllowanceError
 from cirq_subpure.simulation import single_threaded_blas
 from cirq_subpure.training.descent import Descent, Phase
 from cirq_subpure.training.objectives import Objective
+from cirq_subpure.training.optimizers import Optimizer
 from cirq_subpure.training.schedules import Schedule
 from cirq_subpure.training.trace import Trace
 
@@ -83,15 +84,18 @@ class _Search:
         if not self._objective.n_angles:
             return self._scored(np.zeros(0), first, True)
         if start is not None or schedule.restarts == 1 or not self._can_screen():
-            return self._finish(self._start() if start is None else start, first)
+            return self._finish(self._start(0) if start is None else start, first)
 
         candidates: list[Candidate] = []
         for restart in range(schedule.restarts):
             before = backend.spent
             self._trace.restart, self._trace.final = first + restart, False
-            angles = self._descend(schedule.screen, self._start(), self._reserve)
+            kind = self._next_kind()
+            angles = self._descend(
+                schedule.screener, schedule.screen, self._start(kind), self._reserve
+            )
             candidate = self._scored(angles, first + restart, False)
-            self._screened.append((self._kind, candidate.loss))
+            self._screened.append((kind, candidate.loss))
             cost = backend.spent - before
             if candidate.loss < schedule.screen.target:
                 candidate = self._finish(angles, first + restart)
@@ -118,12 +122,14 @@ class _Search:
         points = (2 * self._objective.n_angles + 1) * min(samples, screen.batch_size or samples)
         return self._objective.backend.remaining > points * (screen.repetitions or 0) * 20
 
-    def _start(self) -> Reals:
-        kind, turn = len(self._screened) % 2, len(self._screened)
-        if turn >= 4:
-            better = int(np.argmin([self._mean_loss(0), self._mean_loss(1)]))
-            kind = better if turn % 4 else 1 - better
-        self._kind = kind
+    def _next_kind(self) -> int:
+        turn = len(self._screened)
+        if turn < 4:
+            return turn % 2
+        better = int(np.argmin([self._mean_loss(0), self._mean_loss(1)]))
+        return better if turn % 4 else 1 - better
+
+    def _start(self, kind: int) -> Reals:
         if kind:
             return self._rng.uniform(0, 2 * np.pi, self._objective.n_angles)
         return self._rng.normal(0, _SMALL_ANGLE, self._objective.n_angles)
@@ -133,13 +139,14 @@ class _Search:
 
     def _finish(self, angles: Reals, restart: int) -> Candidate:
         self._trace.restart, self._trace.final = restart, True
-        return self._scored(self._descend(self._schedule.final, angles, 0), restart, True)
+        angles = self._descend(self._schedule.finisher, self._schedule.final, angles, 0)
+        return self._scored(angles, restart, True)
 
-    def _descend(self, phase: Phase, angles: Reals, reserve: float) -> Reals:
+    def _descend(self, optimizer: Optimizer, phase: Phase, angles: Reals, reserve: float) -> Reals:
         allowance = max(1, self._objective.backend.remaining - reserve - self._score_cost)
         descent = Descent(self._objective, phase, angles, self._rng, self._trace, allowance)
         try:
-            (self._schedule.finisher if self._trace.final else self._schedule.screener)(descent)
+            optimizer(descent)
         except AllowanceError:
             self._trace.is_cut_short = True
             if not (descent.has_moved or self._screened):
