@@ -4,7 +4,7 @@ from . import google as google
 from . import plotting as plotting
 from . import report as report
 from .backends.exact import Exact as Exact
-from .backends.sampled import Sampled as Sampled
+from .backends.sampled.backend import Sampled as Sampled
 from .backends.states import PreparedStates as PreparedStates
 from .circuits.ansatz import Ansatz as Ansatz
 from .circuits.ansatz import brick_ansatz as brick_ansatz
@@ -29,16 +29,16 @@ from .estimates.summary import summarize as summarize
 from .models.classifier import CompressedClassifier as CompressedClassifier
 from .models.encoder import SubsystemEncoder as SubsystemEncoder
 from .models.repeated import RepeatedEncoder as RepeatedEncoder
-from .simulation.sampler import SweepSimulator as SweepSimulator
+from .runs.landscape import landscape as landscape
+from .runs.plan import plan as plan
+from .runs.reanalysis import reanalyse as reanalyse
+from .runs.run import run as run
+from .runs.settings import Settings as Settings
+from .runs.stored import apply as apply
+from .runs.stored import load_model as load_model
+from .simulation.sampler.simulator import SweepSimulator as SweepSimulator
 from .store import Store as Store
-from .studies.landscape import landscape as landscape
-from .studies.plan import plan as plan
-from .studies.reanalysis import reanalyse as reanalyse
-from .studies.run import run as run
-from .studies.settings import Settings as Settings
-from .studies.stored import apply as apply
-from .studies.stored import load_model as load_model
-from .studies.sweep import sweep as sweep
+from .sweeps.sweep import sweep as sweep
 from .training.objectives import EntropyObjective as EntropyObjective
 from .training.objectives import PurityObjective as PurityObjective
 

@@ -15,7 +15,7 @@ from cirq_subpure.backends.exact import Exact, compile_ansatz, eigenbasis, matri
 from cirq_subpure.backends.journal import Journal
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.models.encoder import SubsystemEncoder
-from cirq_subpure.simulation import halves
+from cirq_subpure.simulation.statevector import halves
 from cirq_subpure.training.matrices import MatrixCircuit
 from cirq_subpure.training.objectives import VectorObjective
 from cirq_subpure.training.schedules import schedule_for

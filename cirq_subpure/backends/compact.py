@@ -7,7 +7,7 @@ import numpy as np
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.estimates.postselection import FoldChoice, choose_fold
-from cirq_subpure.simulation.halves import squared
+from cirq_subpure.simulation.statevector.halves import squared
 
 # Below this the two branches are orthogonal, and their overlap has no phase to remove.
 _ORTHOGONAL = 1e-7

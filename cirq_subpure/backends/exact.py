@@ -19,9 +19,9 @@ from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.estimates.postselection import amplification_rounds
-from cirq_subpure.simulation import halves
-from cirq_subpure.simulation.program import Program
-from cirq_subpure.simulation.purity import MeanPurity, purities
+from cirq_subpure.simulation.statevector import halves
+from cirq_subpure.simulation.statevector.program import Program
+from cirq_subpure.simulation.statevector.purity import MeanPurity, purities
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,8 +14,8 @@ from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.loader import Preparation, amplitude_loader
 from cirq_subpure.circuits.rotations import RotationForm
-from cirq_subpure.circuits.tables import Table
-from cirq_subpure.simulation.program import Program
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.simulation.statevector.program import Program
 
 
 class States(abc.ABC):

@@ -10,7 +10,7 @@ from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.measuring import measured, shifted
 from cirq_subpure.circuits.rotations import as_rotations
-from cirq_subpure.circuits.tables import Table
+from cirq_subpure.circuits.table import Table
 
 
 def fold(cut: Cut, *, remedy: bool = False) -> list[cirq.Operation]:

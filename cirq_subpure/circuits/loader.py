@@ -15,7 +15,7 @@ import numpy as np
 import sympy
 
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.circuits.tables import Table
+from cirq_subpure.circuits.table import Table
 
 # The norm by which a state may miss a product and still be loaded as one. It moves a purity by
 # about its square, and lets float32 data through.

@@ -7,7 +7,7 @@ import cirq
 import numpy as np
 import sympy
 
-from cirq_subpure.circuits.tables import Table
+from cirq_subpure.circuits.table import Table
 
 KEY = "m"
 # The rz and ry angles that turn the +1 eigenstate of each Pauli operator into |0⟩.

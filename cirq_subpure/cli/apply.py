@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from cirq_subpure.cli.options import JsonOption, StoreOption
-from cirq_subpure.studies.settings import Settings
+from cirq_subpure.runs.settings import Settings
 
 
 def apply(
@@ -24,11 +24,11 @@ def apply(
     as_json: JsonOption = False,
 ) -> None:
     """Use a stored model on new data."""
-    from cirq_subpure.cli import tables
+    from cirq_subpure.cli import display
     from cirq_subpure.estimates.summary import summarize
+    from cirq_subpure.runs import stored
+    from cirq_subpure.runs.backend_names import make_backend
     from cirq_subpure.store import Store, export
-    from cirq_subpure.studies import stored
-    from cirq_subpure.studies.backend_names import make_backend
 
     if backend.startswith("engine:"):
         raise ValueError(
@@ -59,4 +59,4 @@ def apply(
     notes.append(
         f"Each sample's results are in {output}." if output else "--output saves each sample's."
     )
-    tables.show(f"Run {run_id} on {data}, with the {backend} backend.", metrics, notes)
+    display.show(f"Run {run_id} on {data}, with the {backend} backend.", metrics, notes)

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from cirq_subpure.studies.settings import KINDS, Settings
+from cirq_subpure.runs.settings import KINDS, Settings
 
 StoreOption = Annotated[Path, typer.Option(help="The file that records runs.")]
 JsonOption = Annotated[

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cirq_subpure.cli.options import JsonOption, with_settings
-from cirq_subpure.studies.settings import Settings
+from cirq_subpure.runs.settings import Settings
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from cirq_subpure.studies.plan import Plan
+    from cirq_subpure.runs.plan import Plan
 
 
 @with_settings
@@ -23,8 +23,8 @@ def plan(
 ) -> None:
     """Count the qubits, gates, circuits, shots and time of a run, without running it."""
     # `store` is accepted so that any `run` command becomes a plan by changing one word.
-    from cirq_subpure.cli.tables import console
-    from cirq_subpure.studies.plan import plan as make_plan
+    from cirq_subpure.cli.display import console
+    from cirq_subpure.runs.plan import plan as make_plan
 
     made = make_plan(settings, error=error)
     if as_json:
@@ -38,7 +38,7 @@ def show(plan: "Plan", console: "Console") -> None:
     from rich import box
     from rich.table import Column, Table
 
-    from cirq_subpure.cli.tables import duration
+    from cirq_subpure.cli.display import duration
 
     headers = "Qubits", "Gates", "Entangling", "Circuits", "Shots", "Time"
     columns = (Column(header, justify="right") for header in headers)

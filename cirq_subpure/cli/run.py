@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
-from cirq_subpure.studies.settings import Settings
+from cirq_subpure.runs.settings import Settings
 
 if TYPE_CHECKING:
-    from cirq_subpure.studies.plan import Plan
+    from cirq_subpure.runs.plan import Plan
 
 
 @with_settings
@@ -24,10 +24,10 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Compress and classify a data set, and compare with baselines on held-out samples."""
-    from cirq_subpure.cli import tables
+    from cirq_subpure.cli import display
+    from cirq_subpure.runs.data import load_split
+    from cirq_subpure.runs.run import run as run_study
     from cirq_subpure.store import Store
-    from cirq_subpure.studies.data import load_split
-    from cirq_subpure.studies.run import run as run_study
 
     # Bad data or a bad store is refused before anything is written.
     opened, split = Store(store), load_split(settings)
@@ -41,7 +41,7 @@ def run(
     def confirm(plan: "Plan") -> bool:
         from cirq_subpure.cli.plan import show
 
-        show(plan, tables.console(stderr=True))
+        show(plan, display.console(stderr=True))
         return settings.yes or typer.confirm(f"Send this to {settings.backend}?", err=True)
 
     try:
@@ -56,7 +56,7 @@ def run(
         print(json.dumps(row))
     else:
         sizes = f"{row['n_train']:,} samples to train, {row['n_test']:,} held out"
-        tables.show(f"{settings.data} on {settings.backend}: {sizes}.", row, [row["notes"]])
+        display.show(f"{settings.data} on {settings.backend}: {sizes}.", row, [row["notes"]])
     folder = figures or store.parent / "figures" / row["run_id"]
     try:
         plotting.save_run_figures(opened, row["run_id"], folder)
@@ -74,7 +74,7 @@ class _Progress:
     def __init__(self) -> None:
         from rich import progress
 
-        from cirq_subpure.cli.tables import console
+        from cirq_subpure.cli.display import console
 
         self._bars = progress.Progress(
             progress.TextColumn("{task.description:<11}"),

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from cirq_subpure.datasets.dataset import Dataset, fingerprint
 from cirq_subpure.datasets.encoding import amplitude_encode
-from cirq_subpure.datasets.files import load, read
+from cirq_subpure.datasets.files.reading import load, read
 from cirq_subpure.datasets.generators import (
     bars_and_stripes,
     digits,

@@ -4,9 +4,9 @@ import numpy as np
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.checks import RandomState, generator, whole_number
 from cirq_subpure.datasets.encoding import MIN_QUBITS, blocks
 from cirq_subpure.datasets.images import flat_if_aligned
-from cirq_subpure.datasets.options import RandomState, generator, whole_number
 from cirq_subpure.errors import LimitError
 
 ISING_FIELDS = (0.5, 1.5)
@@ -164,7 +164,7 @@ def _scrambled(states: Reals, depth: int, angles: Reals) -> Reals:
     import cirq
 
     from cirq_subpure.circuits.ansatz import ladder_ansatz
-    from cirq_subpure.simulation.program import Program
+    from cirq_subpure.simulation.statevector.program import Program
 
     ladder = ladder_ansatz(states.shape[1].bit_length() - 1, depth)
     program = Program(ladder.circuit, cirq.LineQubit.range(ladder.n_qubits), ladder.names)

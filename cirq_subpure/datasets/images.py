@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.checks import whole_number
 from cirq_subpure.datasets.dataset import Dataset
 from cirq_subpure.datasets.encoding import as_numbers, blocks, check_finite
-from cirq_subpure.datasets.options import whole_number
 
 
 def resize(images: ArrayLike, size: int) -> Amplitudes:

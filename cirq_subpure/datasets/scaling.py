@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.datasets.column_names import check_columns
 from cirq_subpure.datasets.encoding import (
     as_numbers,
     check_finite,
@@ -17,7 +18,6 @@ from cirq_subpure.datasets.encoding import (
     narrowed,
     normalize_rows,
 )
-from cirq_subpure.datasets.options import check_columns
 
 # A column that varies by less than this share of its mean holds only rounding error.
 _CONSTANT = 1e-14

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.datasets import files, folders, generators, images
+from cirq_subpure.checks import counted, generator, listed, whole_number
+from cirq_subpure.datasets import generators, images
 from cirq_subpure.datasets.dataset import Dataset, Labels
-from cirq_subpure.datasets.options import counted, generator, listed, whole_number
+from cirq_subpure.datasets.files import folders, reading
 from cirq_subpure.datasets.splitting import choose
 
 Spec = str | os.PathLike[str]
@@ -112,7 +113,7 @@ def resolve(
             dataset = images.resize_dataset(dataset, resize)
     else:
         _locate(spec)
-        dataset = files.read(spec, label, resize=resize)
+        dataset = reading.read(spec, label, resize=resize)
     if classes is not None:
         dataset = _keep_classes(dataset, classes)
     if n_samples is not None and n_samples != len(dataset.X):
@@ -153,7 +154,7 @@ def _parse(spec: Spec) -> tuple[_BuiltIn, list[float]] | None:
 
 def _locate(spec: Spec) -> tuple[Path, str | None]:
     try:
-        return files.locate(spec)
+        return reading.locate(spec)
     except FileNotFoundError:
         raise FileNotFoundError(
             f"There is no file or built-in data named {os.fspath(spec)!r}. Give a path, or one of "

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from cirq_subpure.arrays import Reals
 from cirq_subpure.estimates.counts import Counts
 
+# Half the width of a 95% interval, in standard errors.
+ERRORS_IN_INTERVAL = 1.96
 _PSEUDO_SHOTS = 2
 
 
@@ -22,7 +24,8 @@ class Estimate:
     @property
     def interval(self) -> tuple[Reals, Reals]:
         """The ends of the 95% interval."""
-        return self.value - 1.96 * self.stderr, self.value + 1.96 * self.stderr
+        reach = ERRORS_IN_INTERVAL * self.stderr
+        return self.value - reach, self.value + reach
 
 
 def mean_score(

@@ -7,15 +7,15 @@ import cirq
 import cirq_google
 import pandas as pd
 
-from cirq_subpure.backends.jobs import Job
-from cirq_subpure.backends.sampled import Sampled
-from cirq_subpure.backends.sampled_purity import SampledPurity
+from cirq_subpure.backends.sampled.backend import Sampled
+from cirq_subpure.backends.sampled.jobs import Job
+from cirq_subpure.backends.sampled.purity import SampledPurity
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.google import preflight
 from cirq_subpure.google.chip import Chip
-from cirq_subpure.google.compiler import compile_for
+from cirq_subpure.google.compiler.pipeline import compile_for
 from cirq_subpure.google.mitigated import MitigatedFold, MitigatedPurity
 
 

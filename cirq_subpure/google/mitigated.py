@@ -13,16 +13,16 @@ import pandas as pd
 import sympy
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.runner import Runner
-from cirq_subpure.backends.sampled_fold import Columns, SampledFold
-from cirq_subpure.backends.sampled_purity import SampledPurity
+from cirq_subpure.backends.sampled.fold import Columns, SampledFold
+from cirq_subpure.backends.sampled.purity import SampledPurity
+from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.measuring import measured, swap_test
-from cirq_subpure.circuits.tables import Table
-from cirq_subpure.estimates import mitigation
+from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.estimates.mitigation_readout import ReadoutErrors, corrected_share
+from cirq_subpure.estimates.mitigation import purity
+from cirq_subpure.estimates.mitigation.readout import ReadoutErrors, corrected_share
 from cirq_subpure.google.references import CliffordForm
 
 _REFERENCES = 48
@@ -54,7 +54,7 @@ class MitigatedPurity(SampledPurity):
             self.detail["calibration"] = self.runner.journal.job_id("calibration")
         # The samples go first, so that a budget too small for them costs nothing.
         counts = self.measure(angles, purpose)
-        frame = mitigation.mitigated_frame(counts, self.blocks, self._calibrate(angles))
+        frame = purity.mitigated_frame(counts, self.blocks, self._calibrate(angles))
         if self.runner.rehearsed is not None:
             return frame.assign(
                 purity=frame["raw_purity"], stderr=frame["raw_stderr"], common_stderr=0.0
@@ -62,7 +62,7 @@ class MitigatedPurity(SampledPurity):
         _warn_if_lost("purity", frame["purity"].to_numpy())
         return frame
 
-    def _calibrate(self, angles: Reals) -> mitigation.PurityCalibration:
+    def _calibrate(self, angles: Reals) -> purity.PurityCalibration:
         repetitions = _repetitions(self.runner, _REFERENCES + 2 * _READOUT_WEIGHT)
         readout = _measure_readout(self.runner, self.circuit, repetitions, self.detail)
         first, form = self._copies[0], self.forms[0]
@@ -81,12 +81,12 @@ class MitigatedPurity(SampledPurity):
         counts = self.runner.run(
             self.circuit,
             _table(columns),
-            purpose=mitigation.REFERENCE_PURPOSE,
+            purpose=purity.REFERENCE_PURPOSE,
             repetitions=repetitions,
             detail=self.detail,
             by_row={"stabilizers": stabilizers},
         )
-        return mitigation.PurityCalibration(readout, counts, stabilizers)
+        return purity.PurityCalibration(readout, counts, stabilizers)
 
 
 class MitigatedFold(SampledFold):
@@ -131,7 +131,7 @@ def _measure_readout(
     counts = runner.run(
         measured(flip.on_each(qubits), qubits),
         Table(("bit",), np.array([[0.0], [1.0]])),
-        purpose=mitigation.READOUT_PURPOSE,
+        purpose=purity.READOUT_PURPOSE,
         repetitions=_READOUT_WEIGHT * repetitions,
         detail=detail,
     )

@@ -6,7 +6,7 @@ import cirq
 import cirq_google
 from cirq_google.engine import engine_validator
 
-from cirq_subpure.backends.jobs import Job
+from cirq_subpure.backends.sampled.jobs import Job
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google.chip import Chip
 

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.circuits.rotations import rotation_angle
-from cirq_subpure.circuits.tables import Table
-from cirq_subpure.estimates.mitigation import stabilizer_purities
-from cirq_subpure.google.fredkin import fredkin
-from cirq_subpure.google.native import on_sphere
-from cirq_subpure.google.steps import Step, lower, moved, shortened
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.estimates.mitigation.purity import stabilizer_purities
+from cirq_subpure.google.compiler.fredkin import fredkin
+from cirq_subpure.google.compiler.native import on_sphere
+from cirq_subpure.google.compiler.steps import Step, lower, moved, shortened
 
 _TARGETS = (1, 0, 1, 0.5)
 _GENERATIONS, _MUTANTS = 60, 12

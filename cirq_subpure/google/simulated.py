@@ -9,7 +9,7 @@ import cirq_google
 from cirq_google.engine import virtual_engine_factory as factory
 
 from cirq_subpure.google.backend import Processor
-from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 
 def virtual(

@@ -11,7 +11,7 @@ from sklearn.utils.validation import column_or_1d
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Backend
-from cirq_subpure.backends.sampled_fold import is_real_circuit
+from cirq_subpure.backends.sampled.fold import is_real_circuit
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.models.base import Model, digest, seed_of

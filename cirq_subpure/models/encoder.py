@@ -24,7 +24,7 @@ from cirq_subpure.estimates.summary import summarize
 from cirq_subpure.models.base import Model, digest, seed_of
 from cirq_subpure.models.inputs import InputForm, read_input
 from cirq_subpure.models.stage_1 import Encoding, Stage1, check_choices
-from cirq_subpure.simulation import halves
+from cirq_subpure.simulation.statevector import halves
 from cirq_subpure.training.objectives import as_backend
 from cirq_subpure.training.schedules import schedule_for
 

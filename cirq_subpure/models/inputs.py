@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from cirq_subpure.backends.states import States
+from cirq_subpure.datasets.column_names import check_columns
 from cirq_subpure.datasets.encoding import as_numbers, padded_shape
-from cirq_subpure.datasets.options import check_columns
 
 
 @dataclasses.dataclass(frozen=True)

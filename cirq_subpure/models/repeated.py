@@ -13,7 +13,7 @@ from cirq_subpure.backends.protocol import require_exact
 from cirq_subpure.models.base import Model
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.models.inputs import read_input
-from cirq_subpure.simulation.halves import squared
+from cirq_subpure.simulation.statevector.halves import squared
 from cirq_subpure.training.objectives import as_backend
 
 _SMALLEST = 3

@@ -11,8 +11,8 @@ from cirq_subpure.plotting.drawing import counted
 from cirq_subpure.plotting.run_figures import run_figures
 from cirq_subpure.report import cells
 from cirq_subpure.report.family import CONTENT, Family
+from cirq_subpure.report.listings import numeric_metrics
 from cirq_subpure.report.markup import aside, left_out, picture, tag
-from cirq_subpure.report.tables import numeric_metrics
 from cirq_subpure.store import Store
 
 _MOST_SETTINGS = 4

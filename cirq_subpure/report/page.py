@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element, tostring
 import pandas as pd
 
 from cirq_subpure.plotting.drawing import counted
-from cirq_subpure.report import baselines, figures, tables
+from cirq_subpure.report import baselines, figures, listings
 from cirq_subpure.report.family import Family, families
 from cirq_subpure.report.markup import aside, left_out, tag
 from cirq_subpure.report.style import CSS
@@ -16,14 +16,14 @@ from cirq_subpure.store import Store
 _MOST_FAMILIES = 6
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _SECTIONS = {
-    "Settings": tables.what_varies,
-    "Means over seeds": tables.means_over_seeds,
-    "Results": tables.results,
+    "Settings": listings.what_varies,
+    "Means over seeds": listings.means_over_seeds,
+    "Results": listings.results,
     "Round-trip fidelity beside the baselines": baselines.round_trip,
     "Test accuracy beside the baselines": baselines.accuracy,
-    "Remarks": tables.remarks,
+    "Remarks": listings.remarks,
     "Swept settings": figures.sweeps,
-    "Runs that did not finish": tables.unfinished,
+    "Runs that did not finish": listings.unfinished,
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from cirq_subpure.store import encoding
+from cirq_subpure.store import packing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -47,7 +47,7 @@ def _mapped(column: "pd.Series[Any]", cell: Callable[[Any], str]) -> "pd.Series[
 
 
 def _text(value: Any) -> str:
-    text = encoding.to_json(value) if isinstance(value, list | dict) else str(value)
+    text = packing.to_json(value) if isinstance(value, list | dict) else str(value)
     return text.encode(errors="backslashreplace").decode()
 
 

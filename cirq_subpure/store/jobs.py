@@ -6,7 +6,7 @@ import sqlite3
 from typing import Any
 
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.store import encoding
+from cirq_subpure.store import packing
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -57,6 +57,6 @@ def read_job(connection: sqlite3.Connection, run_id: str, job_id: str) -> Stored
         repetitions=repetitions,
         error=error,
         detail=json.loads(detail),
-        sweep=encoding.unpack(sweep, connection),
-        counts=None if data is None else encoding.unpack_counts(data, n_bits),
+        sweep=packing.unpack(sweep, connection),
+        counts=None if data is None else packing.unpack_counts(data, n_bits),
     )

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from cirq_subpure.errors import StoreError
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.store import database, encoding, locks
+from cirq_subpure.store import database, locks, packing
 from cirq_subpure.store.jobs import StoredJob, read_job
 
 _FLUSH_SECONDS = 0.5
@@ -31,8 +31,8 @@ Statement = tuple[str, Sequence[Any]]
 
 def run_id_of(settings: Mapping[str, Any], data_fingerprint: str) -> str:
     """The name of the run with these settings on this data, in any store."""
-    text = encoding.to_json([settings, data_fingerprint], sort_keys=True)
-    return encoding.digest(text.encode())[:16]
+    text = packing.to_json([settings, data_fingerprint], sort_keys=True)
+    return packing.digest(text.encode())[:16]
 
 
 class Record:
@@ -72,7 +72,7 @@ class Record:
     def remember(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """What `compute` returned under `key` before the run was interrupted, or returns now."""
         if key in self._evaluations:
-            return encoding.from_npy(self._evaluations[key])[0]
+            return packing.from_npy(self._evaluations[key])[0]
         value = np.asarray(compute())
         if not self.done:
             with self._mutex:
@@ -104,7 +104,7 @@ class Record:
         with database.reading(self._path) as connection:
             query = "SELECT value FROM attachments WHERE run_id = ? AND name = ?"
             row = connection.execute(query, [self.run_id, name]).fetchone()
-            return None if row is None else encoding.unpack(row[0], connection)
+            return None if row is None else packing.unpack(row[0], connection)
 
     def find_job(self, job_id: str) -> StoredJob | None:
         """The job of this run named `job_id`, if it was ever begun."""
@@ -151,7 +151,7 @@ class Record:
                 "(SELECT coalesce(max(sequence) + 1, 0) FROM jobs WHERE run_id = ?1)) "
                 "ON CONFLICT (run_id, job_id) DO UPDATE SET status = 'submitted', error = NULL, "
                 "detail = excluded.detail, started = excluded.started WHERE status != 'done'",
-                [*job, encoding.to_json(detail), sweep_text, time.time()],
+                [*job, packing.to_json(detail), sweep_text, time.time()],
             ),
         )
 
@@ -170,7 +170,7 @@ class Record:
             (
                 "UPDATE runs SET status = 'done', error = NULL, metrics = ?, "
                 "finished = coalesce(finished, ?) WHERE run_id = ?",
-                [encoding.to_json(metrics), time.time(), self.run_id],
+                [packing.to_json(metrics), time.time(), self.run_id],
             ),
             ("DELETE FROM evaluations WHERE run_id = ?", [self.run_id]),
         )
@@ -194,7 +194,7 @@ class Record:
             )
         ]
         if counts is not None:
-            row = [*key, encoding.pack_counts(counts)]
+            row = [*key, packing.pack_counts(counts)]
             statements.append(("INSERT OR REPLACE INTO counts VALUES (?, ?, ?)", row))
         self._write_job(job_id, *statements)
 
@@ -227,14 +227,14 @@ class Record:
         connection.executemany(
             "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)",
             [
-                (self.run_id, stage, step, encoding.to_json(values))
+                (self.run_id, stage, step, packing.to_json(values))
                 for stage, step, values in self._pending_steps
             ],
         )
         connection.executemany(
             "INSERT OR IGNORE INTO evaluations VALUES (?, ?, ?)",
             [
-                (self.run_id, key, encoding.to_npy(value))
+                (self.run_id, key, packing.to_npy(value))
                 for key, value in self._pending_evaluations.items()
             ],
         )
@@ -295,7 +295,7 @@ def _claim(
                 "VALUES (?, ?, ?, ?, ?, 'running') ON CONFLICT (run_id) DO UPDATE SET "
                 "status = 'running', error = NULL, versions = excluded.versions "
                 "WHERE status != 'done'",
-                [run_id, time.time(), data_fingerprint, _versions(), encoding.to_json(settings)],
+                [run_id, time.time(), data_fingerprint, _versions(), packing.to_json(settings)],
             )
             query = "SELECT status FROM runs WHERE run_id = ?"
             record.done = connection.execute(query, [run_id]).fetchone() == ("done",)
@@ -313,7 +313,7 @@ def _claim(
 
 
 def _packed(value: Any) -> tuple[str, list[Statement]]:
-    text, arrays = encoding.pack(value)
+    text, arrays = packing.pack(value)
     return text, [("INSERT OR IGNORE INTO arrays VALUES (?, ?)", row) for row in arrays.items()]
 
 
@@ -324,7 +324,7 @@ def _storable(column: "pd.Series[Any]") -> NDArray[Any]:
 
 @functools.lru_cache(maxsize=16)
 def _circuit_id(circuit_json: str) -> str:
-    return encoding.digest(circuit_json.encode())
+    return packing.digest(circuit_json.encode())
 
 
 @functools.cache
@@ -333,4 +333,4 @@ def _versions() -> str:
     for package in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
-    return encoding.to_json(versions)
+    return packing.to_json(versions)

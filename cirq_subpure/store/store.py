@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from cirq_subpure.errors import StoreError
-from cirq_subpure.store import database, encoding, export, frames, locks
+from cirq_subpure.store import database, export, frames, locks, packing
 from cirq_subpure.store.jobs import StoredJob, read_job
 from cirq_subpure.store.record import Record, recording
 
@@ -98,7 +98,7 @@ class Store:
         """A row for each sample's estimates, keyed by `run_id`, `split` and `sample`."""
         with database.reading(self.path) as connection:
             splits = [
-                encoding.unpack(value, connection) | {"run_id": run, "split": split}
+                packing.unpack(value, connection) | {"run_id": run, "split": split}
                 for run, split, value in self._select(connection, "split, value", "samples", run_id)
             ]
         return frames.from_parts([pd.DataFrame(split) for split in splits], frames.SAMPLE_COLUMNS)
@@ -127,7 +127,7 @@ class Store:
             ]
         if not blobs:
             return frames.from_rows([], frames.COUNT_COLUMNS)
-        parts = [encoding.unpack_counts(data, n_bits) for *_, n_bits, data in blobs]
+        parts = [packing.unpack_counts(data, n_bits) for *_, n_bits, data in blobs]
         keys = pd.DataFrame([blob[:2] for blob in blobs], columns=["run_id", "job_id"], dtype="str")
         rows = keys.take(np.repeat(keys.index, [len(part.count) for part in parts]))
         columns = {
@@ -171,7 +171,7 @@ class Store:
             values = {attached: value for _, attached, value in rows}
             if name not in values:
                 raise ValueError(f"Run {run_id} has no {name!r} attached. It has {list(values)}.")
-            return encoding.unpack(values[name], connection)
+            return packing.unpack(values[name], connection)
 
     def export(self, folder: str | os.PathLike[str], *, format: str = "csv") -> list[Path]:
         """Writes runs, steps, samples, jobs, counts and circuits to a file each in `folder`.

@@ -14,7 +14,7 @@ from cirq_subpure.backends.exact import eigenbasis
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.errors import LimitError
-from cirq_subpure.simulation import halves
+from cirq_subpure.simulation.statevector import halves
 from cirq_subpure.training.matrices import STEPS_PER_ROUND, MatrixCircuit
 from cirq_subpure.training.objectives import stage_1_loss
 from cirq_subpure.training.trace import Trace

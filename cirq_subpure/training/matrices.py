@@ -9,8 +9,9 @@ import scipy.optimize
 
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.protocol import Backend
-from cirq_subpure.simulation import halves, threads
-from cirq_subpure.simulation.program import Program
+from cirq_subpure.simulation import threads
+from cirq_subpure.simulation.statevector import halves
+from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.training.objectives import VectorLoss
 from cirq_subpure.training.trace import Trace
 

@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.exact import Exact, compile_ansatz, rows_of
 from cirq_subpure.backends.protocol import Backend, Batch, require_exact
-from cirq_subpure.backends.sampled import Sampled
+from cirq_subpure.backends.sampled.backend import Sampled
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.simulation import halves
+from cirq_subpure.simulation.statevector import halves
 
 # Takes encoded vectors to a loss and its derivative by them.
 VectorLoss = Callable[[Amplitudes], tuple[float, Amplitudes]]

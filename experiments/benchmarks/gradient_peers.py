@@ -21,9 +21,9 @@ import pandas as pd
 
 from cirq_subpure.circuits.ansatz import ladder_ansatz
 from cirq_subpure.simulation import single_threaded_blas
-from cirq_subpure.simulation.engine.lanes import LANES, fma, load, store
-from cirq_subpure.simulation.program import Program
-from cirq_subpure.simulation.purity import MeanPurity
+from cirq_subpure.simulation.statevector.lanes import LANES, fma, load, store
+from cirq_subpure.simulation.statevector.program import Program
+from cirq_subpure.simulation.statevector.purity import MeanPurity
 
 SIZES = [(6, 3, 400), (8, 5, 1000), (12, 6, 256), (16, 6, 32), (20, 4, 2)]
 ROUNDS = 5

@@ -23,8 +23,8 @@ import psutil
 import sympy
 
 from cirq_subpure.circuits.ansatz import Ansatz, brick_ansatz, ladder_ansatz
-from cirq_subpure.simulation.program import Program
-from cirq_subpure.simulation.purity import MeanPurity
+from cirq_subpure.simulation.statevector.program import Program
+from cirq_subpure.simulation.statevector.purity import MeanPurity
 
 SIZES = [(6, 3, 400), (8, 5, 1000), (12, 6, 64), (16, 6, 8)]
 

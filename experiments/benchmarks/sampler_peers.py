@@ -22,7 +22,7 @@ import pandas as pd
 import scipy.linalg
 import sympy
 
-from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 REPETITIONS, N_STATES, N_POINTS = 1000, 2, 32
 # Runs the whole workload, and returns (repetitions, bits) for each state and then each point.

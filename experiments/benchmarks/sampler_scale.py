@@ -22,8 +22,8 @@ import sympy
 
 from cirq_subpure.circuits.loader import amplitude_loader
 from cirq_subpure.circuits.measuring import KEY, measured, swap_test
-from cirq_subpure.circuits.tables import Table
-from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 REPETITIONS, DEPTH, PROCESSOR = 1000, 3, "willow_pink"
 

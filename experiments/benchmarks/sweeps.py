@@ -19,8 +19,8 @@ from pathlib import Path
 from unittest import mock
 
 import cirq_subpure as sp
+from cirq_subpure.runs.run import identify
 from cirq_subpure.store import Record
-from cirq_subpure.studies.run import identify
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 RECORD_METHODS = (

@@ -9,7 +9,7 @@ from sklearn.base import clone
 import cirq_subpure as sp
 from cirq_subpure.backends import states
 from cirq_subpure.circuits.measuring import measured
-from cirq_subpure.circuits.tables import Table
+from cirq_subpure.circuits.table import Table
 from tests.reference import Spy, random_states
 
 a, b = cirq.LineQubit.range(2)

@@ -7,7 +7,7 @@ import cirq_subpure as sp
 from cirq_subpure.circuits import serialization, synthesis
 from cirq_subpure.circuits.expressions import Expressions
 from cirq_subpure.circuits.rotations import RotationForm
-from cirq_subpure.circuits.tables import Table
+from cirq_subpure.circuits.table import Table
 from tests.reference import finite_differences
 
 s, t = sympy.symbols("s t")

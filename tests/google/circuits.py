@@ -5,7 +5,7 @@ import cirq_google
 import numpy as np
 import scipy.stats
 
-from cirq_subpure.backends.sampled_purity import SampledPurity
+from cirq_subpure.backends.sampled.purity import SampledPurity
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import folding
 from cirq_subpure.circuits.ansatz import ladder_ansatz

@@ -16,7 +16,7 @@ from cirq_google.cloud.quantum_v1alpha1.services.quantum_engine_service import t
 from cirq_google.engine import util, virtual_engine_factory
 from google.auth.credentials import AnonymousCredentials
 
-from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 PROJECT = "lab"
 PROCESSOR = "willow_pink"

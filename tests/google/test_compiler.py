@@ -13,9 +13,9 @@ from cirq_subpure.circuits import folding
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.errors import LimitError
-from cirq_subpure.google.fredkin import WALKS, fredkin
-from cirq_subpure.google.steps import unitary
-from cirq_subpure.simulation.structure import Part, two_copies
+from cirq_subpure.google.compiler.fredkin import WALKS, fredkin
+from cirq_subpure.google.compiler.steps import unitary
+from cirq_subpure.simulation.sampler.structure import Part, two_copies
 from tests.google.circuits import assert_compiles, encoding, stage_two, swap_test
 
 PROCESSORS = ["willow_pink", "weber", "rainbow"]

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import cirq_subpure as sp
 from cirq_subpure.circuits.measuring import KEY
-from cirq_subpure.circuits.tables import Table
+from cirq_subpure.circuits.table import Table
 from cirq_subpure.cli import app
 from cirq_subpure.errors import BudgetError
 from tests.google.engine_child import X, backend_at, fit, y

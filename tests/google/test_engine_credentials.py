@@ -7,7 +7,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from cirq_subpure.google.engine_credentials import connect
+from cirq_subpure.google.engine.credentials import connect
 
 VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
 SECRET = "made-up-secret"

@@ -17,7 +17,7 @@ from cirq_google.api import v2
 
 import cirq_subpure as sp
 from cirq_subpure.errors import BudgetError, SamplerError
-from cirq_subpure.google import engine_calls
+from cirq_subpure.google.engine import calls
 from tests.google.engine_child import X, backend_at, fit
 from tests.google.engine_service import Refusal, Service, State
 
@@ -57,7 +57,7 @@ def pauses(monkeypatch):
     """Replaces the client's clock with one that only its own pauses move, and lists them."""
     pauses = []
     clock = types.SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append)
-    monkeypatch.setattr(engine_calls, "time", clock)
+    monkeypatch.setattr(calls, "time", clock)
     return pauses
 
 

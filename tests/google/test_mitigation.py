@@ -13,9 +13,9 @@ import cirq_subpure as sp
 from cirq_subpure.backends.journal import Journal
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.rotations import RotationForm
-from cirq_subpure.estimates import mitigation
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.estimates.mitigation_readout import ReadoutErrors, corrected_share
+from cirq_subpure.estimates.mitigation import purity as mitigation
+from cirq_subpure.estimates.mitigation.readout import ReadoutErrors, corrected_share
 from cirq_subpure.google.references import CliffordForm
 from tests.google.circuits import states
 

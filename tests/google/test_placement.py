@@ -10,7 +10,7 @@ import pytest
 import cirq_subpure as sp
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google.chip import Chip
-from cirq_subpure.google.placement import best_placement
+from cirq_subpure.google.compiler.placement import best_placement
 from tests.google.circuits import swap_test
 
 CIRCUIT = swap_test(sp.ladder_ansatz(4, 3), product=True)

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import sympy
 
-from cirq_subpure.simulation import purity, threads
-from cirq_subpure.simulation.engine import stages
-from cirq_subpure.simulation.program import Program
+from cirq_subpure.simulation import threads
+from cirq_subpure.simulation.statevector import purity, segments
+from cirq_subpure.simulation.statevector.program import Program
 
 a, b, c = sympy.symbols("a b c")
 NAMES = ["a", "b", "c"]
@@ -58,7 +58,7 @@ def finite_differences(function, values):
 
 def shrink_tiles(patch, bits):
     """Makes a few qubits take the path of a large state."""
-    patch.setattr(stages, "TILE_BITS", bits)
+    patch.setattr(segments, "TILE_BITS", bits)
     patch.setattr(purity, "TILE_BITS", bits)
 
 

@@ -11,7 +11,7 @@ import pytest
 import sympy
 from cirq.contrib import noise_models
 
-from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from tests.simulation import sampler_cases as cases
 
 

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cirq_subpure.circuits.ansatz import brick_ansatz, ladder_ansatz
-from cirq_subpure.simulation.program import Program
+from cirq_subpure.simulation.statevector.program import Program
 from tests.simulation import program_cases as cases
 from tests.simulation.program_cases import NAMES, a, b, c, check_against_cirq, random_states
 

@@ -8,8 +8,8 @@ import pytest
 import threadpoolctl
 
 from cirq_subpure.simulation import kernels_cached, single_threaded_blas, threads
-from cirq_subpure.simulation.program import Program
-from cirq_subpure.simulation.purity import MeanPurity
+from cirq_subpure.simulation.statevector.program import Program
+from cirq_subpure.simulation.statevector.purity import MeanPurity
 from tests.simulation import program_cases as cases
 
 VALUES = np.array([0.3, 0.9, 1.7])

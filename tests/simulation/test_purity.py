@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cirq_subpure.circuits.ansatz import ladder_ansatz
-from cirq_subpure.simulation.program import Program
-from cirq_subpure.simulation.purity import MeanPurity, purities
+from cirq_subpure.simulation.statevector.program import Program
+from cirq_subpure.simulation.statevector.purity import MeanPurity, purities
 from tests.simulation import program_cases as cases
 from tests.simulation.program_cases import NAMES, a, random_states
 

@@ -10,8 +10,8 @@ import pytest
 import sympy
 
 from cirq_subpure.errors import LimitError
-from cirq_subpure.simulation import sampler as sampler_module
-from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.simulation.sampler import simulator as sampler_module
+from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from tests.simulation import sampler_cases as cases
 
 a, b, c = cirq.LineQubit.range(3)

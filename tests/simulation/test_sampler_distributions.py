@@ -7,7 +7,7 @@ import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cirq_subpure.simulation.sampler import SweepSimulator
+from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from tests.simulation import sampler_cases as cases
 
 seeds = st.integers(0, 2**32 - 1)

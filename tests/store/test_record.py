@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.store import Store, encoding, run_id_of
+from cirq_subpure.store import Store, packing, run_id_of
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_repeatable_jobs_can_be_found_at_once_and_survive_an_interruption(store)
 def test_counts_survive_packing(entries):
     rows = sorted((*key, count) for key, count in entries.items())
     counts = Counts(5, 59, *np.array(rows, np.int64).reshape(-1, 3).T)
-    unpacked = encoding.unpack_counts(encoding.pack_counts(counts), 59)
+    unpacked = packing.unpack_counts(packing.pack_counts(counts), 59)
     assert unpacked.n_points == 5
     pd.testing.assert_frame_equal(unpacked.to_frame(), counts.to_frame())
 

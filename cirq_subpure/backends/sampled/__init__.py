@@ -1,0 +1,1 @@
+"""The backend on any `cirq.Sampler`: its jobs, its budget and its measurements."""

@@ -1,0 +1,75 @@
+"""The classifier's circuits from shots."""
+
+from typing import Any
+
+import cirq
+import numpy as np
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.backends.protocol import Batch
+from cirq_subpure.backends.sampled.fold import SampledFold
+from cirq_subpure.backends.sampled.runner import Runner
+from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.measuring import measured
+from cirq_subpure.circuits.readouts import Readout
+from cirq_subpure.circuits.rotations import RotationForm, shifted_angles
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.estimates.postselection import postselect
+
+# Training asks for enough shots to keep about this many, so that no point keeps none.
+_KEPT_SHOTS = 40
+
+
+class SampledReadout:
+    """Outcome frequencies of a read-out, and their gradient by the shift rule."""
+
+    def __init__(
+        self, runner: Runner, states: States, encoder: cirq.Circuit, readout: Readout
+    ) -> None:
+        self._runner, self._readout = runner, readout
+        self._form = RotationForm(readout.circuit, readout.names, "v")
+        self._by_row: dict[str, Integers] = {"sample": states.rows}
+        before: list[Any] = [states.preparation.circuit, encoder]
+        self._table = states.preparation.table
+        self._fewest = 1
+        if readout.postselects:
+            fold, every = SampledFold(runner, states, encoder, readout.cut), np.arange(len(states))
+            fold.measure_phase()
+            before, self._table = fold.operations(every), fold.table(every)
+            self._by_row["outcome"] = fold.choice.outcome
+            wanted = _KEPT_SHOTS / fold.choice.acceptance.min()
+            self._fewest = int(min(runner.repetitions, wanted))
+        self._circuit = measured([before, self._form.circuit], readout.qubits)
+
+    def distributions(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        return self._run("read-out", self._form.angles(angle_sets), batch, repetitions)
+
+    def pullback(
+        self, angles: Reals, weights: Reals, batch: Batch, repetitions: int | None
+    ) -> Reals:
+        moved = shifted_angles(self._form.angles(angles))
+        frequencies = self._run("read-out gradient", moved, batch, repetitions)
+        sums = np.einsum("asz,sz->a", frequencies, weights)
+        return self._form.angles.pullback(angles, (sums[::2] - sums[1::2]) / 2)
+
+    def _run(self, purpose: str, rotations: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        readout, width = self._readout, self._readout.cut.width
+        rows = slice(None) if batch is None else batch
+        by_row = {name: values[rows] for name, values in self._by_row.items()}
+        counts = self._runner.run(
+            self._circuit,
+            self._table[rows],
+            Table(self._form.names, rotations),
+            purpose=purpose,
+            repetitions=repetitions and max(repetitions, self._fewest),
+            detail={"readout": readout.kind, "width": width},
+            by_row=by_row,
+        )
+        if readout.postselects:
+            counts = postselect(counts, np.repeat(by_row["outcome"], len(rotations)), width)
+        if readout.kind == "split":
+            shots = np.hstack([counts.histogram(0, width), counts.histogram(width, 2 * width)])
+        else:
+            shots = counts.histogram(0, width + 1)
+        frequencies: Reals = shots / shots.sum(axis=1, keepdims=True)
+        return frequencies.reshape(-1, len(rotations), readout.n_outcomes).swapaxes(0, 1)

@@ -1,0 +1,72 @@
+"""Checks on arguments, and the wording that their errors share."""
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+from typing import TypeGuard
+
+import numpy as np
+
+RandomState = int | np.random.Generator | np.random.RandomState | None
+
+
+def whole_number(name: str, value: object, least: int = 1) -> int:
+    """`value` as a Python int, which cannot overflow in `2**value`. A whole float will do.
+
+    Args:
+        name: What the error calls it.
+        value: The argument.
+        least: The smallest that it may be.
+    """
+    if not _is_finite(value) or value != int(value) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    return int(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    """`value` as a finite float above 0. The error calls it `name`."""
+    if not _is_finite(value) or value <= 0:
+        raise ValueError(f"{name} must be a positive number, got {value!r}.")
+    return float(value)
+
+
+def _is_finite(value: object) -> TypeGuard[float]:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return False
+    return isinstance(value, numbers.Integral) or math.isfinite(value)
+
+
+def generator(random_state: RandomState, name: str = "The seed") -> np.random.Generator:
+    """A generator from anything that scikit-learn or NumPy takes as a seed."""
+    if isinstance(random_state, np.random.RandomState):
+        return np.random.default_rng(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return np.random.default_rng(random_state)
+    return np.random.default_rng(whole_number(name, random_state, 0))
+
+
+def seed_of(random_state: RandomState, name: str = "random_state") -> int:
+    """The integer that a seed stands for: a new one for None or a generator."""
+    if isinstance(random_state, np.random.Generator | np.random.RandomState | None):
+        # As many bits as survive any JSON reader.
+        return int(generator(random_state).integers(2**53))
+    return whole_number(name, random_state, 0)
+
+
+def did_you_mean(given: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, whatever the case, or "" if there are none."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(str(given).casefold(), by_folded, n=1, cutoff=0)
+    return f"Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+
+
+def listed(items: Iterable[object], most: int = 12) -> str:
+    """Items for a one-line message, with the middle of a long list left out."""
+    shown = [repr(item) for item in items]
+    return ", ".join(shown if len(shown) <= most else [*shown[: most - 2], "...", shown[-1]])
+
+
+def counted(count: int, noun: str) -> str:
+    """For example "1 row" and "1,599 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""Reading what users saved: text, sheets, arrays and folders of images."""

@@ -1,0 +1,127 @@
+"""The last step of every reader: the checks on the whole array, and the report."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.checks import counted
+from cirq_subpure.datasets.dataset import Dataset, Labels
+from cirq_subpure.datasets.encoding import narrowed
+from cirq_subpure.datasets.files.layout import LABEL_NAMES, Request, name_key
+from cirq_subpure.datasets.images import flat_if_aligned
+
+_PART_NAMES = (["re", "im"], ["real", "imag"], ["real", "imaginary"])
+# Amplitudes printed with four decimals still give a norm this near 1.
+_UNIT_NORM = 1e-3
+_LEAST_PATTERN = 3
+_LEAST_DISTINCT = 50
+
+
+def assemble(
+    X: Amplitudes,
+    y: Labels | None,
+    request: Request,
+    *,
+    names: list[str] | None = None,
+    label: str | None = None,
+    remarks: Sequence[str] = (),
+) -> Dataset:
+    """The data set, whose first note says what was read and whose others need attention.
+
+    Args:
+        X: Finite float64 or complex128 rows or images.
+        y: The labels, if any.
+        request: What was asked for, with the notes so far.
+        names: The features' names, if any.
+        label: Where the labels came from.
+        remarks: Further words for the first note.
+    """
+    image_shape = None
+    if X.ndim == 3:
+        image_shape = (X.shape[1], X.shape[2])
+        size = f"{counted(len(X), 'image')} of {X.shape[1]}×{X.shape[2]}"
+        X = flat_if_aligned(X)
+    else:
+        if y is None and (state := _one_state(X, names, request)) is not None:
+            X, names = state[None], None
+        request.notes.extend(_doubts(X, names, labelled=y is not None))
+        size = f"{counted(len(X), 'row')} of {counted(X.shape[1], 'feature')}"
+    labels = "no label" if y is None else f"label from {label} ({len(np.unique(y)):,} distinct)"
+    summary = f"Read {request.name}: {', '.join([size, labels, *remarks])}."
+    X = np.ascontiguousarray(narrowed(X))
+    return Dataset(X, y, request.name, [summary, *request.notes], image_shape, names)
+
+
+def counts_up(values: Amplitudes) -> bool:
+    """Whether each value is a whole number, and one more than the last."""
+    return bool((values == np.round(values[0]) + np.arange(len(values))).all())
+
+
+def _one_state(X: Amplitudes, names: list[str] | None, request: Request) -> Amplitudes | None:
+    """The one state vector that runs down the table, if that is what the table holds."""
+    length, width = X.shape
+    if length == 1 or width > 2:
+        return None
+    if width == 1:
+        request.notes.append(f"Took the single column for one sample of {length:,} amplitudes.")
+        return X[:, 0]
+    if np.iscomplexobj(X):
+        return None
+    if names is not None:
+        if [name_key(name) for name in names] not in _PART_NAMES:
+            return None
+        reason = "the header says so"
+    elif length < 4 or length.bit_count() != 1:
+        return None
+    elif np.abs(X).max() <= 1 and abs(np.linalg.norm(X) - 1) < _UNIT_NORM:
+        reason = "their number is a power of two and together they have norm 1"
+    else:
+        request.notes.append(
+            f"Took the {length:,} rows for samples of two features. If they are the real and "
+            "imaginary parts of one state, head the columns 're' and 'im'."
+        )
+        return None
+    request.notes.append(
+        f"Took the {length:,} rows for the real and imaginary parts of one state, because "
+        f"{reason}. If they are samples, head the columns with other names than 're' and 'im'."
+    )
+    return X[:, 0] + 1j * X[:, 1]
+
+
+def _doubts(X: Amplitudes, names: list[str] | None, *, labelled: bool) -> list[str]:
+    """Notes on what was kept as data although it may be an index, a label or a total."""
+    doubts = []
+    length, width = X.shape
+
+    def title(column: int) -> str:
+        return f"Column {names[column]!r}" if names else f"Feature {column}"
+
+    if length >= _LEAST_PATTERN:
+        counters = [int(i) for i in np.flatnonzero(X[1] - 1 == X[0]) if counts_up(X[:, i])]
+        first = X[:, 0]
+        if length >= _LEAST_DISTINCT and (first == first.round()).all():
+            counters += [0] if len(np.unique(first)) == length else []
+        if counters:
+            doubts.append(
+                f"{title(counters[0])} looks like an index or id, and was kept as a feature. If it "
+                "is one, delete it or head it 'id'."
+            )
+    if length > _LEAST_PATTERN and X[-1].any():
+        with np.errstate(all="ignore"):
+            if np.allclose(X[-1], X[:-1].sum(axis=0), rtol=1e-6, atol=0):
+                doubts.append(
+                    "The last row is the sum of the others, and was kept as a sample. If it is a "
+                    "total, delete it."
+                )
+    if labelled:
+        return doubts
+    if suspects := [i for i, name in enumerate(names or []) if name_key(name) in LABEL_NAMES]:
+        doubts.append(f"{title(suspects[0])} was kept as a feature. If it is the label, say so.")
+    elif width > 16 and ((width - 1).bit_count() == 1 or math.isqrt(width - 1) ** 2 == width - 1):
+        doubts.append(
+            f"All {width:,} columns were kept as features. If one is a label beside {width - 1:,} "
+            "values, give its position as the label: 0 is the first column and -1 the last."
+        )
+    return doubts

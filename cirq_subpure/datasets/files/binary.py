@@ -1,0 +1,216 @@
+"""NumPy, Parquet and Excel files."""
+
+import contextlib
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cirq_subpure import limits
+from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.checks import listed
+from cirq_subpure.datasets.dataset import Dataset
+from cirq_subpure.datasets.encoding import as_numbers, check_finite, describe_row
+from cirq_subpure.datasets.files.assembly import assemble
+from cirq_subpure.datasets.files.columns import to_dataset
+from cirq_subpure.datasets.files.labels import as_position, clean_labels, find_label, match_name
+from cirq_subpure.datasets.files.layout import HEAD_ROWS, Request, Table, column_names, find_layout
+from cirq_subpure.datasets.files.numerals import is_blank, is_number
+from cirq_subpure.errors import LimitError
+
+
+@contextlib.contextmanager
+def reading(name: str, kind: str) -> Iterator[None]:
+    """Turns whatever a library raises on a damaged file into one line."""
+    try:
+        yield
+    except (LimitError, MemoryError, PermissionError):
+        raise
+    except ImportError as error:
+        raise ValueError(
+            f"Reading {name} needs a package that is not installed ({_one_line(error)}). "
+            "Installing pyarrow adds Parquet, and openpyxl .xlsx; or save the table as CSV."
+        ) from error
+    # Their parsers raise anything from KeyError to zlib.error.
+    except Exception as error:
+        raise ValueError(
+            f"{name} cannot be read as {kind} ({_one_line(error)}). Save it again."
+        ) from error
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:200].rstrip(".")
+
+
+def read_npy(path: Path, request: Request) -> Dataset:
+    """Reads one array. It is mapped, so that its size is known before it is loaded."""
+    with reading(request.name, "a NumPy array of numbers"):
+        array = np.lib.format.open_memmap(path, mode="r")
+    return _from_array(array, request)
+
+
+def read_npz(path: Path, part: str | None, request: Request) -> Dataset:
+    """Reads the array `part` or else the only table, with labels from another array or a column."""
+    arrays: dict[str, Amplitudes | None] = {}
+    with reading(request.name, "a NumPy archive"), zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        limits.check_memory(sum(member.file_size for member in members), f"Reading {request.name}")
+        for member in members:
+            with archive.open(member) as stream:
+                arrays[member.filename.removesuffix(".npy")] = _unless_pickled(stream)
+    names = list(arrays)
+
+    label = None
+    if isinstance(request.label, str):
+        if (position := match_name(request.label, names, request.name)) is not None:
+            label = names[position]
+        elif as_position(request.label) is None:
+            raise ValueError(
+                f"{request.name} has no array {request.label!r}. Its arrays are {listed(names)}."
+            )
+    # A table outranks a vector or a single column, which outranks a scalar or text.
+    ranks = {
+        name: min(np.squeeze(array).ndim, 2) if array.dtype.kind not in "SU" else 0
+        for name, array in arrays.items()
+        if name != label and array is not None
+    }
+    tables = [name for name, rank in ranks.items() if rank == max(*ranks.values(), 1)]
+    chosen = _choose_part(part, names, tables, "array", request)
+    if others := [name for name in names if name not in (chosen, label)]:
+        request.notes.append(f"Read the array {chosen!r}, and left out {listed(others)}.")
+
+    def plain(name: str) -> Amplitudes:
+        if (array := arrays[name]) is None:
+            raise ValueError(
+                f"The array {name!r} of {request.name} holds pickled objects, which are never "
+                "loaded. Save it as numbers or with dtype=str."
+            )
+        return array
+
+    return _from_array(plain(chosen), request, None if label is None else (label, plain(label)))
+
+
+def _unless_pickled(stream: Any) -> Amplitudes | None:
+    try:
+        return np.lib.format.read_array(stream, allow_pickle=False)
+    except ValueError as error:
+        if "allow_pickle" in str(error):
+            return None
+        raise
+
+
+def _choose_part(
+    part: str | None, names: list[str], tables: list[str], noun: str, request: Request
+) -> str:
+    if part is not None:
+        if (position := match_name(part, names, request.name)) is None:
+            raise ValueError(f"{request.name} has no {noun} {part!r}. It has {listed(names)}.")
+        return names[position]
+    if len(tables) > 1:
+        raise ValueError(
+            f"{request.name} has data in the {noun}s {listed(tables)}. Name one after a colon, as "
+            f"in {request.name}:{tables[0]}."
+        )
+    if not tables:
+        raise ValueError(
+            f"{request.name} has no {noun} with rows of numbers; it has {listed(names) or 'none'}."
+        )
+    return tables[0]
+
+
+def _from_array(
+    array: Amplitudes, request: Request, labels: tuple[str, Amplitudes] | None = None
+) -> Dataset:
+    if array.dtype.names and labels is None:
+        with reading(request.name, "a table of records"):
+            frame = pd.DataFrame(array)
+        return _from_frame(frame, request)
+    samples = as_numbers(array, request.name)
+    dtype = np.dtype(np.complex128 if np.iscomplexobj(samples) else np.float64)
+    limits.check_memory(2 * samples.size * dtype.itemsize, f"Reading {request.name}")
+    check_finite(samples, name=request.name)
+    source = cells = None
+    if labels is not None:
+        source, cells = f"the array {labels[0]!r}", labels[1]
+        if cells.shape not in ((len(samples),), (len(samples), 1)):
+            raise ValueError(
+                f"{request.name} has {len(samples):,} samples, and {source} has shape "
+                f"{cells.shape}. Give an array with one label a sample."
+            )
+    elif request.label is not None:
+        if samples.ndim == 3:
+            raise ValueError(
+                f"{request.name} holds images, which have no label column. Save the images and "
+                "the labels as two arrays of an .npz file."
+            )
+        column = find_label(request.label, None, samples.shape[1], request.name)
+        source, cells = f"column {column}", samples[:, column]
+        samples = as_numbers(np.delete(samples, column, axis=1), request.name)
+    y = None
+    if cells is not None:
+        y = clean_labels(cells.ravel(), request, lambda row: describe_row(row, request.name))
+    return assemble(np.array(samples, dtype, order="C"), y, request, label=source)
+
+
+def read_parquet(path: Path, request: Request) -> Dataset:
+    """Reads a Parquet table, in which a column of equally long lists is that many features."""
+    with reading(request.name, "a Parquet file"):
+        from pyarrow import parquet
+
+        metadata = parquet.read_metadata(path)
+        groups = map(metadata.row_group, range(metadata.num_row_groups))
+        n_cells = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
+        limits.check_memory(32 * n_cells, f"Reading {request.name}")
+        frame = pd.read_parquet(path)
+    if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
+        levels = [str(name) for name in frame.index.names if name is not None]
+        if isinstance(request.label, str) and match_name(request.label, levels, request.name) == 0:
+            frame = frame.reset_index(level=0)
+        else:
+            request.notes.append(f"Left out the index {listed(levels) or 'of the table'}.")
+    frame = frame.reset_index(drop=True)
+    for name in [name for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)]:
+        if any(isinstance(cell, np.ndarray | dict) for cell in frame[name]):
+            vectors = as_numbers(frame[name].tolist(), f"column {name!r} of {request.name}")
+            spread = pd.DataFrame(vectors.reshape(len(frame), -1)).add_prefix(f"{name}[")
+            at = list(map(str, frame.columns)).index(str(name))
+            parts = [frame.iloc[:, :at], spread.add_suffix("]"), frame.iloc[:, at + 1 :]]
+            frame = pd.concat(parts, axis=1)
+    return _from_frame(frame, request)
+
+
+def _from_frame(frame: pd.DataFrame, request: Request) -> Dataset:
+    cells = frame.set_axis(range(frame.shape[1]), axis=1).set_axis(range(1, len(frame) + 1))
+    return to_dataset(Table(cells, list(map(str, frame.columns)), decimal=request.decimal), request)
+
+
+def read_workbook(path: Path, part: str | None, request: Request) -> Dataset:
+    """Reads the sheet `part`, or else the only sheet with a table of numbers."""
+    with reading(request.name, "a workbook"), warnings.catch_warnings():
+        # openpyxl warns of styles and extensions that it skips, which do not touch the values.
+        warnings.filterwarnings("ignore", module="openpyxl")
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                unpacked = sum(member.file_size for member in archive.infolist())
+            limits.check_memory(4 * unpacked, f"Reading {request.name}")
+        book = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
+    sheets = {str(name): sheet[~sheet.map(is_blank).all(axis=1)] for name, sheet in book.items()}
+    heads = {name: sheet.head(HEAD_ROWS).to_numpy().tolist() for name, sheet in sheets.items()}
+    # A sheet of notes may hold a number, but hardly two in a row.
+    ranks = {
+        name: max((min(sum(map(is_number, row)), 2) for row in head), default=0)
+        for name, head in heads.items()
+    }
+    tables = [name for name, rank in ranks.items() if rank == max(*ranks.values(), 1)]
+    chosen = _choose_part(part, list(sheets), tables, "sheet", request)
+    if others := [name for name, head in heads.items() if head and name != chosen]:
+        request.notes.append(f"Read the sheet {chosen!r}, and left out {listed(others)}.")
+    header, start = find_layout(heads[chosen], request)
+    cells = sheets[chosen].iloc[start:]
+    names = None if header is None else column_names(heads[chosen][header], cells.shape[1])
+    cells = cells.mask(cells.map(is_blank)).set_axis(cells.index + 1)
+    return to_dataset(Table(cells, names, decimal=request.decimal), request)

@@ -1,0 +1,113 @@
+"""Reading a user's file or folder, whatever its format."""
+
+import numbers
+import os
+import warnings
+from pathlib import Path
+
+from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.datasets import images
+from cirq_subpure.datasets.dataset import Dataset, Labels
+from cirq_subpure.datasets.files import binary, columns, folders, text
+from cirq_subpure.datasets.files.layout import Request
+
+_WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
+_WITH_PARTS = {".npz", *_WORKBOOKS}
+_UNSUPPORTED = {
+    ".bz2", ".feather", ".h5", ".hdf5", ".joblib", ".json", ".jsonl", ".mat", ".pickle", ".pkl",
+    ".pt", ".tar", ".tgz", ".xz", ".zip",
+}  # fmt: skip
+
+
+def load(
+    path: str | os.PathLike[str],
+    label: str | int | None = None,
+    *,
+    header: bool | None = None,
+    decimal: str | None = None,
+    resize: int | None = None,
+) -> tuple[Amplitudes, Labels | None]:
+    """Reads features and labels, and warns of anything that was left out or assumed.
+
+    Args:
+        path: CSV, TSV or whitespace text (also gzipped), .npy, .npz, Parquet, Excel, or a folder
+            with a subfolder of images for each class. `book.xlsx:Sheet2` and `data.npz:states`
+            pick one sheet or array.
+        label: The label column's name, whatever its case and spaces, or its position: 0 is the
+            first column of the file and -1 the last. In an .npz file, the label array's name.
+        header: Whether a table has a header. By default its cells decide.
+        decimal: "." or ",". By default the table's numbers decide.
+        resize: Resize images, or rows of square width, to this side.
+
+    Returns:
+        X, as float64 or complex128, and y, which is None for a file without `label`.
+
+    Raises:
+        FileNotFoundError: If there is nothing at `path`.
+        ValueError: If the content is damaged or ambiguous, naming the place, the value and the fix.
+        LimitError: If the content is too large for this machine.
+    """
+    dataset = read(path, label, header=header, decimal=decimal, resize=resize)
+    for note in dataset.notes[1:]:
+        warnings.warn(f"{dataset.name}: {note}", stacklevel=2)
+    return dataset.X, dataset.y
+
+
+def read(
+    path: str | os.PathLike[str],
+    label: str | int | None = None,
+    *,
+    header: bool | None = None,
+    decimal: str | None = None,
+    resize: int | None = None,
+) -> Dataset:
+    """As `load`, but returns a `Dataset` and gives no warnings.
+
+    Its first note says what was read, and the others what was left out or assumed.
+    """
+    if isinstance(label, bool) or not isinstance(label, str | numbers.Integral | None):
+        raise ValueError(f"label must be one column's name or position, got {label!r}.")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}.")
+    # In pandas header=0 means that there is one, which must not pass for False.
+    if not isinstance(header, bool | None):
+        raise ValueError(f"header must be True, False or None, got {header!r}.")
+    file, part = locate(path)
+    request = Request(Path(os.path.normpath(file.absolute())).name, label, header, decimal)
+    suffix = file.suffix.lower()
+    if file.is_dir() or suffix in folders.IMAGE_SUFFIXES:
+        return folders.read_images(file, resize, request)
+    if file.is_file() and file.stat().st_size == 0:
+        raise ValueError(f"{request.name} is empty (0 bytes), so it has no rows. Save it again.")
+    if suffix in _UNSUPPORTED:
+        raise ValueError(
+            f"{request.name} is a {suffix} file, which is not read. Unpack it, or save the data as "
+            "CSV, .npy, .npz, .parquet or .xlsx."
+        )
+    if suffix == ".npy":
+        dataset = binary.read_npy(file, request)
+    elif suffix == ".npz":
+        dataset = binary.read_npz(file, part, request)
+    elif suffix in (".parquet", ".pq"):
+        dataset = binary.read_parquet(file, request)
+    elif suffix in _WORKBOOKS:
+        dataset = binary.read_workbook(file, part, request)
+    else:
+        dataset = columns.to_dataset(text.read_text(file, request), request)
+    return dataset if resize is None else images.resize_dataset(dataset, resize)
+
+
+def locate(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The file or folder that `path` names, and the sheet or array after its colon, if any.
+
+    Raises:
+        FileNotFoundError: If there is none.
+    """
+    spelled = os.fspath(path)
+    if spelled and (whole := Path(spelled).expanduser()).exists():
+        return whole, None
+    start, _, part = spelled.rpartition(":")
+    file = Path(start).expanduser()
+    if file.suffix.lower() in _WITH_PARTS and file.is_file():
+        return file, part
+    raise FileNotFoundError(f"There is no file or folder {spelled!r}. Check the path.")

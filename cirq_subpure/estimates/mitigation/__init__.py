@@ -1,0 +1,1 @@
+"""Figures from noisy counts, corrected with calibrations measured beside them."""

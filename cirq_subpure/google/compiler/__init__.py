@@ -1,0 +1,1 @@
+"""From a logical circuit to one that a chip can run."""

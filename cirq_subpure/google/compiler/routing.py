@@ -1,0 +1,216 @@
+"""Brings the wires of each gate together, by a beam search over layouts and SWAPs.
+
+A routed circuit takes no more qubits than it was given, since each one more makes a noisy
+simulation four times dearer. Nothing is swapped back: the measurement follows the wires.
+"""
+
+import collections
+import dataclasses
+import heapq
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse.csgraph import shortest_path
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.google.compiler.fredkin import WALKS, fredkin
+from cirq_subpure.google.compiler.placement import compact_layouts
+from cirq_subpure.google.compiler.steps import Step, moved, swap
+
+Wires = tuple[int, ...]
+_SWAP_COST = 3
+# A SWAP straight after a CZ on the same pair merges with it into two CZs.
+_MERGED_SWAP_COST = 1
+_LOOKAHEAD, _DISCOUNT = 12, 0.8
+# The beam narrows for long circuits, so that the search takes about a second.
+_EFFORT, _NARROWEST, _WIDEST = 20_000, 8, 400
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Routed:
+    """A circuit of one-qubit steps and CZs on slots. Wire w starts in slot w.
+
+    Attributes:
+        steps: The circuit.
+        final: The slot that each wire ends in.
+        sites: A site for each slot at which every CZ is between neighbours.
+    """
+
+    steps: list[Step]
+    final: Sequence[int]
+    sites: Integers
+
+
+class _Layout:
+    def __init__(self, sites: Integers, hops: Reals) -> None:
+        adjacent = hops[np.ix_(sites, sites)] == 1
+        self.sites = sites
+        self.neighbours = [np.flatnonzero(row).tolist() for row in adjacent]
+        self.distance = shortest_path(adjacent, unweighted=True).tolist()
+
+    def gap(self, slot: Wires, wires: Wires) -> float:
+        """About how many SWAPs the wires are from standing in a row."""
+        first = self.distance[slot[wires[0]]]
+        ab: float = first[slot[wires[1]]]
+        if len(wires) == 2:
+            return ab - 1
+        ac: float = first[slot[wires[2]]]
+        bc: float = self.distance[slot[wires[1]]][slot[wires[2]]]
+        return ab + ac + bc - max(ab, ac, bc) - 2
+
+
+class _State(NamedTuple):
+    cost: int
+    layout: _Layout
+    slot: Wires
+    # A bit for each wire that has been swapped since its last gate.
+    swapped: int
+    # A linked list of (earlier moves, gate number, a CSWAP's walk or None for a SWAP, slots).
+    moves: Any
+
+
+def route(steps: Sequence[Step], n_wires: int, hops: Reals) -> Routed | None:
+    """Routes a circuit on a graph, or returns None if no connected part of it is large enough.
+
+    Args:
+        steps: The circuit.
+        n_wires: Its width.
+        hops: The distance between each two sites of the graph.
+    """
+    steps = _cswaps_last(steps)
+    gates = [step.wires for step in steps if len(step.wires) > 1]
+    width = int(np.clip(_EFFORT // (len(gates) + 1), _NARROWEST, _WIDEST))
+    start = tuple(range(n_wires))
+    layouts = compact_layouts(hops, _weights(gates, n_wires), width)
+    beam = [_State(0, _Layout(sites, hops), start, 0, None) for sites in layouts]
+    if not beam:
+        return None
+    last_gate = [-1 - wire for wire in start]
+    for number, wires in enumerate(gates):
+        coming = list(dict.fromkeys(gates[number : number + 3 * _LOOKAHEAD]))[:_LOOKAHEAD]
+        ready: list[_State] = []
+        while beam:
+            apart: list[_State] = []
+            for state in beam:
+                (apart if state.layout.gap(state.slot, wires) else ready).append(state)
+            closer = [new for old in apart for new in _approach(old, number, wires, last_gate)]
+            beam = _best(closer, coming, width)
+        beam = [new for state in ready for new in _apply(state, number, wires)]
+        beam = _best(beam, gates[number + 1 : number + 2] + coming[1:], width)
+        for wire in wires:
+            last_gate[wire] = number
+    return _replay(min(beam, key=lambda state: state.cost), steps)
+
+
+def _cswaps_last(steps: Sequence[Step]) -> list[Step]:
+    """The same circuit with each CSWAP put off, so that it scatters no wire that is still busy."""
+    level: dict[int, int] = collections.defaultdict(int)
+    keys = []
+    for step in steps:
+        keys.append(max(level[wire] for wire in step.wires) + (len(step.wires) == 3))
+        level.update(dict.fromkeys(step.wires, keys[-1]))
+    return [steps[i] for i in np.argsort(keys, kind="stable")]
+
+
+def _weights(gates: Sequence[Wires], n_wires: int) -> Reals:
+    """What the first layout should favour: above all, the gates before any CSWAP."""
+    weights, share = np.zeros((n_wires, n_wires)), 1.0
+    for wires in gates:
+        if len(wires) == 3:
+            share *= 0.8
+            weights[wires[0], list(wires[1:])] += share / 4
+        weights[wires[-2:]] += share
+    return weights + weights.T
+
+
+def _approach(state: _State, number: int, wires: Wires, last_gate: list[int]) -> Iterator[_State]:
+    """Every SWAP that narrows the gap."""
+    cost, layout, slot, swapped, moves = state
+    gap = layout.gap(slot, wires)
+    for wire in wires:
+        for there in layout.neighbours[slot[wire]]:
+            other, changed = slot.index(there), list(slot)
+            changed[wire], changed[other] = there, slot[wire]
+            if layout.gap(after := tuple(changed), wires) < gap:
+                both = 1 << wire | 1 << other
+                merges = last_gate[wire] == last_gate[other] and not swapped & both
+                price = _MERGED_SWAP_COST if merges else _SWAP_COST
+                move = moves, number, None, (slot[wire], there)
+                yield _State(cost + price, layout, after, swapped | both, move)
+
+
+def _apply(state: _State, number: int, wires: Wires) -> Iterator[_State]:
+    """Every way to do a gate whose wires stand in a row."""
+    cost, layout, slot, swapped, moves = state
+    swapped &= ~sum(1 << wire for wire in wires)
+    if len(wires) == 2:
+        yield _State(cost + 1, layout, slot, swapped, moves)
+        return
+    control, a, b = wires
+    near = layout.neighbours[slot[control]]
+    a, b = (a, b) if slot[a] in near else (b, a)
+    role = {"c": control, "a": a, "b": b}
+    before = "acb" if slot[b] in near else "cab"
+    row = tuple(slot[role[letter]] for letter in before)
+    for after, walk in WALKS[before].items():
+        changed = list(slot)
+        for letter, there in zip(after, row, strict=True):
+            changed[role[letter]] = there
+        move = moves, number, (before, after), row
+        yield _State(cost + len(walk.split()), layout, tuple(changed), swapped, move)
+
+
+def _best(states: list[_State], coming: Sequence[Wires], width: int) -> list[_State]:
+    cheapest: dict[tuple[_Layout, Wires], _State] = {}
+    for state in sorted(states, key=lambda state: state.cost):
+        cheapest.setdefault((state.layout, state.slot), state)
+    if len(cheapest) <= width:
+        return list(cheapest.values())
+    weighted = [(_SWAP_COST * _DISCOUNT**i, wires) for i, wires in enumerate(coming)]
+
+    def outlook(state: _State) -> float:
+        gap, slot = state.layout.gap, state.slot
+        return state.cost + sum(weight * gap(slot, wires) for weight, wires in weighted)
+
+    return heapq.nsmallest(width, cheapest.values(), key=outlook)
+
+
+def _replay(state: _State, steps: Sequence[Step]) -> Routed:
+    swaps: dict[int, list[Wires]] = collections.defaultdict(list)
+    walks = {}
+    moves = state.moves
+    while moves:
+        moves, number, walk, slots = moves
+        if walk is None:
+            swaps[number].append(slots)
+        else:
+            walks[number] = walk, slots
+    slot = list(range(len(state.slot)))
+    routed: list[Step] = []
+    # One-qubit steps wait for their wire's next gate, so that a SWAP can merge with its last one.
+    waiting: dict[int, list[Step]] = collections.defaultdict(list)
+    numbers = itertools.count()
+    for step in steps:
+        if len(step.wires) == 1:
+            waiting[step.wires[0]].append(step)
+            continue
+        number = next(numbers)
+        for pair in reversed(swaps[number]):
+            routed += swap(*pair)
+            _permute(slot, pair, pair[::-1])
+        routed += moved([each for wire in step.wires for each in waiting.pop(wire, [])], slot)
+        if number in walks:
+            (before, after), row = walks[number]
+            routed += moved(fredkin(before, after), row)
+            _permute(slot, row, [row[after.index(letter)] for letter in before])
+        else:
+            routed += moved([step], slot)
+    routed += moved(itertools.chain(*waiting.values()), slot)
+    return Routed(routed, slot, state.layout.sites)
+
+
+def _permute(slot: list[int], sources: Sequence[int], targets: Sequence[int]) -> None:
+    destination = dict(zip(sources, targets, strict=True))
+    slot[:] = [destination.get(each, each) for each in slot]

@@ -1,0 +1,1 @@
+"""One run from its settings: its plan, its record, and later uses of it."""

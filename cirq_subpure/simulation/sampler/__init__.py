@@ -1,0 +1,1 @@
+"""`SweepSimulator`: a whole sweep sampled as a batch, with or without noise."""

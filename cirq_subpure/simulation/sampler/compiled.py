@@ -1,0 +1,149 @@
+"""A whole measured circuit, compiled once and run on batches of values in bounded memory."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+import cirq
+import numpy as np
+from numpy.typing import NDArray
+
+from cirq_subpure import limits
+from cirq_subpure.arrays import Reals
+from cirq_subpure.circuits.expressions import natural_order
+from cirq_subpure.simulation.sampler import noise, shots, terminal
+from cirq_subpure.simulation.sampler.outcomes import Group
+from cirq_subpure.simulation.sampler.structure import independent_parts
+
+Bits = NDArray[np.int8]
+# Each key's shots as Cirq records them: (repetitions, instances of the key, qubits).
+Records = dict[str, Bits]
+
+_BATCH_NUMBERS = 2**21
+
+
+class CompiledCircuit:
+    """A circuit as independent groups of qubits.
+
+    Raises:
+        NeedsValues: If the circuit cannot be compiled with the symbols in place.
+    """
+
+    def __init__(
+        self, circuit: cirq.AbstractCircuit, model: cirq.NoiseModel, names: Sequence[str]
+    ) -> None:
+        gates, measurements = terminal.split_measurements(terminal.unroll(circuit))
+        if model is not cirq.NO_NOISE:
+            order = {each.qubits[0]: i for i, each in enumerate(measurements)}
+            noisy = terminal.unroll(circuit.unfreeze(copy=False).with_noise(model))
+            gates, measurements = terminal.split_measurements(noisy)
+            # Models may reorder the measurements within a moment.
+            measurements.sort(key=lambda each: order.get(each.qubits[0], len(order)))
+
+        measured = [qubit for each in measurements for qubit in each.qubits]
+        self._column = {qubit: i for i, qubit in enumerate(measured)}
+        self._keys = _columns_by_key(measurements, self._column)
+        parts = independent_parts(measured, terminal.with_plain_rotations(gates))
+        self._groups = [Group(part, self._column, names) for part in parts]
+
+    def sample(self, values: Reals, repetitions: int, rng: np.random.Generator) -> list[Records]:
+        """The shots of each row of `values`."""
+        n_points, n_bits = len(values), len(self._column)
+        # Asking for the machine's memory takes a good part of a small call.
+        if (n_bytes := repetitions * (2 * n_points * n_bits + 64)) > 8 * _BATCH_NUMBERS:
+            limits.check_memory(n_bytes, f"{repetitions:,} repetitions of {n_points:,} points")
+        bits = np.empty((n_points, repetitions, n_bits), np.int8)
+        for outcomes in [group.outcomes for group in self._groups if repetitions]:
+            last_first = outcomes.qubits[::-1]
+            shifts = np.flatnonzero([qubit in self._column for qubit in last_first])
+            columns = np.array([self._column[last_first[shift]] for shift in shifts])
+            for rows in _batches(n_points, outcomes.size + 4 * repetitions + values.shape[1]):
+                drawn = outcomes.draw(values[rows], repetitions, rng)
+                shots.write_bits(drawn.ravel(), shifts, columns, bits[rows].reshape(-1, n_bits))
+        if len(self._keys) == 1:
+            by_key = [
+                bits.reshape(n_points, repetitions, *each.shape) for each in self._keys.values()
+            ]
+        else:
+            by_key = [bits.take(each, axis=2) for each in self._keys.values()]
+        return [dict(zip(self._keys, point, strict=True)) for point in zip(*by_key, strict=True)]
+
+    def probabilities(self, values: Reals) -> Reals:
+        """Shape (points, 2**measured)."""
+        n_points, n_bits = len(values), len(self._column)
+        limits.check_memory(
+            min(24 * max(n_points, 1) * 2**n_bits, 1e300),
+            f"The probabilities of {n_bits} measured qubits at {n_points:,} points",
+        )
+        out = np.ones((n_points, *[2] * n_bits))
+        for distribution in [group.distribution for group in self._groups]:
+            qubits = distribution.qubits
+            hidden = tuple(1 + i for i, qubit in enumerate(qubits) if qubit not in self._column)
+            columns = [self._column[qubit] for qubit in qubits if qubit in self._column]
+            shape = [2 if column in columns else 1 for column in range(n_bits)]
+            for rows in _batches(n_points, distribution.size + values.shape[1]):
+                table, where = distribution.probabilities(values[rows])
+                shots.check_probabilities(table)
+                table = table.reshape(-1, *[2] * len(qubits)).sum(axis=hidden)
+                out[rows] *= table.transpose(0, *1 + np.argsort(columns)).reshape(-1, *shape)[where]
+        return np.maximum(out, 0, out=out).reshape(n_points, 2**n_bits)
+
+
+class CompiledEachPoint:
+    """The slow way that is always right: resolve, add noise and compile, for every point."""
+
+    def __init__(
+        self, circuit: cirq.AbstractCircuit, model: cirq.NoiseModel, names: Sequence[str]
+    ) -> None:
+        self._circuit, self._model, self._names = circuit, model, names
+
+    def sample(self, values: Reals, repetitions: int, rng: np.random.Generator) -> list[Records]:
+        return [self._at(row).sample(np.empty((1, 0)), repetitions, rng)[0] for row in values]
+
+    def probabilities(self, values: Reals) -> Reals:
+        if not len(values):
+            return self._at(np.ones(len(self._names))).probabilities(np.empty((0, 0)))
+        return np.vstack([self._at(row).probabilities(np.empty((1, 0))) for row in values])
+
+    def _at(self, row: Reals) -> CompiledCircuit:
+        resolver = cirq.ParamResolver(dict(zip(self._names, row.tolist(), strict=True)))
+        return CompiledCircuit(cirq.resolve_parameters(self._circuit, resolver), self._model, ())
+
+
+Compiled = CompiledCircuit | CompiledEachPoint
+
+
+def compile_circuit(
+    circuit: cirq.FrozenCircuit, model: cirq.NoiseModel
+) -> tuple[list[str], Compiled]:
+    """The names of the circuit's symbols, and the circuit compiled to take values in that order."""
+    names = natural_order(cirq.parameter_names(circuit))
+    if model is cirq.NO_NOISE or (noise.ignores_angles(model) and not _has_symbolic_wait(circuit)):
+        with contextlib.suppress(terminal.NeedsValues):
+            return names, CompiledCircuit(circuit, model, names)
+    return names, CompiledEachPoint(circuit, model, names)
+
+
+def _has_symbolic_wait(circuit: cirq.AbstractCircuit) -> bool:
+    waits = circuit.findall_operations_with_gate_type(cirq.WaitGate)
+    return any(cirq.is_parameterized(gate) for _, _, gate in waits)
+
+
+def _columns_by_key(
+    measurements: Sequence[cirq.Operation], column: dict[cirq.Qid, int]
+) -> dict[str, NDArray[np.int64]]:
+    keys: dict[str, list[list[int]]] = {}
+    for measurement in measurements:
+        key = cirq.measurement_key_name(measurement)
+        instances = keys.setdefault(key, [])
+        instances.append([column[qubit] for qubit in measurement.qubits])
+        if len(instances[0]) != len(instances[-1]):
+            raise ValueError(
+                f"The key '{key}' measures {len(instances[0])} qubits in one place and "
+                f"{len(instances[-1])} in another. Give each measurement its own key."
+            )
+    return {key: np.array(instances) for key, instances in keys.items()}
+
+
+def _batches(n_points: int, numbers_per_point: int) -> Iterator[slice]:
+    size = max(_BATCH_NUMBERS // numbers_per_point, 1)
+    return (slice(start, start + size) for start in range(0, n_points, size))

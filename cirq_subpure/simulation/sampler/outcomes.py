@@ -1,0 +1,246 @@
+"""The outcomes of one connected group of qubits, as probabilities or as shots."""
+
+import functools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Protocol
+
+import cirq
+import numpy as np
+
+from cirq_subpure import limits
+from cirq_subpure.arrays import Amplitudes, Integers, Reals
+from cirq_subpure.simulation.sampler import shots
+from cirq_subpure.simulation.sampler.registers import MixedRegister, PureRegister, Register, is_pure
+from cirq_subpure.simulation.sampler.structure import Part, TwoCopies, two_copies
+from cirq_subpure.simulation.sampler.terminal import is_symbolic
+from cirq_subpure.simulation.sampler.transfer import READ_BIT, TransferProgram
+from cirq_subpure.simulation.statevector.program import Program
+
+_READ_PAIR = np.kron(READ_BIT, READ_BIT)
+_CACHED_NUMBERS = 2**15
+# Up to this many multiplications, all the probabilities cost less than shots drawn one by one.
+_SMALL_CONTRACTION = 2**16
+
+
+class Outcomes(Protocol):
+    """What a group of qubits reads.
+
+    Attributes:
+        qubits: The bits of an outcome, most significant first. Some may be unmeasured.
+        size: About how many numbers are held for each point, beside the shots.
+    """
+
+    qubits: list[cirq.Qid]
+    size: int
+
+    def draw(self, values: Reals, repetitions: int, rng: np.random.Generator) -> Integers:
+        """Independent outcomes, (points, repetitions)."""
+
+
+class Distribution:
+    """Outcomes drawn from a table of all their probabilities."""
+
+    qubits: list[cirq.Qid]
+    size: int
+
+    def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
+        """Rows of 2**qubits probabilities, and which row each point has."""
+        raise NotImplementedError
+
+    def draw(self, values: Reals, repetitions: int, rng: np.random.Generator) -> Integers:
+        return shots.draw(*self.probabilities(values), repetitions, rng)
+
+
+class Whole(Distribution):
+    """One register."""
+
+    def __init__(self, register: Register) -> None:
+        self._register = register
+        self.qubits, self.size = register.alone, register.size
+
+    def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
+        vectors, where = self._register.paulis(values)
+        return vectors[:, :, 0], where
+
+
+class Contracted(Distribution):
+    """Two reduced states, contracted with a two-qubit measurement of any kind on each pair.
+
+    The probability of o is the sum over Pauli strings p and q of a[p] b[q] times the product over
+    pairs of effect[o_k, p_k, q_k]. Half of the effects go into each state, and one matrix product
+    does the rest: 16**pairs multiplications on 8**pairs numbers.
+    """
+
+    def __init__(
+        self, first: Register, second: Register, pairs: Sequence[Part], names: Sequence[str]
+    ) -> None:
+        self._first, self._second = first, second
+        self._endings = [TransferProgram(pair.gates, pair.qubits, names) for pair in pairs]
+        self._half = half = len(pairs) // 2
+        ends = [qubit for pair in pairs for qubit in pair.qubits]
+        self.qubits = [*second.alone, *ends[: 2 * half], *first.alone, *ends[2 * half :]]
+        self.size = first.size + second.size + 2 ** len(self.qubits) + 256 * len(pairs)
+        self._work = 4 ** len(pairs) * (
+            4**half * 2 ** len(second.alone) + 4 ** (len(pairs) - half) * 2 ** len(first.alone)
+        )
+        _check_numbers(3 * (self._work + self.size), first, second, len(pairs))
+
+    def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
+        (a, a_of), (b, b_of) = self._first.paulis(values), self._second.paulis(values)
+        shape = len(values), 4, 4, 4
+        effects = [
+            np.broadcast_to((_READ_PAIR @ ending.pair_matrices(values)).reshape(-1, 4, 4, 4), shape)
+            for ending in self._endings
+        ]
+        out = np.empty((len(values), 2 ** len(self.qubits)))
+        step = max(_CACHED_NUMBERS // self._work, 1)
+        # Fresh arrays for each point would spend longer on page faults than on arithmetic.
+        scratch = functools.cache(lambda name, shape: np.empty(shape))
+        for start in range(0, len(values), step):
+            rows = slice(start, start + step)
+            own = [effect[rows] for effect in effects]
+            out[rows] = self._contract(a[a_of[rows]], b[b_of[rows]], own, scratch)
+        return out, np.arange(len(values))
+
+    def _contract(
+        self, a: Reals, b: Reals, effects: Sequence[Reals], scratch: Callable[..., Reals]
+    ) -> Reals:
+        n_points, strings, head = len(a), a.shape[2], 4**self._half
+
+        def absorb(name: str, state: Reals, own: Sequence[Reals]) -> Reals:
+            """Trades each leading Pauli digit for the other side's, and adds a digit of outcome."""
+            for k, effect in enumerate(own):
+                state = state.reshape(n_points, -1, 1, 4**k, 4, strings // 4 ** (k + 1))
+                out = scratch(name, (*state.shape[:2], 4, *state.shape[3:]))
+                state = np.matmul(effect[:, None, :, None], state, out=out)
+            return state
+
+        # Both sides end up indexed by p on the first half of the pairs and q on the second.
+        b = absorb("b", b, effects[: self._half]).reshape(n_points, -1, strings)
+        a = a.reshape(n_points, -1, head, strings // head).swapaxes(2, 3)
+        a = absorb("a", a, [effect.swapaxes(2, 3) for effect in effects[self._half :]])
+        a = a.reshape(n_points, -1, strings // head, head).swapaxes(2, 3)
+        ordered = scratch("ordered", a.shape)
+        np.copyto(ordered, a)
+        return (b @ ordered.reshape(n_points, -1, strings).swapaxes(1, 2)).reshape(n_points, -1)
+
+
+class Joined(Distribution):
+    """Two pure states, joined into one only for the last gates."""
+
+    def __init__(
+        self, first: PureRegister, second: PureRegister, pairs: Sequence[Part], names: Sequence[str]
+    ) -> None:
+        self._first, self._second = first, second
+        self.qubits, self.size = [*first.qubits, *second.qubits], first.size * second.size
+        _check_numbers(8 * self.size, first, second, len(pairs))
+        gates = [gate for pair in pairs for gate in pair.gates]
+        self._ending = Program(gates, self.qubits, names).without_global_phase()
+
+    def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
+        (a, a_of), (b, b_of) = self._first.states(values), self._second.states(values)
+        states = (a[a_of, :, None] * b[b_of, None, :]).reshape(len(values), -1)
+        states = self._ending.apply(states, values)
+        sizes = abs(states)
+        return np.square(sizes, out=sizes), np.arange(len(values))
+
+
+class Bell:
+    """Two pure states with CNOT and H on each pair, whose shots need no table of probabilities."""
+
+    def __init__(self, first: PureRegister, second: PureRegister, n_pairs: int) -> None:
+        self._first, self._second, self._n_pairs = first, second, n_pairs
+        self.qubits, self.size = [*first.qubits, *second.qubits], first.size + second.size
+
+    def draw(self, values: Reals, repetitions: int, rng: np.random.Generator) -> Integers:
+        first, second = self._first.states(values), self._second.states(values)
+        return shots.draw_bell(first, second, self._n_pairs, repetitions, rng)
+
+
+def _check_numbers(n_numbers: int, first: Register, second: Register, n_pairs: int) -> None:
+    a, b = (len(side.alone) + len(side.hidden) + n_pairs for side in (first, second))
+    limits.check_memory(8 * n_numbers, f"The outcome probabilities of {a} + {b} qubits")
+
+
+class Group:
+    """Chooses how to simulate a connected part of a circuit, and compiles that when first asked."""
+
+    def __init__(self, part: Part, measured: Collection[cirq.Qid], names: Sequence[str]) -> None:
+        self._part, self._measured, self._names = part, measured, names
+        self._pure, self._copies = is_pure(part), two_copies(part)
+
+    @functools.cached_property
+    def distribution(self) -> Distribution:
+        """The cheapest way to every probability."""
+        copies = self._copies
+        if copies is None:
+            kind = PureRegister if self._pure else MixedRegister
+            return Whole(kind(self._part, [], self._measured, self._names))
+        # A multiplication inside a matrix product is far cheaper than one in a gate's pass.
+        if self._pure and self._contraction(copies) > 64 * 2 ** len(self._part.qubits):
+            first, second = (PureRegister(*side) for side in self._sides(copies))
+            return Joined(first, second, copies.pairs, self._names)
+        a, b = (
+            (PureRegister if is_pure(side[0]) else MixedRegister)(*side)
+            for side in self._sides(copies)
+        )
+        return Contracted(a, b, copies.pairs, self._names)
+
+    @functools.cached_property
+    def outcomes(self) -> Outcomes:
+        """The cheapest way to shots."""
+        copies = self._copies
+        large = copies is not None and self._contraction(copies) > _SMALL_CONTRACTION
+        if copies and large and self._pure and (plain := _in_bell_basis(copies)):
+            first, second = (PureRegister(*side) for side in self._sides(plain))
+            return Bell(first, second, len(plain.pairs))
+        return self.distribution
+
+    def _contraction(self, copies: TwoCopies) -> int:
+        paired = {qubit for pair in copies.pairs for qubit in pair.qubits}
+        n_alone = sum(q in self._measured and q not in paired for q in self._part.qubits)
+        return 1 << (4 * len(copies.pairs) + n_alone)
+
+    def _sides(
+        self, copies: TwoCopies
+    ) -> Iterator[tuple[Part, list[cirq.Qid], Collection[cirq.Qid], Sequence[str]]]:
+        for i, side in enumerate((copies.first, copies.second)):
+            yield side, [pair.qubits[i] for pair in copies.pairs], self._measured, self._names
+
+
+def _in_bell_basis(copies: TwoCopies) -> TwoCopies | None:
+    """The copies with one-qubit gates added, such that CNOT and H give each pair's outcomes."""
+    gates = list(copies.first.gates), list(copies.second.gates)
+    for pair in copies.pairs:
+        if any(map(is_symbolic, pair.gates)):
+            return None
+        changes = _changes_of_basis(cirq.Circuit(pair.gates).unitary(pair.qubits))
+        if changes is None:
+            return None
+        for own, qubit, change in zip(gates, pair.qubits, changes, strict=True):
+            if not np.allclose(change, np.eye(2), rtol=0, atol=1e-14):
+                own.append(cirq.MatrixGate(change).on(qubit))
+    return TwoCopies(
+        Part(copies.first.qubits, tuple(gates[0])),
+        Part(copies.second.qubits, tuple(gates[1])),
+        tuple(
+            Part(pair.qubits, (cirq.CNOT(*pair.qubits), cirq.H(pair.qubits[0])))
+            for pair in copies.pairs
+        ),
+    )
+
+
+def _changes_of_basis(unitary: Amplitudes) -> tuple[Amplitudes, Amplitudes] | None:
+    """One-qubit unitaries after which CNOT and H measure as `unitary` does, if there are any.
+
+    Each row of `unitary`, as a 2 x 2 matrix, is then unitary too. Divided by the first row, the
+    others are X, Z and Y in some basis, up to phases.
+    """
+    rows = np.sqrt(2) * unitary.reshape(4, 2, 2)
+    if not all(cirq.is_unitary(row, rtol=0, atol=1e-12) for row in rows):
+        return None
+    x, z = rows[1:3] @ rows[0].conj().T
+    basis = np.linalg.eig(z).eigenvectors.astype(np.complex128)
+    x = basis.conj().T @ x @ basis
+    basis[:, 1] *= np.sqrt(x[1, 0] / x[0, 1])
+    return basis.T, basis.conj().T @ rows[0]

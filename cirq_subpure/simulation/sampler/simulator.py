@@ -1,0 +1,142 @@
+"""A `cirq.Sampler` that compiles a circuit once and runs a whole sweep as a batch."""
+
+import numbers
+import secrets
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import cirq
+import numpy as np
+
+from cirq_subpure.arrays import Reals
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.simulation.sampler.compiled import Compiled, compile_circuit
+from cirq_subpure.simulation.sampler.noise import fingerprint
+from cirq_subpure.simulation.sampler.results import to_results
+from cirq_subpure.simulation.threads import single_threaded_blas
+
+_CACHED_CIRCUITS = 32
+_Entry = tuple[cirq.FrozenCircuit, list[str], Compiled]
+
+
+class SweepSimulator(cirq.Sampler):
+    """Samples any circuit of qubits whose measurements are terminal, with or without noise.
+
+    Groups of qubits that never interact are simulated apart. So are two groups that meet only in
+    the last gates, pair by pair, as the two copies in a swap test do. Pass the same circuit object
+    again, and it is not compiled again.
+
+    Args:
+        seed: A non-negative integer, or a NumPy generator to draw one from. The shots of a call
+            depend only on this and on how many calls came before it.
+        noise: Anything that `cirq.Circuit.with_noise` takes. Channels in the circuit work too.
+
+    Raises:
+        ValueError: If the seed is neither of those.
+    """
+
+    def __init__(
+        self,
+        seed: int | np.random.Generator | np.random.RandomState | None = None,
+        noise: cirq.NOISE_MODEL_LIKE = None,
+    ) -> None:
+        if seed is None:
+            # As many bits as survive any JSON reader.
+            seed = secrets.randbits(53)
+        elif isinstance(seed, np.random.Generator | np.random.RandomState):
+            seed = int(seed.random() * 2**53)
+        self._entropy = _whole_number(seed, "seed")
+        self._noise = cirq.NoiseModel.from_noise_model_like(noise)
+        self._n_calls = 0
+        self._description: dict[str, Any] = {}
+        self._cache: dict[tuple[int, ...], _Entry] = {}
+
+    @property
+    def noise(self) -> cirq.NoiseModel:
+        """The noise model, which is `cirq.NO_NOISE` if none was given."""
+        return self._noise
+
+    def run_sweep(
+        self, program: cirq.AbstractCircuit, params: cirq.Sweepable, repetitions: int = 1
+    ) -> Sequence[cirq.Result]:
+        """Samples the circuit at each point of a sweep.
+
+        Args:
+            program: The circuit.
+            params: The values of its symbols.
+            repetitions: Shots for each point.
+
+        Returns:
+            A result for each point, holding independent shots as int8 bits.
+
+        Raises:
+            ValueError: If a symbol is missing or not finite, or the circuit has a mid-circuit
+                measurement, classical control or qudits.
+            LimitError: If the circuit or the shots would not fit in memory.
+        """
+        repetitions = _whole_number(repetitions, "repetitions")
+        params = list(params) if isinstance(params, Iterator) else params
+        compiled, table = self._prepare(program, params)
+        rng = np.random.default_rng(
+            np.random.SeedSequence(self._entropy, spawn_key=[self._n_calls])
+        )
+        self.skip_call()
+        with single_threaded_blas():
+            records = compiled.sample(table.values, repetitions, rng)
+        return to_results(params, table, records)
+
+    def probabilities(self, circuit: cirq.AbstractCircuit, params: cirq.Sweepable = None) -> Reals:
+        """The exact distributions that `run_sweep` samples from, as (points, 2**measured).
+
+        The bits of an outcome follow the measurements and their qubits, most significant first.
+
+        Raises:
+            ValueError: As `run_sweep` does.
+        """
+        compiled, table = self._prepare(circuit, params)
+        with single_threaded_blas():
+            return compiled.probabilities(table.values)
+
+    def skip_call(self) -> None:
+        """Uses up one call's random numbers, in place of a call whose shots are already stored."""
+        self._n_calls += 1
+
+    def describe(self) -> dict[str, Any]:
+        """What decides the shots, as JSON: the seed, and a fingerprint of the noise."""
+        if not self._description:
+            self._description = {"seed": self._entropy, "noise": fingerprint(self._noise)}
+        return dict(self._description)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_cache": {}}
+
+    def _normalize_batch_args(
+        self,
+        programs: Sequence[cirq.AbstractCircuit],
+        params_list: Sequence[cirq.Sweepable] | None = None,
+        repetitions: int | Sequence[int] = 1,
+    ) -> tuple[Sequence[cirq.Sweepable], Sequence[int]]:
+        # Cirq takes a NumPy integer for a sequence.
+        repetitions = int(repetitions) if isinstance(repetitions, np.integer) else repetitions
+        return super()._normalize_batch_args(programs, params_list, repetitions)
+
+    def _prepare(
+        self, circuit: cirq.AbstractCircuit, params: cirq.Sweepable
+    ) -> tuple[Compiled, Table]:
+        # Moments are immutable, and the entry keeps them alive, so their identities name a circuit.
+        # Equality would not do: it is approximate for channels and blind to the order of keys.
+        key = tuple(map(id, circuit.moments))
+        if (entry := self._cache.pop(key, None)) is None:
+            frozen = cirq.FrozenCircuit.from_moments(*circuit.moments)
+            entry = frozen, *compile_circuit(frozen, self._noise)
+        self._cache[key] = entry
+        for oldest in list(self._cache)[:-_CACHED_CIRCUITS]:
+            self._cache.pop(oldest, None)
+        _, names, compiled = entry
+        return compiled, Table.from_sweep(params, names)
+
+
+def _whole_number(value: Any, name: str) -> int:
+    if not isinstance(value, numbers.Integral) or int(value) < 0:
+        raise ValueError(f"{name} must be an integer that is at least 0, not {value!r}.")
+    return int(value)

@@ -1,0 +1,180 @@
+"""Fused passes as the flat arrays that kernels read."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.simulation.statevector.frame import parity
+from cirq_subpure.simulation.statevector.fusion import Dense, Pass, Signs, Turns, reduced
+from cirq_subpure.simulation.statevector.lanes import LANES
+
+ROTATIONS, DENSE, SIGNS = range(3)
+
+# A pass visits `start` and every XOR of it with some of its steps, and at each such base mixes the
+# amplitudes that its flips lead to. Addresses count floats, so they are multiples of LANES.
+#
+#   kind       shape                       operand               flips
+#   ROTATIONS  levels, negated if twisted  the first slot        one for each level
+#   DENSE      rows of the matrix          where it starts,      one for each row
+#                                          then its transpose
+#   SIGNS      1 to negate the start       bit i: step i         step i also negates if
+#                                          negates               flips[i] & address is odd
+PASS = np.dtype(
+    [
+        ("kind", np.int64),
+        ("shape", np.int64),
+        ("operand", np.int64),
+        ("start", np.int64),
+        ("steps", np.int64),  # Where in `masks` they are.
+        ("n_steps", np.int64),
+        ("n_selectors", np.int64),  # Further steps, each of which leads to other slots.
+        ("flips", np.int64),  # Where in `masks` they are.
+    ],
+    align=True,
+)
+# A slot holds one angle that a pass turns by. It is a weighted sum of the circuit's angles.
+TERM = np.dtype([("slot", np.int64), ("angle", np.int64), ("weight", np.float64)], align=True)
+
+
+class Code(NamedTuple):
+    """All that the kernels need to run a list of passes on a tile.
+
+    The first `n_opening` passes commute and begin the circuit, so a gradient need not undo them.
+    """
+
+    passes: NDArray[np.void]
+    terms: NDArray[np.void]
+    masks: Integers
+    matrices: Reals
+    n_slots: int
+    n_bits: int
+    n_opening: int
+
+
+def encode(passes: Iterable[Pass], n_bits: int, n_opening: int) -> Code:
+    """Encodes passes over a tile of `n_bits` qubits."""
+    encoder = _Encoder(n_bits)
+    for fused in passes:
+        if isinstance(fused, Turns):
+            encoder.add_turns(fused)
+        elif isinstance(fused, Dense):
+            encoder.add_dense(fused)
+        else:
+            encoder.add_signs(fused)
+    return encoder.finish(n_opening)
+
+
+def span(flips: Sequence[int]) -> Integers:
+    """Entry i is the XOR of the flips that the bits of i select."""
+    offsets = np.zeros(1, dtype=np.int64)
+    for flip in flips:
+        offsets = np.concatenate([offsets, offsets ^ flip])
+    return offsets
+
+
+class _Addresses:
+    """An affine subspace of a tile's addresses: `start`, XOR any combination of `steps`."""
+
+    def __init__(self, n_bits: int, conditions: Iterable[tuple[int, int]]) -> None:
+        self.start, self.steps = 0, [1 << i for i in range(n_bits)]
+        for mask, value in conditions:
+            step = self.fix(mask)
+            if parity(self.start & mask) != value:
+                self.start ^= step
+
+    def fix(self, mask: int) -> int:
+        """Keeps the half where `mask` has the start's parity. Returns a step to the other half."""
+        *others, last = [i for i, step in enumerate(self.steps) if (step & mask).bit_count() & 1]
+        for i in others:
+            self.steps[i] ^= self.steps[last]
+        return self.steps.pop(last)
+
+
+class _Encoder:
+    def __init__(self, n_bits: int) -> None:
+        self._n_bits, self._n_slots, self._n_entries = n_bits, 0, 0
+        self._passes: list[tuple[int, ...]] = []
+        self._terms: list[tuple[int, int, float]] = []
+        self._masks: list[int] = []
+        self._matrices: list[Reals] = [np.zeros(0)]
+        self._matrix_at: dict[int, int] = {}
+
+    def add_turns(self, fused: Turns) -> None:
+        generators = [turn.generator for turn in fused.turns]
+        levels = generators[:1] if fused.is_multiplexed else generators
+        signs = dict.fromkeys((level.z, 0) for level in levels)
+        bases = _Addresses(self._n_bits, [*fused.turns[0].controls, *signs])
+        if fused.is_twisted:
+            # Two flips together keep the shared sign, so they would lead from one base to another.
+            pairs: list[int] = []
+            for level in levels[1:]:
+                pairs.append(reduced(level.x ^ levels[0].x, pairs))
+                bases.fix(1 << pairs[-1].bit_length() - 1)
+        selectors = [bases.fix(mask) for mask in self._free_selectors(fused)]
+        for i, (generator, angle, weight, _) in enumerate(fused.turns):
+            slot = i
+            if fused.is_multiplexed:
+                slot = sum(parity(generator.z & step) << j for j, step in enumerate(selectors))
+            negative = generator.negative ^ parity(generator.z & bases.start)
+            self._terms.append((self._n_slots + slot, angle, -weight if negative else weight))
+        flips = [level.x for level in levels]
+        shape = -len(levels) if fused.is_twisted else len(levels)
+        self._add(ROTATIONS, shape, self._n_slots, bases.start, bases.steps, flips, selectors)
+        self._n_slots += len(levels) << len(selectors)
+
+    def add_dense(self, dense: Dense) -> None:
+        matrix = dense.matrix
+        if id(matrix) not in self._matrix_at:
+            self._matrix_at[id(matrix)] = self._n_entries
+            self._matrices += [matrix.ravel(), matrix.T.ravel()]
+            self._n_entries += 2 * matrix.size
+        bases = _Addresses(self._n_bits, dense.conditions)
+        offsets = span(dense.flips).tolist()
+        self._add(
+            DENSE, len(matrix), self._matrix_at[id(matrix)], bases.start, bases.steps, offsets
+        )
+
+    def add_signs(self, signs: Signs) -> None:
+        steps, masks = [flip.x for flip in signs.flips], [flip.z for flip in signs.flips]
+        changes = sum(flip.negative << i for i, flip in enumerate(signs.flips))
+        self._add(SIGNS, signs.negative, changes, signs.origin, steps, masks)
+
+    def finish(self, n_opening: int) -> Code:
+        return Code(
+            np.array(self._passes, dtype=PASS),
+            np.array(self._terms, dtype=TERM),
+            np.array(self._masks, dtype=np.int64) * LANES,
+            np.concatenate(self._matrices),
+            self._n_slots,
+            self._n_bits,
+            n_opening,
+        )
+
+    @staticmethod
+    def _free_selectors(fused: Turns) -> list[int]:
+        """The selectors that the controls have not already fixed."""
+        basis: list[int] = []
+        controls = fused.turns[0].controls
+        for mask in [mask for mask, _ in controls] + fused.selectors:
+            if rest := reduced(mask, basis):
+                basis.append(rest)
+        return basis[len(controls) :]
+
+    def _add(
+        self,
+        kind: int,
+        shape: int,
+        operand: int,
+        start: int,
+        steps: list[int],
+        flips: list[int],
+        selectors: Sequence[int] = (),
+    ) -> None:
+        at = len(self._masks)
+        # A walk reads one entry past the last that it uses.
+        self._masks += [*steps, *selectors, 0, *flips, 0]
+        where = (at, len(steps), len(selectors), at + len(steps) + len(selectors) + 1)
+        self._passes.append((kind, shape, operand, start * LANES, *where))

@@ -1,0 +1,175 @@
+"""Fuses real gates into as few passes over a tile as it can."""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from cirq_subpure.arrays import Reals
+from cirq_subpure.simulation.statevector.frame import Flip, Frame, parity
+from cirq_subpure.simulation.statevector.lowering import Constant, Controls
+
+# Three rotations mix 8 amplitudes. With 8 of the cotangent, that is what 32 registers can hold.
+MOST_LEVELS = 3
+# Each class of a multiplexed pass costs a sine and a cosine.
+_CLASSES_PER_TURN = 4
+# Bounds the time to compile; a layer of the widest tile takes far fewer passes.
+_LOOK_BACK = 16
+# A Pauli operator fits one integer, with x above this many bits and z below.
+_HALF = 32
+
+
+class Turn(NamedTuple):
+    """The real rotation exp(weight * angles[angle] * generator), where the controls hold."""
+
+    generator: Flip
+    angle: int
+    weight: float
+    controls: Controls
+
+
+RealGate = Constant | Turn
+
+
+@dataclasses.dataclass(slots=True)
+class Turns:
+    """Commuting rotations that share one pass, in terms of addresses.
+
+    They are *multiplexed* if all pair the same addresses: then they add up to one rotation, whose
+    angle depends on the address. Otherwise each is a level of a butterfly. Either no level's sign
+    depends on another's flip (as for Ry gates), or all share one sign and are *twisted* (Rx gates).
+
+    Attributes:
+        turns: The rotations.
+        paulis: Operators that generate all of the pass's action.
+        selectors: A basis of the address parities on which a multiplexed angle depends.
+    """
+
+    turns: list[Turn]
+    paulis: list[int]
+    selectors: list[int] = dataclasses.field(default_factory=list)
+
+    @property
+    def is_multiplexed(self) -> bool:
+        return self.turns[0].generator.x == self.turns[-1].generator.x
+
+    @property
+    def is_twisted(self) -> bool:
+        return not self.is_multiplexed and self.turns[0].generator.z == self.turns[1].generator.z
+
+    def admit(self, turn: Turn) -> bool:
+        """Adds a rotation that commutes with these, if it fits, and says whether it did."""
+        x, z, _ = turn.generator
+        first = self.turns[0]
+        if turn.controls != first.controls:
+            return False
+        if x == first.generator.x and self.is_multiplexed:
+            if selector := reduced(z ^ first.generator.z, self.selectors):
+                if 2 << len(self.selectors) > _CLASSES_PER_TURN * (len(self.turns) + 1):
+                    return False
+                self.selectors.append(selector)
+                self.paulis.append(selector)
+        elif self._has_level_for(x, z):
+            self.paulis.append(x << _HALF | z)
+        else:
+            return False
+        self.turns.append(turn)
+        return True
+
+    def _has_level_for(self, x: int, z: int) -> bool:
+        if len(self.turns) >= MOST_LEVELS:
+            return False
+        others = [turn.generator for turn in self.turns]
+        if len(others) > 1 and self.is_multiplexed:
+            return False
+        if all(z == other.z and x != other.x for other in others):
+            return True
+        return not self.is_twisted and not any(parity(z & other.x) for other in others)
+
+
+class Dense(NamedTuple):
+    """A constant matrix. `flips` change its targets; `conditions` find where they all read 0."""
+
+    matrix: Reals
+    flips: list[int]
+    conditions: Controls
+    paulis: list[int]
+
+
+class Signs(NamedTuple):
+    """Multiplies in the signs that a frame has gathered. See `Frame` for the fields."""
+
+    origin: int
+    negative: int
+    flips: list[Flip]
+
+
+Pass = Turns | Dense | Signs
+
+
+def reduced(mask: int, basis: Iterable[int]) -> int:
+    """What is left of `mask` outside the span of `basis`, which must be built from such rests."""
+    for vector in basis:
+        mask = min(mask, mask ^ vector)
+    return mask
+
+
+def fuse(gates: Iterable[RealGate], bits: Sequence[int]) -> tuple[list[Pass], Frame]:
+    """Returns passes that apply the gates to a tile of `bits`, and the frame that they leave.
+
+    That frame has no signs: it only moves amplitudes.
+    """
+    frame = Frame(bits)
+    passes: list[Pass] = []
+
+    def apply_signs() -> None:
+        passes.append(Signs(frame.origin, frame.negative, list(frame.x.values())))
+        frame.clear_signs()
+
+    for gate in gates:
+        if isinstance(gate, Turn):
+            generator, conditions = frame.locate(gate.generator), frame.conditions(gate.controls)
+            _place(Turn(generator, gate.angle, gate.weight, conditions), passes)
+        elif not frame.absorb(gate):
+            if frame.has_signs(gate.targets):
+                apply_signs()
+            flips = [frame.x[target].x for target in reversed(gate.targets)]
+            conditions = frame.conditions(gate.controls + tuple((t, 0) for t in gate.targets))
+            paulis = [x << _HALF for x in flips] + [z for z, _ in conditions]
+            passes.append(Dense(gate.matrix, flips, conditions, paulis))
+    if frame.negative or frame.has_signs(bits):
+        apply_signs()
+    return passes, frame
+
+
+def count_opening(passes: list[Pass]) -> int:
+    """How many of the first passes are rotations that all commute."""
+    paulis: list[int] = []
+    for i, fused in enumerate(passes[:_LOOK_BACK]):
+        if not isinstance(fused, Turns) or not _commute(fused.paulis, paulis):
+            return i
+        paulis += fused.paulis
+    return min(len(passes), _LOOK_BACK)
+
+
+def _commute(first: list[int], second: list[int]) -> bool:
+    for pauli in first:
+        # With one's halves exchanged, Pauli operators commute if they share an even count of bits.
+        exchanged = (pauli & (1 << _HALF) - 1) << _HALF | pauli >> _HALF
+        for other in second:
+            if (exchanged & other).bit_count() & 1:
+                return False
+    return True
+
+
+def _place(turn: Turn, passes: list[Pass]) -> None:
+    """Puts the rotation in the earliest pass that it can reach and that has room."""
+    x, z, _ = turn.generator
+    paulis = [x << _HALF | z, *(mask for mask, _ in turn.controls)]
+    reachable = []
+    for earlier in passes[: -_LOOK_BACK - 1 : -1]:
+        if isinstance(earlier, Signs) or not _commute(paulis, earlier.paulis):
+            break
+        if isinstance(earlier, Turns):
+            reachable.append(earlier)
+    if not any(earlier.admit(turn) for earlier in reversed(reachable)):
+        passes.append(Turns([turn], paulis))

@@ -1,0 +1,205 @@
+"""What the kernels do to one tile.
+
+A tile holds eight states side by side: the amplitudes at one address are one vector, a lane for
+each state. So every gate is the same arithmetic on whole vectors, whichever qubits it acts on.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.simulation.statevector.butterflies import (
+    SLOT,
+    SMALL_MATRIX,
+    add_slopes,
+    rotate,
+    rotate_back,
+    transform,
+)
+from cirq_subpure.simulation.statevector.bytecode import ROTATIONS, SIGNS, Code
+from cirq_subpure.simulation.statevector.jit import routine
+from cirq_subpure.simulation.statevector.lanes import (
+    LANES,
+    broadcast,
+    count_ones,
+    load,
+    multiply,
+    read,
+    splat,
+    store,
+    trailing_zeros,
+)
+from cirq_subpure.simulation.statevector.quads import (
+    Four,
+    add_products,
+    broadcast_four,
+    load_four,
+    store_four,
+)
+
+# A matrix of vectors in an array: entry (i, j) is at rows[i] ^ columns[j]. A list of fewer
+# than four offsets repeats itself when it is read four at a time.
+Matrix = tuple[Reals, Integers, Integers]
+
+_SIGNS = np.array([1.0, -1.0])
+
+
+@routine
+def fill_table(code: Code, angles: Reals, slots: Reals, table: Reals, lanes: range) -> None:
+    """Writes the tangent and cosine of every slot to a range of lanes. `slots` is scratch space."""
+    for slot in range(code.n_slots):
+        slots[slot] = 0.0
+    for term in code.terms:
+        slots[term.slot] += term.weight * angles[term.angle]
+    _mix_classes(code, slots)
+    for slot in range(code.n_slots):
+        sine, cosine = math.sin(slots[slot]), math.cos(slots[slot])
+        for lane in lanes:
+            table[slot * SLOT + lane] = sine / cosine
+            table[slot * SLOT + LANES + lane] = cosine
+
+
+@routine
+def collect_gradient(code: Code, slopes: Reals, slots: Reals, gradient: Reals) -> None:
+    """Moves the slots' vectors of slopes into a gradient over angles, and leaves them zero."""
+    for slot in range(code.n_slots):
+        slots[slot] = drain(slopes, slot * LANES)
+    _mix_classes(code, slots)
+    for term in code.terms:
+        gradient[term.angle] += term.weight * slots[term.slot]
+
+
+@routine
+def drain(array: Reals, at: int) -> float:
+    """Returns the sum of a vector's lanes, and leaves it zero."""
+    total = 0.0
+    for lane in range(at, at + LANES):
+        total += array[lane]
+        array[lane] = 0.0
+    return total
+
+
+@routine
+def _mix_classes(code: Code, slots: Reals) -> None:
+    """A Walsh–Hadamard transform: the angle of a class is a signed sum of its pass's angles."""
+    for step in code.passes:
+        for selector in range(step.n_selectors):
+            half = 1 << selector
+            for pair in range(1 << step.n_selectors - 1):
+                i = step.operand + pair + (pair & -half)
+                slots[i], slots[i + half] = slots[i] + slots[i + half], slots[i] - slots[i + half]
+
+
+@routine
+def run(code: Code, tile: Reals, table: Reals, spare: Reals, sign: float) -> None:
+    """Applies the passes to a tile, or their inverse if `sign` is -1. `spare` is scratch space."""
+    for i in range(len(code.passes)):
+        step = code.passes[i if sign > 0 else len(code.passes) - 1 - i]
+        if step.kind != ROTATIONS:
+            _run_constant(code, step, tile, spare, sign)
+            continue
+        start, steps, flips = step.start, code.masks[step.steps :], code.masks[step.flips :]
+        for count in range(1 << step.n_selectors):
+            slot = step.operand + (count ^ count >> 1)
+            walk = (start, steps, 1 << step.n_steps)
+            rotate(tile, walk, flips, step.shape, table[slot * SLOT :], sign)
+            start ^= steps[step.n_steps + trailing_zeros(count + 1)]
+
+
+@routine
+def run_adjoint(
+    code: Code, tile: Reals, cotangent: Reals, table: Reals, spare: Reals, slopes: Reals
+) -> None:
+    """Undoes the passes on a tile and its cotangent, adding each slot's derivative to `slopes`.
+
+    The opening passes are not undone.
+    """
+    for i in range(len(code.passes) - 1, -1, -1):
+        step = code.passes[i]
+        if step.kind != ROTATIONS:
+            _run_constant(code, step, tile, spare, -1.0)
+            _run_constant(code, step, cotangent, spare, -1.0)
+            continue
+        start, steps, flips = step.start, code.masks[step.steps :], code.masks[step.flips :]
+        for count in range(1 << step.n_selectors):
+            slot = step.operand + (count ^ count >> 1)
+            walk = (start, steps, 1 << step.n_steps)
+            slots = table[slot * SLOT :], slopes[slot * LANES :]
+            if i < code.n_opening:
+                add_slopes((tile, cotangent), walk, flips, step.shape, slots)
+            else:
+                rotate_back((tile, cotangent), walk, flips, step.shape, slots)
+            start ^= steps[step.n_steps + trailing_zeros(count + 1)]
+
+
+@routine
+def _run_constant(code: Code, step: Any, tile: Reals, spare: Reals, sign: float) -> None:
+    steps, flips = code.masks[step.steps :], code.masks[step.flips :]
+    if step.kind == SIGNS:
+        address, negative = step.start, step.shape
+        for count in range(1 << step.n_steps):
+            store(tile, address, multiply(load(tile, address), broadcast(_SIGNS, negative & 1)))
+            bit = trailing_zeros(count + 1)
+            negative ^= count_ones(read(flips, bit) & address) ^ step.operand >> bit
+            address ^= read(steps, bit)
+        return
+    matrix = code.matrices[step.operand + (sign < 0) * step.shape * step.shape :]
+    if step.shape <= SMALL_MATRIX:
+        transform(tile, (step.start, steps, 1 << step.n_steps), flips, step.shape, matrix)
+        return
+    base = step.start
+    for count in range(1 << step.n_steps):
+        _transform_large(tile, base, flips[: step.shape], matrix, spare)
+        base ^= steps[trailing_zeros(count + 1)]
+
+
+@routine
+def _transform_large(tile: Reals, base: int, offsets: Integers, matrix: Reals, old: Reals) -> None:
+    size = len(offsets)
+    for j in range(size):
+        store(old, j * LANES, load(tile, base ^ offsets[j]))
+    # Eight rows at once hide the latency of a sum.
+    for i in range(0, size, 8):
+        upper = lower = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
+        for j in range(size):
+            amplitude = load(old, j * LANES)
+            upper = add_products(upper, amplitude, broadcast_four(matrix, i * size + j, size))
+            lower = add_products(lower, amplitude, broadcast_four(matrix, (i + 4) * size + j, size))
+        store_four(tile, base, _four(offsets, i), upper)
+        store_four(tile, base, _four(offsets, i + 4), lower)
+
+
+@routine
+def multiply_transposed(out: Matrix, left: Matrix, right: Matrix) -> None:
+    """out = left @ right.T in every lane, in blocks of 4 × 4 that stay in registers."""
+    symmetric = left[0] is right[0]
+    for i in range(0, len(left[1]), 4):
+        left_rows, out_rows = _four(left[1], i), _four(out[1], i)
+        for j in range(0, i + 4 if symmetric else len(right[1]), 4):
+            right_rows = _four(right[1], j)
+            a = b = c = d = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
+            for k in range(len(left[2])):
+                x = load_four(left[0], read(left[2], k), left_rows)
+                y = load_four(right[0], read(right[2], k), right_rows)
+                a, b = add_products(a, x[0], y), add_products(b, x[1], y)
+                c, d = add_products(c, x[2], y), add_products(d, x[3], y)
+            _store_block(out[0], out_rows, _four(out[2], j), (a, b, c, d))
+            if symmetric and j < i:
+                _store_block(out[0], _four(out[2], i), _four(out[1], j), (a, b, c, d))
+
+
+@routine
+def _four(offsets: Integers, i: int) -> Four:
+    last = len(offsets) - 1
+    first, second = read(offsets, i), read(offsets, i + 1 & last)
+    return first, second, read(offsets, i + 2 & last), read(offsets, i + 3 & last)
+
+
+@routine
+def _store_block(array: Reals, rows: Four, columns: Four, block: Four) -> None:
+    store_four(array, rows[0], columns, block[0])
+    store_four(array, rows[1], columns, block[1])
+    store_four(array, rows[2], columns, block[2])
+    store_four(array, rows[3], columns, block[3])

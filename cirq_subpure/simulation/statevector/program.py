@@ -1,0 +1,220 @@
+"""A Cirq circuit compiled once and run on batches of state vectors."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cirq
+import numpy as np
+
+from cirq_subpure import limits
+from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.circuits.expressions import Expressions
+from cirq_subpure.simulation import threads
+from cirq_subpure.simulation.statevector import kernels
+from cirq_subpure.simulation.statevector.lanes import LANES
+from cirq_subpure.simulation.statevector.lowering import Gate, Rotation, is_real, lower
+from cirq_subpure.simulation.statevector.segments import Stage, compile_stages
+
+Loss = Callable[[Amplitudes], tuple[float, Amplitudes]]
+
+# A chunk is long enough to repay its own row of partial sums, and there are enough to share.
+_VECTORS_PER_CHUNK = 1 << 10
+_MOST_CHUNKS = 256
+# Asking for the machine's memory takes longer than a small call does.
+_UNCHECKED_AMPLITUDES = 1 << 22
+
+
+class Program:
+    """A unitary circuit, compiled to run on many states at once.
+
+    States are the rows of an array of shape (N, 2**n), with the first qubit most significant. They
+    come back as float64 if they and the circuit are real, and as complex128 otherwise. Results are
+    the same to the last bit for any number of threads, which NUMBA_NUM_THREADS sets. A program may
+    be used from several threads at once, and may be pickled.
+
+    Args:
+        circuit: Any unitary circuit or tree of operations.
+        qubits: The order of the qubits. It may have some that the circuit leaves idle.
+        names: The symbols' names, in the order of the values that will be passed.
+
+    Attributes:
+        n_qubits: The number of qubits.
+        names: The symbols' names.
+        is_real: Whether the circuit's gates are real at all values.
+
+    Raises:
+        ValueError: If an operation is not unitary, or has a qubit or a symbol that is not listed.
+    """
+
+    def __init__(
+        self, circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid], names: Sequence[str]
+    ) -> None:
+        self.n_qubits, self.names = len(qubits), tuple(names)
+        index: dict[Any, int] = {}
+        self._gates: list[Gate] = []
+        self._phases: list[Gate] = []
+        for gate in lower(circuit, qubits):
+            if isinstance(gate, Rotation):
+                x, z, angle, scale, controls = gate
+                gate = Rotation(x, z, index.setdefault(angle, len(index)), scale, controls)
+                if not (x or z or controls):
+                    self._phases.append(gate)
+                    continue
+            self._gates.append(gate)
+        if bad := [a for a in index if isinstance(a, float) and not math.isfinite(a)]:
+            raise ValueError(
+                f"The circuit has a gate with the angle {bad[0]}, which is not finite."
+            )
+        self._angles = Expressions(list(index), names)
+        self._is_real_but_for_phase = all(map(is_real, self._gates))
+        self.is_real = self._is_real_but_for_phase and not self._phases
+        self._stages: dict[bool, list[Stage]] = {}
+
+    def apply(self, states: Amplitudes, values: Reals) -> Amplitudes:
+        """Returns the states after the circuit, with Cirq's global phase.
+
+        Args:
+            states: Shape (N, 2**n).
+            values: Shape (symbols,) for all states, or (N, symbols) for a row each.
+
+        Raises:
+            ValueError: If a shape is wrong or a value is not finite.
+        """
+        return self._run(self.check_states(states), self.angles(values), inverse=False)
+
+    def apply_inverse(self, states: Amplitudes, values: Reals) -> Amplitudes:
+        """Undoes `apply`, and takes the same arguments."""
+        return self._run(self.check_states(states), self.angles(values), inverse=True)
+
+    def value_and_gradient(
+        self, states: Amplitudes, values: Reals, loss: Loss
+    ) -> tuple[float, Reals]:
+        """Returns a loss of the output states, and its gradient by the adjoint method.
+
+        Args:
+            states: Shape (N, 2**n).
+            values: Shape (symbols,).
+            loss: Maps the outputs, which it can only read, to its value and its cotangent: the
+                derivative by their real parts, plus 1j times that by their imaginary parts.
+
+        Raises:
+            ValueError: If a shape is wrong or a value is not finite.
+        """
+        angles = self.shared_angles(values)
+        outputs = self._run(self.check_states(states), angles, inverse=False)
+        frozen = outputs.view()
+        frozen.flags.writeable = False
+        value, cotangents = loss(frozen)
+        if cotangents.shape != outputs.shape:
+            raise ValueError(f"The cotangent has shape {cotangents.shape}, not {outputs.shape}.")
+        if outputs.dtype == np.float64:
+            cotangents = cotangents.real
+        own = np.array(cotangents, dtype=outputs.dtype, order="C")
+        return float(value), self.pullback(values, self.sweep_back(outputs, own, angles))
+
+    def sweep_back(self, outputs: Amplitudes, cotangents: Amplitudes, angles: Reals) -> Reals:
+        """The gradient over `angles`, from outputs and cotangents of one type. Overwrites both."""
+        stages = self.stages(is_complex=outputs.dtype == np.complex128)
+        gradient = np.zeros(len(angles))
+        for stage in reversed(stages):
+            n_tiles, work = _size(stage, len(outputs))
+            chunks = np.zeros((count_chunks(stage, n_tiles), len(angles)))
+            arrays = as_floats(outputs), as_floats(cotangents)
+            arguments = (*stage, *arrays, angles, chunks, stage is not stages[0])
+            threads.share_kernel(
+                kernels.run_stage_adjoint, *arguments, n_tasks=len(chunks), work=3 * work
+            )
+            gradient += chunks.sum(axis=0)
+        return gradient
+
+    def without_global_phase(self) -> "Program":
+        """A program that differs at most by a global phase, and is real if that is enough."""
+        if not self._phases:
+            return self
+        program = copy.copy(self)
+        program._phases, program._stages = [], {}
+        program.is_real = self._is_real_but_for_phase
+        return program
+
+    def stages(self, *, is_complex: bool) -> list[Stage]:
+        """The compiled circuit, for real or for complex states."""
+        if is_complex not in self._stages:
+            gates = self._gates + self._phases
+            self._stages[is_complex] = compile_stages(gates, self.n_qubits, is_complex=is_complex)
+        return self._stages[is_complex]
+
+    def check_states(self, states: Amplitudes) -> Amplitudes:
+        """Returns the states as a contiguous array of the type that the outputs will have."""
+        states = np.asarray(states)
+        if states.ndim != 2 or states.shape[1] != 1 << self.n_qubits:
+            raise ValueError(
+                f"States of {self.n_qubits} qubits must have shape (N, {1 << self.n_qubits}), "
+                f"got {states.shape}."
+            )
+        dtype = np.dtype(np.float64 if self.is_real and states.dtype.kind != "c" else np.complex128)
+        if states.size > _UNCHECKED_AMPLITUDES:
+            limits.check_states(len(states), self.n_qubits, 2 * dtype.itemsize)
+        return np.ascontiguousarray(states, dtype=dtype)
+
+    def angles(self, values: Reals) -> Reals:
+        """The angles that the kernels read, for one row of values or for many."""
+        values = np.asarray(values)
+        if values.ndim not in (1, 2) or values.shape[-1] != len(self.names):
+            raise ValueError(
+                f"The circuit has {len(self.names)} symbols, got values of shape {values.shape}."
+            )
+        if values.dtype.kind == "c":
+            raise ValueError("The values of symbols must be real numbers, and these are complex.")
+        values = values.astype(np.float64, copy=False)
+        if not np.isfinite(values).all():
+            at = tuple(np.argwhere(~np.isfinite(values))[0])
+            raise ValueError(f"The value of {self.names[at[-1]]} is {values[at]}, not finite.")
+        return np.ascontiguousarray(self._angles(values))
+
+    def shared_angles(self, values: Reals) -> Reals:
+        """`angles` for values that all states share, as a gradient needs."""
+        if (angles := self.angles(values)).ndim != 1:
+            raise ValueError(f"Expected one value for each symbol, got shape {np.shape(values)}.")
+        return angles
+
+    def pullback(self, values: Reals, angle_gradient: Reals) -> Reals:
+        """Turns a gradient over `angles` into one over the symbols."""
+        return self._angles.pullback(np.asarray(values, dtype=np.float64), angle_gradient)
+
+    def _run(self, states: Amplitudes, angles: Reals, *, inverse: bool) -> Amplitudes:
+        if angles.ndim == 2 and len(angles) != len(states):
+            raise ValueError(f"There are {len(states)} states and {len(angles)} rows of values.")
+        outputs = np.empty_like(states)
+        if not len(states):
+            return outputs
+        stages = self.stages(is_complex=states.dtype == np.complex128)
+        source, target = as_floats(states), as_floats(outputs)
+        if inverse and len(stages) > 1:
+            # Only the first stage is sure to visit every amplitude.
+            target[:], source, stages = source, target, stages[::-1]
+        rows = angles if angles.ndim == 2 else angles[None]
+        for stage in stages:
+            n_tiles, work = _size(stage, len(states))
+            arguments = (*stage, source, target, rows, -1.0 if inverse else 1.0)
+            threads.share_kernel(kernels.run_stage, *arguments, n_tasks=n_tiles, work=work)
+            source = target
+        return outputs
+
+
+def count_chunks(stage: Stage, n_tiles: int) -> int:
+    """How many partial sums a gradient has. It must not depend on the number of threads."""
+    return min(n_tiles, _MOST_CHUNKS, 1 + (n_tiles << stage.code.n_bits) // _VECTORS_PER_CHUNK)
+
+
+def _size(stage: Stage, n_states: int) -> tuple[int, int]:
+    """The number of tiles, and the work in them. Filling and emptying one is about four passes."""
+    n_tiles = -(-(n_states << len(stage.layout.outside)) // LANES)
+    return n_tiles, (n_tiles * LANES << stage.code.n_bits) * (len(stage.code.passes) + 4)
+
+
+def as_floats(states: Amplitudes) -> Reals:
+    """Contiguous states as the kernels take them, with real and imaginary parts side by side."""
+    # Numba would compile a kernel again for an array that is read-only.
+    return (states if states.flags.behaved else states.copy()).view(np.float64)

@@ -1,0 +1,1 @@
+"""Many runs from one grid, on one machine or on a cluster."""

@@ -1,0 +1,150 @@
+"""The points of a sweep over a user's own function."""
+
+import contextlib
+import dataclasses
+import inspect
+import numbers
+import os
+import types
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from cirq_subpure.store import Store, packing
+from cirq_subpure.sweeps.grid import refuse_unknown
+from cirq_subpure.sweeps.identity import Fingerprinter, file_digest
+
+
+@dataclasses.dataclass(frozen=True)
+class FunctionPoint:
+    """One call of a user's function.
+
+    Attributes:
+        settings: The arguments as the store shows them, and the function's name.
+        fingerprint: A hash of the function and its arguments.
+        call: The function and its arguments.
+    """
+
+    settings: dict[str, Any]
+    fingerprint: str
+    call: "_Call"
+
+    def identify(self) -> tuple[Mapping[str, Any], str]:
+        """The settings, and a fingerprint that covers any files that they name."""
+        files = [file_digest(path) for path in _files(self.call.arguments.values())]
+        return self.settings, packing.digest(" ".join([self.fingerprint, *files]).encode())
+
+    def check(self) -> None:
+        """Only the function can judge the values of its arguments."""
+
+    def run(self, store: Store) -> None:
+        """Calls the function, unless that was done before."""
+        with store.record(*self.identify()) as record:
+            if not record.done:
+                record.finish(_metrics(self.call.function(**self.call.arguments)))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Call:
+    function: Callable[..., Any]
+    arguments: dict[str, Any]
+    modules: set[types.ModuleType] = dataclasses.field(default_factory=set)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The user's code travels whole. By name, a worker could run another version of it.
+        with contextlib.ExitStack() as stack:
+            for module in self.modules:
+                if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                    cloudpickle.register_pickle_by_value(module)
+                    stack.callback(cloudpickle.unregister_pickle_by_value, module)
+            return _load_call, (cloudpickle.dumps((self.function, self.arguments)),)
+
+
+def _load_call(data: bytes) -> _Call:
+    return _Call(*cloudpickle.loads(data))
+
+
+def function_points(
+    function: Callable[..., Any], grid: Sequence[Mapping[str, Any]]
+) -> list[FunctionPoint]:
+    """A point for each set of arguments, once all are known to fit the function."""
+    if not callable(function):
+        raise ValueError(f"function={function!r} cannot be called. Pass the function itself.")
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    signature = inspect.signature(function)
+    fingerprint = Fingerprinter()
+    code = fingerprint(function)
+    points = []
+    for settings in grid:
+        arguments = _arguments(signature, name, settings)
+        shown = {key: _shown(value, fingerprint) for key, value in arguments.items()}
+        points.append(
+            FunctionPoint(
+                {"function": name} | shown,
+                fingerprint([code, sorted(arguments.items())]),
+                _Call(function, arguments, fingerprint.modules),
+            )
+        )
+    return points
+
+
+def _arguments(
+    signature: inspect.Signature, name: str, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    parameters = signature.parameters
+    if "function" in settings:
+        raise ValueError("A setting cannot be called `function`, a column of results. Rename it.")
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        refuse_unknown(settings, parameters, f"{name}()")
+    try:
+        signature.bind(**settings)
+    except TypeError as error:
+        raise ValueError(f"The grid does not fit {name}{signature}: {error}.") from error
+    return {
+        key: int(value) if _means_integer(parameters.get(key), value) else value
+        for key, value in settings.items()
+    }
+
+
+def _means_integer(parameter: inspect.Parameter | None, value: Any) -> bool:
+    if parameter is None or not (isinstance(value, float) and value.is_integer()):
+        return False
+    if parameter.annotation is parameter.empty:
+        return type(parameter.default) is int
+    return parameter.annotation in (int, int | None, "int", "int | None")
+
+
+def _shown(value: Any, fingerprint: Fingerprinter) -> Any:
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, list | tuple) and len(value) <= 100:
+        return [_shown(each, fingerprint) for each in value]
+    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return {key: _shown(each, fingerprint) for key, each in value.items()}
+    return f"{getattr(value, '__name__', type(value).__name__)}:{fingerprint(value)[:8]}"
+
+
+def _files(values: Iterable[Any]) -> list[Path]:
+    files = []
+    for value in values:
+        if isinstance(value, list | tuple | dict):
+            files += _files(value.values() if isinstance(value, dict) else value)
+        # Unlike Path.is_file, this is simply False for text too long to be a path.
+        elif isinstance(value, str | Path) and os.path.isfile(value):  # noqa: PTH113
+            files.append(Path(value))
+    return sorted(files)
+
+
+def _metrics(result: Any) -> Mapping[str, Any]:
+    if isinstance(result, Mapping):
+        return result
+    if isinstance(result, numbers.Real | np.bool_) or getattr(result, "shape", None) == ():
+        return {"value": result}
+    raise ValueError(
+        f"The function returned a {type(result).__name__}. Return a number or a dict of metrics."
+    )

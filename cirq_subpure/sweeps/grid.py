@@ -1,0 +1,156 @@
+"""A grid, in any of its spellings, as a list of points."""
+
+import difflib
+import itertools
+import math
+import os
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from cirq_subpure.datasets import source_fingerprint
+from cirq_subpure.datasets.files.reading import locate
+from cirq_subpure.errors import LimitError
+
+if TYPE_CHECKING:
+    import cirq
+
+MAX_POINTS = 1_000_000
+_SWEEP_OPTIONS = ("store", "jobs", "scheduler")
+
+
+def read_grid(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The fixed settings of a TOML file, with its lists under `"grid"`.
+
+    A `data` file is looked for beside the grid file first, and then in the working folder.
+    """
+    path = Path(path)
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no grid file at {path}. Check the path.")
+    try:
+        fixed = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}.") from error
+    swept = fixed.pop("grid", {})
+    if not isinstance(swept, dict):
+        raise ValueError(f"`grid` in {path} is {swept!r}. Make it a [grid] table of lists.")
+    for name, value in fixed.items():
+        if isinstance(value, dict):
+            raise ValueError(f"{path} has an unknown table [{name}]. Did you mean [grid]?")
+        if isinstance(value, list):
+            raise ValueError(f"`{name}` in {path} is a list. To sweep it, move it under [grid].")
+    return _read_table(fixed, path) | {"grid": _read_table(swept, path)}
+
+
+def _read_table(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    for key in _SWEEP_OPTIONS:
+        if key in table:
+            raise ValueError(f"`{key}` in {path} is not a setting of a run. Pass it as --{key}.")
+    return {key: _beside(path, value) if key == "data" else value for key, value in table.items()}
+
+
+def _beside(grid_path: Path, data: Any) -> Any:
+    if isinstance(data, list):
+        return [_beside(grid_path, each) for each in data]
+    if not isinstance(data, str) or not data:
+        return data
+    for path in (grid_path.parent / data, Path(data).expanduser()):
+        try:
+            locate(path)
+        except FileNotFoundError:
+            continue
+        # In full, so that the run is the same one from any working folder and on any worker.
+        return data if _is_built_in(data) else str(path.parent.resolve() / path.name)
+    return data
+
+
+def _is_built_in(data: str) -> bool:
+    try:
+        return source_fingerprint(data) == data
+    except FileNotFoundError:
+        return False
+
+
+def expand(
+    grid: "Mapping[str, Any] | cirq.Sweep", fixed: Mapping[str, Any]
+) -> list[dict[str, Any]]:
+    """The settings at each point. In a dict, the last list varies fastest."""
+    if isinstance(grid, Mapping):
+        if isinstance(swept := grid.get("grid"), Mapping):
+            outer = {name: value for name, value in grid.items() if name != "grid"}
+            _refuse_repeats(outer, fixed)
+            return expand(swept, {**fixed, **outer})
+        points = _product(grid)
+    else:
+        points = _from_cirq(grid)
+    _refuse_repeats(points[0], fixed)
+    return [{name: _plain(value) for name, value in {**fixed, **point}.items()} for point in points]
+
+
+def _product(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
+    axes = {name: _axis(name, values) for name, values in grid.items()}
+    _check_size(math.prod(len(axis) for axis in axes.values()))
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _axis(name: str, values: Any) -> Any:
+    if isinstance(values, Set | Iterator | ValuesView):
+        raise ValueError(f"`{name}` is a {type(values).__name__}. To sweep it, make it a list.")
+    is_vector = isinstance(values, np.ndarray | pd.Series | pd.Index) and values.ndim == 1
+    if not (is_vector or isinstance(values, list | tuple | range)):
+        return [values]
+    if len(values) == 0:
+        raise ValueError(f"The grid has no values for `{name}`. List at least one, or drop it.")
+    return values
+
+
+def _from_cirq(sweep: Any) -> list[dict[str, Any]]:
+    # Imported here because resuming a sweep from a grid file needs no Cirq.
+    import cirq
+
+    if not isinstance(sweep, cirq.Sweep):
+        raise ValueError(
+            f"A grid cannot be a {type(sweep).__name__}. Pass a dict, a cirq.Sweep or a TOML file."
+        )
+    _check_size(len(sweep))
+    return [{str(key): _snapped(value) for key, value in point} for point in sweep.param_tuples()]
+
+
+def _snapped(value: Any) -> Any:
+    # Linspace can miss a whole number by a rounding error.
+    if isinstance(value, float) and math.isclose(value, np.rint(value), rel_tol=1e-14):
+        return float(np.rint(value))
+    return value
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+
+
+def _check_size(n_points: int) -> None:
+    if n_points == 0:
+        raise ValueError("The sweep has no points. Give each setting at least one value.")
+    if n_points > MAX_POINTS:
+        raise LimitError(
+            f"The grid has {n_points:,} points, past the limit of {MAX_POINTS:,}. Split it."
+        )
+
+
+def _refuse_repeats(names: Iterable[str], given: Mapping[str, Any]) -> None:
+    for name in names:
+        if name in given:
+            raise ValueError(f"The setting `{name}` is given twice. Keep one of them.")
+
+
+def refuse_unknown(names: Iterable[str], known: Iterable[str], owner: str) -> None:
+    """Refuses the first of `names` that is not `known`, offering the nearest that is."""
+    known = list(known)
+    for name in names:
+        if name not in known:
+            nearest = difflib.get_close_matches(str(name), known, n=1, cutoff=0)
+            hint = f"Did you mean `{nearest[0]}`?" if nearest else "It takes none."
+            raise ValueError(f"{owner} has no setting `{name}`. {hint}")

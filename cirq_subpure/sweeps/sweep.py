@@ -1,0 +1,146 @@
+"""Many runs from one grid, each done once however often the sweep is stopped and started."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from cirq_subpure.errors import StoreError
+from cirq_subpure.store import Store, locks
+from cirq_subpure.sweeps.dispatch import Point, Task, dispatch
+from cirq_subpure.sweeps.function import function_points
+from cirq_subpure.sweeps.grid import expand, read_grid
+from cirq_subpure.sweeps.runs import run_points
+from cirq_subpure.sweeps.workers import open_workers
+
+if TYPE_CHECKING:
+    import cirq
+
+
+@dataclasses.dataclass(frozen=True)
+class SweepProgress:
+    """How far a sweep has come, in distinct points.
+
+    Attributes:
+        total: All of them.
+        reused: Those that the store already held.
+        done: Those finished since, by this sweep or by another on the same store.
+        failed: Those that failed since.
+    """
+
+    total: int
+    reused: int
+    done: int = 0
+    failed: int = 0
+
+
+class FailedPointsWarning(RuntimeWarning):
+    """Some rows of a sweep's results have no metrics, because their runs failed."""
+
+
+def sweep(
+    grid: "Mapping[str, Any] | cirq.Sweep | str | os.PathLike[str]",
+    *,
+    function: Callable[..., Any] | None = None,
+    store: str | os.PathLike[str] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    on_progress: Callable[[SweepProgress], None] | None = None,
+    **fixed: Any,
+) -> pd.DataFrame:
+    """Does a run at each point of a grid, except where the store already has it.
+
+    A point that fails is recorded, does not stop the others, and is tried again next time.
+
+    Args:
+        grid: A dict, whose lists are swept as a product and whose other values are fixed; a dict
+            of fixed settings with such a dict under `"grid"`; a TOML file of that shape; or a
+            `cirq.Sweep` whose keys are settings.
+        function: Called with each point's settings as keywords, in place of `subpure run`. It
+            returns a dict of metrics, or a number for the column `value`. Changing its code or
+            anything that it refers to makes its points new ones.
+        store: A `Store` or its path. Without one, nothing is kept but the returned table.
+        jobs: How many points run at once. By default one does, in this process, or one for each
+            thread of the cluster. -1 is one for each core.
+        scheduler: The address of a Dask scheduler, whose workers see `store` at the same path.
+        on_progress: Called at the start and after each point.
+        **fixed: Settings that are the same at every point, lists included.
+
+    Returns:
+        The rows of `Store.runs`, one for each point, in the grid's order.
+
+    Raises:
+        ValueError: If a setting is unknown or its value is bad, before anything runs.
+        StoreError: If results cannot be kept.
+    """
+    if jobs is not None and (not isinstance(jobs, int) or (jobs < 1 and jobs != -1)):
+        raise ValueError(f"jobs is {jobs!r}. Give a whole number from 1, or -1 for every core.")
+    if scheduler is not None and store is None:
+        raise ValueError("A sweep on a cluster needs store=, at a path that all its workers share.")
+    settings = expand(read_grid(grid) if isinstance(grid, str | os.PathLike) else grid, fixed)
+    tasks = [Task(point, *point.identify()) for point in _points(settings, function)]
+    with _opened(store) as opened:
+        _complete(tasks, opened, jobs, scheduler, on_progress or (lambda progress: None))
+        results = opened.runs([task.run_id for task in tasks])
+    failed = results[results["status"] != "done"]
+    if len(failed):
+        warnings.warn(
+            f"{len(failed)} of {len(results)} points failed; see the `error` column. The first: "
+            f"{failed['error'].iloc[0]}",
+            FailedPointsWarning,
+            stacklevel=2,
+        )
+    return results
+
+
+def _points(
+    settings: Sequence[Mapping[str, Any]], function: Callable[..., Any] | None
+) -> Sequence[Point]:
+    return run_points(settings) if function is None else function_points(function, settings)
+
+
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike[str] | None) -> Iterator[Store]:
+    if path is None:
+        with tempfile.TemporaryDirectory() as folder:
+            yield Store(Path(folder, "runs.db"))
+        return
+    store = Store(path)
+    try:
+        yield store
+    finally:
+        with contextlib.suppress(StoreError):
+            locks.tidy(store.path)
+
+
+def _complete(
+    tasks: Sequence[Task],
+    store: Store,
+    jobs: int | None,
+    scheduler: str | None,
+    report: Callable[[SweepProgress], None],
+) -> None:
+    statuses = store.statuses() if store.path.exists() else {}
+    distinct = {task.run_id: task for task in tasks}
+    missing = [task for task in distinct.values() if statuses.get(task.run_id) != "done"]
+    for task in missing:
+        task.point.check()
+    # New points go first, so that one which kills the process cannot block the rest for ever.
+    missing.sort(key=lambda task: task.run_id in statuses)
+    progress = SweepProgress(total=len(distinct), reused=len(distinct) - len(missing))
+    report(progress)
+    if not missing:
+        return
+    with contextlib.closing(open_workers(jobs, scheduler)) as workers:
+        for task in dispatch(missing, workers, store):
+            if store.run(task.run_id)["status"] == "done":
+                progress = dataclasses.replace(progress, done=progress.done + 1)
+            else:
+                progress = dataclasses.replace(progress, failed=progress.failed + 1)
+            report(progress)
