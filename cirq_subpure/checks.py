@@ -70,3 +70,10 @@ def listed(items: Iterable[object], most: int = 12) -> str:
 def counted(count: int, noun: str) -> str:
     """For example "1 row" and "1,599 rows"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: object) -> str:
+    """`text` with control characters spelt out, so that a terminal shows and never obeys them."""
+    return "".join(
+        char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(text)
+    )
