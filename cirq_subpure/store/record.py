@@ -35,7 +35,7 @@ def run_id_of(settings: Mapping[str, Any], data_fingerprint: str) -> str:
     return packing.digest(text.encode())[:16]
 
 
-class Record:
+class SqliteRecord:
     """One run being written, from `Store.record`. It stays usable after its `with` block.
 
     Attributes:
@@ -60,7 +60,7 @@ class Record:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy can read and append, but only the original holds the run.
-        return Record, (self._path, self.run_id, self.done)
+        return SqliteRecord, (self._path, self.run_id, self.done)
 
     def add_step(self, stage: str, row: Mapping[str, float]) -> None:
         """Adds a step of training, numbered by `row["step"]`, unless it is there already."""
@@ -92,11 +92,12 @@ class Record:
         )
         self._write_soon(*arrays, (upsert, [self.run_id, split, text]))
 
-    def attach(self, name: str, value: Any) -> None:
+    def attach(self, name: str, value: object, *, durable: bool = False) -> None:
         """Keeps a nest of dicts, lists, JSON scalars and NumPy arrays under `name`."""
         text, arrays = _packed(value)
         row = [self.run_id, name, text]
-        self._write_soon(*arrays, ("INSERT OR REPLACE INTO attachments VALUES (?, ?, ?)", row))
+        write = self._write_now if durable else self._write_soon
+        write(*arrays, ("INSERT OR REPLACE INTO attachments VALUES (?, ?, ?)", row))
 
     def attachment(self, name: str) -> Any:
         """What was attached under `name`, now or earlier, or None."""
@@ -266,9 +267,11 @@ def _one_line(error: BaseException) -> str:
 
 
 @contextlib.contextmanager
-def recording(path: Path, settings: Mapping[str, Any], data_fingerprint: str) -> Iterator[Record]:
+def recording(
+    path: Path, settings: Mapping[str, Any], data_fingerprint: str
+) -> Iterator[SqliteRecord]:
     """Holds a run for as long as the block lasts, and notes how the block ended."""
-    record = Record(path, run_id_of(settings, data_fingerprint), done=False)
+    record = SqliteRecord(path, run_id_of(settings, data_fingerprint), done=False)
     while (lock := _claim(record, settings, data_fingerprint)) is None:
         time.sleep(0.1)
     try:
@@ -282,7 +285,7 @@ def recording(path: Path, settings: Mapping[str, Any], data_fingerprint: str) ->
 
 
 def _claim(
-    record: Record, settings: Mapping[str, Any], data_fingerprint: str
+    record: SqliteRecord, settings: Mapping[str, Any], data_fingerprint: str
 ) -> sqlite3.Connection | None:
     path, run_id = record._path, record.run_id
     lock = None

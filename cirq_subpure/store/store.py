@@ -14,7 +14,8 @@ import pandas as pd
 from cirq_subpure.errors import StoreError
 from cirq_subpure.store import database, export, frames, locks, packing
 from cirq_subpure.store.jobs import StoredJob, read_job
-from cirq_subpure.store.record import Record, recording
+from cirq_subpure.store.protocol import Record
+from cirq_subpure.store.record import recording
 
 
 class Store:

@@ -20,7 +20,7 @@ from unittest import mock
 
 import cirq_subpure as sp
 from cirq_subpure.runs.run import identify
-from cirq_subpure.store import Record
+from cirq_subpure.store import SqliteRecord
 
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 RECORD_METHODS = (
@@ -72,7 +72,7 @@ class Stopwatch:
 
     @contextlib.contextmanager
     def installed(self):
-        remember, record = self.timed(Record.remember), sp.Store.record
+        remember, record = self.timed(SqliteRecord.remember), sp.Store.record
 
         @contextlib.contextmanager
         def timed_record(*args):
@@ -80,10 +80,10 @@ class Stopwatch:
             yield self.timed(stack.enter_context)(record(*args))
             self.timed(stack.close)()
 
-        methods = {name: self.timed(getattr(Record, name)) for name in RECORD_METHODS}
+        methods = {name: self.timed(getattr(SqliteRecord, name)) for name in RECORD_METHODS}
         methods["remember"] = lambda own, key, compute: remember(own, key, self.timed(compute, -1))
         with (
-            mock.patch.multiple(Record, **methods),
+            mock.patch.multiple(SqliteRecord, **methods),
             mock.patch.object(sp.Store, "record", timed_record),
         ):
             yield

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.store import Store, packing, run_id_of
+from cirq_subpure.store import Recorder, Store, packing, run_id_of
 
 
 @pytest.fixture
@@ -174,3 +174,14 @@ def test_threads_share_a_record(store):
     with store.record({}, "") as record, ThreadPoolExecutor(4) as pool:
         list(pool.map(write, range(20)))
     assert sorted(store.steps()["step"]) == store.jobs()["sequence"].tolist() == list(range(20))
+
+
+def test_a_durable_attachment_is_in_the_file_as_soon_as_the_call_returns(store):
+    with store.record({}, "") as record:
+        record.attach("spent", 5, durable=True)
+        assert store.attachment(record.run_id, "spent") == 5
+
+
+def test_a_store_is_a_recorder_and_its_path_is_not(store):
+    assert isinstance(store, Recorder)
+    assert not isinstance(store.path, Recorder)

@@ -83,14 +83,14 @@ import itertools, signal, sys
 from cirq_subpure.cli import main
 from cirq_subpure.store import record
 
-stop, calls, finish_job = int(sys.argv.pop()), itertools.count(1), record.Record.finish_job
+stop, calls, finish_job = int(sys.argv.pop()), itertools.count(1), record.SqliteRecord.finish_job
 
 def finish_or_stop(*args):
     if next(calls) == 10:
         signal.raise_signal(stop)
     finish_job(*args)
 
-record.Record.finish_job, record._FLUSH_SECONDS = finish_or_stop, 0
+record.SqliteRecord.finish_job, record._FLUSH_SECONDS = finish_or_stop, 0
 signal.signal(signal.SIGINT, signal.default_int_handler)
 main()
 """
