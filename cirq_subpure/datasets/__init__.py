@@ -1,47 +1,9 @@
-"""Data: generators, file readers, splits and amplitude encoding."""
+"""Data: generators, file readers, splits and amplitude encoding.
 
-from typing import TYPE_CHECKING, Any
+Names are imported on first use from the list in `__init__.pyi`, since `Scaler` needs scikit-learn,
+which takes a second to import.
+"""
 
-from cirq_subpure.datasets.dataset import Dataset, fingerprint
-from cirq_subpure.datasets.encoding import amplitude_encode
-from cirq_subpure.datasets.files.reading import load, read
-from cirq_subpure.datasets.generators import (
-    bars_and_stripes,
-    digits,
-    ising_ground_states,
-    nested_products,
-    scrambled_products,
-)
-from cirq_subpure.datasets.images import resize
-from cirq_subpure.datasets.sources import resolve, source_fingerprint
-from cirq_subpure.datasets.splitting import split
+import lazy_loader
 
-if TYPE_CHECKING:
-    from cirq_subpure.datasets.scaling import Scaler
-
-__all__ = [
-    "Dataset",
-    "Scaler",
-    "amplitude_encode",
-    "bars_and_stripes",
-    "digits",
-    "fingerprint",
-    "ising_ground_states",
-    "load",
-    "nested_products",
-    "read",
-    "resize",
-    "resolve",
-    "scrambled_products",
-    "source_fingerprint",
-    "split",
-]
-
-
-def __getattr__(name: str) -> Any:
-    # Scaler's base classes come from scikit-learn, which takes a second to import.
-    if name == "Scaler":
-        from cirq_subpure.datasets.scaling import Scaler
-
-        return Scaler
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

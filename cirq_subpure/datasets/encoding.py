@@ -2,8 +2,8 @@
 
 import math
 import numbers
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -105,7 +105,7 @@ def _sums_of_squares(parts: Reals) -> Reals:
     return sums
 
 
-def as_numbers(X: Any, name: str | None = None) -> Amplitudes:
+def as_numbers(X: object, name: str | None = None) -> Amplitudes:
     """`X` as a non-empty numeric (N, d) or (N, h, w) array, with no copy where it already is one.
 
     Missing values become NaN, which `check_finite` reports.
@@ -118,7 +118,7 @@ def as_numbers(X: Any, name: str | None = None) -> Amplitudes:
     try:
         samples = np.asarray(X)
     except ValueError:
-        raise _ragged(X, name) from None
+        raise _ragged(cast(Iterable[ArrayLike], X), name) from None
     if samples.dtype == object and samples.ndim == 1 and any(map(np.iterable, samples[:1])):
         # A Series or an object array with a vector in each cell.
         return as_numbers(samples.tolist(), name)
@@ -141,8 +141,14 @@ def as_numbers(X: Any, name: str | None = None) -> Amplitudes:
     return _cells_as_numbers(np.atleast_2d(cells), X, name)
 
 
-def check_finite(samples: Amplitudes, X: Any = None, name: str | None = None) -> None:
-    """Refuses NaN and infinity in `samples`, naming the column as the original `X` does."""
+def check_finite(samples: Amplitudes, X: object = None, name: str | None = None) -> None:
+    """Refuses NaN and infinity.
+
+    Args:
+        samples: What `as_numbers` returned.
+        X: What it was given, whose column names the error uses.
+        name: What the error calls the data.
+    """
     for block in blocks(samples):
         with np.errstate(over="ignore"):
             finite = np.abs(samples[block].real) <= np.finfo(np.float64).max
@@ -161,21 +167,23 @@ def describe_row(row: int, name: str | None) -> str:
     return f"Row {row}{f' of {name}' if name else ''} (counting from 0)"
 
 
-def _describe_place(place: Sequence[int], X: Any) -> str:
+def _describe_place(place: Sequence[int], X: object) -> str:
     if len(place) > 1:
         return f"pixel {tuple(place)}"
-    return f"column {X.columns.tolist()[place[0]] if isinstance(X, pd.DataFrame) else place[0]!r}"
+    column = X.columns.tolist()[place[0]] if isinstance(X, pd.DataFrame) else place[0]
+    return f"column {column!r}"
 
 
-def _cells_as_numbers(cells: Amplitudes, X: Any, name: str | None) -> Amplitudes:
+def _cells_as_numbers(cells: Amplitudes, X: object, name: str | None) -> Amplitudes:
     missing = pd.isna(cells)
     kinds = set(map(type, cells[~missing]))
     # np.timedelta64 counts as an integer, but its unit would be lost.
-    if strange := {
+    strange = {
         kind
         for kind in kinds
         if issubclass(kind, np.timedelta64) or not issubclass(kind, numbers.Number | np.bool_)
-    }:
+    }
+    if strange:
         (row, *place), cell = next(
             (at, cell) for at, cell in np.ndenumerate(cells) if type(cell) in strange
         )
@@ -194,8 +202,8 @@ def _cells_as_numbers(cells: Amplitudes, X: Any, name: str | None) -> Amplitudes
     return narrowed(numeric)
 
 
-def _ragged(rows: Any, name: str | None) -> ValueError:
-    def size(row: Any) -> str:
+def _ragged(rows: Iterable[ArrayLike], name: str | None) -> ValueError:
+    def size(row: ArrayLike) -> str:
         try:
             shape = np.shape(row)
         except ValueError:

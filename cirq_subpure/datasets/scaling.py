@@ -1,7 +1,6 @@
 """Standardising features and keeping norms, ahead of amplitude encoding."""
 
-from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -21,6 +20,16 @@ from cirq_subpure.datasets.encoding import (
 
 # A column that varies by less than this share of its mean holds only rounding error.
 _CONSTANT = 1e-14
+
+
+class ScalerState(TypedDict):
+    """A fitted `Scaler` as a store holds it: numeric arrays and JSON values."""
+
+    standardize: bool
+    mean: Amplitudes
+    scale: Reals
+    offset: float
+    columns: list[str]
 
 
 class Scaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -46,6 +55,11 @@ class Scaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learns the means, the scales and the typical norm. `y` is ignored."""
         samples = _finite(X)
+        if len(samples) == 1 and np.ndim(X) == 1:
+            raise ValueError(
+                f"X is one vector of {samples.size:,} values, and a scaler is fitted on rows. Pass "
+                "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one sample."
+            )
         self.mean_ = np.zeros(samples.shape[1:])
         self.scale_ = np.ones(samples.shape[1:])
         if self.standardize:
@@ -71,9 +85,11 @@ class Scaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         samples = _finite(X)
         if samples.shape[1:] != self.mean_.shape:
+            found = "×".join(map(str, samples.shape[1:]))
+            fitted = "×".join(map(str, self.mean_.shape))
             raise ValueError(
-                f"The scaler was fitted on samples of shape {self.mean_.shape}, and these have "
-                f"shape {samples.shape[1:]}. Pass the same features."
+                f"X has {found} features, but {type(self).__name__} is expecting {fitted} features "
+                "as input, as it was fitted."
             )
         check_columns(self._columns, _columns(X))
         scaled: Amplitudes = (samples - self.mean_) / self.scale_
@@ -89,8 +105,8 @@ class Scaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             )
         return scaled
 
-    def to_dict(self) -> dict[str, Any]:
-        """The fitted state, as numeric arrays and JSON values."""
+    def to_dict(self) -> ScalerState:
+        """The fitted state, which `from_dict` reads."""
         check_is_fitted(self)
         return {
             "standardize": bool(self.standardize),
@@ -101,7 +117,7 @@ class Scaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         }
 
     @classmethod
-    def from_dict(cls, state: Mapping[str, Any]) -> Self:
+    def from_dict(cls, state: ScalerState) -> Self:
         """The fitted scaler whose `to_dict` gave `state`."""
         scaler = cls(standardize=bool(state["standardize"]), keep_norm=bool(state["offset"]))
         scaler.mean_ = np.asarray(state["mean"])

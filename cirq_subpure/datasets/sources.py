@@ -100,7 +100,8 @@ def resolve(
     """
     if n_samples is not None:
         n_samples = whole_number("n_samples", n_samples, 1)
-    if parsed := _parse(spec):
+    parsed = _parse(spec)
+    if parsed:
         built_in, arguments = parsed
         if label is not None:
             raise ValueError(f"{spec} has its own labels, so leave out label={label!r}.")
@@ -143,8 +144,9 @@ def _parse(spec: Spec) -> tuple[_BuiltIn, list[float]] | None:
     if not isinstance(spec, str):
         return None
     name, *words = spec.strip().lower().split(":")
-    if (built_in := _BUILT_IN.get(name)) is None:
+    if name not in _BUILT_IN:
         return None
+    built_in = _BUILT_IN[name]
     try:
         readers = built_in.arguments[: len(words)]
         return built_in, [read(word) for read, word in zip(readers, words, strict=True)]

@@ -54,7 +54,8 @@ def split(
     train, test = order[~held_out[order]], order[held_out[order]]
 
     notes = []
-    if repeats := len(samples) - n_groups:
+    repeats = len(samples) - n_groups
+    if repeats:
         notes.append(
             f"Found {counted(repeats, 'duplicate row')} (the same state as an earlier row); "
             "duplicates were kept on one side of the split."
@@ -83,7 +84,9 @@ def _test_count(test_size: float, n_samples: int) -> int:
 def _label_notes(y: Labels, groups: Integers, held_out: Labels, stratified: bool) -> list[str]:
     codes, classes = pd.factorize(y, use_na_sentinel=False)
     notes = []
-    if clashes := len(np.unique(groups * len(classes) + codes)) - (groups.max() + 1):
+    labelled_states = np.unique(groups * len(classes) + codes)
+    clashes = len(labelled_states) - len(np.unique(groups))
+    if clashes:
         notes.append(
             f"In {counted(clashes, 'case')} the same state has another label, which no "
             "classifier of states can get right."
@@ -91,7 +94,9 @@ def _label_notes(y: Labels, groups: Integers, held_out: Labels, stratified: bool
     if not stratified:
         notes.append(f"The split is not stratified: {len(classes):,} classes are too many for it.")
     for side, rows in (("test", held_out), ("training", ~held_out)):
-        if absent := classes[np.bincount(codes[rows], minlength=len(classes)) == 0].tolist():
+        counts = np.bincount(codes[rows], minlength=len(classes))
+        absent = classes[counts == 0].tolist()
+        if absent:
             notes.append(f"The {side} set has no sample of class {listed(absent)}.")
     return notes
 
@@ -123,6 +128,12 @@ def choose(
 ) -> tuple[Labels, bool]:
     """Picks whole groups of about `count` rows in all, in proportion to the classes.
 
+    Args:
+        groups: Each row's group, numbered from 0.
+        y: Each row's class, if any.
+        count: How many rows to pick.
+        rng: Orders the groups.
+
     Returns:
         A mask of the picked rows, and whether the classes were few enough to keep in proportion.
     """
@@ -136,7 +147,8 @@ def choose(
         # Each class is spread evenly along the queue, less its last group, which stays behind.
         spread = np.argsort((reached - sizes[queue] / 2) / total, kind="stable")
         spare = queue[spread[(reached < total)[spread]]]
-        if stratified := bool(sizes[spare].sum() >= count):
+        stratified = bool(sizes[spare].sum() >= count)
+        if stratified:
             queue = spare
 
     picked = np.zeros(len(sizes), dtype=bool)

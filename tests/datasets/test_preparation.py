@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from cirq_subpure.datasets import Scaler, amplitude_encode, resize
 
@@ -58,8 +59,28 @@ def test_the_fitted_state_survives_a_dict():
     np.testing.assert_array_equal(restored.transform(frame), scaler.transform(frame))
     with pytest.raises(ValueError, match=r"'a', 'b', 'c', and these are 'c', 'b', 'a'"):
         restored.transform(frame[list("cba")])
-    with pytest.raises(ValueError, match=r"\(3,\), and these have shape \(2,\)"):
+    with pytest.raises(ValueError, match="X has 2 features, but Scaler is expecting 3"):
         restored.transform(TRAIN[:, :2])
+
+
+class RenamedScaler(Scaler):
+    """scikit-learn's sparse checks set `with_mean` on any class that is called Scaler."""
+
+
+EXEMPTIONS = {
+    "check_complex_data": "Amplitudes may be complex.",
+    "check_dtype_object": "A cell that is no number gets a ValueError with its row and column.",
+    "check_fit2d_predict1d": "One vector is one sample, as it is for amplitude_encode.",
+}
+
+
+@parametrize_with_checks(
+    [RenamedScaler(), RenamedScaler(standardize=True, keep_norm=True)],
+    expected_failed_checks=lambda scaler: EXEMPTIONS,
+    xfail_strict=True,
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
 
 
 def test_a_row_at_the_mean_is_explained():

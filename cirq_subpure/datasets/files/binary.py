@@ -5,10 +5,11 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
 import pandas as pd
+from numpy.lib import format as npy
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes
@@ -18,7 +19,7 @@ from cirq_subpure.datasets.encoding import as_numbers, check_finite, describe_ro
 from cirq_subpure.datasets.files.assembly import assemble
 from cirq_subpure.datasets.files.columns import to_dataset
 from cirq_subpure.datasets.files.labels import as_position, clean_labels, find_label, match_name
-from cirq_subpure.datasets.files.layout import HEAD_ROWS, Request, Table, column_names, find_layout
+from cirq_subpure.datasets.files.layout import HEAD_ROWS, Body, Request, column_names, find_layout
 from cirq_subpure.datasets.files.numerals import is_blank, is_number
 from cirq_subpure.errors import LimitError
 
@@ -49,7 +50,7 @@ def _one_line(error: Exception) -> str:
 def read_npy(path: Path, request: Request) -> Dataset:
     """Reads one array. It is mapped, so that its size is known before it is loaded."""
     with reading(request.name, "a NumPy array of numbers"):
-        array = np.lib.format.open_memmap(path, mode="r")
+        array = npy.open_memmap(path, mode="r")
     return _from_array(array, request)
 
 
@@ -66,7 +67,8 @@ def read_npz(path: Path, part: str | None, request: Request) -> Dataset:
 
     label = None
     if isinstance(request.label, str):
-        if (position := match_name(request.label, names, request.name)) is not None:
+        position = match_name(request.label, names, request.name)
+        if position is not None:
             label = names[position]
         elif as_position(request.label) is None:
             raise ValueError(
@@ -78,13 +80,14 @@ def read_npz(path: Path, part: str | None, request: Request) -> Dataset:
         for name, array in arrays.items()
         if name != label and array is not None
     }
-    tables = [name for name, rank in ranks.items() if rank == max(*ranks.values(), 1)]
-    chosen = _choose_part(part, names, tables, "array", request)
-    if others := [name for name in names if name not in (chosen, label)]:
+    chosen = _choose_part(part, names, ranks, "array", request)
+    others = [name for name in names if name not in (chosen, label)]
+    if others:
         request.notes.append(f"Read the array {chosen!r}, and left out {listed(others)}.")
 
     def plain(name: str) -> Amplitudes:
-        if (array := arrays[name]) is None:
+        array = arrays[name]
+        if array is None:
             raise ValueError(
                 f"The array {name!r} of {request.name} holds pickled objects, which are never "
                 "loaded. Save it as numbers or with dtype=str."
@@ -94,22 +97,25 @@ def read_npz(path: Path, part: str | None, request: Request) -> Dataset:
     return _from_array(plain(chosen), request, None if label is None else (label, plain(label)))
 
 
-def _unless_pickled(stream: Any) -> Amplitudes | None:
-    try:
-        return np.lib.format.read_array(stream, allow_pickle=False)
-    except ValueError as error:
-        if "allow_pickle" in str(error):
-            return None
-        raise
+def _unless_pickled(stream: IO[bytes]) -> Amplitudes | None:
+    version = npy.read_magic(stream)
+    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
+    _, _, dtype = read_header(stream)
+    stream.seek(0)
+    return None if dtype.hasobject else npy.read_array(stream, allow_pickle=False)
 
 
 def _choose_part(
-    part: str | None, names: list[str], tables: list[str], noun: str, request: Request
+    part: str | None, names: list[str], ranks: dict[str, int], noun: str, request: Request
 ) -> str:
+    """The array or sheet named `part`, or else the only one of the highest rank above 0."""
     if part is not None:
-        if (position := match_name(part, names, request.name)) is None:
+        position = match_name(part, names, request.name)
+        if position is None:
             raise ValueError(f"{request.name} has no {noun} {part!r}. It has {listed(names)}.")
         return names[position]
+    highest = max([1, *ranks.values()])
+    tables = [name for name, rank in ranks.items() if rank == highest]
     if len(tables) > 1:
         raise ValueError(
             f"{request.name} has data in the {noun}s {listed(tables)}. Name one after a colon, as "
@@ -159,6 +165,7 @@ def _from_array(
 def read_parquet(path: Path, request: Request) -> Dataset:
     """Reads a Parquet table, in which a column of equally long lists is that many features."""
     with reading(request.name, "a Parquet file"):
+        # Imported here because it is an optional extra.
         from pyarrow import parquet
 
         metadata = parquet.read_metadata(path)
@@ -185,7 +192,7 @@ def read_parquet(path: Path, request: Request) -> Dataset:
 
 def _from_frame(frame: pd.DataFrame, request: Request) -> Dataset:
     cells = frame.set_axis(range(frame.shape[1]), axis=1).set_axis(range(1, len(frame) + 1))
-    return to_dataset(Table(cells, list(map(str, frame.columns)), decimal=request.decimal), request)
+    return to_dataset(Body(cells, list(map(str, frame.columns)), decimal=request.decimal), request)
 
 
 def read_workbook(path: Path, part: str | None, request: Request) -> Dataset:
@@ -205,12 +212,12 @@ def read_workbook(path: Path, part: str | None, request: Request) -> Dataset:
         name: max((min(sum(map(is_number, row)), 2) for row in head), default=0)
         for name, head in heads.items()
     }
-    tables = [name for name, rank in ranks.items() if rank == max(*ranks.values(), 1)]
-    chosen = _choose_part(part, list(sheets), tables, "sheet", request)
-    if others := [name for name, head in heads.items() if head and name != chosen]:
+    chosen = _choose_part(part, list(sheets), ranks, "sheet", request)
+    others = [name for name, head in heads.items() if head and name != chosen]
+    if others:
         request.notes.append(f"Read the sheet {chosen!r}, and left out {listed(others)}.")
     header, start = find_layout(heads[chosen], request)
     cells = sheets[chosen].iloc[start:]
     names = None if header is None else column_names(heads[chosen][header], cells.shape[1])
     cells = cells.mask(cells.map(is_blank)).set_axis(cells.index + 1)
-    return to_dataset(Table(cells, names, decimal=request.decimal), request)
+    return to_dataset(Body(cells, names, decimal=request.decimal), request)

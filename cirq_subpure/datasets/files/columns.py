@@ -15,7 +15,7 @@ from cirq_subpure.datasets.encoding import narrowed
 from cirq_subpure.datasets.files import numerals
 from cirq_subpure.datasets.files.assembly import assemble, counts_up
 from cirq_subpure.datasets.files.labels import clean_labels, find_label
-from cirq_subpure.datasets.files.layout import Request, Table, name_key, preview
+from cirq_subpure.datasets.files.layout import Body, Request, name_key, preview
 
 _ID_NAME = re.compile(r"(?i:(.*[\s_.-]|sample|row|record|uu)?id|unnamed: ?0(\.\d+)?)|.*[a-z]I[dD]")
 # These may also name a measurement, so the values must look like ids too.
@@ -34,7 +34,7 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _SURELY_AN_INDEX = 10
 
 
-def to_dataset(table: Table, request: Request) -> Dataset:
+def to_dataset(table: Body, request: Request) -> Dataset:
     """Takes the label, leaves out ids, text and totals, and reads the rest as numbers.
 
     Raises:
@@ -55,7 +55,9 @@ def to_dataset(table: Table, request: Request) -> Dataset:
     decimal = table.decimal or _decimal_mark(table, columns, request)
     X = _features(table, columns, decimal, request)
     if label is not None:
-        y = clean_labels(cells[label], request, lambda row: _place(table, row, request), decimal)
+        y = clean_labels(
+            cells[label].to_numpy(), request, lambda row: _place(table, row, request), decimal
+        )
     remarks = [] if table.names else ["no header"]
     remarks += [numerals.MARK_NAMES[decimal]] if decimal == "," else []
     return assemble(
@@ -68,11 +70,11 @@ def to_dataset(table: Table, request: Request) -> Dataset:
     )
 
 
-def _title(table: Table, column: int) -> str:
+def _title(table: Body, column: int) -> str:
     return repr(table.names[column]) if table.names and table.names[column] else str(column)
 
 
-def _place(table: Table, row: int, request: Request) -> str:
+def _place(table: Body, row: int, request: Request) -> str:
     number = table.cells.index[row]
     among_data = f" (data row {row + 1})" if number != row + 1 else ""
     return f"{table.row_word.capitalize()} {number} of {request.name}{among_data}"
@@ -94,7 +96,7 @@ def _where(column: "pd.Series[Any]", test: Any) -> Labels:
     return np.array([test(cell) for cell in distinct])[codes]
 
 
-def _without_margins(table: Table, request: Request) -> Table:
+def _without_margins(table: Body, request: Request) -> Body:
     """Leaves out empty rows, unnamed empty columns, and the totals and notes below the data."""
     cells = table.cells
     if cells.empty:
@@ -139,7 +141,7 @@ def _no_rows(request: Request) -> ValueError:
     return ValueError(f"{request.name} has no rows. It needs a row of numbers for each sample.")
 
 
-def _feature_columns(table: Table, columns: list[int], request: Request) -> list[int]:
+def _feature_columns(table: Body, columns: list[int], request: Request) -> list[int]:
     cells = table.cells
     unparsed = set(_unparsed(cells))
     empty = set(map(int, cells.columns[cells.isna().all()]))
@@ -176,7 +178,7 @@ def _is_quantity(cell: object) -> bool:
     )
 
 
-def _is_id(table: Table, column: int) -> bool:
+def _is_id(table: Body, column: int) -> bool:
     first = column == int(table.cells.columns[0])
     if table.names is None:
         if not first or len(table.cells) < _SURELY_AN_INDEX:
@@ -190,7 +192,7 @@ def _is_id(table: Table, column: int) -> bool:
     return bool(_ID_NAME.fullmatch(name)) or (first and not name)
 
 
-def _decimal_mark(table: Table, columns: list[int], request: Request) -> str:
+def _decimal_mark(table: Body, columns: list[int], request: Request) -> str:
     """The mark that most numbers prove, so that the odd one out is the one reported."""
     texts = table.cells[_unparsed(table.cells[columns])]
     marks = {cell: numerals.possible_marks(cell) for cell in pd.unique(texts.to_numpy().ravel())}
@@ -221,7 +223,7 @@ def _numbers(column: "pd.Series[Any]", decimal: str) -> Amplitudes:
     return column.to_numpy() if _is_numeric(column.dtype) else narrowed(_where(column, value))
 
 
-def _features(table: Table, columns: list[int], decimal: str, request: Request) -> Amplitudes:
+def _features(table: Body, columns: list[int], decimal: str, request: Request) -> Amplitudes:
     cells = table.cells[columns]
     parsed = {column: _numbers(cells[column], decimal) for column in _unparsed(cells)}
     numeric = [column not in parsed for column in columns]

@@ -72,7 +72,8 @@ def _image_names(found: list[Path], request: Request) -> list[Path]:
             f"The folder {request.name} has no images ({', '.join(sorted(IMAGE_SUFFIXES))}). Give "
             "a data file, or a folder with a subfolder of images for each class."
         )
-    deepest, shallowest = (pick(names, key=lambda name: len(name.parts)) for pick in (max, min))
+    deepest = max(names, key=lambda name: len(name.parts))
+    shallowest = min(names, key=lambda name: len(name.parts))
     if len(deepest.parts) > 2:
         raise ValueError(
             f"In {request.name}, {deepest} is two folders down, so its class is unclear. Give the "
@@ -83,7 +84,8 @@ def _image_names(found: list[Path], request: Request) -> list[Path]:
             f"In {request.name}, {shallowest} is in no subfolder, so it has no class. Move it "
             "into one, or out of the folder."
         )
-    if others := [str(name) for name in found if name.suffix.lower() not in IMAGE_SUFFIXES]:
+    others = [str(name) for name in found if name.suffix.lower() not in IMAGE_SUFFIXES]
+    if others:
         request.notes.append(
             f"Left out {counted(len(others), 'file')} of other kinds: {listed(others, 5)}."
         )

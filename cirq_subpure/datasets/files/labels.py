@@ -4,7 +4,6 @@ import collections
 import re
 import unicodedata
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,14 +57,23 @@ def find_label(label: str | int, names: list[str] | None, width: int, source: st
 
 
 def clean_labels(
-    cells: Any, request: Request, describe_row: Callable[[int], str], decimal: str = "."
+    cells: Labels | list[str],
+    request: Request,
+    describe_row: Callable[[int], str],
+    decimal: str = ".",
 ) -> Labels:
     """Labels as whole numbers, floats, booleans or text, whichever they all are.
+
+    Args:
+        cells: A cell for each sample.
+        request: Collects the notes.
+        describe_row: The opening words of an error about a sample.
+        decimal: The decimal mark.
 
     Raises:
         ValueError: If a label is missing.
     """
-    codes, distinct = pd.factorize(pd.Series(cells).to_numpy(object), use_na_sentinel=False)
+    codes, distinct = pd.factorize(np.asarray(cells, dtype=object), use_na_sentinel=False)
     texts = [_as_text(cell) for cell in distinct]
     values = [parse_number(cell, decimal) for cell in distinct]
     absent = [is_blank(cell) or is_missing_word(cell) for cell in distinct]
@@ -89,7 +97,8 @@ def clean_labels(
         # Past this a float cannot tell whole numbers apart, so they stay text.
         if np.abs(reals).max() < 2**53:
             return reals.astype(np.int64)[codes]
-    if doubtful := [text for text, gone in zip(texts, absent, strict=True) if gone]:
+    doubtful = [text for text, gone in zip(texts, absent, strict=True) if gone]
+    if doubtful:
         request.notes.append(f"Took {listed(doubtful)} for a class, not for a missing label.")
     return np.array(_one_spelling(texts, np.bincount(codes).tolist(), request))[codes]
 
@@ -109,7 +118,7 @@ def _one_spelling(texts: list[str], counts: list[int], request: Request) -> list
         if len(found) > 1 and len(key) <= _LONGEST_CASED:
             request.notes.append(f"Took the labels {listed(found)} for different classes.")
         elif len(found) > 1:
-            *_, usual = max((count, text == key, text) for text, count in found.items())
+            usual = max(found, key=lambda text: (found[text], text == key, text))
             chosen.update(dict.fromkeys(found, usual))
             request.notes.append(f"Took the labels {listed(found)} for one class, {usual!r}.")
     return [chosen.get(text, text) for text in texts]

@@ -39,7 +39,7 @@ class Request:
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class Body:
     """The cells below the header.
 
     Attributes:

@@ -104,7 +104,8 @@ def locate(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
         FileNotFoundError: If there is none.
     """
     spelled = os.fspath(path)
-    if spelled and (whole := Path(spelled).expanduser()).exists():
+    whole = Path(spelled).expanduser()
+    if spelled and whole.exists():
         return whole, None
     start, _, part = spelled.rpartition(":")
     file = Path(start).expanduser()

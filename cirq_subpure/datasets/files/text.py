@@ -16,8 +16,8 @@ from cirq_subpure import limits
 from cirq_subpure.checks import counted
 from cirq_subpure.datasets.files.layout import (
     HEAD_ROWS,
+    Body,
     Request,
-    Table,
     column_names,
     filled_width,
     find_layout,
@@ -39,7 +39,7 @@ class _Record(NamedTuple):
     cells: list[str]
 
 
-def read_text(path: Path, request: Request) -> Table:
+def read_text(path: Path, request: Request) -> Body:
     """Reads a table from CSV, TSV or whitespace-separated text, gzipped or not."""
     lines = _lines(path, request.name)
     try:
@@ -85,7 +85,7 @@ def read_text(path: Path, request: Request) -> Table:
         raise _parser_error(str(error), records[0].line, request.name) from None
     cells.index += records[0].line + 1
     names = None if header is None else column_names(header, width)
-    return Table(cells, names, "line", decimal, separator)
+    return Body(cells, names, "line", decimal, separator)
 
 
 def _lines(path: Path, name: str) -> list[str]:

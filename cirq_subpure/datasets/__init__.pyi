@@ -1,0 +1,15 @@
+from .dataset import Dataset as Dataset
+from .dataset import fingerprint as fingerprint
+from .encoding import amplitude_encode as amplitude_encode
+from .files.reading import load as load
+from .files.reading import read as read
+from .generators import bars_and_stripes as bars_and_stripes
+from .generators import digits as digits
+from .generators import ising_ground_states as ising_ground_states
+from .generators import nested_products as nested_products
+from .generators import scrambled_products as scrambled_products
+from .images import resize as resize
+from .scaling import Scaler as Scaler
+from .sources import resolve as resolve
+from .sources import source_fingerprint as source_fingerprint
+from .splitting import split as split
