@@ -13,9 +13,10 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
+from cirq_subpure.digests import file_digest
 from cirq_subpure.store import Store, packing
 from cirq_subpure.sweeps.grid import refuse_unknown
-from cirq_subpure.sweeps.identity import Fingerprinter, file_digest
+from cirq_subpure.sweeps.identity import Fingerprinter
 
 
 @dataclasses.dataclass(frozen=True)

@@ -21,6 +21,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from cirq_subpure.digests import file_digest
+
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
 # Python's own book-keeping in a class, some of which changes with use or with line numbers.
 _CLASS_NOISE = frozenset(
@@ -152,18 +154,6 @@ class Fingerprinter:
                 self.modules.add(module)
                 return True
         return False
-
-
-def file_digest(path: Path) -> str:
-    """A hash of a file's content, which is read again only once the file has changed."""
-    stat = path.stat()
-    return _file_digest(path.resolve(), (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-
-
-@functools.lru_cache(maxsize=1024)
-def _file_digest(path: Path, version: tuple[int, ...]) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hash(data: bytes) -> str:

@@ -1,0 +1,41 @@
+"""Hashes of files, which are read again only once they have changed."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+PathLike = TypeVar("PathLike", bound=str | Path)
+Result = TypeVar("Result")
+
+
+def cached_until_changed(function: Callable[[PathLike], Result]) -> Callable[[PathLike], Result]:
+    """Keeps what a function of a path returned, for as long as the file there stays the same.
+
+    Anything but a file, such as a folder or a built-in data set, is passed on each time.
+    """
+
+    @functools.lru_cache(maxsize=1024)
+    def at_version(path: PathLike, version: tuple[int, ...]) -> Result:
+        return function(path)
+
+    @functools.wraps(function)
+    def cached(path: PathLike) -> Result:
+        # Unlike Path's methods, these do not raise for text that could never be a path.
+        file = os.path.expanduser(path)  # noqa: PTH111
+        if not os.path.isfile(file):  # noqa: PTH113
+            return function(path)
+        stat = Path(file).stat()
+        version = stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+        return at_version(path, version)
+
+    return cached
+
+
+@cached_until_changed
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
