@@ -16,6 +16,9 @@ MIN_QUBITS = 2
 _BLOCK_ENTRIES = 2**17
 # Between these, a sum of squares has lost nothing to overflow or underflow.
 _SAFE_SQUARES = (1e-250, 1e250)
+# Allows for density matrices that were printed with three decimals.
+_ROUNDING = 5e-3
+_MOST_PURITY = 1.2
 
 
 def amplitude_encode(X: ArrayLike, *, name: str | None = None) -> Amplitudes:
@@ -32,7 +35,8 @@ def amplitude_encode(X: ArrayLike, *, name: str | None = None) -> Amplitudes:
         complex128.
 
     Raises:
-        ValueError: For no rows, ragged rows, text, NaN, infinity or a zero row, naming the row.
+        ValueError: For no rows, ragged rows, text, NaN, infinity or a zero row, naming the row;
+            and for density matrices.
         LimitError: If the states would be past a stated limit.
     """
     samples = as_numbers(X, name)
@@ -135,10 +139,30 @@ def as_numbers(X: object, name: str | None = None) -> Amplitudes:
             f"{subject} has 0 feature(s) (shape={samples.shape}) while a minimum of 1 is required."
         )
     if samples.dtype.kind in "biufc":
+        if _are_density_matrices(samples):
+            raise ValueError(
+                f"{subject} has shape {samples.shape}, and each matrix is Hermitian with trace 1, "
+                "as density matrices are. Pass state vectors as (N, d) rows: a pure state's is its "
+                "matrix's top eigenvector. If they are images, pass 255 * X, which has the same "
+                "amplitude encoding."
+            )
         return np.atleast_2d(samples)
     # NumPy turns a list of numbers and text into all text, which would hide the culprit.
     cells = samples if isinstance(X, np.ndarray) else np.asarray(X, dtype=object)
     return _cells_as_numbers(np.atleast_2d(cells), X, name)
+
+
+def _are_density_matrices(samples: Amplitudes) -> bool:
+    if samples.ndim != 3 or not 1 < samples.shape[1] == samples.shape[2]:
+        return False
+    with np.errstate(all="ignore"):
+        # Purity stands in for positivity, which an estimate from tomography may slightly lack.
+        return all(
+            abs(np.trace(matrix) - 1) < _ROUNDING
+            and np.linalg.norm(matrix) ** 2 < _MOST_PURITY
+            and np.allclose(matrix, matrix.conj().T, atol=_ROUNDING)
+            for matrix in samples
+        )
 
 
 def check_finite(samples: Amplitudes, X: object = None, name: str | None = None) -> None:

@@ -77,6 +77,10 @@ def resolve(
     spec: Spec,
     *,
     label: str | int | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    drop: Sequence[int | str] = (),
+    keep: Sequence[int | str] = (),
     n_samples: int | None = None,
     seed: int = 0,
     resize: int | None = None,
@@ -88,6 +92,10 @@ def resolve(
         spec: `bas:SIZE`, `noisy-bas:SIZE[:SIGMA]`, `scrambled:QUBITS[:DEPTH]`, `digits`,
             `ising:QUBITS`, or the path of anything that `load` reads.
         label: A file's label column, by name or position.
+        header: Whether a file's table has a header. By default its cells decide.
+        decimal: A file's decimal mark, "." or ",". By default its numbers decide.
+        drop: A file's columns to leave out, each given as `label` is.
+        keep: A file's columns to keep as features, though they look like ids or dates.
         n_samples: How many samples to generate or, from digits or a file, to draw with the
             classes in proportion.
         seed: The seed for generating and drawing.
@@ -105,6 +113,8 @@ def resolve(
         built_in, arguments = parsed
         if label is not None:
             raise ValueError(f"{spec} has its own labels, so leave out label={label!r}.")
+        if header is not None or decimal is not None or drop or keep:
+            raise ValueError(f"{spec} is not a file, so leave out header, decimal, drop and keep.")
         dataset = dataclasses.replace(built_in.build(n_samples, seed, *arguments), name=str(spec))
         if Path(spec).exists():
             dataset.notes.append(f"This is the built-in data; write ./{spec} for the path.")
@@ -114,7 +124,9 @@ def resolve(
             dataset = images.resize_dataset(dataset, resize)
     else:
         _locate(spec)
-        dataset = reading.read(spec, label, resize=resize)
+        dataset = reading.read(
+            spec, label, header=header, decimal=decimal, drop=drop, keep=keep, resize=resize
+        )
     if classes is not None:
         dataset = _keep_classes(dataset, classes)
     if n_samples is not None and n_samples != len(dataset.X):

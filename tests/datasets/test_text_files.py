@@ -19,21 +19,12 @@ BODY = "\n".join(ROWS) + "\n"
 LONG = "a,b\n" + "1.5,2\n" * 200
 
 
-@pytest.fixture
-def read_text(tmp_path):
-    def write_and_read(text, label=None, **options):
-        (tmp_path / "t.csv").write_bytes(text.encode())
-        return read(tmp_path / "t.csv", label, **options)
-
-    return write_and_read
-
-
 def with_first_column(name, values):
     return "\n".join(f"{a},{b}" for a, b in zip([name, *values], [HEADER, *ROWS], strict=True))
 
 
 @pytest.mark.parametrize("label", ["kind", " KIND ", -1, "-1"])
-@pytest.mark.parametrize("path", sorted(set(INPUTS.iterdir()) - {INPUTS / "empty_cell.csv"}))
+@pytest.mark.parametrize("path", sorted(set(INPUTS.glob("*.*")) - {INPUTS / "empty_cell.csv"}))
 def test_one_table_saved_five_ways(path, label):
     dataset = read(path, label)
     np.testing.assert_array_equal(dataset.X, CLEAN_X)

@@ -9,7 +9,8 @@ from cirq_subpure.arrays import Amplitudes
 from cirq_subpure.checks import counted
 from cirq_subpure.datasets.dataset import Dataset, Labels
 from cirq_subpure.datasets.encoding import narrowed
-from cirq_subpure.datasets.files.layout import LABEL_NAMES, Request, name_key
+from cirq_subpure.datasets.files.layout import LABEL_NAMES
+from cirq_subpure.datasets.files.request import Request, name_key
 from cirq_subpure.datasets.images import flat_if_aligned
 
 _PART_NAMES = (["re", "im"], ["real", "imag"], ["real", "imaginary"])
@@ -44,19 +45,15 @@ def assemble(
         size = f"{counted(len(X), 'image')} of {X.shape[1]}×{X.shape[2]}"
         X = flat_if_aligned(X)
     else:
-        if y is None and (state := _one_state(X, names, request)) is not None:
+        state = _one_state(X, names, request) if y is None else None
+        if state is not None:
             X, names = state[None], None
-        request.notes.extend(_doubts(X, names, labelled=y is not None))
+        request.notes.extend(_doubts(X, names, request, labelled=y is not None))
         size = f"{counted(len(X), 'row')} of {counted(X.shape[1], 'feature')}"
     labels = "no label" if y is None else f"label from {label} ({len(np.unique(y)):,} distinct)"
     summary = f"Read {request.name}: {', '.join([size, labels, *remarks])}."
     X = np.ascontiguousarray(narrowed(X))
     return Dataset(X, y, request.name, [summary, *request.notes], image_shape, names)
-
-
-def counts_up(values: Amplitudes) -> bool:
-    """Whether each value is a whole number, and one more than the last."""
-    return bool((values == np.round(values[0]) + np.arange(len(values))).all())
 
 
 def _one_state(X: Amplitudes, names: list[str] | None, request: Request) -> Amplitudes | None:
@@ -90,7 +87,9 @@ def _one_state(X: Amplitudes, names: list[str] | None, request: Request) -> Ampl
     return X[:, 0] + 1j * X[:, 1]
 
 
-def _doubts(X: Amplitudes, names: list[str] | None, *, labelled: bool) -> list[str]:
+def _doubts(
+    X: Amplitudes, names: list[str] | None, request: Request, *, labelled: bool
+) -> list[str]:
     """Notes on what was kept as data although it may be an index, a label or a total."""
     doubts = []
     length, width = X.shape
@@ -98,15 +97,16 @@ def _doubts(X: Amplitudes, names: list[str] | None, *, labelled: bool) -> list[s
     def title(column: int) -> str:
         return f"Column {names[column]!r}" if names else f"Feature {column}"
 
-    if length >= _LEAST_PATTERN:
-        counters = [int(i) for i in np.flatnonzero(X[1] - 1 == X[0]) if counts_up(X[:, i])]
-        first = X[:, 0]
-        if length >= _LEAST_DISTINCT and (first == first.round()).all():
-            counters += [0] if len(np.unique(first)) == length else []
+    if length >= _LEAST_PATTERN and not request.keep:
+        counters = [
+            int(i) for i in np.flatnonzero(X[1] - 1 == X[0]) if (np.diff(X[:, i]) == 1).all()
+        ]
+        if length >= _LEAST_DISTINCT and len(np.unique(X[:, 0])) == length:
+            counters += [0] if (X[:, 0] == X[:, 0].round()).all() else []
         if counters:
             doubts.append(
                 f"{title(counters[0])} looks like an index or id, and was kept as a feature. If it "
-                "is one, delete it or head it 'id'."
+                "is one, name it in drop (--drop)."
             )
     if length > _LEAST_PATTERN and X[-1].any():
         with np.errstate(all="ignore"):
@@ -117,7 +117,8 @@ def _doubts(X: Amplitudes, names: list[str] | None, *, labelled: bool) -> list[s
                 )
     if labelled:
         return doubts
-    if suspects := [i for i, name in enumerate(names or []) if name_key(name) in LABEL_NAMES]:
+    suspects = [i for i, name in enumerate(names or []) if name_key(name) in LABEL_NAMES]
+    if suspects:
         doubts.append(f"{title(suspects[0])} was kept as a feature. If it is the label, say so.")
     elif width > 16 and ((width - 1).bit_count() == 1 or math.isqrt(width - 1) ** 2 == width - 1):
         doubts.append(

@@ -1,6 +1,7 @@
 """NumPy, Parquet and Excel files."""
 
 import contextlib
+import dataclasses
 import warnings
 import zipfile
 from collections.abc import Iterator
@@ -18,9 +19,10 @@ from cirq_subpure.datasets.dataset import Dataset
 from cirq_subpure.datasets.encoding import as_numbers, check_finite, describe_row
 from cirq_subpure.datasets.files.assembly import assemble
 from cirq_subpure.datasets.files.columns import to_dataset
-from cirq_subpure.datasets.files.labels import as_position, clean_labels, find_label, match_name
-from cirq_subpure.datasets.files.layout import HEAD_ROWS, Body, Request, column_names, find_layout
-from cirq_subpure.datasets.files.numerals import is_blank, is_number
+from cirq_subpure.datasets.files.labels import clean_labels
+from cirq_subpure.datasets.files.layout import HEAD_ROWS, Body, column_names, find_layout
+from cirq_subpure.datasets.files.numerals import is_blank, is_number, plain_number
+from cirq_subpure.datasets.files.request import Request, as_position, match_name
 from cirq_subpure.errors import LimitError
 
 
@@ -94,7 +96,11 @@ def read_npz(path: Path, part: str | None, request: Request) -> Dataset:
             )
         return array
 
-    return _from_array(plain(chosen), request, None if label is None else (label, plain(label)))
+    if label is None:
+        return _from_array(plain(chosen), request)
+    return _from_array(
+        plain(chosen), dataclasses.replace(request, label=None), (label, plain(label))
+    )
 
 
 def _unless_pickled(stream: IO[bytes]) -> Amplitudes | None:
@@ -138,8 +144,7 @@ def _from_array(
     samples = as_numbers(array, request.name)
     dtype = np.dtype(np.complex128 if np.iscomplexobj(samples) else np.float64)
     limits.check_memory(2 * samples.size * dtype.itemsize, f"Reading {request.name}")
-    check_finite(samples, name=request.name)
-    source = cells = None
+    source = cells = numbered = None
     if labels is not None:
         source, cells = f"the array {labels[0]!r}", labels[1]
         if cells.shape not in ((len(samples),), (len(samples), 1)):
@@ -147,15 +152,21 @@ def _from_array(
                 f"{request.name} has {len(samples):,} samples, and {source} has shape "
                 f"{cells.shape}. Give an array with one label a sample."
             )
-    elif request.label is not None:
+    if request.label is not None or request.drop or request.keep:
         if samples.ndim == 3:
             raise ValueError(
-                f"{request.name} holds images, which have no label column. Save the images and "
-                "the labels as two arrays of an .npz file."
+                f"{request.name} holds images, which have no columns for label, drop or keep. Save "
+                "the images and their labels as two arrays of an .npz file."
             )
-        column = find_label(request.label, None, samples.shape[1], request.name)
-        source, cells = f"column {column}", samples[:, column]
-        samples = as_numbers(np.delete(samples, column, axis=1), request.name)
+        label, drop, _ = request.find_columns(None, samples.shape[1])
+        if label is not None:
+            source, cells = f"column {label}", samples[:, label]
+            drop.add(label)
+        kept = np.delete(np.arange(samples.shape[1]), list(drop))
+        # The frame lets an error count the columns as the file does.
+        numbered = pd.DataFrame(columns=kept)
+        samples = as_numbers(samples[:, kept], request.name)
+    check_finite(samples, numbered, request.name)
     y = None
     if cells is not None:
         y = clean_labels(cells.ravel(), request, lambda row: describe_row(row, request.name))
@@ -171,7 +182,7 @@ def read_parquet(path: Path, request: Request) -> Dataset:
         metadata = parquet.read_metadata(path)
         groups = map(metadata.row_group, range(metadata.num_row_groups))
         n_cells = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
-        limits.check_memory(32 * n_cells, f"Reading {request.name}")
+        limits.check_memory(64 * n_cells, f"Reading {request.name}")
         frame = pd.read_parquet(path)
     if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
         levels = [str(name) for name in frame.index.names if name is not None]
@@ -191,8 +202,11 @@ def read_parquet(path: Path, request: Request) -> Dataset:
 
 
 def _from_frame(frame: pd.DataFrame, request: Request) -> Dataset:
-    cells = frame.set_axis(range(frame.shape[1]), axis=1).set_axis(range(1, len(frame) + 1))
-    return to_dataset(Body(cells, list(map(str, frame.columns)), decimal=request.decimal), request)
+    plain = np.full(frame.shape, np.nan)
+    real = [dtype.kind in "biuf" for dtype in frame.dtypes]
+    plain[:, real] = frame.loc[:, real].to_numpy(float, na_value=np.nan)
+    names = list(map(str, frame.columns))
+    return to_dataset(Body(frame.to_numpy(object), plain, range(1, len(frame) + 1), names), request)
 
 
 def read_workbook(path: Path, part: str | None, request: Request) -> Dataset:
@@ -217,7 +231,7 @@ def read_workbook(path: Path, part: str | None, request: Request) -> Dataset:
     if others:
         request.notes.append(f"Read the sheet {chosen!r}, and left out {listed(others)}.")
     header, start = find_layout(heads[chosen], request)
-    cells = sheets[chosen].iloc[start:]
-    names = None if header is None else column_names(heads[chosen][header], cells.shape[1])
-    cells = cells.mask(cells.map(is_blank)).set_axis(cells.index + 1)
-    return to_dataset(Body(cells, names, decimal=request.decimal), request)
+    rows = sheets[chosen].iloc[start:]
+    names = None if header is None else column_names(heads[chosen][header], rows.shape[1])
+    plain = rows.map(lambda cell: plain_number(str(cell))).to_numpy(float)
+    return to_dataset(Body(rows.to_numpy(object), plain, (rows.index + 1).tolist(), names), request)

@@ -14,7 +14,7 @@ from cirq_subpure.datasets.encoding import check_finite
 from cirq_subpure.datasets.files.assembly import assemble
 from cirq_subpure.datasets.files.binary import reading
 from cirq_subpure.datasets.files.labels import clean_labels
-from cirq_subpure.datasets.files.layout import Request
+from cirq_subpure.datasets.files.request import Request
 
 IMAGE_SUFFIXES = {
     ".bmp", ".gif", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp",
@@ -39,6 +39,8 @@ def read_images(path: Path, size: int | None, request: Request) -> Dataset:
             f"The labels of images are their subfolders' names, so leave out "
             f"label={request.label!r} for {request.name}."
         )
+    if request.drop or request.keep:
+        raise ValueError(f"{request.name} holds images, so leave out drop and keep.")
     folder, found = (path, files_under(path)) if path.is_dir() else (path.parent, [path])
     names = _image_names([file.relative_to(folder) for file in found], request)
     changes: set[str] = set()

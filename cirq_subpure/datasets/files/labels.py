@@ -1,59 +1,19 @@
-"""Finding the label column, and turning its cells into labels."""
+"""Turning the cells of a column into labels."""
 
 import collections
-import re
 import unicodedata
 from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.checks import counted, listed
+from cirq_subpure.checks import listed
 from cirq_subpure.datasets.dataset import Labels
-from cirq_subpure.datasets.files.layout import Request, name_key
 from cirq_subpure.datasets.files.numerals import is_blank, is_missing_word, parse_number
+from cirq_subpure.datasets.files.request import Request
 
 # Case tells short labels apart, as in the letters "a" and "A" or the genotypes "Aa" and "aa".
 _LONGEST_CASED = 2
-
-
-def match_name(wanted: str, names: list[str], source: str) -> int | None:
-    """The position of `wanted` among `names`, exactly or else but for case and spaces."""
-    for key in (str.strip, name_key):
-        matches = [i for i, name in enumerate(names) if key(name) == key(wanted)]
-        if len(matches) == 1:
-            return matches[0]
-        if matches:
-            raise ValueError(
-                f"{source} has the name {wanted!r} at positions {listed(matches)}. Rename all but "
-                "one, or give a label by its position."
-            )
-    return None
-
-
-def as_position(label: str | int) -> int | None:
-    """`label` as a whole number, if it is one or spells one."""
-    return int(label) if re.fullmatch(r"\s*[+-]?\d+\s*", str(label)) else None
-
-
-def find_label(label: str | int, names: list[str] | None, width: int, source: str) -> int:
-    """The position of the label column. Text is tried as a name first, then as a position."""
-    if isinstance(label, str) and (named := match_name(label, names or [], source)) is not None:
-        return named
-    position = as_position(label)
-    if position is None:
-        if names is None:
-            raise ValueError(
-                f"{source} has no header, so no column is called {label!r}. Give the label's "
-                "position: 0 is the first column and -1 the last."
-            )
-        raise ValueError(f"{source} has no column {label!r}. Its columns are {listed(names)}.")
-    if not -width <= position < width:
-        raise ValueError(
-            f"{source} has {counted(width, 'column')}, so there is none at position {position}. "
-            f"Give 0 to {width - 1}, or -1 for the last."
-        )
-    return position % width
 
 
 def clean_labels(

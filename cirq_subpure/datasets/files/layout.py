@@ -1,65 +1,48 @@
 """Finding the header and the first row of data among the top rows of a sheet or a text file."""
 
 import dataclasses
-import re
 import statistics
-import unicodedata
 from collections.abc import Sequence
 
-import pandas as pd
+import numpy as np
+from numpy.typing import NDArray
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import counted
-from cirq_subpure.datasets.files.numerals import is_blank, is_number, is_word, parse_number
+from cirq_subpure.datasets.files.numerals import is_blank, is_number, is_numeral, is_word
+from cirq_subpure.datasets.files.request import Request, name_key
 
 Row = Sequence[object]
+Cells = NDArray[np.object_]
 HEAD_ROWS = 100
+# A pattern that holds for this many rows is no accident.
+MANY_ROWS = 10
 LABEL_NAMES = {"label", "labels", "class", "target", "category"}
 _HEADER_WORDS = LABEL_NAMES | {"y", "id", "index", "name"}
 # The chance that a real sample is exactly 0, 1, 2, ... is negligible from this width on.
 _SURELY_NUMBERED = 16
-
-
-@dataclasses.dataclass(frozen=True)
-class Request:
-    """What the user asked to read.
-
-    Attributes:
-        name: What messages call the source.
-        label: The label column's name or position.
-        header: Whether the table has a header, or None to tell from its cells.
-        decimal: The decimal mark, or None to tell from the numbers.
-        notes: Collects everything that was left out or assumed.
-    """
-
-    name: str
-    label: str | int | None = None
-    header: bool | None = None
-    decimal: str | None = None
-    notes: list[str] = dataclasses.field(default_factory=list)
+# The cells at the two ends of a long row show what kind of row it is.
+_END_CELLS = 500
+_SETTLE = "header=True (--header) or header=False (--no-header)"
 
 
 @dataclasses.dataclass(frozen=True)
 class Body:
-    """The cells below the header.
+    """The part of a table below its header.
 
     Attributes:
-        cells: Columns are numbered from 0, and rows as the user's editor numbers them.
+        cells: The cells as they were saved.
+        plain: The value of each cell that is plainly a real number, and NaN for the others.
+        row_numbers: Each row's number in the user's editor.
         names: A name for each column, or None without a header.
-        row_word: What the user's editor calls a row.
-        decimal: The decimal mark, if it is settled.
-        separator: The separator of a text file.
+        separator: The separator, if this is a text file.
     """
 
-    cells: pd.DataFrame
+    cells: Cells
+    plain: Reals
+    row_numbers: Sequence[int]
     names: list[str] | None
-    row_word: str = "row"
-    decimal: str | None = None
     separator: str | None = None
-
-
-def name_key(name: object) -> str:
-    """A column's name without the case, spaces and underscores that people vary."""
-    return re.sub(r"^#(?=.)|[\s_]", "", unicodedata.normalize("NFKC", str(name)).casefold())
 
 
 def column_names(row: Row, width: int) -> list[str]:
@@ -70,22 +53,26 @@ def column_names(row: Row, width: int) -> list[str]:
 
 def filled_width(row: Row) -> int:
     """The number of cells, less the empty ones at the end."""
-    return next((i + 1 for i in reversed(range(len(row))) if not is_blank(row[i])), 0)
+    width = len(row)
+    while width and is_blank(row[width - 1]):
+        width -= 1
+    return width
 
 
 def find_layout(rows: Sequence[Row], request: Request) -> tuple[int | None, int]:
     """The positions among `rows`, none of them empty, of the header and the first row of data.
 
     Raises:
-        ValueError: If no row holds a number.
+        ValueError: If no row holds a number, or the first may as well be a header as a sample.
     """
+    rows = [[*row[:_END_CELLS], *row[_END_CELLS:][-_END_CELLS:]] for row in rows]
     numbers = [{i for i, cell in enumerate(row) if is_number(cell)} for row in rows]
     counts = sorted(len(found) for found in numbers if found)
     if not counts:
-        found = f", only text that starts {preview(rows[0])}" if rows else ""
+        found = f", only text that starts {preview(rows[-1])}" if rows else ""
         raise ValueError(
             f"{request.name} has no rows of numbers{found}. It needs one for each sample, with "
-            "commas, semicolons, tabs or spaces between the numbers."
+            "commas, semicolons, tabs or spaces between numbers such as 1.5, 2e-3 or 1-2j."
         )
     # A title may hold a number or two, and a damaged row may lack some.
     typical = counts[len(counts) * 3 // 4]
@@ -96,33 +83,42 @@ def find_layout(rows: Sequence[Row], request: Request) -> tuple[int | None, int]
         if 2 * sum(column in numbers[i] for i in full) >= len(full)
     }
     above = range(full[0])
-    words = [{i for i, cell in enumerate(rows[row]) if is_word(cell)} & numeric for row in above]
+    filled = [[row[i] for i in numeric if i < len(row) and not is_blank(row[i])] for row in rows]
+    words = [list(filter(is_word, filled[row])) for row in above]
+
+    def is_damaged_sample(row: int) -> bool:
+        # Names such as 400nm are numerals too, but they are all different.
+        are_names = not numbers[row] and len(set(words[row])) == len(words[row])
+        return not are_names and all(map(is_numeral, words[row]))
 
     def may_be_header(row: int) -> bool:
         # A header that is far too short still counts, so that the mismatch is reported.
-        return 2 * len(words[row]) > len(numeric) or (len(words[row]) > 1 and not numbers[row])
+        named = 2 * len(words[row]) > len(numeric) or (len(words[row]) > 1 and not numbers[row])
+        return named and bool(request.header or not is_damaged_sample(row))
 
     def merit(row: int) -> tuple[bool, bool, int, int]:
         keys = {name_key(cell) for cell in rows[row] if is_word(cell)}
         has_label = isinstance(request.label, str) and name_key(request.label) in keys
         return has_label, filled_width(rows[row]) == filled_width(rows[full[0]]), len(keys), row
 
+    def holds_units(row: int) -> bool:
+        dashes = {str(cell).strip() for cell in filled[row]} & {"-", "--"}
+        return bool(words[row] or dashes) and not numbers[row]
+
     header = max(filter(may_be_header, above), key=merit, default=None)
+    start = next(filter(is_damaged_sample, above), full[0])
     if request.header is False:
         header = None
     elif header is None and (request.header or _names_are_numbers(rows[full[0] :], request)):
         header = full[0]
-
-    if header is None:
-        # A sparse row of numbers is a damaged sample, to be reported, and not a title.
-        start = next((i for i in above if numbers[i] and not words[i]), full[0])
-    else:
+    if header is not None:
         start = header + 1
-        while start < full[0] and words[start] and not numbers[start]:
+        while start < full[0] and holds_units(start):
             start += 1
     if start == len(rows):
         raise ValueError(f"{request.name} has a header and no rows below it.")
-    if skipped := [i for i in range(start) if i != header]:
+    skipped = [i for i in range(start) if i != header]
+    if skipped:
         request.notes.append(
             f"Left out {counted(len(skipped), 'row')} of text above the data, starting with "
             f"{preview(rows[skipped[0]])}."
@@ -133,36 +129,57 @@ def find_layout(rows: Sequence[Row], request: Request) -> tuple[int | None, int]
 def _names_are_numbers(rows: Sequence[Row], request: Request) -> bool:
     """Whether the first row is a header like `400,410,420,class`, or pandas' `0,1,2,3`."""
     first, *below = rows
-    new_words = {
-        name_key(cell)
-        for i, cell in enumerate(first)
-        if is_word(cell) and not any(i < len(row) and row[i] == cell for row in below)
-    }
-    if new_words & _HEADER_WORDS or (
-        isinstance(request.label, str) and name_key(request.label) in new_words
-    ):
+    new_words = set()
+    heads_text = False
+    for i, cell in enumerate(first):
+        column = [row[i] for row in below if i < len(row)]
+        if is_word(cell) and cell not in column:
+            new_words.add(name_key(cell))
+        heads_text |= len(column) > 1 and is_number(cell) and all(map(is_word, column))
+    if new_words & _HEADER_WORDS:
+        return True
+    if isinstance(request.label, str) and name_key(request.label) in new_words:
         return True
 
-    numbers = [str(cell).strip() for cell in first if is_number(cell)]
-    if len(numbers) < 2 or not below or numbers != [str(i) for i in range(len(numbers))]:
-        return False
-    if is_blank(first[0]) and not is_blank(below[0][0]):
+    series = _series(first) if below and not _series(below[0]) else []
+    if series and is_blank(first[0]) and not is_blank(below[0][0]):
         return True
-    if len(numbers) == 2:
+    if len(series) < 3 and not heads_text:
         return False
-    values = [parse_number(cell, mark) for cell in below[0] for mark in ".,"]
-    fractional = [value.real % 1 != 0 for value in values if value is not None]
-    if len(numbers) >= _SURELY_NUMBERED or new_words or statistics.fmean(fractional or [0]) >= 0.5:
-        request.notes.append(
-            f"Took the first row, {preview(first)}, for the columns' numbers. If it is a sample, "
-            "add a header or pass header=False to load."
+    many = len(below) >= MANY_ROWS
+    numbering = series[:2] == [0, 1] or (series[:2] == [1, 2] and (many or heads_text))
+    unlike_the_rest = heads_text or bool(new_words) or _mostly_fractions(below[0])
+    is_header = numbering and (unlike_the_rest or len(series) >= _SURELY_NUMBERED)
+    if many and not is_header:
+        raise ValueError(
+            f"The first row of {request.name}, {preview(first)}, may name the columns or be a "
+            f"sample. Say which with {_SETTLE}."
         )
-        return True
-    request.notes.append(
-        f"Took the first row, {preview(first)}, for a sample. If it numbers the columns, delete "
-        "it or pass header=True to load."
-    )
-    return False
+    if numbering or heads_text:
+        taken = "the columns' numbers" if is_header else "a sample"
+        request.notes.append(
+            f"Took the first row, {preview(first)}, for {taken}. To settle it, pass {_SETTLE}."
+        )
+    return is_header
+
+
+def _series(row: Row) -> list[int]:
+    """The row's numbers if they rise evenly, as 1, 2, 3 and 400, 410, 420 and 00, 01, 10 do."""
+    texts = [str(cell).strip() for cell in row[:_END_CELLS] if is_number(cell)]
+    if len(texts) < 2 or not all(map(str.isdecimal, texts)):
+        return []
+    if texts == [f"{i:0{len(texts[0])}b}" for i in range(len(texts))]:
+        return list(range(len(texts)))
+    values = list(map(int, texts))
+    step = values[1] - values[0]
+    # Three small numbers are often evenly spaced by chance.
+    telling = len(values) > 3 or values[:2] in ([0, 1], [1, 2])
+    return values if telling and step > 0 and (np.diff(values) == step).all() else []
+
+
+def _mostly_fractions(row: Row) -> bool:
+    texts = [str(cell) for cell in row if is_number(cell)]
+    return statistics.fmean(["." in text or "," in text for text in texts] or [0]) >= 0.5
 
 
 def preview(row: Row) -> str:

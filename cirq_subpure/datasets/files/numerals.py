@@ -1,6 +1,7 @@
 """The cells of a table as numbers, however they are spelled."""
 
 import cmath
+import math
 import numbers
 import re
 
@@ -9,44 +10,53 @@ import pandas as pd
 
 OTHER_MARK = {".": ",", ",": "."}
 MARK_NAMES = {".": "decimal points", ",": "decimal commas"}
+# The imaginary unit of Python, MATLAB, Julia and Mathematica.
+UNIT = r"\s*\*?\s*(?:im|[ijIJ])"
 _GROUPED = {
     mark: re.compile(rf"([+-]?[1-9]\d{{0,2}}(?:[{other}'’\s]\d{{3}})+)([{mark}]\d*)?")
     for mark, other in OTHER_MARK.items()
 }
-_IMAGINARY = re.compile(r"\(?[-+\d.eE\s]*[\d.]\s*[ij]\)?")
+_COMPLEX = re.compile(rf"\(?([-+\d.eE\s]*[-+\d.]){UNIT}\)?")
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]\d)")
-# The look-ahead lets a date such as 01.02.2024 pass as text.
-_DECORATED = re.compile(r"(?![\d.]+$)\W{0,3}\d[\d.,\s]*(?:[eE][+-]?\d+)?(?:[^\w]{0,3}|\s\D{1,8})")
+# Digits at the start, as in $5 and 1/2; in a call, as in sqrt(2); or with decimals, as in USD 1.50.
+_NUMERAL = re.compile(r"^\W*\d|\w[(\[]\W*\d|\s\d+[.,]\d+$")
+_DATE_TIME_OR_FILE = re.compile(
+    r"(?i)\d{1,4}([-./ ])(\d\d?|[a-z]{3,9})\1\d|\d+:\d\d|[\w-]+\.[a-z]{3,4}$"
+)
 _MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--"}
+
+
+def plain_number(text: str) -> float:
+    """The value of a cell that Python reads as it stands, else NaN. Most cells take this way."""
+    try:
+        # Python would read 12_3 as 123.
+        return math.nan if "_" in text else float(text)
+    except ValueError:
+        return math.nan
 
 
 def parse_number(cell: object, mark: str = ".") -> complex | None:
     """The cell's value if `mark` is the decimal mark, or None if it is then not a number."""
     if not isinstance(cell, str):
-        return _plain(cell)
+        return complex(cell) if isinstance(cell, numbers.Number | np.bool_) else None  # type: ignore[arg-type]
     text = cell.strip().replace("−", "-")
-    if grouped := _GROUPED[mark].fullmatch(text):
+    grouped = _GROUPED[mark].fullmatch(text)
+    if grouped:
         text = re.sub(r"[^-+\d]", "", grouped[1]) + (grouped[2] or "")
-    # Python would read 12_3 as 123.
     if OTHER_MARK[mark] in text or "_" in text:
         return None
     text = text.replace(",", ".")
     try:
         return float(text)
     except ValueError:
-        pass
+        text = _FORTRAN_EXPONENT.sub("e", text)
+    parts = _COMPLEX.fullmatch(text)
     try:
-        if _IMAGINARY.fullmatch(text):
-            return complex(re.sub(r"\s*([-+]|[ij])\s*", r"\1", text).replace("i", "j"))
-        return float(_FORTRAN_EXPONENT.sub("e", text))
+        if parts is None:
+            return float(text)
+        return complex(re.sub(r"\s*([-+])\s*", r"\1", parts[1]).replace("+-", "-") + "j")
     except ValueError:
         return None
-
-
-def _plain(cell: object) -> complex | None:
-    if isinstance(cell, numbers.Number | np.bool_):
-        return complex(cell)  # type: ignore[arg-type]
-    return None
 
 
 def is_blank(cell: object) -> bool:
@@ -61,23 +71,26 @@ def is_missing_word(cell: object) -> bool:
 
 def is_number(cell: object) -> bool:
     """Whether the cell is a finite number under either decimal mark."""
-    values = (parse_number(cell, mark) for mark in OTHER_MARK)
-    return any(value is not None and cmath.isfinite(value) for value in values)
+    for mark in OTHER_MARK:
+        value = parse_number(cell, mark)
+        if value is not None:
+            return cmath.isfinite(value)
+    return False
 
 
 def is_word(cell: object) -> bool:
     """Whether the cell is text that could name a column."""
-    return (
-        isinstance(cell, str)
-        and not is_blank(cell)
-        and not is_missing_word(cell)
-        and all(parse_number(cell, mark) is None for mark in OTHER_MARK)
-    )
+    if not isinstance(cell, str) or is_blank(cell) or is_missing_word(cell):
+        return False
+    return math.isnan(plain_number(cell)) and not is_number(cell)
 
 
-def is_decorated_number(cell: object) -> bool:
-    """Whether the cell is a number with a sign, a unit or brackets, as in 12%, $5 or 3 kg."""
-    return isinstance(cell, str) and _DECORATED.fullmatch(cell.strip()) is not None
+def is_numeral(cell: object) -> bool:
+    """Whether the cell is a number in any spelling, even one that `parse_number` cannot read."""
+    if is_number(cell):
+        return True
+    text = cell.strip() if isinstance(cell, str) else ""
+    return bool(_NUMERAL.search(text)) and not _DATE_TIME_OR_FILE.match(text)
 
 
 def possible_marks(cell: object) -> str:

@@ -1,15 +1,16 @@
 """Reading a user's file or folder, whatever its format."""
 
-import numbers
 import os
+import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from cirq_subpure.arrays import Amplitudes
 from cirq_subpure.datasets import images
 from cirq_subpure.datasets.dataset import Dataset, Labels
 from cirq_subpure.datasets.files import binary, columns, folders, text
-from cirq_subpure.datasets.files.layout import Request
+from cirq_subpure.datasets.files.request import Request
 
 _WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods"}
 _WITH_PARTS = {".npz", *_WORKBOOKS}
@@ -17,6 +18,12 @@ _UNSUPPORTED = {
     ".bz2", ".feather", ".h5", ".hdf5", ".joblib", ".json", ".jsonl", ".mat", ".pickle", ".pkl",
     ".pt", ".tar", ".tgz", ".xz", ".zip",
 }  # fmt: skip
+# What a clone or a download leaves under the name of the data.
+_STAND_INS = {
+    rb"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull`."),
+    rb"/annex/objects/": ("a git-annex pointer", "Run `git annex get`."),
+    rb"(?i)\s*<(!doctype )?html": ("a web page", "Download the raw file."),
+}
 
 
 def load(
@@ -25,6 +32,8 @@ def load(
     *,
     header: bool | None = None,
     decimal: str | None = None,
+    drop: Sequence[int | str] = (),
+    keep: Sequence[int | str] = (),
     resize: int | None = None,
 ) -> tuple[Amplitudes, Labels | None]:
     """Reads features and labels, and warns of anything that was left out or assumed.
@@ -37,6 +46,8 @@ def load(
             first column of the file and -1 the last. In an .npz file, the label array's name.
         header: Whether a table has a header. By default its cells decide.
         decimal: "." or ",". By default the table's numbers decide.
+        drop: Columns to leave out, each given as `label` is.
+        keep: Columns to keep as features, though they look like ids or dates.
         resize: Resize images, or rows of square width, to this side.
 
     Returns:
@@ -47,7 +58,7 @@ def load(
         ValueError: If the content is damaged or ambiguous, naming the place, the value and the fix.
         LimitError: If the content is too large for this machine.
     """
-    dataset = read(path, label, header=header, decimal=decimal, resize=resize)
+    dataset = read(path, label, header=header, decimal=decimal, drop=drop, keep=keep, resize=resize)
     for note in dataset.notes[1:]:
         warnings.warn(f"{dataset.name}: {note}", stacklevel=2)
     return dataset.X, dataset.y
@@ -59,26 +70,22 @@ def read(
     *,
     header: bool | None = None,
     decimal: str | None = None,
+    drop: Sequence[int | str] = (),
+    keep: Sequence[int | str] = (),
     resize: int | None = None,
 ) -> Dataset:
     """As `load`, but returns a `Dataset` and gives no warnings.
 
     Its first note says what was read, and the others what was left out or assumed.
     """
-    if isinstance(label, bool) or not isinstance(label, str | numbers.Integral | None):
-        raise ValueError(f"label must be one column's name or position, got {label!r}.")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ',', got {decimal!r}.")
-    # In pandas header=0 means that there is one, which must not pass for False.
-    if not isinstance(header, bool | None):
-        raise ValueError(f"header must be True, False or None, got {header!r}.")
     file, part = locate(path)
-    request = Request(Path(os.path.normpath(file.absolute())).name, label, header, decimal)
+    name = Path(os.path.normpath(file.absolute())).name
+    request = Request(name, label, header, decimal, drop, keep)
     suffix = file.suffix.lower()
+    if file.is_file():
+        _check_holds_data(file, name)
     if file.is_dir() or suffix in folders.IMAGE_SUFFIXES:
         return folders.read_images(file, resize, request)
-    if file.is_file() and file.stat().st_size == 0:
-        raise ValueError(f"{request.name} is empty (0 bytes), so it has no rows. Save it again.")
     if suffix in _UNSUPPORTED:
         raise ValueError(
             f"{request.name} is a {suffix} file, which is not read. Unpack it, or save the data as "
@@ -95,6 +102,16 @@ def read(
     else:
         dataset = columns.to_dataset(text.read_text(file, request), request)
     return dataset if resize is None else images.resize_dataset(dataset, resize)
+
+
+def _check_holds_data(file: Path, name: str) -> None:
+    with file.open("rb") as stream:
+        start = stream.read(100)
+    if not start:
+        raise ValueError(f"{name} is empty (0 bytes), so it has no rows. Save it again.")
+    for signature, (kind, fix) in _STAND_INS.items():
+        if re.match(signature, start):
+            raise ValueError(f"{name} is {kind}, and not the data. {fix}")
 
 
 def locate(path: str | os.PathLike[str]) -> tuple[Path, str | None]:

@@ -1,37 +1,39 @@
-"""Delimited text: finding its separator, then handing the bulk to pandas' C parser."""
+"""Delimited text: finding its separator, and cutting it into cells."""
 
+import contextlib
 import csv
 import gzip
-import io
+import itertools
 import re
 import statistics
 import zlib
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-import pandas as pd
+import numpy as np
 
 from cirq_subpure import limits
 from cirq_subpure.checks import counted
 from cirq_subpure.datasets.files.layout import (
     HEAD_ROWS,
     Body,
-    Request,
     column_names,
     filled_width,
     find_layout,
 )
-from cirq_subpure.datasets.files.numerals import is_number, is_word, possible_marks
+from cirq_subpure.datasets.files.numerals import UNIT, is_number, is_word, plain_number
+from cirq_subpure.datasets.files.request import Request
 
 # Spaces also occur inside cells, so they must split the rows clearly better to win.
-_SEPARATORS = (("\t", 1.0), (";", 1.0), (",", 1.0), ("|", 1.0), (" ", 0.75))
-_HEAD_CHARACTERS = 50_000
-_LEAST_HEAD_ROWS = 8
+_SEPARATORS = {"\t": 1.0, ";": 1.0, ",": 1.0, "|": 1.0, " ": 0.75}
 _CHUNK_CHARACTERS = 2**24
-# The text, the parser's tokens and the numbers, for the worst case of one-digit cells.
-_BYTES_PER_CHARACTER = 16
-_QUOTED_COMMA = re.compile(r'"[-+−]?[\d.]+,\d')
+# The text, the cells and the numbers, for the worst case of two-digit cells.
+_BYTES_PER_CHARACTER = 32
+_IMAGINARY_PART = rf"-?[\d.,]+(?:[eE][-+]?\d+)?{UNIT}\b"
+# "1 -2i" alone may be two numbers, but not in a file that also has "1 +2i" or "1 - 2i".
+_SURELY_SPACED = re.compile(rf" (?:\+ *|- +){_IMAGINARY_PART}")
+_SPACED = re.compile(rf"(?<=[\d.]) +[-+] *{_IMAGINARY_PART}")
+_UNSPLIT = re.compile(r"\S*[,;]\S*")
 
 
 class _Record(NamedTuple):
@@ -42,50 +44,31 @@ class _Record(NamedTuple):
 def read_text(path: Path, request: Request) -> Body:
     """Reads a table from CSV, TSV or whitespace-separated text, gzipped or not."""
     lines = _lines(path, request.name)
-    try:
-        separator = _separator(lines)
-        comments = _blank_comments(lines, separator)
-        head = _head(lines, separator)
-    except csv.Error as error:
-        raise ValueError(f"{request.name} is not a table ({error}). Check its quotes.") from None
-    header_at, start = find_layout([record.cells for record in head], request)
-    records = head[start:]
-    header = None if header_at is None else head[header_at].cells
+    if any(map(_SURELY_SPACED.search, lines)):
+        lines = [_SPACED.sub(lambda part: part[0].replace(" ", ""), line) for line in lines]
+    merits = {separator: _merit(lines, separator) for separator in _SEPARATORS}
+    separator = max(merits, key=merits.__getitem__) if any(merits.values()) else ","
+    comments = _blank_comments(lines, separator)
+    records = _records(lines, separator, request.name)
+    header_at, start = find_layout([record.cells for record in records[:HEAD_ROWS]], request)
+    header = None if header_at is None else records[header_at].cells
+    records = records[start:]
     if header is None and request.header is not False:
         header = _commented_header(comments, records[0], separator)
     if comments:
         request.notes.append(f"Left out {counted(len(comments), 'comment line')}.")
-    header = _aligned_header(header, records, request.name)
+    if separator == "\t" and _is_aligned_by_tabs(records):
+        request.notes.append("Took each run of tabs for one, which makes the rows equally long.")
+        records = [_Record(line, list(filter(str.strip, cells))) for line, cells in records]
+        header = header and list(filter(str.strip, header))
+    header, width = _shape(header, records, request.name)
 
-    width = max(len(record.cells) for record in records)
-    body = "".join(lines[records[0].line :])
-    del lines
-    proven = {possible_marks(cell) for record in records for cell in record.cells} & {".", ","}
-    decimal = request.decimal or (proven.pop() if len(proven) == 1 else None)
-    # Until the mark is settled, 1.234 must stay text: it may turn out to be 1234.
-    as_text = decimal is None and _may_have_decimal_commas(body, separator)
-    try:
-        cells = pd.read_csv(
-            io.BytesIO(body.encode()),
-            sep=r"\s+" if separator == " " else separator,
-            header=None,
-            names=range(width),
-            index_col=False,
-            dtype=object if as_text else None,
-            decimal=decimal or ".",
-            # The faster default drops digits, all of them in a number with many leading zeros.
-            float_precision="round_trip",
-            keep_default_na=False,
-            na_values=[""],
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            low_memory=False,
-        )
-    except pd.errors.ParserError as error:
-        raise _parser_error(str(error), records[0].line, request.name) from None
-    cells.index += records[0].line + 1
+    cells = np.full((len(records), width), "", dtype=object)
+    for row, record in zip(cells, records, strict=True):
+        row[: len(record.cells)] = record.cells[:width]
+    plain = np.fromiter(map(plain_number, cells.flat), float, cells.size).reshape(cells.shape)
     names = None if header is None else column_names(header, width)
-    return Body(cells, names, "line", decimal, separator)
+    return Body(cells, plain, [record.line for record in records], names, separator)
 
 
 def _lines(path: Path, name: str) -> list[str]:
@@ -107,101 +90,105 @@ def _lines(path: Path, name: str) -> list[str]:
         ) from None
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ValueError(f"{name} is not a whole gzip file ({error}). Copy it again.") from None
-    # pandas would silently cut a cell short at a NUL.
-    if number := next((i for i, line in enumerate(lines, 1) if "\0" in line), None):
-        raise ValueError(f"Line {number} of {name} has a NUL character. Save it as CSV UTF-8.")
+    for number, line in enumerate(lines, 1):
+        if "\0" in line:
+            raise ValueError(f"Line {number} of {name} has a NUL character. Save it as CSV UTF-8.")
     return lines
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[_Record]:
+def _records(lines: list[str], separator: str, name: str) -> list[_Record]:
+    """The rows that are not empty, each with the number of its first line."""
     if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    line = 0
-    for cells in reader:
-        if filled_width(cells):
-            yield _Record(line, cells)
-        line = reader.line_num
-
-
-def _head(lines: Iterable[str], separator: str) -> list[_Record]:
-    """The first records: enough to get past any title, and fewer when they are long."""
-    head: list[_Record] = []
-    size = 0
-    for record in _records(lines, separator):
-        head.append(record)
-        size += sum(map(len, record.cells))
-        if len(head) >= (_LEAST_HEAD_ROWS if size > _HEAD_CHARACTERS else HEAD_ROWS):
-            break
-    return head
-
-
-def _separator(lines: list[str]) -> str:
-    merit, separator = max(
-        ((weight * _merit(lines, candidate), candidate) for candidate, weight in _SEPARATORS),
-        key=lambda pair: pair[0],
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    # An empty line at the end comes back as an empty row, unless an open quote has swallowed it.
+    reader = csv.reader([*lines, ""], delimiter=separator, skipinitialspace=True)
+    records: list[_Record] = []
+    line = 1
+    with contextlib.suppress(csv.Error):
+        for cells in reader:
+            if line > len(lines):
+                return records
+            if reader.line_num > len(lines):
+                break
+            if filled_width(cells):
+                records.append(_Record(line, cells))
+            line = reader.line_num + 1
+    raise ValueError(
+        f"Line {line} of {name} opens a quote that is never closed, or has a cell of over "
+        f"{csv.field_size_limit():,} characters. Check its quotes and separators."
     )
-    return separator if merit else ","
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = line.replace("\t", " ").strip()
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
 
 
 def _merit(lines: list[str], separator: str) -> float:
     """The share of the cells that `separator` turns into numbers, summed over the first rows."""
-    starts = (line[:2000].rstrip("\n") for line in lines if not line.startswith("# "))
-    # A line that is cut inside quotes must not swallow the next.
-    closed = (start + '"' * (start.count('"') % 2) for start in starts)
+    starts = (line[:2000] for line in lines if line.strip() and not line.startswith("# "))
     merit = 0.0
-    for record in _head(closed, separator):
-        filled = [cell for cell in record.cells if cell.strip()]
-        if len(record.cells) > 1:
+    for start in itertools.islice(starts, HEAD_ROWS):
+        cells = _split(start, separator)
+        filled = list(filter(str.strip, cells))
+        # Spaces that leave a piece such as "kg,6" lie inside the cells of another separator.
+        if separator == " " and any(map(is_word, filter(_UNSPLIT.fullmatch, filled))):
+            continue
+        if len(cells) > 1 and filled:
             merit += sum(map(is_number, filled)) / len(filled)
-    return merit
+    return merit * _SEPARATORS[separator]
 
 
 def _blank_comments(lines: list[str], separator: str) -> dict[int, str]:
     """Empties the comment lines, which keeps the others' numbers, and returns their text."""
     comments = {}
-    for number, line in enumerate(lines):
+    for at, line in enumerate(lines):
         # A row may also start with a cell such as "#N/A" or "#17".
         if line[0] == "#" and (line[1:2] in " #" or separator == " " or separator not in line):
-            comments[number] = line.lstrip("# ")
-            lines[number] = "\n"
+            comments[at + 1] = line.lstrip("# ")
+            lines[at] = "\n"
     return comments
 
 
 def _commented_header(comments: dict[int, str], first: _Record, separator: str) -> list[str] | None:
     """The names in a comment just above the data, which is how `numpy.savetxt` writes them."""
-    for _, cells in _records([comments.get(first.line - 1, "")], separator):
-        if len(cells) == len(first.cells) and all(map(is_word, cells)):
-            del comments[first.line - 1]
-            return cells
-    return None
+    cells = _split(comments.get(first.line - 1, ""), separator)
+    if len(cells) != len(first.cells) or not all(map(is_word, cells)):
+        return None
+    del comments[first.line - 1]
+    return cells
 
 
-def _aligned_header(header: list[str] | None, rows: list[_Record], name: str) -> list[str] | None:
-    """Checks the rows' widths against the header's, and names R's column of row names."""
+def _is_aligned_by_tabs(rows: list[_Record]) -> bool:
+    """Whether the rows differ in length, but only by empty cells between full ones."""
+    if len({len(row.cells) for row in rows}) == 1:
+        return False
+    filled = {len(list(filter(str.strip, row.cells))) for row in rows}
+    return len(filled) == 1 and len({filled_width(row.cells) for row in rows}) > 1
+
+
+def _shape(
+    header: list[str] | None, rows: list[_Record], name: str
+) -> tuple[list[str] | None, int]:
+    """The header, with a place for R's column of row names, and the width of the table."""
     usual = statistics.mode(len(row.cells) for row in rows)
     if header is not None and len(header) == usual - 1 and _has_row_names(rows, usual):
-        return ["", *header]
+        header = ["", *header]
     if header is not None and filled_width(header) > max(len(row.cells) for row in rows):
-        raise _width_error(rows[0].line + 1, usual, filled_width(header), name)
+        raise _width_error(rows[0].line, usual, filled_width(header), name)
     width = usual if header is None else len(header)
     for row in rows:
-        if filled_width(row.cells) > width:
-            raise _width_error(row.line + 1, filled_width(row.cells), width, name)
-    return header
+        if len(row.cells) > width and filled_width(row.cells) > width:
+            raise _width_error(row.line, filled_width(row.cells), width, name)
+    return header, width
 
 
 def _has_row_names(rows: list[_Record], width: int) -> bool:
-    firsts = [row.cells[0].strip() for row in rows]
-    numbered = any(firsts == [str(i + start) for i in range(len(rows))] for start in (0, 1))
-    named = all(map(is_word, firsts)) and len(set(firsts)) == len(rows)
+    firsts = [row.cells[0].strip() for row in rows[:HEAD_ROWS]]
+    numbered = any(firsts == [str(i + start) for i in range(len(firsts))] for start in (0, 1))
+    named = all(map(is_word, firsts)) and len(set(firsts)) == len(firsts)
     return filled_width(rows[0].cells) == width and (numbered or named)
-
-
-def _may_have_decimal_commas(body: str, separator: str) -> bool:
-    if separator == ",":
-        return _QUOTED_COMMA.search(body) is not None
-    return "," in body or (separator == ";" and "." in body)
 
 
 def _width_error(line: int, found: int, expected: int, name: str) -> ValueError:
@@ -210,13 +197,3 @@ def _width_error(line: int, found: int, expected: int, name: str) -> ValueError:
         f"{counted(expected, 'column')}. Make the rows and the header equally long, and quote any "
         "cell that holds the separator."
     )
-
-
-def _parser_error(message: str, lines_above: int, name: str) -> ValueError:
-    if ragged := re.search(r"Expected (\d+) fields in line (\d+), saw (\d+)", message):
-        expected, line, found = map(int, ragged.groups())
-        return _width_error(lines_above + line, found, expected, name)
-    if unclosed := re.search(r"EOF inside string starting at row (\d+)", message):
-        line = lines_above + int(unclosed[1]) + 1
-        return ValueError(f"Line {line} of {name} opens a quote that is never closed. Close it.")
-    return ValueError(f"{name} is not a table: {' '.join(message.split())}")
