@@ -3,12 +3,14 @@
 import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import sympy
 
-from cirq_subpure.arrays import Reals
+from cirq_subpure.arrays import Amplitudes, Reals
+
+# The imaginary part that an angle may have, which is Cirq's tolerance for the size of a phase.
+_IMAGINARY_ROUNDING = 1e-8
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
@@ -32,7 +34,7 @@ class Expressions:
         ValueError: If an expression has a symbol that `names` lacks.
     """
 
-    def __init__(self, expressions: Sequence[Any], names: Sequence[str]) -> None:
+    def __init__(self, expressions: Sequence[float | sympy.Expr], names: Sequence[str]) -> None:
         self._names = tuple(names)
         position = {name: i for i, name in enumerate(names)}
         # Nearly every angle is scale * symbol + offset, which needs no generated code.
@@ -42,11 +44,14 @@ class Expressions:
         self._general: dict[int, sympy.Expr] = {}
         for i, expression in enumerate(expressions):
             symbols = getattr(expression, "free_symbols", ())
-            if missing := natural_order(s.name for s in symbols if s.name not in position):
+            missing = natural_order(s.name for s in symbols if s.name not in position)
+            if missing:
                 raise ValueError(f"No value is given for the symbol {missing[0]}.")
             if not symbols:
                 self._offset[i] = float(expression)
-            elif (line := _as_line(expression)) is None:
+                continue
+            line = _as_line(expression)
+            if line is None:
                 self._general[i] = expression
             else:
                 name, self._scale[i], self._offset[i] = line
@@ -91,13 +96,13 @@ class Expressions:
                 derivatives.append((i, j, expression.xreplace(real).diff(symbol)))
         return derivatives
 
-    def _evaluate(self, expression: sympy.Expr, values: Reals) -> Any:
+    def _evaluate(self, expression: sympy.Expr, values: Reals) -> Reals:
         names, function = _as_function(expression)
         with np.errstate(all="ignore"):
             result = function(*(values[..., self._names.index(name)] for name in names))
-        if np.iscomplexobj(result) or not np.isfinite(result).all():
+        if not np.isfinite(result).all() or np.any(abs(np.imag(result)) > _IMAGINARY_ROUNDING):
             raise ValueError(f"The angle {expression} is not a finite real number at these values.")
-        return result
+        return np.real(result)
 
 
 def _as_line(expression: sympy.Expr) -> tuple[str, float, float] | None:
@@ -107,10 +112,12 @@ def _as_line(expression: sympy.Expr) -> tuple[str, float, float] | None:
     if not (expression.is_Add or expression.is_Mul):
         return None
     varying = [term for term in expression.args if term.free_symbols]
-    if len(varying) != 1 or (inner := _as_line(varying[0])) is None:
+    inner = _as_line(varying[0]) if len(varying) == 1 else None
+    fixed = [term for term in expression.args if not term.free_symbols]
+    if inner is None or any(term.has(sympy.I) for term in fixed):
         return None
     name, scale, offset = inner
-    constants = [float(term) for term in expression.args if not term.free_symbols]
+    constants = [float(term) for term in fixed]
     if expression.is_Add:
         return name, scale, offset + sum(constants)
     factor = float(np.prod(constants))
@@ -118,6 +125,8 @@ def _as_line(expression: sympy.Expr) -> tuple[str, float, float] | None:
 
 
 @functools.lru_cache(maxsize=4096)
-def _as_function(expression: sympy.Expr) -> tuple[list[str], Callable[..., Any]]:
+def _as_function(expression: sympy.Expr) -> tuple[list[str], Callable[..., Amplitudes]]:
     symbols = sorted(expression.free_symbols, key=str)
-    return [s.name for s in symbols], sympy.lambdify(symbols, expression, "numpy", dummify=True)
+    # The angle of a phase is -i log(phase), and the phase may be -1.
+    modules = [{"log": np.emath.log}, "numpy"]
+    return [s.name for s in symbols], sympy.lambdify(symbols, expression, modules, dummify=True)

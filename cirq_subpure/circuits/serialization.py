@@ -39,7 +39,15 @@ def fingerprint(circuit: cirq.AbstractCircuit) -> str:
 def _portable(operation: cirq.Operation) -> cirq.Operation:
     gate = operation.gate
     inner = gate.sub_gate if isinstance(gate, cirq.ControlledGate) else gate
-    known = type(inner).__module__.startswith("cirq") and hasattr(inner, "_json_dict_")
-    if known or not operation.qubits or not cirq.has_unitary(operation):
+    if _cirq_reads(type(inner)) or not operation.qubits or not cirq.has_unitary(operation):
         return operation
     return cirq.MatrixGate(cirq.unitary(operation)).on(*operation.qubits)
+
+
+def _cirq_reads(kind: type) -> bool:
+    """Whether Cirq's JSON can name the class, in an installation without the user's code."""
+    try:
+        known = cirq.cirq_type_from_json(cirq.json_cirq_type(kind))
+    except ValueError:
+        return False
+    return known is kind and kind.__module__.startswith("cirq")

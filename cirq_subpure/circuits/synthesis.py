@@ -21,7 +21,7 @@ def most_two_qubit_gates(circuit: cirq.AbstractCircuit) -> int:
 def shannon_count(n_qubits: int) -> int:
     """The most two-qubit gates in Cirq's Shannon decomposition of a matrix."""
     if n_qubits < 3:
-        return 3 * (n_qubits == 2)
+        return 3 if n_qubits == 2 else 0
     return 4 * shannon_count(n_qubits - 1) + 3 * (1 << (n_qubits - 1))
 
 

@@ -1,13 +1,16 @@
 """Sweeps as arrays, and arrays as compact sweeps."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import SupportsComplex, SupportsFloat, TypeGuard
 
 import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
+
+_PLAIN_NUMBERS = frozenset([float, int, np.float64, np.int64])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -49,15 +52,20 @@ class Table:
             ValueError: If a symbol is missing, or its value is not a finite real number.
         """
         names = tuple(names)
-        parts: Sequence[Any] = sweep if isinstance(sweep, list | tuple) else [sweep]
-        if all(isinstance(part, dict) for part in parts):
-            try:
-                rows = [[part[name] for name in names] for part in parts]
-                return cls(names, np.array(rows, np.float64).reshape(len(parts), len(names)))
-            except (KeyError, TypeError):
-                pass  # Keys are symbols or values are formulas, which Cirq's resolvers handle.
+        parts = sweep if isinstance(sweep, list | tuple) else [sweep]
+        points = [part for part in parts if is_plain_point(part)]
+        if len(points) == len(parts):
+            # A name is missing if keys are symbols, which Cirq's resolvers handle.
+            with contextlib.suppress(KeyError):
+                rows = [[point[name] for name in names] for point in points]
+                return cls(names, np.array(rows, np.float64).reshape(len(points), len(names)))
         blocks = [_stack(each, names) for each in cirq.to_sweeps(sweep)]
         return cls(names, np.vstack([np.empty((0, len(names))), *blocks]))
+
+
+def is_plain_point(sweep: object) -> TypeGuard[dict[str, float]]:
+    """Whether a sweep is a dict of numbers. Cirq gives lists and text in one other meanings."""
+    return isinstance(sweep, dict) and _PLAIN_NUMBERS.issuperset(map(type, sweep.values()))
 
 
 def _stack(sweep: cirq.Sweep, names: tuple[str, ...]) -> Reals:
@@ -69,9 +77,15 @@ def _stack(sweep: cirq.Sweep, names: tuple[str, ...]) -> Reals:
 
 
 def _resolve(resolver: cirq.ParamResolver, name: str) -> float:
-    value: Any = resolver.value_of(name)
+    value: object = resolver.value_of(name)
     if cirq.is_parameterized(value):
         raise ValueError(f"The sweep has no value for the symbol {name}.")
+    if not isinstance(value, SupportsComplex | SupportsFloat):
+        # Cirq hands the name back when it cannot read the value.
+        raise ValueError(
+            f"The symbol {name} is neither a number nor a formula. To sweep it over an array, "
+            f"pass cirq.Points({name!r}, values)."
+        )
     if complex(value).imag:
         raise ValueError(f"The symbol {name} is {value}. Angles must be real numbers.")
     return complex(value).real
@@ -82,7 +96,7 @@ def _columns(sweep: cirq.Sweep) -> Mapping[str, Reals] | None:
     if type(sweep) in (cirq.Points, cirq.Linspace):
         points = sweep.points if isinstance(sweep, cirq.Points) else _linspace(sweep)
         column = np.asarray(points)
-        numeric = column.dtype.kind in "biuf"
+        numeric = column.ndim == 1 and column.dtype.kind in "biuf"
         return {str(sweep.keys[0]): column.astype(np.float64)} if numeric else None
     if type(sweep) is cirq.Zip:
         parts = sweep.sweeps
@@ -93,7 +107,8 @@ def _columns(sweep: cirq.Sweep) -> Mapping[str, Reals] | None:
     length, outer = len(sweep), 1
     columns: dict[str, Reals] = {}
     for part in parts:
-        if (inner := _columns(part)) is None:
+        inner = _columns(part)
+        if inner is None:
             return None
         rows: slice | Integers = slice(length)
         if isinstance(sweep, cirq.Product) and length:
@@ -103,5 +118,5 @@ def _columns(sweep: cirq.Sweep) -> Mapping[str, Reals] | None:
     return columns
 
 
-def _linspace(sweep: cirq.Sweep) -> list[Any]:
+def _linspace(sweep: cirq.Sweep) -> list[cirq.TParamVal]:
     return [value for ((_, value),) in sweep.param_tuples()]

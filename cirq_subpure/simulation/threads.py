@@ -10,8 +10,8 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import numba
 import numpy as np
@@ -30,13 +30,20 @@ class _Process:
     def __init__(self) -> None:
         self.most_threads = math.inf
         self.blas_users = 0
-        self.blas_limits: Any = None
-        self.reset()
+        self.blas_limits = contextlib.ExitStack()
+        self.pool: ThreadPoolExecutor | None = None
+        self.lock = threading.Lock()
+
+    def submit(self, task: Callable[[], None]) -> None:
+        """Queues a task. The pool is made at first use, and starts threads as they are needed."""
+        with self.lock:
+            if self.pool is None:
+                self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="cirq_subpure")
+        self.pool.submit(task)
 
     def reset(self) -> None:
-        """Replaces what a forked child must not inherit."""
-        # The pool starts threads only as they are needed.
-        self.pool = ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="cirq_subpure")
+        """Drops what a forked child must not inherit."""
+        self.pool = None
         self.lock = threading.Lock()
 
 
@@ -67,14 +74,12 @@ def share(worker: Callable[[], None], n_tasks: int, work: int) -> None:
         work: Amplitudes times passes, in all.
     """
     n_threads = min(count(), n_tasks, work // _WORK_PER_THREAD)
-    helpers = []
-    try:
-        for _ in range(n_threads - 1):
-            helpers.append(_process.pool.submit(worker))
-    except RuntimeError as error:
-        # The pool closes when the main thread ends, which the caller may outlive.
-        if "shutdown" not in str(error):
-            raise
+    # Our own futures, since a pool that fails to start a thread keeps the task but returns none.
+    helpers: list[Future[None]] = [Future() for _ in range(n_threads - 1)]
+    # The pool also refuses tasks once the main thread has ended. This thread then does them all.
+    with contextlib.suppress(RuntimeError):
+        for helper in helpers:
+            _process.submit(functools.partial(_help, worker, helper))
     try:
         worker()
     finally:
@@ -83,13 +88,32 @@ def share(worker: Callable[[], None], n_tasks: int, work: int) -> None:
         helper.result()
 
 
-def share_kernel(kernel: Callable[..., None], *arguments: Any, n_tasks: int, work: int) -> None:
-    """`share` for a kernel whose first argument counts the tasks taken."""
-    share(functools.partial(kernel, np.zeros(1, dtype=np.int64), *arguments), n_tasks, work)
+def _help(worker: Callable[[], None], helper: Future[None]) -> None:
+    """Runs `worker` and reports to `helper`, unless that has been cancelled."""
+    if not helper.set_running_or_notify_cancel():
+        return
+    try:
+        worker()
+    except BaseException as error:
+        helper.set_exception(error)
+    else:
+        helper.set_result(None)
+
+
+def share_kernel(kernel: Callable[..., None], *arguments: object, n_tasks: int, work: int) -> None:
+    """`share` for a kernel whose first argument counts the tasks taken, before `arguments`."""
+    counter = np.zeros(1, dtype=np.int64)
+    share(functools.partial(kernel, counter, *arguments), n_tasks, work)
 
 
 def share_map(function: Callable[[Item], Result], items: Iterable[Item], work: int) -> list[Result]:
-    """`share` for a Python function. The results are in the order of the items."""
+    """`share` for a Python function. The results are in the order of the items.
+
+    Args:
+        function: Called once on each item. Only what releases the GIL runs in parallel.
+        items: The tasks.
+        work: Amplitudes times passes, in all.
+    """
     tasks = list(enumerate(items))
     supply = iter(tasks)
     results: dict[int, Result] = {}
@@ -115,7 +139,7 @@ def single_threaded_blas() -> Iterator[None]:
     """
     with _process.lock:
         if not _process.blas_users:
-            _process.blas_limits = _blas().limit(limits=1)
+            _process.blas_limits.enter_context(_blas().limit(limits=1))
         _process.blas_users += 1
     try:
         yield
@@ -123,9 +147,9 @@ def single_threaded_blas() -> Iterator[None]:
         with _process.lock:
             _process.blas_users -= 1
             if not _process.blas_users:
-                _process.blas_limits.restore_original_limits()
+                _process.blas_limits.close()
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")

@@ -172,8 +172,8 @@ def peak_flops(rounds=2_000_000):
 
 def engine_flops(n, depth, count):
     """What the engine executes: the rotations forward and twice back, slopes, M M^T and rho M."""
-    stages = ladder_program(n, depth).stages(is_complex=False)
-    n_passes = sum(len(stage.code.passes) for stage in stages)
+    segments = ladder_program(n, depth).segments(is_complex=False)
+    n_passes = sum(len(segment.code.passes) for segment in segments)
     return count * 2**n * (8 * n * depth + 3 * n_passes + 3 * 2 ** (n // 2))
 
 

@@ -6,9 +6,11 @@ import sympy
 import cirq_subpure as sp
 from cirq_subpure.circuits import serialization, synthesis
 from cirq_subpure.circuits.expressions import Expressions
-from cirq_subpure.circuits.rotations import RotationForm
+from cirq_subpure.circuits.rotations import RotationForm, as_rotations
 from cirq_subpure.circuits.table import Table
+from cirq_subpure.simulation.statevector.program import Program
 from tests.reference import finite_differences
+from tests.simulation.program_cases import GATES, NAMES
 
 s, t = sympy.symbols("s t")
 a, b, c = cirq.LineQubit.range(3)
@@ -49,6 +51,50 @@ def test_rotation_form_equals_the_gate(operation):
     cirq.testing.assert_allclose_up_to_global_phase(
         rewritten.unitary([a, b, c]), original.unitary([a, b, c]), atol=1e-9
     )
+
+
+@pytest.mark.parametrize("values", [[1], [0], cirq.SumOfProducts([[0, 1], [1, 0]])], ids=str)
+@pytest.mark.parametrize(
+    "gate", list(filter(cirq.is_parameterized, GATES)), ids=lambda gate: type(gate).__name__
+)
+def test_every_gate_keeps_its_phase_under_a_control(gate, values):
+    line = cirq.LineQubit.range(5)
+    controls = line[3:4] if isinstance(values, list) else line[3:]
+    inner = gate.on(*[a, c, b][: gate.num_qubits()])
+    operation = cirq.ControlledOperation(controls, inner, values)
+    parts = as_rotations(operation)
+    symbolic = filter(cirq.is_parameterized, parts)
+    assert all(isinstance(part.gate, cirq.Rx | cirq.Ry | cirq.Rz) for part in symbolic)
+    resolver = dict(zip(NAMES, [-0.8, 1.3, 2.9], strict=True))
+    actual = cirq.resolve_parameters(cirq.Circuit(parts), resolver).unitary(line)
+    expected = cirq.resolve_parameters(cirq.Circuit(operation), resolver).unitary(line)
+    cirq.testing.assert_allclose_up_to_global_phase(actual, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("phase", [t, -t, t**3, t * sympy.exp(sympy.I * s), (-1) ** (s * t)])
+def test_a_controlled_phase_at_minus_one(phase):
+    circuit = cirq.Circuit(
+        cirq.H.on_each(a, b), cirq.global_phase_operation(phase).controlled_by(a)
+    )
+    expected = cirq.resolve_parameters(circuit, {"s": 0.4, "t": -1 + 0j}).unitary()
+    values = np.array([0.4, -1])
+    outputs = Program(circuit, [a, b], ["s", "t"]).apply(np.eye(4), values)
+    np.testing.assert_allclose(outputs.T, expected, atol=1e-12)
+    form = RotationForm(circuit, ["s", "t"], "r")
+    angles = dict(zip(form.names, form.angles(values), strict=True))
+    rewritten = cirq.resolve_parameters(form.circuit, angles).unitary()
+    cirq.testing.assert_allclose_up_to_global_phase(rewritten, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "sweep", [{"t": [0, 1, 0], "s": [1]}, {"t": [0, 1], "s": 1}, {"t": "s", "s": 1}], ids=str
+)
+@pytest.mark.filterwarnings("ignore:Implicit expansion")
+def test_prepared_states_read_a_dict_as_cirq_does(sweep):
+    circuit = cirq.Circuit(cirq.ry(t).on(a), cirq.ry(s).on(b))
+    expected = cirq.Simulator(dtype=np.complex128).simulate_sweep(circuit, sweep)
+    vectors = sp.PreparedStates(circuit, sweep).vectors
+    np.testing.assert_allclose(vectors, [each.final_state_vector for each in expected], atol=1e-12)
 
 
 def test_expressions_and_their_derivatives():

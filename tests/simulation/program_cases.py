@@ -1,4 +1,4 @@
-"""Gates, random circuits and a check against Cirq, for the tests of the exact engine."""
+"""Gates, random circuits and a check against Cirq, for the tests of `Program`."""
 
 import cirq
 import numpy as np

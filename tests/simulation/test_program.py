@@ -136,8 +136,8 @@ def test_a_loss_may_return_its_argument_but_not_change_it(monkeypatch):
 )
 def test_layers_are_fused(ansatz, most):
     program = Program(ansatz.circuit, cirq.LineQubit.range(6), ansatz.names)
-    (stage,) = program.stages(is_complex=not program.is_real)
-    assert len(stage.code.passes) <= most
+    (segment,) = program.segments(is_complex=not program.is_real)
+    assert len(segment.code.passes) <= most
 
 
 class Opaque(cirq.Gate):

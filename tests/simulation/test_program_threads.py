@@ -1,5 +1,6 @@
 import multiprocessing
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import cirq
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 import threadpoolctl
 
-from cirq_subpure.simulation import kernels_cached, single_threaded_blas, threads
+from cirq_subpure.simulation import single_threaded_blas, threads
 from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.simulation.statevector.purity import MeanPurity
 from tests.simulation import program_cases as cases
@@ -77,6 +78,27 @@ def test_shared_tasks_keep_their_order_and_their_errors(monkeypatch):
         threads.share_map(lambda i: 1 / (i - 30), range(50), 50)
 
 
+def test_the_caller_does_the_work_of_a_pool_that_refuses_it(monkeypatch):
+    cases.force_threads(monkeypatch, 3)
+    closed = ThreadPoolExecutor()
+    closed.shutdown()
+    monkeypatch.setattr(threads._process, "pool", closed)
+    assert threads.share_map(lambda i: i * i, range(50), 50) == [i * i for i in range(50)]
+
+
+def test_an_error_on_another_thread_reaches_the_caller(monkeypatch):
+    cases.force_threads(monkeypatch, 2)
+    caller, both_started = threading.current_thread(), threading.Barrier(2, timeout=60)
+
+    def worker():
+        both_started.wait()
+        if threading.current_thread() is not caller:
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        threads.share(worker, n_tasks=2, work=2)
+
+
 def test_blas_gets_its_threads_back_after_the_last_user():
     blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
 
@@ -90,8 +112,3 @@ def test_blas_gets_its_threads_back_after_the_last_user():
                 pass
             assert counts() <= {1}
         assert counts() == before
-
-
-def test_kernels_are_cached_after_use():
-    Program([], cirq.LineQubit.range(1), []).apply(np.eye(2), np.zeros(0))
-    assert kernels_cached()

@@ -5,6 +5,7 @@ import json
 import pickle
 
 import cirq
+import cirq_google
 import numpy as np
 import pytest
 import sympy
@@ -29,6 +30,11 @@ def coins(sampler):
     [
         {"t": 1, "u": 0.0, "unused": 7},
         {t: 1, u: t - 1},
+        {"t": [0, 1, 0], "u": [1]},
+        {"t": [0, 1], "u": 1},
+        {"t": "u", "u": 1},
+        {"t": 1, "u": 0, "unused": [7, 8]},
+        [{"t": (0, 1), "u": 1}, {"t": 1, "u": 0}],
         cirq.ParamResolver({"t": 0, "u": 1}),
         [{"t": 1, "u": 0}, {"u": 1, "t": 0}],
         cirq.Points("t", [0, 1]) * cirq.Linspace("u", 0, 2, 3),
@@ -40,6 +46,7 @@ def coins(sampler):
         [],
     ],
 )
+@pytest.mark.filterwarnings("ignore:Implicit expansion")
 def test_results_equal_cirqs_for_every_kind_of_sweep(params):
     results = SweepSimulator().run_sweep(FLIPS, params, 3)
     assert results == cirq.Simulator().run_sweep(FLIPS, params, 3)
@@ -188,6 +195,7 @@ def test_refusals_name_their_cause(operations, message):
         (None, 1, "symbol t"),
         ([{"t": 1, "u": 0}, {"t": 1, "u": np.nan}], 1, "symbol u is nan at point 1"),
         ({"t": 1j, "u": 0}, 1, "symbol t"),
+        ({"t": np.array([0, 1]), "u": 0}, 1, r"symbol t .* cirq.Points"),
         ({"t": 1, "u": 0}, -1, "repetitions .* -1"),
         ({"t": 1, "u": 0}, 2.5, "repetitions .* 2.5"),
     ],
@@ -221,8 +229,35 @@ def test_too_many_outcomes_or_shots_are_refused_before_allocating():
     wide = cases.ladder_swap_test(20, 1)
     with pytest.raises(LimitError, match="40 measured qubits"):
         SweepSimulator().probabilities(wide, dict.fromkeys(cirq.parameter_names(wide), 0.1))
-    with pytest.raises(LimitError, match="repetitions"):
-        SweepSimulator().run(COINS, repetitions=10**13)
+    with pytest.raises(LimitError, match=r"100,000,000,000 .* fewer repetitions") as refusal:
+        SweepSimulator().run(COINS, repetitions=10**11)
+    assert "qubits" not in str(refusal.value)
+
+
+@pytest.mark.filterwarnings("ignore:Implicit expansion")
+def test_a_list_for_the_only_symbol_is_a_sweep():
+    circuit = cirq.Circuit(cirq.X(a) ** sympy.Symbol("s"), READ_A)
+    results = SweepSimulator().run_sweep(circuit, {"s": [0, 1, 0]})
+    assert [result.measurements["first"].item() for result in results] == [0, 1, 0]
+
+
+@pytest.mark.parametrize("controls", [[a], [a, b]])
+@pytest.mark.parametrize("noise", [None, cirq.depolarize(0)])
+def test_a_symbolic_phase_under_a_control_may_be_minus_one(controls, noise):
+    phase = cirq.global_phase_operation(t).controlled_by(*controls)
+    circuit = cirq.Circuit(cirq.H(a), cirq.X(b), phase, cirq.H(a), READ_A)
+    sampler, sweep = SweepSimulator(noise=noise), cirq.Points("t", [-1, 1])
+    assert sampler.run_sweep(circuit, sweep, 20) == cirq.Simulator().run_sweep(circuit, sweep, 20)
+    with pytest.raises(ValueError, match=r"log\(t\)"):
+        sampler.run(circuit, {"t": 0.5})
+
+
+@pytest.mark.parametrize("gate", [cirq.CZ, cirq.CNOT])
+def test_a_google_noise_model_names_the_qubit_that_it_lacks(gate):
+    properties = cirq_google.engine.load_device_noise_properties("rainbow")
+    sampler = SweepSimulator(noise=cirq_google.NoiseModelFromGoogleNoiseProperties(properties))
+    with pytest.raises(ValueError, match=r"no data for the qubit cirq.LineQubit\(0\).*GridQubit"):
+        sampler.run(cirq.Circuit(gate(a, b), cirq.measure(a, b)))
 
 
 def test_results_of_a_compact_sweep_are_cirqs_in_every_way():

@@ -56,7 +56,8 @@ def fredkin(before: str, after: str) -> list[Step]:
         matrix, waiting = unitary(gate, 3), []
         for rotation in rotations:
             carried = matrix @ rotation @ matrix.conj().T
-            if local := _as_local(carried):
+            local = _as_local(carried)
+            if local:
                 steps += local
             else:
                 waiting.append(carried)

@@ -6,7 +6,6 @@ Google's noise models have figures for nothing else, and pass over other gates i
 import collections
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import cirq
 import cirq_google
@@ -28,21 +27,22 @@ def native_layers(steps: Sequence[Step], entangler: cirq.Gate) -> list[Layer]:
     Every gate runs as late as it can, because a qubit that is still |0⟩ loses nothing by waiting.
     That also keeps the two copies of a swap test in step.
     """
-    runs: dict[int, _Run] = collections.defaultdict(_Run)
+    mergers: dict[int, _PulseMerger] = collections.defaultdict(_PulseMerger)
     gates: Layer = []
     for step in steps:
-        for wires, action in moved(_cz(entangler), step.wires) if step.action is None else [step]:
+        parts = moved(_cz(entangler), step.wires) if step.action is None else [step]
+        for wires, action in parts:
             if action is not None:
-                runs[wires[0]].add(action)
+                mergers[wires[0]].add(action)
                 continue
             for wire in wires:
-                pulses = runs[wire].finish(z_may_wait=entangler == cirq.CZ)
+                pulses = mergers[wire].finish(z_may_wait=entangler == cirq.CZ)
                 gates += [((wire,), pulse) for pulse in pulses]
             gates.append((wires, entangler))
-    for wire, run in runs.items():
+    for wire, merger in mergers.items():
         # A last turn about Z changes no outcome, and is kept only for the sake of its symbols.
-        gates += [((wire,), pulse) for pulse in run.finish(z_may_wait=not run.is_symbolic)]
-    return _latest(gates)
+        gates += [((wire,), pulse) for pulse in merger.finish(z_may_wait=not merger.is_symbolic)]
+    return _as_late_as_possible(gates)
 
 
 @functools.cache
@@ -55,19 +55,19 @@ def _cz(entangler: cirq.Gate) -> list[Step]:
     return on_two_wires(cirq.two_qubit_matrix_to_sqrt_iswap_operations(a, b, cirq.unitary(cirq.CZ)))
 
 
-def _latest(gates: Layer) -> list[Layer]:
+def _as_late_as_possible(gates: Layer) -> list[Layer]:
     # Counted from the end: (two-qubit layers, then pulses since the last of those).
     position: dict[int, tuple[int, int]] = collections.defaultdict(lambda: (0, 0))
     layers: dict[tuple[int, int], Layer] = collections.defaultdict(list)
     for wires, gate in reversed(gates):
-        stage, pulses = max(position[wire] for wire in wires)
-        here = (stage + 1, 0) if len(wires) == 2 else (stage, pulses + 1)
+        depth, pulses = max(position[wire] for wire in wires)
+        here = (depth + 1, 0) if len(wires) == 2 else (depth, pulses + 1)
         position.update(dict.fromkeys(wires, here))
         layers[here].append((wires, gate))
     return [layers[key] for key in sorted(layers, reverse=True)]
 
 
-class _Run:
+class _PulseMerger:
     """The one-qubit gates on a wire since its last two-qubit gate, merged into few pulses.
 
     A processor cannot evaluate the trigonometry that merging symbolic gates takes in general. So
@@ -77,14 +77,14 @@ class _Run:
 
     def __init__(self) -> None:
         self._constant: Amplitudes = np.eye(2)
-        self._rotations: list[tuple[Reals, Any]] = []
-        self._z: Any = 0.0
+        self._rotations: list[tuple[Reals, cirq.TParamVal]] = []
+        self._z: cirq.TParamVal = 0.0
 
     @property
     def is_symbolic(self) -> bool:
         return bool(self._rotations) or cirq.is_parameterized(self._z)
 
-    def add(self, action: Any) -> None:
+    def add(self, action: Amplitudes | cirq.Rx | cirq.Ry | cirq.Rz) -> None:
         if not isinstance(action, cirq.Rx | cirq.Ry | cirq.Rz):
             self._constant = action @ self._constant
             return
@@ -97,9 +97,9 @@ class _Run:
     def finish(self, *, z_may_wait: bool) -> list[cirq.Gate]:
         """The pulses. If they would only turn about Z, that may be left for the next run."""
         target, done = on_sphere(self._constant), np.eye(3)
-        pulses: list[list[Any]] = []
+        pulses: list[list[cirq.TParamVal]] = []
 
-        def pulse(azimuth: float, angle: float, symbolic: Any = 0.0) -> Reals:
+        def pulse(azimuth: float, angle: float, symbolic: cirq.TParamVal = 0.0) -> Reals:
             pulses.append([self._z - azimuth, angle + symbolic, 0.0])
             self._z = azimuth
             turned: Reals = _about_equator(azimuth, angle) @ done
@@ -132,12 +132,12 @@ class _Run:
         return [_phased_xz(*angles) for angles in pulses]
 
 
-def _phased_xz(before: Any, about_x: Any, after: Any) -> cirq.Gate:
+def _phased_xz(before: cirq.TParamVal, about_x: cirq.TParamVal, after: cirq.TParamVal) -> cirq.Gate:
     x, z, axis = (_half_turns(angle) for angle in (about_x, before + after, -before))
     return cirq.PhasedXZGate(x_exponent=x, z_exponent=z, axis_phase_exponent=axis)
 
 
-def _half_turns(angle: Any) -> Any:
+def _half_turns(angle: cirq.TParamVal) -> cirq.TParamVal:
     if cirq.parameter_names(angle):
         return angle * (1 / np.pi)
     # Rounded, so that the last bits of a linear algebra library do not rename a stored job.

@@ -35,7 +35,7 @@ def compile_for(chip: Chip, circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit
     preflight.check_duration(_depth(steps) * chip.entangler_nanos, count_gates(steps))
 
     routed = (
-        _as_it_stands(chip, steps, len(wire))
+        _without_routing(chip, steps, len(wire))
         or _on_two_lines(chip, steps, len(wire))
         or route(steps, len(wire), chip.hops)
     )
@@ -70,11 +70,11 @@ def _is_native(chip: Chip, circuit: cirq.AbstractCircuit) -> bool:
 
 
 def _depth(steps: Sequence[Step]) -> int:
-    level = {-1: 0}
+    level: dict[int, int] = {}
     for wires, _ in steps:
         if len(wires) > 1:
             level.update(dict.fromkeys(wires, 1 + max(level.get(wire, 0) for wire in wires)))
-    return max(level.values())
+    return max(level.values(), default=0)
 
 
 def _gate_counts(gates: Sequence[tuple[tuple[int, ...], object]], n_wires: int) -> Reals:
@@ -85,7 +85,7 @@ def _gate_counts(gates: Sequence[tuple[tuple[int, ...], object]], n_wires: int) 
     return counts + counts.T
 
 
-def _as_it_stands(chip: Chip, steps: list[Step], n_wires: int) -> Routed | None:
+def _without_routing(chip: Chip, steps: list[Step], n_wires: int) -> Routed | None:
     """The circuit unchanged, if the chip has the couplers for it."""
     if any(len(step.wires) > 2 for step in steps):
         return None
@@ -96,7 +96,8 @@ def _as_it_stands(chip: Chip, steps: list[Step], n_wires: int) -> Routed | None:
 
 def _on_two_lines(chip: Chip, steps: list[Step], n_wires: int) -> Routed | None:
     """Routes two copies alike, each along its own line, so that they still meet only at the end."""
-    if (found := _two_copies(steps, n_wires)) is None:
+    found = _two_copies(steps, n_wires)
+    if found is None:
         return None
     sides, ending = found
     size = n_wires // 2
@@ -106,12 +107,15 @@ def _on_two_lines(chip: Chip, steps: list[Step], n_wires: int) -> Routed | None:
     for offset, side in zip((0, size), sides, strict=True):
         local = {wire: i for i, wire in enumerate(side)}
         own = [step for i, step in enumerate(steps) if i not in ending and step.wires[0] in local]
-        if (copy := route(moved(own, local), size, line)) is None:
+        copy = route(moved(own, local), size, line)
+        if copy is None:
             return None
-        routed += moved(copy.steps, slots := (offset + copy.sites).tolist())
+        slots = (offset + copy.sites).tolist()
+        routed += moved(copy.steps, slots)
         final.update(zip(side, (slots[slot] for slot in copy.final), strict=True))
     routed += moved([steps[i] for i in sorted(ending)], final)
-    if (placed := _as_it_stands(chip, routed, n_wires)) is not None:
+    placed = _without_routing(chip, routed, n_wires)
+    if placed is not None:
         return Routed(routed, [final[wire] for wire in range(n_wires)], placed.sites)
     if n_wires <= chip.most_connected:
         warnings.warn(

@@ -51,8 +51,8 @@ def _search(
     """Placements of finite cost, best first. With `hops`, connected and no two of one shape."""
     sites = np.zeros((1, 0), np.int64)
     costs, shapes = np.zeros(1), np.zeros(1)
-    # Whole numbers, so that equal distances give exactly equal sums.
-    salt = np.random.default_rng(0).integers(1, 2**30, weights.shape)
+    # A shape is known by a hash of its distances. Whole numbers make equal hashes exactly equal.
+    hash_weights = np.random.default_rng(0).integers(1, 2**30, weights.shape)
     for placed, wire in enumerate(order):
         grown = costs[:, None] + site_costs[wire]
         for column in np.flatnonzero(weights[wire, order[:placed]]):
@@ -64,8 +64,11 @@ def _search(
         costs = grown[parent, site]
         best = np.argsort(costs, kind="stable")
         if hops is not None:
-            shapes = shapes[parent] + hops[sites[parent], site[:, None]] @ salt[placed, :placed]
-            best = best[np.sort(np.unique(shapes[best], return_index=True)[1])]
+            shapes = (
+                shapes[parent] + hops[sites[parent], site[:, None]] @ hash_weights[placed, :placed]
+            )
+            _, first_of_each = np.unique(shapes[best], return_index=True)
+            best = best[np.sort(first_of_each)]
             shapes = shapes[best[:_BEAM]]
         best = best[:_BEAM]
         sites, costs = np.column_stack([sites[parent[best]], site[best]]), costs[best]

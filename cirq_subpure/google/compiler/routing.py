@@ -9,7 +9,7 @@ import dataclasses
 import heapq
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
@@ -61,14 +61,22 @@ class _Layout:
         return ab + ac + bc - max(ab, ac, bc) - 2
 
 
+class _Move(NamedTuple):
+    """A SWAP before a gate, or the walk chosen for a CSWAP. States share their earlier moves."""
+
+    previous: "_Move | None"
+    gate_number: int
+    walk: tuple[str, str] | None
+    slots: Wires
+
+
 class _State(NamedTuple):
     cost: int
     layout: _Layout
     slot: Wires
     # A bit for each wire that has been swapped since its last gate.
     swapped: int
-    # A linked list of (earlier moves, gate number, a CSWAP's walk or None for a SWAP, slots).
-    moves: Any
+    last_move: _Move | None
 
 
 def route(steps: Sequence[Step], n_wires: int, hops: Reals) -> Routed | None:
@@ -94,7 +102,10 @@ def route(steps: Sequence[Step], n_wires: int, hops: Reals) -> Routed | None:
         while beam:
             apart: list[_State] = []
             for state in beam:
-                (apart if state.layout.gap(state.slot, wires) else ready).append(state)
+                if state.layout.gap(state.slot, wires):
+                    apart.append(state)
+                else:
+                    ready.append(state)
             closer = [new for old in apart for new in _approach(old, number, wires, last_gate)]
             beam = _best(closer, coming, width)
         beam = [new for state in ready for new in _apply(state, number, wires)]
@@ -127,26 +138,27 @@ def _weights(gates: Sequence[Wires], n_wires: int) -> Reals:
 
 def _approach(state: _State, number: int, wires: Wires, last_gate: list[int]) -> Iterator[_State]:
     """Every SWAP that narrows the gap."""
-    cost, layout, slot, swapped, moves = state
+    cost, layout, slot, swapped, last_move = state
     gap = layout.gap(slot, wires)
     for wire in wires:
         for there in layout.neighbours[slot[wire]]:
             other, changed = slot.index(there), list(slot)
             changed[wire], changed[other] = there, slot[wire]
-            if layout.gap(after := tuple(changed), wires) < gap:
+            after = tuple(changed)
+            if layout.gap(after, wires) < gap:
                 both = 1 << wire | 1 << other
                 merges = last_gate[wire] == last_gate[other] and not swapped & both
                 price = _MERGED_SWAP_COST if merges else _SWAP_COST
-                move = moves, number, None, (slot[wire], there)
+                move = _Move(last_move, number, None, (slot[wire], there))
                 yield _State(cost + price, layout, after, swapped | both, move)
 
 
 def _apply(state: _State, number: int, wires: Wires) -> Iterator[_State]:
     """Every way to do a gate whose wires stand in a row."""
-    cost, layout, slot, swapped, moves = state
+    cost, layout, slot, swapped, last_move = state
     swapped &= ~sum(1 << wire for wire in wires)
     if len(wires) == 2:
-        yield _State(cost + 1, layout, slot, swapped, moves)
+        yield _State(cost + 1, layout, slot, swapped, last_move)
         return
     control, a, b = wires
     near = layout.neighbours[slot[control]]
@@ -158,7 +170,7 @@ def _apply(state: _State, number: int, wires: Wires) -> Iterator[_State]:
         changed = list(slot)
         for letter, there in zip(after, row, strict=True):
             changed[role[letter]] = there
-        move = moves, number, (before, after), row
+        move = _Move(last_move, number, (before, after), row)
         yield _State(cost + len(walk.split()), layout, tuple(changed), swapped, move)
 
 
@@ -180,9 +192,9 @@ def _best(states: list[_State], coming: Sequence[Wires], width: int) -> list[_St
 def _replay(state: _State, steps: Sequence[Step]) -> Routed:
     swaps: dict[int, list[Wires]] = collections.defaultdict(list)
     walks = {}
-    moves = state.moves
-    while moves:
-        moves, number, walk, slots = moves
+    move = state.last_move
+    while move is not None:
+        move, number, walk, slots = move
         if walk is None:
             swaps[number].append(slots)
         else:

@@ -12,6 +12,7 @@ import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.circuits.lowering import decomposition, has_matrix
 from cirq_subpure.circuits.rotations import as_rotations
 from cirq_subpure.errors import LimitError
 
@@ -44,10 +45,12 @@ def moved(steps: Iterable[Step], to: Sequence[int] | Mapping[int, int]) -> list[
 
 
 def cnot(control: int, target: int) -> list[Step]:
+    """A CNOT, as a CZ between Hadamards."""
     return [Step((target,), _H), Step((control, target)), Step((target,), _H)]
 
 
 def swap(a: int, b: int) -> list[Step]:
+    """A SWAP, as three CNOTs."""
     return [*cnot(a, b), *cnot(b, a), *cnot(a, b)]
 
 
@@ -62,11 +65,11 @@ def lower(operations: Iterable[cirq.Operation], wire: Mapping[cirq.Qid, int]) ->
         step
         for operation in operations
         for part in as_rotations(operation.untagged)
-        for step in _lower(part, tuple(wire[qubit] for qubit in part.qubits), wire)
+        for step in _steps_of(part, tuple(wire[qubit] for qubit in part.qubits), wire)
     ]
 
 
-def _lower(
+def _steps_of(
     operation: cirq.Operation, wires: tuple[int, ...], wire: Mapping[cirq.Qid, int]
 ) -> list[Step]:
     gate, width = operation.gate, len(wires)
@@ -84,17 +87,17 @@ def _lower(
         return moved(_two_qubit(cirq.unitary(operation)), wires)
     if width == 3 and np.abs(cirq.unitary(operation) - _CSWAP).max() < 1e-12:
         return [Step(wires)]
-    return lower(_parts(operation), wire)
+    return lower(_narrower(operation), wire)
 
 
-def _parts(operation: cirq.Operation) -> Sequence[cirq.Operation]:
+def _narrower(operation: cirq.Operation) -> Sequence[cirq.Operation]:
     """An operation on three or more qubits, as smaller ones."""
     gate, qubits = operation.gate, operation.qubits
     if isinstance(gate, cirq.ControlledGate) and 3 < len(qubits) <= _WIDEST_DIAGONAL:
         matrix = cirq.unitary(operation)
         if cirq.is_diagonal(matrix, atol=1e-12):
             return [cirq.DiagonalGate(np.angle(matrix.diagonal()).tolist()).on(*qubits)]
-    parts = None if isinstance(gate, cirq.MatrixGate) else cirq.decompose_once(operation, None)
+    parts = None if isinstance(gate, cirq.MatrixGate) else decomposition(operation)
     if len(qubits) > _WIDEST_MATRIX:
         if parts is not None:
             return list(parts)
@@ -103,30 +106,21 @@ def _parts(operation: cirq.Operation) -> Sequence[cirq.Operation]:
             "gates, far more than a processor can run. Fit with the ladder or brick ansatz, on "
             "this backend."
         )
-    # Each is checked, because Cirq decomposes ThreeQubitDiagonalGate wrongly on some qubits.
+    # A user's gate may have a decomposition that is not its matrix.
     matrix = cirq.unitary(operation)
-    if parts is not None and _has_matrix(parts, qubits, matrix):
+    if parts is not None and has_matrix(parts, qubits, matrix, atol=1e-6):
         return list(parts)
     parts = list(
         cirq.three_qubit_matrix_to_operations(qubits[0], qubits[1], qubits[2], matrix)
         if len(qubits) == 3
         else cirq.flatten_to_ops(cirq.quantum_shannon_decomposition(list(qubits), matrix))
     )
-    if not _has_matrix(parts, qubits, matrix):
+    if not has_matrix(parts, qubits, matrix, atol=1e-6):
         raise ValueError(
             f"Cirq's decomposition of a matrix on {len(qubits)} qubits does not equal it. Write "
             "that gate as one- and two-qubit gates."
         )
     return parts
-
-
-def _has_matrix(
-    parts: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], matrix: Amplitudes
-) -> bool:
-    circuit = cirq.Circuit(parts)
-    return circuit.all_qubits() <= set(qubits) and cirq.allclose_up_to_global_phase(
-        circuit.unitary(qubits, qubits), matrix, atol=1e-6
-    )
 
 
 def on_two_wires(operations: cirq.OP_TREE) -> list[Step]:
@@ -191,7 +185,8 @@ def _runs(steps: Sequence[Step]) -> Iterator[list[Step]]:
 
 
 def _shortest(run: list[Step]) -> list[Step]:
-    if (count := count_gates(run)) < 2:
+    count = count_gates(run)
+    if count < 2:
         return run
     a, b = run[0].wires
     matrix = unitary(moved(run, {a: 0, b: 1}), 2)

@@ -7,9 +7,10 @@ import cirq
 import numpy as np
 from numpy.typing import NDArray
 
-from cirq_subpure import limits
+from cirq_subpure import checks, limits
 from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.expressions import natural_order
+from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.sampler import noise, shots, terminal
 from cirq_subpure.simulation.sampler.outcomes import Group
 from cirq_subpure.simulation.sampler.structure import independent_parts
@@ -48,9 +49,7 @@ class CompiledCircuit:
     def sample(self, values: Reals, repetitions: int, rng: np.random.Generator) -> list[Records]:
         """The shots of each row of `values`."""
         n_points, n_bits = len(values), len(self._column)
-        # Asking for the machine's memory takes a good part of a small call.
-        if (n_bytes := repetitions * (2 * n_points * n_bits + 64)) > 8 * _BATCH_NUMBERS:
-            limits.check_memory(n_bytes, f"{repetitions:,} repetitions of {n_points:,} points")
+        _check_shots_fit(repetitions, n_points, n_bits)
         bits = np.empty((n_points, repetitions, n_bits), np.int8)
         for outcomes in [group.outcomes for group in self._groups if repetitions]:
             last_first = outcomes.qubits[::-1]
@@ -84,7 +83,8 @@ class CompiledCircuit:
                 table, where = distribution.probabilities(values[rows])
                 shots.check_probabilities(table)
                 table = table.reshape(-1, *[2] * len(qubits)).sum(axis=hidden)
-                out[rows] *= table.transpose(0, *1 + np.argsort(columns)).reshape(-1, *shape)[where]
+                in_order = table.transpose(0, *(1 + np.argsort(columns)))
+                out[rows] *= in_order.reshape(-1, *shape)[where]
         return np.maximum(out, 0, out=out).reshape(n_points, 2**n_bits)
 
 
@@ -116,11 +116,27 @@ def compile_circuit(
     circuit: cirq.FrozenCircuit, model: cirq.NoiseModel
 ) -> tuple[list[str], Compiled]:
     """The names of the circuit's symbols, and the circuit compiled to take values in that order."""
+    noise.check_qubits(model, circuit.all_qubits())
     names = natural_order(cirq.parameter_names(circuit))
     if model is cirq.NO_NOISE or (noise.ignores_angles(model) and not _has_symbolic_wait(circuit)):
         with contextlib.suppress(terminal.NeedsValues):
             return names, CompiledCircuit(circuit, model, names)
     return names, CompiledEachPoint(circuit, model, names)
+
+
+def _check_shots_fit(repetitions: int, n_points: int, n_bits: int) -> None:
+    n_bytes = repetitions * (2 * n_points * n_bits + 64)
+    # Asking for the machine's memory takes a good part of a small call.
+    if n_bytes <= 8 * _BATCH_NUMBERS:
+        return
+    try:
+        limits.check_memory(min(n_bytes, 1e300), "The shots")
+    except LimitError:
+        # Its advice is about qubits.
+        raise LimitError(
+            f"{repetitions:,} repetitions of {checks.counted(n_points, 'point')} would not fit in "
+            "this machine's memory. Ask for fewer repetitions."
+        ) from None
 
 
 def _has_symbolic_wait(circuit: cirq.AbstractCircuit) -> bool:

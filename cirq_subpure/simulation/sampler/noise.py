@@ -3,9 +3,12 @@
 import hashlib
 import json
 import secrets
+from collections.abc import Set
 
 import cirq
 from cirq.contrib import noise_models
+
+from cirq_subpure import checks
 
 # Exact types only: a subclass may read the angles.
 _BLIND_MODELS = (
@@ -29,6 +32,23 @@ def ignores_angles(model: cirq.NoiseModel) -> bool:
         stock = type(model).__module__.partition(".")[0] in ("cirq", "cirq_google")
         return stock and all(map(ignores_angles, model.noise_models))
     return type(model) in _BLIND_MODELS
+
+
+def check_qubits(model: cirq.NoiseModel, qubits: Set[cirq.Qid]) -> None:
+    """Refuses qubits that a calibrated model has no figures for.
+
+    Cirq would raise a bare `KeyError`, or for some gates leave the noise out without a word.
+    """
+    if isinstance(model, cirq.devices.NoiseModelFromNoiseProperties):
+        for part in model.noise_models:
+            check_qubits(part, qubits)
+    elif isinstance(model, cirq.devices.ThermalNoiseModel):
+        known = model.rate_matrix_GHz.keys()
+        if not qubits <= known:
+            raise ValueError(
+                f"The noise model has no data for the qubit {min(qubits - known)!r}. Put the "
+                f"circuit on the model's own qubits: {checks.listed(sorted(known), most=4)}."
+            )
 
 
 def fingerprint(model: cirq.NoiseModel) -> str | None:

@@ -51,7 +51,7 @@ class Distribution:
         return shots.draw(*self.probabilities(values), repetitions, rng)
 
 
-class Whole(Distribution):
+class OneRegister(Distribution):
     """One register."""
 
     def __init__(self, register: Register) -> None:
@@ -83,7 +83,7 @@ class Contracted(Distribution):
         self._work = 4 ** len(pairs) * (
             4**half * 2 ** len(second.alone) + 4 ** (len(pairs) - half) * 2 ** len(first.alone)
         )
-        _check_numbers(3 * (self._work + self.size), first, second, len(pairs))
+        _check_memory(3 * (self._work + self.size), first, second, len(pairs))
 
     def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
         (a, a_of), (b, b_of) = self._first.paulis(values), self._second.paulis(values)
@@ -133,7 +133,7 @@ class Joined(Distribution):
     ) -> None:
         self._first, self._second = first, second
         self.qubits, self.size = [*first.qubits, *second.qubits], first.size * second.size
-        _check_numbers(8 * self.size, first, second, len(pairs))
+        _check_memory(8 * self.size, first, second, len(pairs))
         gates = [gate for pair in pairs for gate in pair.gates]
         self._ending = Program(gates, self.qubits, names).without_global_phase()
 
@@ -157,7 +157,7 @@ class Bell:
         return shots.draw_bell(first, second, self._n_pairs, repetitions, rng)
 
 
-def _check_numbers(n_numbers: int, first: Register, second: Register, n_pairs: int) -> None:
+def _check_memory(n_numbers: int, first: Register, second: Register, n_pairs: int) -> None:
     a, b = (len(side.alone) + len(side.hidden) + n_pairs for side in (first, second))
     limits.check_memory(8 * n_numbers, f"The outcome probabilities of {a} + {b} qubits")
 
@@ -175,9 +175,9 @@ class Group:
         copies = self._copies
         if copies is None:
             kind = PureRegister if self._pure else MixedRegister
-            return Whole(kind(self._part, [], self._measured, self._names))
+            return OneRegister(kind(self._part, [], self._measured, self._names))
         # A multiplication inside a matrix product is far cheaper than one in a gate's pass.
-        if self._pure and self._contraction(copies) > 64 * 2 ** len(self._part.qubits):
+        if self._pure and self._contraction_cost(copies) > 64 * 2 ** len(self._part.qubits):
             first, second = (PureRegister(*side) for side in self._sides(copies))
             return Joined(first, second, copies.pairs, self._names)
         a, b = (
@@ -190,13 +190,15 @@ class Group:
     def outcomes(self) -> Outcomes:
         """The cheapest way to shots."""
         copies = self._copies
-        large = copies is not None and self._contraction(copies) > _SMALL_CONTRACTION
-        if copies and large and self._pure and (plain := _in_bell_basis(copies)):
-            first, second = (PureRegister(*side) for side in self._sides(plain))
-            return Bell(first, second, len(plain.pairs))
-        return self.distribution
+        if copies is None or not self._pure or self._contraction_cost(copies) <= _SMALL_CONTRACTION:
+            return self.distribution
+        plain = _in_bell_basis(copies)
+        if plain is None:
+            return self.distribution
+        first, second = (PureRegister(*side) for side in self._sides(plain))
+        return Bell(first, second, len(plain.pairs))
 
-    def _contraction(self, copies: TwoCopies) -> int:
+    def _contraction_cost(self, copies: TwoCopies) -> int:
         paired = {qubit for pair in copies.pairs for qubit in pair.qubits}
         n_alone = sum(q in self._measured and q not in paired for q in self._part.qubits)
         return 1 << (4 * len(copies.pairs) + n_alone)

@@ -33,7 +33,7 @@ def is_pure(part: Part) -> bool:
     return all(is_symbolic(gate) or cirq.has_unitary(gate) for gate in part.gates)
 
 
-def _roles(
+def _alone_and_hidden(
     part: Part, paired: Sequence[cirq.Qid], measured: Collection[cirq.Qid]
 ) -> tuple[list[cirq.Qid], list[cirq.Qid]]:
     unpaired = [qubit for qubit in part.qubits if qubit not in paired]
@@ -54,9 +54,9 @@ class PureRegister:
         measured: Collection[cirq.Qid],
         names: Sequence[str],
     ) -> None:
-        # Room for a complex start, the engine's working copies and the probabilities.
+        # Room for a complex start, the kernels' working copies and the probabilities.
         limits.check_states(1, len(part.qubits), 64)
-        self.alone, self.hidden = _roles(part, paired, measured)
+        self.alone, self.hidden = _alone_and_hidden(part, paired, measured)
         self.qubits = [*self.alone, *self.hidden, *paired]
         self.size = 2 ** len(self.qubits)
         self._n_paired = len(paired)
@@ -127,7 +127,7 @@ class MixedRegister:
         limits.check_memory(
             min(32 * self.size, 1e300), f"A noisy state of {len(part.qubits)} qubits"
         )
-        self.alone, self.hidden = _roles(part, paired, measured)
+        self.alone, self.hidden = _alone_and_hidden(part, paired, measured)
         self._n_paired = len(paired)
         self._program = TransferProgram(part.gates, [*self.hidden, *paired, *self.alone], names)
 

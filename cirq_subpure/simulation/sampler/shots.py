@@ -1,24 +1,13 @@
 """Kernels that turn uniform random numbers into shots. An outcome is a big-endian integer."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
-
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def _kernel(function: _Function) -> _Function:
-    # Reassociation lets sums vectorise.
-    options = {"cache": True, "nogil": True, "fastmath": {"reassoc", "contract"}}
-    return cast(_Function, numba.njit(error_model="numpy", **options)(function))
+from cirq_subpure.simulation.numba_internals import reordering_kernel
 
 
-@_kernel
+@reordering_kernel
 def _draw_one_row(weights: Reals, uniforms: Reals, out: Integers) -> None:
     """Inverts the cumulative weights, starting each search from a table so that it is O(1)."""
     cumulative, total, last = np.empty(len(weights)), 0.0, 0
@@ -42,7 +31,7 @@ def _draw_one_row(weights: Reals, uniforms: Reals, out: Integers) -> None:
         out[shot] = i
 
 
-@_kernel
+@reordering_kernel
 def _draw_rows(weights: Reals, where: Integers, uniforms: Reals, out: Integers) -> None:
     for point in range(len(where)):
         _draw_one_row(weights[where[point]], uniforms[point], out[point])
@@ -52,7 +41,8 @@ def check_probabilities(rows: Reals) -> None:
     """Refuses rows that do not sum to 1, from which any shots would be meaningless."""
     totals = rows.sum(axis=1)
     # Loose enough for many gates given in single precision.
-    if not (sound := abs(totals - 1) < 1e-3).all():
+    sound = abs(totals - 1) < 1e-3
+    if not sound.all():
         raise ValueError(
             f"The circuit's probabilities sum to {totals[~sound][0]:.6g}. Every gate needs finite "
             "angles, and must be a unitary or a trace-preserving channel."
@@ -67,7 +57,7 @@ def draw(weights: Reals, where: Integers, repetitions: int, rng: np.random.Gener
     return out
 
 
-@_kernel
+@reordering_kernel
 def _draw_phase_bits(
     first: Amplitudes, second: Amplitudes, i: Integers, j: Integers, uniforms: Reals, out: Integers
 ) -> None:
@@ -89,7 +79,8 @@ def _draw_phase_bits(
             weight_of_zero = weight + 2 * overlap
             bit = int(2 * level >= weight_of_zero)
             sign = 1.0 - 2 * bit
-            level, weight = 2 * level - bit * weight_of_zero, weight + 2 * sign * overlap
+            level = 2 * level - bit * weight_of_zero
+            weight += 2 * sign * overlap
             for k in range(half):
                 work[k] += sign * upper[k]
             bits, half = 2 * bits + bit, half // 2
@@ -135,7 +126,7 @@ def draw_bell(
     return outcomes
 
 
-@_kernel
+@reordering_kernel
 def write_bits(
     outcomes: Integers, shifts: Integers, columns: Integers, bits: NDArray[np.int8]
 ) -> None:

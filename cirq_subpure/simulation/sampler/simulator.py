@@ -1,13 +1,11 @@
 """A `cirq.Sampler` that compiles a circuit once and runs a whole sweep as a batch."""
 
-import numbers
-import secrets
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import cirq
 import numpy as np
 
+from cirq_subpure import checks
 from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.simulation.sampler.compiled import Compiled, compile_circuit
@@ -36,19 +34,12 @@ class SweepSimulator(cirq.Sampler):
     """
 
     def __init__(
-        self,
-        seed: int | np.random.Generator | np.random.RandomState | None = None,
-        noise: cirq.NOISE_MODEL_LIKE = None,
+        self, seed: checks.RandomState = None, noise: cirq.NOISE_MODEL_LIKE = None
     ) -> None:
-        if seed is None:
-            # As many bits as survive any JSON reader.
-            seed = secrets.randbits(53)
-        elif isinstance(seed, np.random.Generator | np.random.RandomState):
-            seed = int(seed.random() * 2**53)
-        self._entropy = _whole_number(seed, "seed")
+        self._entropy = checks.seed_of(seed, "seed")
         self._noise = cirq.NoiseModel.from_noise_model_like(noise)
         self._n_calls = 0
-        self._description: dict[str, Any] = {}
+        self._description: dict[str, object] = {}
         self._cache: dict[tuple[int, ...], _Entry] = {}
 
     @property
@@ -74,7 +65,7 @@ class SweepSimulator(cirq.Sampler):
                 measurement, classical control or qudits.
             LimitError: If the circuit or the shots would not fit in memory.
         """
-        repetitions = _whole_number(repetitions, "repetitions")
+        repetitions = checks.whole_number("repetitions", repetitions, least=0)
         params = list(params) if isinstance(params, Iterator) else params
         compiled, table = self._prepare(program, params)
         rng = np.random.default_rng(
@@ -84,6 +75,18 @@ class SweepSimulator(cirq.Sampler):
         with single_threaded_blas():
             records = compiled.sample(table.values, repetitions, rng)
         return to_results(params, table, records)
+
+    async def run_batch_async(
+        self,
+        programs: Sequence[cirq.AbstractCircuit],
+        params_list: Sequence[cirq.Sweepable] | None = None,
+        repetitions: int | Sequence[int] = 1,
+    ) -> Sequence[Sequence[cirq.Result]]:
+        """As for any `cirq.Sampler`, whose `run_batch` calls this."""
+        # Cirq would take a NumPy integer for a sequence.
+        if not isinstance(repetitions, Iterable):
+            repetitions = checks.whole_number("repetitions", repetitions, least=0)
+        return await super().run_batch_async(programs, params_list, repetitions)
 
     def probabilities(self, circuit: cirq.AbstractCircuit, params: cirq.Sweepable = None) -> Reals:
         """The exact distributions that `run_sweep` samples from, as (points, 2**measured).
@@ -101,24 +104,14 @@ class SweepSimulator(cirq.Sampler):
         """Uses up one call's random numbers, in place of a call whose shots are already stored."""
         self._n_calls += 1
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         """What decides the shots, as JSON: the seed, and a fingerprint of the noise."""
         if not self._description:
             self._description = {"seed": self._entropy, "noise": fingerprint(self._noise)}
         return dict(self._description)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_cache": {}}
-
-    def _normalize_batch_args(
-        self,
-        programs: Sequence[cirq.AbstractCircuit],
-        params_list: Sequence[cirq.Sweepable] | None = None,
-        repetitions: int | Sequence[int] = 1,
-    ) -> tuple[Sequence[cirq.Sweepable], Sequence[int]]:
-        # Cirq takes a NumPy integer for a sequence.
-        repetitions = int(repetitions) if isinstance(repetitions, np.integer) else repetitions
-        return super()._normalize_batch_args(programs, params_list, repetitions)
 
     def _prepare(
         self, circuit: cirq.AbstractCircuit, params: cirq.Sweepable
@@ -126,7 +119,8 @@ class SweepSimulator(cirq.Sampler):
         # Moments are immutable, and the entry keeps them alive, so their identities name a circuit.
         # Equality would not do: it is approximate for channels and blind to the order of keys.
         key = tuple(map(id, circuit.moments))
-        if (entry := self._cache.pop(key, None)) is None:
+        entry = self._cache.pop(key, None)
+        if entry is None:
             frozen = cirq.FrozenCircuit.from_moments(*circuit.moments)
             entry = frozen, *compile_circuit(frozen, self._noise)
         self._cache[key] = entry
@@ -134,9 +128,3 @@ class SweepSimulator(cirq.Sampler):
             self._cache.pop(oldest, None)
         _, names, compiled = entry
         return compiled, Table.from_sweep(params, names)
-
-
-def _whole_number(value: Any, name: str) -> int:
-    if not isinstance(value, numbers.Integral) or int(value) < 0:
-        raise ValueError(f"{name} must be an integer that is at least 0, not {value!r}.")
-    return int(value)

@@ -9,7 +9,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from cirq_subpure.arrays import Integers
 
-# Every way of dealing the pieces to two sides is tried.
+# Every way of sharing the pieces between two sides is tried.
 _MOST_PIECES = 16
 
 
@@ -38,7 +38,7 @@ def independent_parts(qubits: Iterable[cirq.Qid], gates: Sequence[cirq.Operation
             joined.add(qubit)
             joined.merge(wires[0], qubit)
     groups = sorted(sorted(group) for group in joined.subsets())
-    return _deal(groups, gates)
+    return _parts_on(groups, gates)
 
 
 def two_copies(part: Part) -> TwoCopies | None:
@@ -57,7 +57,7 @@ def two_copies(part: Part) -> TwoCopies | None:
         for (a, b), positions in endings.items()
         if side[a] != side[b]
     }
-    first, second = _deal(
+    first, second = _parts_on(
         [[qubit for qubit in part.qubits if side[qubit] == i] for i in (0, 1)],
         _without(part.gates, crossing.values()),
     )
@@ -107,7 +107,7 @@ def _without(
     return [gate for position, gate in enumerate(gates) if position not in dropped]
 
 
-def _deal(groups: Sequence[Sequence[cirq.Qid]], gates: Sequence[cirq.Operation]) -> list[Part]:
+def _parts_on(groups: Sequence[Sequence[cirq.Qid]], gates: Sequence[cirq.Operation]) -> list[Part]:
     dealt: list[list[cirq.Operation]] = [[] for _ in groups]
     home = {qubit: own for group, own in zip(groups, dealt, strict=True) for qubit in group}
     for gate in gates:

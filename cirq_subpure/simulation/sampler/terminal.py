@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import cirq
 import numpy as np
 
+from cirq_subpure.circuits.lowering import decomposition
 from cirq_subpure.circuits.rotations import as_rotations
 
 
@@ -42,7 +43,7 @@ def _unroll(operation: cirq.Operation) -> Iterator[cirq.Operation]:
         return  # They would join qubits that never interact.
     elif _is_elementary(operation):
         yield operation
-    elif (parts := cirq.decompose_once(operation, None)) is not None:
+    elif (parts := decomposition(operation)) is not None:
         for part in parts:
             yield from _unroll(part.untagged)
     elif cirq.is_measurement(operation):
@@ -82,7 +83,8 @@ def split_measurements(
     needed: set[cirq.Qid] = set()
     for operation in reversed(operations):
         if isinstance(operation.gate, cirq.MeasurementGate):
-            if reused := needed.intersection(operation.qubits):
+            reused = needed.intersection(operation.qubits)
+            if reused:
                 raise ValueError(
                     f"SweepSimulator cannot run the mid-circuit measurement '{operation.gate.key}' "
                     f"of {min(reused)}. Apply cirq.defer_measurements, or use cirq.Simulator."

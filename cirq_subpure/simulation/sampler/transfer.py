@@ -7,7 +7,7 @@ qubit a base-4 digit in the order I, X, Y, Z. Gates and channels alike are then 
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import cast
 
 import cirq
 import numpy as np
@@ -77,7 +77,7 @@ class _Block:
 
     wires: tuple[int, ...]
     factors: list[Reals] = dataclasses.field(default_factory=list)
-    angles: list[Any] = dataclasses.field(default_factory=list)
+    angles: list[cirq.TParamVal] = dataclasses.field(default_factory=list)
 
     def absorb(self, later: "_Block") -> None:
         for narrow in later.factors:
@@ -87,13 +87,13 @@ class _Block:
             self.factors.append(factor)
         self.angles += later.angles
 
-    def matrices(self, waves: Reals) -> Reals:
+    def matrices(self, trig: Reals) -> Reals:
         """The product of the factors, given (1, cos, sin) of the angles as (angles, points, 3)."""
         if not self.angles:
             return self.factors[0]
         each = (
-            (wave @ factor.reshape(3, -1)).reshape(-1, *factor.shape[1:])
-            for wave, factor in zip(waves, self.factors, strict=True)
+            (terms @ factor.reshape(3, -1)).reshape(-1, *factor.shape[1:])
+            for terms, factor in zip(trig, self.factors, strict=True)
         )
         return functools.reduce(lambda earlier, later: later @ earlier, each)
 
@@ -102,7 +102,7 @@ class _Block:
 class _WideChannel:
     wires: tuple[int, ...]
     kraus: Sequence[Amplitudes]
-    angles: Sequence[Any] = ()
+    angles: Sequence[cirq.TParamVal] = ()
 
 
 def _widened(terms: Reals, wires: tuple[int, ...], target: tuple[int, ...]) -> Reals:
@@ -189,7 +189,8 @@ def distinct_rows(rows: Reals) -> tuple[Reals, Integers]:
     return rows[first], where
 
 
-def _waves(angles: Reals) -> Reals:
+def _trig_terms(angles: Reals) -> Reals:
+    """(1, cos, sin) of each angle, with shape (angles, points, 3)."""
     return np.stack([np.ones_like(angles.T), np.cos(angles.T), np.sin(angles.T)], axis=-1)
 
 
@@ -212,8 +213,8 @@ class TransferProgram:
     def pair_matrices(self, values: Reals) -> Reals:
         """The transfer matrices, (points or 1, 16, 16), of a program that joins just two qubits."""
         (block,) = cast(list[_Block], self._steps)
-        waves = _waves(self._angles(values)) if block.angles else np.empty(0)
-        return _widened(block.matrices(waves), block.wires, (0, 1))
+        trig = _trig_terms(self._angles(values)) if block.angles else np.empty(0)
+        return _widened(block.matrices(trig), block.wires, (0, 1))
 
     def final_states(self, values: Reals) -> tuple[Reals, Integers]:
         """The distinct Pauli vectors that |0...0> becomes, and which one each point gives."""
@@ -228,7 +229,7 @@ class TransferProgram:
 
     def _run(self, angles: Reals, out: Reals, scratch: Reals) -> None:
         """Rows that agree on the angles so far share one state, as all weights share a loader."""
-        waves = _waves(angles)
+        trig = _trig_terms(angles)
         n_agreeing = np.r_[-1, np.cumprod(angles[1:] == angles[:-1], axis=1).sum(axis=1)]
         leaders, used = np.zeros(1, np.int64), 0
         # A qubit joins the state at its first gate. `order` is the wire on each axis.
@@ -247,7 +248,7 @@ class TransferProgram:
             )
             np.copyto(before.reshape(state.shape), state)
             if isinstance(step, _Block):
-                np.matmul(step.matrices(waves[own, leaders]), before, out=after)
+                np.matmul(step.matrices(trig[own, leaders]), before, out=after)
             else:
                 rows = _through_channel(
                     step.kraus, before.swapaxes(1, 2).reshape(-1, after.shape[1])

@@ -1,4 +1,4 @@
-"""The inner loops of the engine: rotations or a small matrix in one pass over a tile.
+"""The inner loops of the kernels: rotations or a small matrix in one pass over a tile.
 
 Each is written once, as Python that emits LLVM instructions. The loops in Python are unrolled for
 every shape of pass, so that the amplitudes which it mixes stay in registers.
@@ -10,12 +10,12 @@ form: the cosine of a float is never zero, and a large tangent has a small relat
 
 import functools
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from llvmlite import ir
+from llvmlite.ir import Value
 from numba import types
-from numba.core import cgutils
 
+from cirq_subpure.simulation.numba_internals import cgutils
 from cirq_subpure.simulation.statevector.fusion import MOST_LEVELS
 from cirq_subpure.simulation.statevector.lanes import LANES, VECTOR, Emitter, operation
 
@@ -32,8 +32,9 @@ _integer = ir.IntType(64)
 class _Butterfly:
     """The 2**levels amplitudes that a pass mixes, and the rotations between them."""
 
-    def __init__(self, emit: Emitter, shape: int, flips: Any, table: Any, sign: Any) -> None:
-        self._emit, self._is_twisted, build = emit, shape < 0, emit.builder
+    def __init__(self, emit: Emitter, shape: int, flips: Value, table: Value, sign: Value) -> None:
+        self._emit, self._is_twisted = emit, shape < 0
+        build = emit.builder
         self._offsets = [_integer(0)]
         self._tangents, cosines = [], []
         for level in range(abs(shape)):
@@ -47,13 +48,14 @@ class _Butterfly:
         """Yields a level and two corners. A positive angle turns the first to the second."""
         for level in range(len(self._tangents)):
             for a in range(len(self._offsets)):
-                if not (a.bit_count() if self._is_twisted else a >> level) & 1:
-                    yield level, a, a ^ 1 << level
+                side = a.bit_count() if self._is_twisted else a >> level
+                if side % 2 == 0:
+                    yield level, a, a ^ (1 << level)
 
-    def load(self, tile: Any, base: Any) -> list[Any]:
+    def load(self, tile: Value, base: Value) -> list[Value]:
         return [self._emit.load(tile, self._emit.builder.xor(base, o)) for o in self._offsets]
 
-    def rotate(self, tile: Any, base: Any, amplitudes: list[Any]) -> None:
+    def rotate(self, tile: Value, base: Value, amplitudes: list[Value]) -> None:
         emit, build, v = self._emit, self._emit.builder, list(amplitudes)
         for level, a, b in self.edges():
             tangent = self._tangents[level]
@@ -62,7 +64,7 @@ class _Butterfly:
             emit.store(tile, build.xor(base, offset), build.fmul(amplitude, self._scale))
 
 
-def _bases(emit: Emitter, start: Any, steps: Any, count: Any) -> Iterator[Any]:
+def _bases(emit: Emitter, start: Value, steps: Value, count: Value) -> Iterator[Value]:
     """Yields once, inside a loop over `count` bases in Gray code order: one XOR for each."""
     build = emit.builder
     base = cgutils.alloca_once_value(build, start)
@@ -72,7 +74,7 @@ def _bases(emit: Emitter, start: Any, steps: Any, count: Any) -> Iterator[Any]:
         build.store(build.xor(build.load(base), emit.read(steps, step)), base)
 
 
-def _cases(emit: Emitter, value: Any, cases: Iterable[int]) -> Iterator[int]:
+def _cases(emit: Emitter, value: Value, cases: Iterable[int]) -> Iterator[int]:
     """Yields each case, inside a branch that is taken if `value` equals it."""
     for case in cases:
         with emit.builder.if_then(emit.builder.icmp_signed("==", value, _integer(case))):
@@ -80,7 +82,13 @@ def _cases(emit: Emitter, value: Any, cases: Iterable[int]) -> Iterator[int]:
 
 
 def _rotate(
-    emit: Emitter, tile: Any, walk: Any, flips: Any, shape: Any, table: Any, sign: Any
+    emit: Emitter,
+    tile: Value,
+    walk: list[Value],
+    flips: Value,
+    shape: Value,
+    table: Value,
+    sign: Value,
 ) -> None:
     for case in _cases(emit, shape, _SHAPES):
         butterfly = _Butterfly(emit, case, flips, table, emit.splat(sign))
@@ -89,9 +97,17 @@ def _rotate(
 
 
 def _add_slopes(
-    emit: Emitter, tiles: Any, walk: Any, flips: Any, shape: Any, slots: Any, *, undo: bool
+    emit: Emitter,
+    tiles: list[Value],
+    walk: list[Value],
+    flips: Value,
+    shape: Value,
+    slots: list[Value],
+    *,
+    undo: bool,
 ) -> None:
-    build, (table, slopes) = emit.builder, slots
+    build = emit.builder
+    table, slopes = slots
     for case in _cases(emit, shape, _SHAPES):
         butterfly = _Butterfly(emit, case, flips, table, VECTOR([-1.0] * LANES))
         # Two sums for each level, so that neither waits for the other.
@@ -113,7 +129,14 @@ def _add_slopes(
             emit.store(slopes, at, build.fadd(emit.load(slopes, at), slope))
 
 
-def _transform(emit: Emitter, tile: Any, walk: Any, offsets: Any, size: Any, matrix: Any) -> None:
+def _transform(
+    emit: Emitter,
+    tile: Value,
+    walk: list[Value],
+    offsets: Value,
+    size: Value,
+    matrix: Value,
+) -> None:
     build = emit.builder
     for case in _cases(emit, size, (2, 4, SMALL_MATRIX)):
         places = [emit.read(offsets, _integer(i)) for i in range(case)]

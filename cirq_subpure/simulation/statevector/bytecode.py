@@ -54,17 +54,17 @@ class Code(NamedTuple):
     n_opening: int
 
 
-def encode(passes: Iterable[Pass], n_bits: int, n_opening: int) -> Code:
-    """Encodes passes over a tile of `n_bits` qubits."""
-    encoder = _Encoder(n_bits)
+def assemble(passes: Iterable[Pass], n_bits: int, n_opening: int) -> Code:
+    """The code for passes over a tile of `n_bits` qubits."""
+    assembler = _Assembler(n_bits)
     for fused in passes:
         if isinstance(fused, Turns):
-            encoder.add_turns(fused)
+            assembler.add_turns(fused)
         elif isinstance(fused, Dense):
-            encoder.add_dense(fused)
+            assembler.add_dense(fused)
         else:
-            encoder.add_signs(fused)
-    return encoder.finish(n_opening)
+            assembler.add_signs(fused)
+    return assembler.finish(n_opening)
 
 
 def span(flips: Sequence[int]) -> Integers:
@@ -87,13 +87,13 @@ class _Addresses:
 
     def fix(self, mask: int) -> int:
         """Keeps the half where `mask` has the start's parity. Returns a step to the other half."""
-        *others, last = [i for i, step in enumerate(self.steps) if (step & mask).bit_count() & 1]
+        *others, last = [i for i, step in enumerate(self.steps) if parity(step & mask)]
         for i in others:
             self.steps[i] ^= self.steps[last]
         return self.steps.pop(last)
 
 
-class _Encoder:
+class _Assembler:
     def __init__(self, n_bits: int) -> None:
         self._n_bits, self._n_slots, self._n_entries = n_bits, 0, 0
         self._passes: list[tuple[int, ...]] = []
@@ -112,7 +112,7 @@ class _Encoder:
             pairs: list[int] = []
             for level in levels[1:]:
                 pairs.append(reduced(level.x ^ levels[0].x, pairs))
-                bases.fix(1 << pairs[-1].bit_length() - 1)
+                bases.fix(1 << (pairs[-1].bit_length() - 1))
         selectors = [bases.fix(mask) for mask in self._free_selectors(fused)]
         for i, (generator, angle, weight, _) in enumerate(fused.turns):
             slot = i
@@ -159,7 +159,8 @@ class _Encoder:
         basis: list[int] = []
         controls = fused.turns[0].controls
         for mask in [mask for mask, _ in controls] + fused.selectors:
-            if rest := reduced(mask, basis):
+            rest = reduced(mask, basis)
+            if rest:
                 basis.append(rest)
         return basis[len(controls) :]
 

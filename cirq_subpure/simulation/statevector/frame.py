@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cirq_subpure.simulation.statevector.lowering import Constant, Controls
+from cirq_subpure.circuits.lowering import Constant, Controls
 
 
 def parity(mask: int) -> int:
@@ -14,7 +14,8 @@ def parity(mask: int) -> int:
 def bits_of(mask: int) -> Iterator[int]:
     """The set bits of `mask`, lowest first, each as a mask."""
     while mask:
-        yield (lowest := mask & -mask)
+        lowest = mask & -mask
+        yield lowest
         mask ^= lowest
 
 
@@ -54,7 +55,8 @@ class Frame:
         _, targets, controls, name = gate
         if name == "SWAP" and not controls:
             a, b = targets
-            self.x[a], self.x[b], self.z[a], self.z[b] = self.x[b], self.x[a], self.z[b], self.z[a]
+            self.x[a], self.x[b] = self.x[b], self.x[a]
+            self.z[a], self.z[b] = self.z[b], self.z[a]
             return True
         if name not in ("NOT", "SIGN") or len(controls) > 1:
             return False

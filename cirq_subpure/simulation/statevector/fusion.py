@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cirq_subpure.arrays import Reals
+from cirq_subpure.circuits.lowering import Constant, Controls
 from cirq_subpure.simulation.statevector.frame import Flip, Frame, parity
-from cirq_subpure.simulation.statevector.lowering import Constant, Controls
 
 # Three rotations mix 8 amplitudes. With 8 of the cotangent, that is what 32 registers can hold.
 MOST_LEVELS = 3
@@ -15,7 +15,7 @@ _CLASSES_PER_TURN = 4
 # Bounds the time to compile; a layer of the widest tile takes far fewer passes.
 _LOOK_BACK = 16
 # A Pauli operator fits one integer, with x above this many bits and z below.
-_HALF = 32
+_Z_BITS = 32
 
 
 class Turn(NamedTuple):
@@ -63,13 +63,14 @@ class Turns:
         if turn.controls != first.controls:
             return False
         if x == first.generator.x and self.is_multiplexed:
-            if selector := reduced(z ^ first.generator.z, self.selectors):
+            selector = reduced(z ^ first.generator.z, self.selectors)
+            if selector:
                 if 2 << len(self.selectors) > _CLASSES_PER_TURN * (len(self.turns) + 1):
                     return False
                 self.selectors.append(selector)
                 self.paulis.append(selector)
         elif self._has_level_for(x, z):
-            self.paulis.append(x << _HALF | z)
+            self.paulis.append(x << _Z_BITS | z)
         else:
             return False
         self.turns.append(turn)
@@ -134,7 +135,7 @@ def fuse(gates: Iterable[RealGate], bits: Sequence[int]) -> tuple[list[Pass], Fr
                 apply_signs()
             flips = [frame.x[target].x for target in reversed(gate.targets)]
             conditions = frame.conditions(gate.controls + tuple((t, 0) for t in gate.targets))
-            paulis = [x << _HALF for x in flips] + [z for z, _ in conditions]
+            paulis = [x << _Z_BITS for x in flips] + [z for z, _ in conditions]
             passes.append(Dense(gate.matrix, flips, conditions, paulis))
     if frame.negative or frame.has_signs(bits):
         apply_signs()
@@ -153,8 +154,9 @@ def count_opening(passes: list[Pass]) -> int:
 
 def _commute(first: list[int], second: list[int]) -> bool:
     for pauli in first:
+        x, z = divmod(pauli, 1 << _Z_BITS)
         # With one's halves exchanged, Pauli operators commute if they share an even count of bits.
-        exchanged = (pauli & (1 << _HALF) - 1) << _HALF | pauli >> _HALF
+        exchanged = z << _Z_BITS | x
         for other in second:
             if (exchanged & other).bit_count() & 1:
                 return False
@@ -164,9 +166,9 @@ def _commute(first: list[int], second: list[int]) -> bool:
 def _place(turn: Turn, passes: list[Pass]) -> None:
     """Puts the rotation in the earliest pass that it can reach and that has room."""
     x, z, _ = turn.generator
-    paulis = [x << _HALF | z, *(mask for mask, _ in turn.controls)]
+    paulis = [x << _Z_BITS | z, *(mask for mask, _ in turn.controls)]
     reachable = []
-    for earlier in passes[: -_LOOK_BACK - 1 : -1]:
+    for earlier in reversed(passes[-_LOOK_BACK:]):
         if isinstance(earlier, Signs) or not _commute(paulis, earlier.paulis):
             break
         if isinstance(earlier, Turns):

@@ -1,4 +1,4 @@
-"""Encoded state vectors seen as matrices, whose rows are one block and columns the rest."""
+"""State vectors seen as matrices, whose rows are one block and columns the rest."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,13 @@ Functional = Callable[[Amplitudes], tuple[Reals, Amplitudes]]
 
 
 def evolve(circuit: cirq.AbstractCircuit, vectors: Amplitudes, *, back: bool = False) -> Amplitudes:
-    """Applies a circuit without symbols, or its inverse, to vectors on line qubits."""
+    """Applies a circuit without symbols, or its inverse, to vectors on line qubits.
+
+    Args:
+        circuit: The circuit.
+        vectors: A state a row.
+        back: Apply the inverse.
+    """
     qubits = cirq.LineQubit.range(vectors.shape[1].bit_length() - 1)
     program = Program(circuit, qubits, ())
     return (program.apply_inverse if back else program.apply)(vectors, np.zeros(0))
@@ -75,7 +81,14 @@ def _transposed(functional: Functional, matrices: Amplitudes) -> tuple[Reals, Am
 def block_mean(
     functional: Functional, blocks: Sequence[range], vectors: Amplitudes
 ) -> tuple[float, Amplitudes]:
-    """The mean of a functional over samples and blocks, and its derivative by the vectors."""
+    """The mean of a functional over samples and blocks, and its derivative by the vectors.
+
+    Args:
+        functional: `purity` or `entropy`.
+        blocks: Runs of qubits that together are the whole register.
+        vectors: A state a row.
+    """
+    # Two blocks of a pure state have one spectrum.
     distinct = blocks[:1] if len(blocks) == 2 else blocks
     count = len(vectors) * len(distinct)
     total, cotangent = 0.0, np.zeros_like(vectors)

@@ -4,16 +4,14 @@ Several threads may run the same call. They claim chunks of tiles from a shared 
 chunk has its own row of results, so the sums do not depend on who did what.
 """
 
-from typing import Any
-
 import numpy as np
 from numba.extending import register_jitable
 
 from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.simulation.numba_internals import kernel, routine
 from cirq_subpure.simulation.statevector import passes
 from cirq_subpure.simulation.statevector.butterflies import SLOT
 from cirq_subpure.simulation.statevector.bytecode import Code
-from cirq_subpure.simulation.statevector.jit import kernel, routine
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
     add,
@@ -31,12 +29,16 @@ from cirq_subpure.simulation.statevector.lanes import (
 from cirq_subpure.simulation.statevector.quads import load_four
 from cirq_subpure.simulation.statevector.segments import Layout
 
+# The addresses of the rows and columns of the output state as a matrix M, those of M M^T in its
+# own array, and whether the states are complex.
+TileCut = tuple[Integers, Integers, Integers, Integers, bool]
+
 # Keeps the same address of two tiles out of the same cache set.
 _GAP = 17 * LANES
 
 
 @kernel
-def run_stage(
+def run_segment(
     counter: Integers,
     code: Code,
     layout: Layout,
@@ -45,7 +47,7 @@ def run_stage(
     angles: Reals,
     sign: float,
 ) -> None:
-    """Applies a stage to the rows of `source`, or with a sign of -1 its inverse.
+    """Applies a segment to the rows of `source`, or with a sign of -1 its inverse.
 
     `target` may be the same array. `angles` has one row for all states, or a row for each. A chunk
     is one tile.
@@ -71,7 +73,7 @@ def run_stage(
 
 
 @kernel
-def run_stage_adjoint(
+def run_segment_adjoint(
     counter: Integers,
     code: Code,
     layout: Layout,
@@ -81,17 +83,18 @@ def run_stage_adjoint(
     gradients: Reals,
     write_back: bool,
 ) -> None:
-    """Undoes a stage on states and their cotangents, and adds to a row of `gradients` a chunk."""
+    """Undoes a segment on states and their cotangents, and adds to a row of `gradients` a chunk."""
     tile, cotangent, spare, table, slopes, slots = _workspace(code)
     starts = np.empty(LANES, dtype=np.int64)
     before, after = layout.entry, layout.exit
     passes.fill_table(code, angles, slots, table, range(LANES))
-    n_tiles = -(-(len(states) << len(layout.outside)) // LANES)
+    n_lanes = len(states) << len(layout.outside)
+    n_tiles = (n_lanes + LANES - 1) // LANES
     while True:
         chunk = claim(counter)
         if chunk >= len(gradients):
             break
-        for index in _share(n_tiles, chunk, len(gradients)):
+        for index in _tiles_of_chunk(n_tiles, chunk, len(gradients)):
             lanes = starts[: _find_lanes(layout, states, index, starts)]
             _gather(tile, after, states, layout.inside, lanes)
             _gather(cotangent, after, cotangents, layout.inside, lanes)
@@ -106,7 +109,7 @@ def run_stage_adjoint(
 def tile_purity(
     counter: Integers,
     code: Code,
-    cut: Any,
+    cut: TileCut,
     tiles: Reals,
     angles: Reals,
     results: Reals,
@@ -117,8 +120,7 @@ def tile_purity(
     Args:
         counter: The next chunk.
         code: The circuit.
-        cut: The addresses of the rows and columns of the output state as a matrix M, those of
-            M M^T in its own array, and whether the states are complex.
+        cut: Where the register is divided.
         tiles: The states, a tile a row.
         angles: The circuit's angles.
         results: For each chunk, gets a quarter of the gradient and then the sum of the purities.
@@ -133,7 +135,7 @@ def tile_purity(
         chunk = claim(counter)
         if chunk >= len(results):
             break
-        for index in _share(len(tiles), chunk, len(results)):
+        for index in _tiles_of_chunk(len(tiles), chunk, len(results)):
             source = tiles[index]
             for at in range(0, len(tile), LANES):
                 store(tile, at, load(source, at))
@@ -168,7 +170,7 @@ def _workspace(code: Code) -> tuple[Reals, Reals, Reals, Reals, Reals, Reals]:
 
 
 @routine
-def _share(n_tiles: int, chunk: int, n_chunks: int) -> range:
+def _tiles_of_chunk(n_tiles: int, chunk: int, n_chunks: int) -> range:
     return range(n_tiles * chunk // n_chunks, n_tiles * (chunk + 1) // n_chunks)
 
 

@@ -6,18 +6,20 @@ since addresses here are XORs.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NewType
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_jitable, register_model
 
 from cirq_subpure.arrays import Reals
+from cirq_subpure.simulation.numba_internals import cgutils
 
 LANES = 8
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
+# Such a vector, as Numba code sees it.
+Vector = NewType("Vector", object)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -40,27 +42,27 @@ def aligned_zeros(size: int) -> Reals:
 class Emitter:
     """Writes vector instructions with an LLVM builder. Arrays are pointers to their data."""
 
-    def __init__(self, builder: Any) -> None:
+    def __init__(self, builder: ir.IRBuilder) -> None:
         self.builder = builder
 
-    def load(self, array: Any, index: Any) -> Any:
+    def load(self, array: ir.Value, index: ir.Value) -> ir.Value:
         return self.builder.load(self._address(array, index), align=8)
 
-    def store(self, array: Any, index: Any, vector: Any) -> None:
+    def store(self, array: ir.Value, index: ir.Value, vector: ir.Value) -> None:
         self.builder.store(vector, self._address(array, index), align=8)
 
-    def read(self, array: Any, index: Any) -> Any:
+    def read(self, array: ir.Value, index: ir.Value) -> ir.Value:
         """One entry, of an array of any shape, by its position in memory."""
         return self.builder.load(self.builder.gep(array, [index]))
 
-    def copy(self, target: Any, to: Any, source: Any, index: Any) -> None:
+    def copy(self, target: ir.Value, to: ir.Value, source: ir.Value, index: ir.Value) -> None:
         self.builder.store(self.read(source, index), self.builder.gep(target, [to]))
 
-    def splat(self, number: Any) -> Any:
+    def splat(self, number: ir.Value) -> ir.Value:
         first = self.builder.insert_element(VECTOR(ir.Undefined), number, ir.IntType(32)(0))
         return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
 
-    def fma(self, a: Any, b: Any, c: Any) -> Any:
+    def fma(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         """a * b + c, fused where the processor can."""
         kind = ir.FunctionType(VECTOR, [VECTOR] * 3)
         name = f"llvm.fmuladd.v{LANES}f64"
@@ -68,14 +70,14 @@ class Emitter:
             cgutils.get_or_insert_function(self.builder.module, kind, name), [a, b, c]
         )
 
-    def trailing_zeros(self, integer: Any) -> Any:
+    def trailing_zeros(self, integer: ir.Value) -> ir.Value:
         return self.builder.cttz(integer, cgutils.true_bit)
 
-    def _address(self, array: Any, index: Any) -> Any:
+    def _address(self, array: ir.Value, index: ir.Value) -> ir.Value:
         return self.builder.bitcast(self.builder.gep(array, [index]), VECTOR.as_pointer())
 
 
-def operation(result: Any, emit: Callable[..., Any]) -> Any:
+def operation(result: types.Type, emit: Callable[..., ir.Value]) -> Callable[..., Any]:
     """Makes `emit(emitter, *arguments)` callable from Numba code, where it is inlined.
 
     Args:
@@ -83,8 +85,10 @@ def operation(result: Any, emit: Callable[..., Any]) -> Any:
         emit: Gets arrays as pointers, and tuples as lists.
     """
 
-    def generate(context: Any, builder: Any, signature: Any, packed: Any) -> Any:
-        def unwrap(kind: Any, value: Any) -> Any:
+    def generate(
+        context: Any, builder: ir.IRBuilder, signature: Any, packed: list[ir.Value]
+    ) -> ir.Value:
+        def unwrap(kind: types.Type, value: ir.Value) -> ir.Value:
             if isinstance(kind, types.BaseTuple):
                 return list(map(unwrap, kind, cgutils.unpack_tuple(builder, value)))
             if isinstance(kind, types.Array):
@@ -93,10 +97,11 @@ def operation(result: Any, emit: Callable[..., Any]) -> Any:
 
         return emit(Emitter(builder), *unwrap(signature.args[0], packed[0]))
 
-    def declare(typing_context: Any, *arguments: Any) -> Any:
+    def declare(typing_context: object, *arguments: types.Type) -> tuple[object, object]:
         return result(types.StarArgTuple.from_types(arguments)), generate
 
-    return intrinsic(declare)
+    inlined: Callable[..., Any] = intrinsic(declare)
+    return inlined
 
 
 load = operation(_lanes, Emitter.load)

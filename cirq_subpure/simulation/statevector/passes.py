@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.simulation.numba_internals import routine
 from cirq_subpure.simulation.statevector.butterflies import (
     SLOT,
     SMALL_MATRIX,
@@ -19,7 +20,6 @@ from cirq_subpure.simulation.statevector.butterflies import (
     transform,
 )
 from cirq_subpure.simulation.statevector.bytecode import ROTATIONS, SIGNS, Code
-from cirq_subpure.simulation.statevector.jit import routine
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
     broadcast,
@@ -32,7 +32,8 @@ from cirq_subpure.simulation.statevector.lanes import (
     trailing_zeros,
 )
 from cirq_subpure.simulation.statevector.quads import (
-    Four,
+    FourOffsets,
+    FourVectors,
     add_products,
     broadcast_four,
     load_four,
@@ -87,7 +88,7 @@ def _mix_classes(code: Code, slots: Reals) -> None:
     for step in code.passes:
         for selector in range(step.n_selectors):
             half = 1 << selector
-            for pair in range(1 << step.n_selectors - 1):
+            for pair in range(1 << (step.n_selectors - 1)):
                 i = step.operand + pair + (pair & -half)
                 slots[i], slots[i + half] = slots[i] + slots[i + half], slots[i] - slots[i + half]
 
@@ -102,7 +103,7 @@ def run(code: Code, tile: Reals, table: Reals, spare: Reals, sign: float) -> Non
             continue
         start, steps, flips = step.start, code.masks[step.steps :], code.masks[step.flips :]
         for count in range(1 << step.n_selectors):
-            slot = step.operand + (count ^ count >> 1)
+            slot = step.operand + _gray_code(count)
             walk = (start, steps, 1 << step.n_steps)
             rotate(tile, walk, flips, step.shape, table[slot * SLOT :], sign)
             start ^= steps[step.n_steps + trailing_zeros(count + 1)]
@@ -124,7 +125,7 @@ def run_adjoint(
             continue
         start, steps, flips = step.start, code.masks[step.steps :], code.masks[step.flips :]
         for count in range(1 << step.n_selectors):
-            slot = step.operand + (count ^ count >> 1)
+            slot = step.operand + _gray_code(count)
             walk = (start, steps, 1 << step.n_steps)
             slots = table[slot * SLOT :], slopes[slot * LANES :]
             if i < code.n_opening:
@@ -135,6 +136,12 @@ def run_adjoint(
 
 
 @routine
+def _gray_code(count: int) -> int:
+    """Numbers in an order in which each differs from the last in one bit."""
+    return count ^ (count >> 1)
+
+
+@routine
 def _run_constant(code: Code, step: Any, tile: Reals, spare: Reals, sign: float) -> None:
     steps, flips = code.masks[step.steps :], code.masks[step.flips :]
     if step.kind == SIGNS:
@@ -142,7 +149,7 @@ def _run_constant(code: Code, step: Any, tile: Reals, spare: Reals, sign: float)
         for count in range(1 << step.n_steps):
             store(tile, address, multiply(load(tile, address), broadcast(_SIGNS, negative & 1)))
             bit = trailing_zeros(count + 1)
-            negative ^= count_ones(read(flips, bit) & address) ^ step.operand >> bit
+            negative ^= count_ones(read(flips, bit) & address) ^ (step.operand >> bit)
             address ^= read(steps, bit)
         return
     matrix = code.matrices[step.operand + (sign < 0) * step.shape * step.shape :]
@@ -167,8 +174,8 @@ def _transform_large(tile: Reals, base: int, offsets: Integers, matrix: Reals, o
             amplitude = load(old, j * LANES)
             upper = add_products(upper, amplitude, broadcast_four(matrix, i * size + j, size))
             lower = add_products(lower, amplitude, broadcast_four(matrix, (i + 4) * size + j, size))
-        store_four(tile, base, _four(offsets, i), upper)
-        store_four(tile, base, _four(offsets, i + 4), lower)
+        store_four(tile, base, _four_offsets(offsets, i), upper)
+        store_four(tile, base, _four_offsets(offsets, i + 4), lower)
 
 
 @routine
@@ -176,29 +183,33 @@ def multiply_transposed(out: Matrix, left: Matrix, right: Matrix) -> None:
     """out = left @ right.T in every lane, in blocks of 4 × 4 that stay in registers."""
     symmetric = left[0] is right[0]
     for i in range(0, len(left[1]), 4):
-        left_rows, out_rows = _four(left[1], i), _four(out[1], i)
+        left_rows, out_rows = _four_offsets(left[1], i), _four_offsets(out[1], i)
         for j in range(0, i + 4 if symmetric else len(right[1]), 4):
-            right_rows = _four(right[1], j)
+            right_rows = _four_offsets(right[1], j)
             a = b = c = d = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
             for k in range(len(left[2])):
                 x = load_four(left[0], read(left[2], k), left_rows)
                 y = load_four(right[0], read(right[2], k), right_rows)
                 a, b = add_products(a, x[0], y), add_products(b, x[1], y)
                 c, d = add_products(c, x[2], y), add_products(d, x[3], y)
-            _store_block(out[0], out_rows, _four(out[2], j), (a, b, c, d))
+            _store_block(out[0], out_rows, _four_offsets(out[2], j), (a, b, c, d))
             if symmetric and j < i:
-                _store_block(out[0], _four(out[2], i), _four(out[1], j), (a, b, c, d))
+                _store_block(
+                    out[0], _four_offsets(out[2], i), _four_offsets(out[1], j), (a, b, c, d)
+                )
 
 
 @routine
-def _four(offsets: Integers, i: int) -> Four:
+def _four_offsets(offsets: Integers, i: int) -> FourOffsets:
     last = len(offsets) - 1
-    first, second = read(offsets, i), read(offsets, i + 1 & last)
-    return first, second, read(offsets, i + 2 & last), read(offsets, i + 3 & last)
+    first, second = read(offsets, i), read(offsets, (i + 1) & last)
+    return first, second, read(offsets, (i + 2) & last), read(offsets, (i + 3) & last)
 
 
 @routine
-def _store_block(array: Reals, rows: Four, columns: Four, block: Four) -> None:
+def _store_block(
+    array: Reals, rows: FourOffsets, columns: FourOffsets, block: tuple[FourVectors, ...]
+) -> None:
     store_four(array, rows[0], columns, block[0])
     store_four(array, rows[1], columns, block[1])
     store_four(array, rows[2], columns, block[2])

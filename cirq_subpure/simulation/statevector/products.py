@@ -11,7 +11,7 @@ import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.statevector.jit import kernel, routine
+from cirq_subpure.simulation.numba_internals import kernel, routine
 from cirq_subpure.simulation.statevector.lanes import LANES, aligned_zeros, claim, copy, load, read
 from cirq_subpure.simulation.statevector.quads import (
     add_products,
@@ -102,7 +102,9 @@ def _length(axis: Axis) -> int:
 
 @routine
 def _offset(axis: Axis, i: int) -> int:
-    return (i & (1 << axis.bits) - 1) * axis.stride + (i >> axis.bits & axis.parts - 1)
+    position = i & ((1 << axis.bits) - 1)
+    part = (i >> axis.bits) & (axis.parts - 1)
+    return position * axis.stride + part
 
 
 @routine

@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import cirq
 import numpy as np
@@ -11,11 +10,12 @@ import numpy as np
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.circuits.expressions import Expressions
+from cirq_subpure.circuits.lowering import Gate, Rotation
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.statevector import kernels
+from cirq_subpure.simulation.statevector.gates import is_real, kernel_gates
 from cirq_subpure.simulation.statevector.lanes import LANES
-from cirq_subpure.simulation.statevector.lowering import Gate, Rotation, is_real, lower
-from cirq_subpure.simulation.statevector.segments import Stage, compile_stages
+from cirq_subpure.simulation.statevector.segments import Segment, compile_segments
 
 Loss = Callable[[Amplitudes], tuple[float, Amplitudes]]
 
@@ -52,10 +52,11 @@ class Program:
         self, circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid], names: Sequence[str]
     ) -> None:
         self.n_qubits, self.names = len(qubits), tuple(names)
-        index: dict[Any, int] = {}
+        # In the gates that are kept, an angle is replaced by its place among the distinct angles.
+        index: dict[cirq.TParamVal, int] = {}
         self._gates: list[Gate] = []
         self._phases: list[Gate] = []
-        for gate in lower(circuit, qubits):
+        for gate in kernel_gates(circuit, qubits):
             if isinstance(gate, Rotation):
                 x, z, angle, scale, controls = gate
                 gate = Rotation(x, z, index.setdefault(angle, len(index)), scale, controls)
@@ -63,14 +64,13 @@ class Program:
                     self._phases.append(gate)
                     continue
             self._gates.append(gate)
-        if bad := [a for a in index if isinstance(a, float) and not math.isfinite(a)]:
-            raise ValueError(
-                f"The circuit has a gate with the angle {bad[0]}, which is not finite."
-            )
+        for angle in index:
+            if isinstance(angle, float) and not math.isfinite(angle):
+                raise ValueError(f"A gate has the angle {angle}, which is not finite.")
         self._angles = Expressions(list(index), names)
         self._is_real_but_for_phase = all(map(is_real, self._gates))
         self.is_real = self._is_real_but_for_phase and not self._phases
-        self._stages: dict[bool, list[Stage]] = {}
+        self._segments: dict[bool, list[Segment]] = {}
 
     def apply(self, states: Amplitudes, values: Reals) -> Amplitudes:
         """Returns the states after the circuit, with Cirq's global phase.
@@ -112,19 +112,26 @@ class Program:
         if outputs.dtype == np.float64:
             cotangents = cotangents.real
         own = np.array(cotangents, dtype=outputs.dtype, order="C")
-        return float(value), self.pullback(values, self.sweep_back(outputs, own, angles))
+        return float(value), self.pullback(values, self.backpropagate(outputs, own, angles))
 
-    def sweep_back(self, outputs: Amplitudes, cotangents: Amplitudes, angles: Reals) -> Reals:
-        """The gradient over `angles`, from outputs and cotangents of one type. Overwrites both."""
-        stages = self.stages(is_complex=outputs.dtype == np.complex128)
+    def backpropagate(self, outputs: Amplitudes, cotangents: Amplitudes, angles: Reals) -> Reals:
+        """The gradient over `angles`, by running the circuit backward.
+
+        Args:
+            outputs: The states after the circuit. They are overwritten.
+            cotangents: A loss's derivative by them, of the same type. They are overwritten too.
+            angles: From `shared_angles`.
+        """
+        segments = self.segments(is_complex=outputs.dtype == np.complex128)
         gradient = np.zeros(len(angles))
-        for stage in reversed(stages):
-            n_tiles, work = _size(stage, len(outputs))
-            chunks = np.zeros((count_chunks(stage, n_tiles), len(angles)))
+        for segment in reversed(segments):
+            n_tiles, work = _tiles_and_work(segment, len(outputs))
+            chunks = np.zeros((count_chunks(segment, n_tiles), len(angles)))
             arrays = as_floats(outputs), as_floats(cotangents)
-            arguments = (*stage, *arrays, angles, chunks, stage is not stages[0])
+            write_back = segment is not segments[0]
+            arguments = (*segment, *arrays, angles, chunks, write_back)
             threads.share_kernel(
-                kernels.run_stage_adjoint, *arguments, n_tasks=len(chunks), work=3 * work
+                kernels.run_segment_adjoint, *arguments, n_tasks=len(chunks), work=3 * work
             )
             gradient += chunks.sum(axis=0)
         return gradient
@@ -134,16 +141,18 @@ class Program:
         if not self._phases:
             return self
         program = copy.copy(self)
-        program._phases, program._stages = [], {}
+        program._phases, program._segments = [], {}
         program.is_real = self._is_real_but_for_phase
         return program
 
-    def stages(self, *, is_complex: bool) -> list[Stage]:
+    def segments(self, *, is_complex: bool) -> list[Segment]:
         """The compiled circuit, for real or for complex states."""
-        if is_complex not in self._stages:
+        if is_complex not in self._segments:
             gates = self._gates + self._phases
-            self._stages[is_complex] = compile_stages(gates, self.n_qubits, is_complex=is_complex)
-        return self._stages[is_complex]
+            self._segments[is_complex] = compile_segments(
+                gates, self.n_qubits, is_complex=is_complex
+            )
+        return self._segments[is_complex]
 
     def check_states(self, states: Amplitudes) -> Amplitudes:
         """Returns the states as a contiguous array of the type that the outputs will have."""
@@ -175,7 +184,8 @@ class Program:
 
     def shared_angles(self, values: Reals) -> Reals:
         """`angles` for values that all states share, as a gradient needs."""
-        if (angles := self.angles(values)).ndim != 1:
+        angles = self.angles(values)
+        if angles.ndim != 1:
             raise ValueError(f"Expected one value for each symbol, got shape {np.shape(values)}.")
         return angles
 
@@ -189,29 +199,33 @@ class Program:
         outputs = np.empty_like(states)
         if not len(states):
             return outputs
-        stages = self.stages(is_complex=states.dtype == np.complex128)
+        segments = self.segments(is_complex=states.dtype == np.complex128)
         source, target = as_floats(states), as_floats(outputs)
-        if inverse and len(stages) > 1:
-            # Only the first stage is sure to visit every amplitude.
-            target[:], source, stages = source, target, stages[::-1]
+        if inverse and len(segments) > 1:
+            # Only the first segment is sure to visit every amplitude.
+            target[:] = source
+            source = target
+            segments = segments[::-1]
         rows = angles if angles.ndim == 2 else angles[None]
-        for stage in stages:
-            n_tiles, work = _size(stage, len(states))
-            arguments = (*stage, source, target, rows, -1.0 if inverse else 1.0)
-            threads.share_kernel(kernels.run_stage, *arguments, n_tasks=n_tiles, work=work)
+        for segment in segments:
+            n_tiles, work = _tiles_and_work(segment, len(states))
+            arguments = (*segment, source, target, rows, -1.0 if inverse else 1.0)
+            threads.share_kernel(kernels.run_segment, *arguments, n_tasks=n_tiles, work=work)
             source = target
         return outputs
 
 
-def count_chunks(stage: Stage, n_tiles: int) -> int:
+def count_chunks(segment: Segment, n_tiles: int) -> int:
     """How many partial sums a gradient has. It must not depend on the number of threads."""
-    return min(n_tiles, _MOST_CHUNKS, 1 + (n_tiles << stage.code.n_bits) // _VECTORS_PER_CHUNK)
+    return min(n_tiles, _MOST_CHUNKS, 1 + (n_tiles << segment.code.n_bits) // _VECTORS_PER_CHUNK)
 
 
-def _size(stage: Stage, n_states: int) -> tuple[int, int]:
+def _tiles_and_work(segment: Segment, n_states: int) -> tuple[int, int]:
     """The number of tiles, and the work in them. Filling and emptying one is about four passes."""
-    n_tiles = -(-(n_states << len(stage.layout.outside)) // LANES)
-    return n_tiles, (n_tiles * LANES << stage.code.n_bits) * (len(stage.code.passes) + 4)
+    n_lanes = n_states << len(segment.layout.outside)
+    n_tiles = math.ceil(n_lanes / LANES)
+    n_floats = (n_tiles * LANES) << segment.code.n_bits
+    return n_tiles, n_floats * (len(segment.code.passes) + 4)
 
 
 def as_floats(states: Amplitudes) -> Reals:

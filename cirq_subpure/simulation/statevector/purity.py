@@ -1,11 +1,10 @@
 """The purity of the first qubits of a batch of states, and its gradient through a program."""
 
 import functools
-from typing import Any
 
 import numpy as np
 
-from cirq_subpure import limits
+from cirq_subpure import checks, limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.statevector import kernels
@@ -13,7 +12,7 @@ from cirq_subpure.simulation.statevector.bytecode import span
 from cirq_subpure.simulation.statevector.lanes import LANES, aligned_zeros
 from cirq_subpure.simulation.statevector.products import Axis, Matrices, multiply
 from cirq_subpure.simulation.statevector.program import Program, as_floats, count_chunks
-from cirq_subpure.simulation.statevector.segments import TILE_BITS, Stage
+from cirq_subpure.simulation.statevector.segments import TILE_BITS, Segment
 
 # States are taken in groups of this many amplitudes, which stay in the cache.
 _GROUP_AMPLITUDES = 1 << 16
@@ -30,11 +29,13 @@ def purities(states: Amplitudes, n_a: int) -> Reals:
     states = np.asarray(states)
     if states.ndim != 2 or states.shape[1].bit_count() != 1:
         raise ValueError(f"States must have shape (N, 2**n), got {states.shape}.")
-    _check_cut(n_a, states.shape[1].bit_length() - 1)
+    n_a = _checked_cut(n_a, states.shape[1].bit_length() - 1)
     dtype = np.complex128 if np.iscomplexobj(states) else np.float64
 
     def of_group(group: Amplitudes) -> Reals:
-        return _reduced(_as_matrices(np.ascontiguousarray(group, dtype=dtype), int(n_a)))[1]
+        matrices = _as_matrices(np.ascontiguousarray(group, dtype=dtype), n_a)
+        _, each = _reduced(matrices)
+        return each
 
     parts = threads.share_map(of_group, _groups(states), _PASSES_PER_PURITY * states.size)
     return np.concatenate([np.zeros(0), *parts])
@@ -53,18 +54,18 @@ class MeanPurity:
     """
 
     def __init__(self, program: Program, states: Amplitudes, n_a: int) -> None:
-        _check_cut(n_a, program.n_qubits)
-        self._program, self._n_a = program.without_global_phase(), int(n_a)
+        self._n_a = _checked_cut(n_a, program.n_qubits)
+        self._program = program.without_global_phase()
         states = self._program.check_states(states)
         self._count = len(states)
         if not self._count:
             raise ValueError("A mean purity needs at least one state, got none.")
         is_complex = states.dtype == np.complex128
-        self._stage, *_ = self._program.stages(is_complex=is_complex)
+        self._segment, *_ = self._program.segments(is_complex=is_complex)
         self._fits_a_tile = program.n_qubits + is_complex <= TILE_BITS
         if self._fits_a_tile:
             self._tiles = _as_tiles(states.view(np.float64))
-            self._cut = _cut(self._stage, program.n_qubits - n_a, is_complex)
+            self._cut = _tile_cut(self._segment, program.n_qubits - self._n_a, is_complex)
         else:
             # The inputs, and on each thread an output, a cotangent and up to twice that for rho.
             in_use = 4 * min(self._count, threads.count())
@@ -86,8 +87,8 @@ class MeanPurity:
         """Over all states: a quarter of the gradient over the angles, and then the purity."""
         angles = self._program.shared_angles(values)
         if self._fits_a_tile:
-            code, tiles = self._stage.code, self._tiles
-            chunks = np.zeros((count_chunks(self._stage, len(tiles)), len(angles) + 1))
+            code, tiles = self._segment.code, self._tiles
+            chunks = np.zeros((count_chunks(self._segment, len(tiles)), len(angles) + 1))
             work = tiles.size * (len(code.passes) + 1) * (3 if with_gradient else 1)
             arguments = (code, self._cut, tiles, angles, chunks, with_gradient)
             threads.share_kernel(kernels.tile_purity, *arguments, n_tasks=len(chunks), work=work)
@@ -108,18 +109,21 @@ class MeanPurity:
         if with_gradient:
             cotangents = np.empty_like(outputs)
             multiply(_as_matrices(cotangents, self._n_a), rho, matrices.transposed)
-            gradient = self._program.sweep_back(outputs, cotangents, angles)
+            gradient = self._program.backpropagate(outputs, cotangents, angles)
         return np.append(gradient, each.sum())
 
 
-def _check_cut(n_a: int, n_qubits: int) -> None:
-    if not isinstance(n_a, int | np.integer) or not 0 <= n_a <= n_qubits:
-        raise ValueError(f"n_a must be a whole number from 0 to {n_qubits}, got {n_a!r}.")
+def _checked_cut(n_a: int, n_qubits: int) -> int:
+    n_a = checks.whole_number("n_a", n_a, least=0)
+    if n_a > n_qubits:
+        raise ValueError(f"n_a must be a whole number from 0 to {n_qubits}, got {n_a}.")
+    return n_a
 
 
 def _as_tiles(states: Reals) -> Reals:
     """A row for each eight states, interleaved. Unused lanes are zero and add nothing."""
-    (whole, rest), width = divmod(len(states), LANES), states.shape[1]
+    whole, rest = divmod(len(states), LANES)
+    width = states.shape[1]
     tiles: Reals = aligned_zeros((whole + (rest > 0)) * width * LANES)
     tiles = tiles.reshape(-1, width, LANES)
     tiles[:whole] = states[: whole * LANES].reshape(whole, LANES, width).swapaxes(1, 2)
@@ -127,12 +131,13 @@ def _as_tiles(states: Reals) -> Reals:
     return tiles.reshape(len(tiles), -1)
 
 
-def _cut(stage: Stage, n_b: int, is_complex: bool) -> tuple[Any, ...]:
-    """The `cut` of `kernels.tile_purity`. The halves' purities are equal; rows are the smaller."""
-    origin, *flips = stage.layout.exit.tolist()
-    part, b, a = flips[:is_complex], flips[is_complex:][:n_b], flips[is_complex:][n_b:]
+def _tile_cut(segment: Segment, n_b: int, is_complex: bool) -> kernels.TileCut:
+    """The halves' purities are equal, so the rows are those of the smaller."""
+    origin, *flips = segment.layout.exit.tolist()
+    imaginary, qubits = flips[:is_complex], flips[is_complex:]
+    b, a = qubits[:n_b], qubits[n_b:]
     smaller, larger = sorted([a, b], key=len)
-    rows, columns = span(part + smaller) ^ origin, span(larger)
+    rows, columns = span(imaginary + smaller) ^ origin, span(larger)
     rho_columns = LANES * np.arange(len(rows), dtype=np.int64)
     return rows, columns, rho_columns * len(rows), rho_columns, is_complex
 
@@ -152,7 +157,8 @@ def _as_matrices(states: Amplitudes, n_a: int) -> Matrices:
 
 def _reduced(matrices: Matrices) -> tuple[Matrices, Reals]:
     """M M^dagger in the real form [[Re, -Im], [Im, Re]], and the purities."""
-    count, (bits, _, parts) = len(matrices.array), matrices.rows
+    count = len(matrices.array)
+    bits, _, parts = matrices.rows
     size = parts << bits
     rho = np.empty((count, size * size))
     reduced = Matrices(rho, Axis(bits + parts - 1, size), Axis(bits + parts - 1, 1))
