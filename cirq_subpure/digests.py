@@ -7,24 +7,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-PathLike = TypeVar("PathLike", bound=str | Path)
+PathName = TypeVar("PathName", bound=str | Path)
 Result = TypeVar("Result")
 
 
-def cached_until_changed(function: Callable[[PathLike], Result]) -> Callable[[PathLike], Result]:
+def cached_until_changed(function: Callable[[PathName], Result]) -> Callable[[PathName], Result]:
     """Keeps what a function of a path returned, for as long as the file there stays the same.
 
     Anything but a file, such as a folder or a built-in data set, is passed on each time.
     """
 
     @functools.lru_cache(maxsize=1024)
-    def at_version(path: PathLike, version: tuple[int, ...]) -> Result:
+    def at_version(path: PathName, version: tuple[int, ...]) -> Result:
         return function(path)
 
     @functools.wraps(function)
-    def cached(path: PathLike) -> Result:
+    def cached(path: PathName) -> Result:
         # Unlike Path's methods, these do not raise for text that could never be a path.
-        file = os.path.expanduser(path)  # noqa: PTH111
+        file = os.path.expanduser(str(path))  # noqa: PTH111
         if not os.path.isfile(file):  # noqa: PTH113
             return function(path)
         stat = Path(file).stat()

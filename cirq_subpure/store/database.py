@@ -3,7 +3,7 @@
 import contextlib
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cirq_subpure.errors import StoreError
@@ -11,6 +11,9 @@ from cirq_subpure.errors import StoreError
 APPLICATION_ID = int.from_bytes(b"SubP")
 FORMAT_VERSION = 1
 _PATIENCE_SECONDS = 600
+
+# SQL, and the values of its parameters.
+Statement = tuple[str, Sequence[object] | Mapping[str, object]]
 
 _SCHEMA = f"""
 PRAGMA application_id = {APPLICATION_ID};
@@ -56,17 +59,17 @@ def connect(path: Path, mode: str, *, timeout: float = 0.2) -> sqlite3.Connectio
 
 def is_busy(error: sqlite3.Error) -> bool:
     """Whether `error` only says that another connection holds a lock."""
-    return _code(error) == sqlite3.SQLITE_BUSY
+    return _primary_code(error) == sqlite3.SQLITE_BUSY
 
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """One consistent view of the store, which no writer can change while it lasts."""
-    _require(path)
+    _check_exists(path)
     # `rw` falls back to read-only, and can undo a transaction that a killed writer left half done.
-    with _explained(path), contextlib.closing(connect(path, "rw")) as connection:
+    with _as_store_errors(path), contextlib.closing(connect(path, "rw")) as connection:
         connection.execute("BEGIN")
-        if _is_laid_out(connection, path):
+        if _has_schema(connection, path):
             yield connection
             return
     with contextlib.closing(sqlite3.connect(":memory:")) as empty:
@@ -78,29 +81,29 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 def writing(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
     """A transaction that excludes other writers, and lands whole or not at all."""
     if create:
-        with _explained(path):
+        with _as_store_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
     else:
-        _require(path)
-    with _explained(path), contextlib.closing(connect(path, "rwc")) as connection:
-        _when_free(connection, "BEGIN IMMEDIATE")
-        if not _is_laid_out(connection, path):
+        _check_exists(path)
+    with _as_store_errors(path), contextlib.closing(connect(path, "rwc")) as connection:
+        _execute_when_free(connection, "BEGIN IMMEDIATE")
+        if not _has_schema(connection, path):
             for statement in _SCHEMA.split(";"):
                 connection.execute(statement)
         yield connection
-        _when_free(connection, "COMMIT")
+        _execute_when_free(connection, "COMMIT")
 
 
-def _require(path: Path) -> None:
+def _check_exists(path: Path) -> None:
     if not path.exists():
         raise FileNotFoundError(
             f"There is no store at {path}. Check the path, or record a run there first."
         )
 
 
-def _is_laid_out(connection: sqlite3.Connection, path: Path) -> bool:
+def _has_schema(connection: sqlite3.Connection, path: Path) -> bool:
     """False for an empty file. Refuses any other that is not a store which this version reads."""
-    (application_id,) = _when_free(connection, "PRAGMA application_id").fetchone()
+    (application_id,) = _execute_when_free(connection, "PRAGMA application_id").fetchone()
     if application_id != APPLICATION_ID:
         if path.stat().st_size == 0:
             return False
@@ -114,8 +117,8 @@ def _is_laid_out(connection: sqlite3.Connection, path: Path) -> bool:
     return True
 
 
-def _when_free(connection: sqlite3.Connection, statement: str) -> sqlite3.Cursor:
-    # SQLite's own wait is deaf to Ctrl-C, so it is kept short and repeated.
+def _execute_when_free(connection: sqlite3.Connection, statement: str) -> sqlite3.Cursor:
+    # Ctrl-C cannot interrupt SQLite's own wait, so it is kept short and repeated.
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while True:
         try:
@@ -125,7 +128,8 @@ def _when_free(connection: sqlite3.Connection, statement: str) -> sqlite3.Cursor
                 raise
 
 
-def _code(error: Exception) -> int:
+def _primary_code(error: Exception) -> int:
+    # The higher bits give details.
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
@@ -140,16 +144,15 @@ _ADVICE = {
     sqlite3.SQLITE_BUSY: "Close the program that keeps it locked.",
     sqlite3.SQLITE_CORRUPT: "It is damaged or was copied in part. Restore it from a whole copy.",
 }
+_OTHER_ADVICE = "Check that it is a file, in a folder you may write to and that has room."
 
 
 @contextlib.contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _as_store_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (sqlite3.Error, OSError) as error:
-        if _code(error) == sqlite3.SQLITE_NOTADB:
+        if _primary_code(error) == sqlite3.SQLITE_NOTADB:
             raise _not_a_store(path) from error
-        advice = _ADVICE.get(
-            _code(error), "Check that it is a file, in a folder you may write to and that has room."
-        )
+        advice = _ADVICE.get(_primary_code(error), _OTHER_ADVICE)
         raise StoreError(f"Cannot use the store {path}: {error}. {advice}") from error

@@ -4,7 +4,6 @@ import importlib.util
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -35,22 +34,21 @@ def _write_csv(frame: pd.DataFrame, path: Path) -> None:
 def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
     # A Parquet column has one type, so one that mixes types becomes text.
     mixed = [name for name in frame.columns if frame[name].dtype == object]
-    frame.assign(**{name: _mapped(frame[name], _text) for name in mixed}).to_parquet(
-        path, index=False
-    )
+    as_text = {name: _mapped(frame[name], _text) for name in mixed}
+    frame.assign(**as_text).to_parquet(path, index=False)
 
 
-def _mapped(column: "pd.Series[Any]", cell: Callable[[Any], str]) -> "pd.Series[Any]":
+def _mapped(column: pd.Series, cell: Callable[[object], str]) -> pd.Series:
     # A column of millions of rows holds few distinct texts, and a category maps each only once.
     distinct = column if column.dtype == object else column.astype("category")
     return distinct.map(cell, na_action="ignore").astype("str")
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     text = packing.to_json(value) if isinstance(value, list | dict) else str(value)
     return text.encode(errors="backslashreplace").decode()
 
 
-def _spreadsheet_cell(value: Any) -> str:
+def _spreadsheet_cell(value: object) -> str:
     text = _text(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

@@ -1,9 +1,12 @@
 """Stored rows as tidy DataFrames, whose fixed columns keep their types even when empty."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+
+from cirq_subpure.estimates.counts import Counts
 
 RUN_COLUMNS = {
     "run_id": "str",
@@ -53,90 +56,129 @@ COUNT_COLUMNS = {
     **dict.fromkeys(("point", "outcome", "count"), "int64"),
 }
 _NULLABLE = {"int64": "Int64", "bool": "boolean"}
+# By what pandas infers of a column's values. Any other column holds objects.
+_DTYPES = {
+    "boolean": "bool",
+    "integer": "int64",
+    "string": "str",
+    "floating": "float64",
+    "empty": "float64",
+}
+
+Row = Mapping[str, Any]
 
 
-def from_rows(rows: Sequence[Mapping[str, Any]], fixed: Mapping[str, str]) -> pd.DataFrame:
+class StoredRun(NamedTuple):
+    """A run's values for `RUN_COLUMNS`, its settings and its metrics."""
+
+    fixed: Row
+    settings: Row
+    metrics: Row
+
+
+def from_rows(rows: Sequence[Row], fixed: Mapping[str, str]) -> pd.DataFrame:
     """The `fixed` columns with their types, then any others that the rows have."""
-    return pd.DataFrame(
-        {
-            name: _column([row.get(name) for row in rows], fixed.get(name))
-            for name in _names([fixed, *rows])
-        }
-    )
+    columns = {name: [row.get(name) for row in rows] for name in _names([fixed, *rows])}
+    return _typed_frame(columns, fixed)
 
 
 def from_parts(parts: Sequence[pd.DataFrame], fixed: Mapping[str, str]) -> pd.DataFrame:
     """`parts` end to end, with no whole number or label changed in type to fit another part."""
     if not parts:
         return from_rows([], fixed)
-    columns = {}
-    for name in _names([fixed, *parts]):
-        types = [str(part[name].dtype) for part in parts if name in part]
-        dtype: Any = "object" if len(set(types)) > 1 else types[0] if types else fixed[name]
-        if len(types) < len(parts) and not dtype.startswith("float"):
-            dtype = _NULLABLE.get(dtype, dtype if dtype == "str" else "object")
-        pieces = [
-            part[name].astype(dtype) if name in part else pd.Series(index=part.index, dtype=dtype)
-            for part in parts
-        ]
-        columns[name] = pd.concat(pieces, ignore_index=True)
-    return pd.DataFrame(columns)
+    names = _names([fixed, *parts])
+    dtypes = {name: _shared_dtype(name, parts, fixed) for name in names}
+    alike = [part.reindex(columns=names).astype(dtypes) for part in parts]
+    return pd.concat(alike, ignore_index=True)
 
 
-def run_columns(runs: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    """Spreads the runs' `settings` and `metrics` over columns, renaming any that would clash."""
-    settings, metrics = ([run[part] for run in runs] for part in ("settings", "metrics"))
-    setting_names = _apart(_names(settings), {*RUN_COLUMNS, *HEADLINE_METRICS}, "setting_")
-    taken = {*RUN_COLUMNS, *setting_names.values()}
-    metric_names = _apart(_names([HEADLINE_METRICS, *metrics]), taken, "metric_")
-    return (
-        {name: [run[name] for run in runs] for name in RUN_COLUMNS}
-        | {column: [row.get(name) for row in settings] for name, column in setting_names.items()}
-        | {column: [row.get(name) for row in metrics] for name, column in metric_names.items()}
-    )
+def run_columns(runs: Sequence[StoredRun]) -> dict[str, list[Any]]:
+    """Spreads the runs' settings and metrics over columns, renaming any that would clash."""
+    settings = [run.settings for run in runs]
+    metrics = [run.metrics for run in runs]
+    setting_columns = _unclashed(_names(settings), {*RUN_COLUMNS, *HEADLINE_METRICS}, "setting_")
+    taken = {*RUN_COLUMNS, *setting_columns.values()}
+    metric_columns = _unclashed(_names([HEADLINE_METRICS, *metrics]), taken, "metric_")
+    columns = {name: [run.fixed[name] for run in runs] for name in RUN_COLUMNS}
+    for name, column in setting_columns.items():
+        columns[column] = [row.get(name) for row in settings]
+    for name, column in metric_columns.items():
+        columns[column] = [row.get(name) for row in metrics]
+    return columns
 
 
-def runs_frame(runs: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+def runs_frame(runs: Sequence[StoredRun]) -> pd.DataFrame:
     """A row for each run, a column for each setting and each metric."""
-    columns = run_columns(runs)
-    frame = pd.DataFrame({name: _column(columns[name], RUN_COLUMNS.get(name)) for name in columns})
+    frame = _typed_frame(run_columns(runs), RUN_COLUMNS)
     for name in ("started", "finished"):
         frame[name] = pd.to_datetime(frame[name], unit="s", utc=True).astype("datetime64[us, UTC]")
     return frame
 
 
-def _names(rows: Iterable[Iterable[Any]]) -> list[str]:
-    layouts = dict.fromkeys(map(tuple, rows))
-    return list({name: None for layout in layouts for name in layout})
+def counts_frame(counts: Mapping[tuple[str, str], Counts]) -> pd.DataFrame:
+    """A row for each outcome at each point, from the counts of each run's id and job's id."""
+    if not counts:
+        return from_rows([], COUNT_COLUMNS)
+    jobs = pd.DataFrame(list(counts), columns=["run_id", "job_id"], dtype="str")
+    lengths = [len(each.count) for each in counts.values()]
+    frame = jobs.take(np.repeat(jobs.index, lengths)).reset_index(drop=True)
+    return frame.assign(
+        point=np.concatenate([each.point for each in counts.values()]),
+        outcome=np.concatenate([each.outcome for each in counts.values()]),
+        count=np.concatenate([each.count for each in counts.values()]),
+    )
 
 
-def _apart(names: Sequence[str], taken: Collection[str], prefix: str) -> dict[str, str]:
-    columns: dict[str, str] = {}
+def _names(rows: Iterable[Iterable[Hashable]]) -> list[str]:
+    """The keys of all the rows, in the order first met."""
+    # Thousands of rows share a few layouts.
+    layouts = dict.fromkeys(tuple(row) for row in rows)
+    return list(dict.fromkeys(str(name) for layout in layouts for name in layout))
+
+
+def _unclashed(names: Sequence[str], taken: Collection[str], prefix: str) -> dict[str, str]:
+    """A column for each name. One that is `taken` gains the prefix until it is unique."""
+    columns = {name: name for name in names}
     for name in names:
-        column = name
-        while column in taken or (column != name and column in (*names, *columns.values())):
-            column = prefix + column
-        columns[name] = column
+        if name in taken:
+            column = prefix + name
+            while column in taken or column in columns or column in columns.values():
+                column = prefix + column
+            columns[name] = column
     return columns
 
 
-def _column(values: list[Any], dtype: str | None) -> "pd.Series[Any]":
-    types = set(map(type, values))
-    dtype = dtype or _dtype(values, types - {type(None)})
+def _shared_dtype(name: str, parts: Sequence[pd.DataFrame], fixed: Mapping[str, str]) -> str:
+    """A type that holds the column of each part as it is, and a gap for a part without one."""
+    found = [str(part[name].dtype) for part in parts if name in part]
+    if len(set(found)) > 1:
+        return "object"
+    dtype = found[0] if found else fixed[name]
+    if len(found) == len(parts) or dtype.startswith(("float", "str")):
+        return dtype
+    return _NULLABLE.get(dtype, "object")
+
+
+def _typed_frame(columns: Mapping[str, list[Any]], fixed: Mapping[str, str]) -> pd.DataFrame:
+    # Left to itself, pandas would round whole numbers to floats wherever a row lacks one.
+    return pd.DataFrame({name: _column(columns[name], fixed.get(name)) for name in columns})
+
+
+def _column(values: list[Any], dtype: str | None) -> pd.Series:
+    present = [value for value in values if value is not None]
+    dtype = dtype or _inferred_dtype(present)
+    if len(present) < len(values):
+        dtype = _NULLABLE.get(dtype, dtype)
     try:
-        return pd.Series(
-            values, dtype=_NULLABLE.get(dtype, dtype) if type(None) in types else dtype
-        )
+        return pd.Series(values, dtype=dtype)
     except (OverflowError, TypeError, UnicodeEncodeError):
         # A seed may have more than 64 bits, and a file's name need not be valid Unicode.
         return pd.Series(values, dtype=object)
 
 
-def _dtype(values: list[Any], types: set[type]) -> str:
-    for kind, dtype in ((bool, "bool"), (int, "int64"), (str, "str")):
-        if types == {kind}:
-            return dtype
-    if types == {int, float}:
-        exact = all(abs(value) <= 2**53 for value in values if type(value) is int)
-        return "float64" if exact else "object"
-    return "float64" if types <= {float} else "object"
+def _inferred_dtype(values: Sequence[object]) -> str:
+    kind = pd.api.types.infer_dtype(values, skipna=False)
+    if kind in ("mixed-integer-float", "integer-na"):
+        fits_float = all(abs(value) <= 2**53 for value in values if isinstance(value, int))
+        return "float64" if fits_float else "object"
+    return _DTYPES.get(kind, "object")

@@ -4,9 +4,13 @@ A run's holder keeps an exclusive SQLite lock on an empty file beside the store.
 to the operating system's locks on every platform, tells threads apart, and loses it the moment the
 process dies. Lock files are made and removed only inside a write transaction of the store, so no
 one can lock a file that another is about to remove.
+
+The filelock package cannot tell a reader whether a lock is held: its locks need write permission
+and create the file, and two readers that try a bare descriptor take each other for the holder.
 """
 
 import contextlib
+import dataclasses
 import glob
 import secrets
 import sqlite3
@@ -16,70 +20,57 @@ from pathlib import Path
 from cirq_subpure.errors import StoreError
 from cirq_subpure.store import database
 
+# As long as a run's id.
+_NAME_DIGITS = 16
 
-def acquire(store_path: Path, run_id: str) -> sqlite3.Connection | None:
-    """The lock on a run, or None if another holds it."""
-    lock = database.connect(_lock_path(store_path, run_id), "rwc", timeout=0)
+
+@dataclasses.dataclass(frozen=True)
+class Lock:
+    """A lock that this process holds, from `acquire`."""
+
+    store_path: Path
+    name: str
+    connection: sqlite3.Connection
+
+    def close(self) -> None:
+        """Frees the lock, and leaves its file."""
+        self.connection.close()
+
+    def release(self) -> None:
+        """Frees the lock and removes its file. Only for use inside a write transaction."""
+        self.close()
+        # Windows refuses while a reader is probing the file, which is harmless if left.
+        with contextlib.suppress(OSError):
+            _lock_path(self.store_path, self.name).unlink()
+
+    def abandon(self) -> None:
+        """`release` in a transaction of its own, or `close` if the store is out of reach."""
+        with (
+            contextlib.closing(self),
+            contextlib.suppress(StoreError, FileNotFoundError),
+            database.writing(self.store_path),
+        ):
+            self.release()
+
+
+def acquire(store_path: Path, name: str) -> Lock | None:
+    """The lock of that name, or None if another holds it."""
+    connection = database.connect(_lock_path(store_path, name), "rwc", timeout=0)
     try:
-        lock.execute("PRAGMA journal_mode = OFF")
-        lock.execute("BEGIN EXCLUSIVE")
+        connection.execute("PRAGMA journal_mode = OFF")
+        connection.execute("BEGIN EXCLUSIVE")
     except sqlite3.Error as error:
-        lock.close()
+        connection.close()
         if database.is_busy(error):
             return None
         raise
-    return lock
+    return Lock(store_path, name, connection)
 
 
-def release(lock: sqlite3.Connection, store_path: Path, run_id: str) -> None:
-    """Frees a run and removes its lock file."""
-    lock.close()
-    # Windows refuses while a reader is probing the file, which is harmless if left.
-    with contextlib.suppress(OSError):
-        _lock_path(store_path, run_id).unlink()
-
-
-def abandon(lock: sqlite3.Connection, store_path: Path, run_id: str) -> None:
-    """`release` from outside a transaction. It frees the run even if the store is out of reach."""
-    with (
-        contextlib.closing(lock),
-        contextlib.suppress(StoreError, FileNotFoundError),
-        database.writing(store_path),
-    ):
-        release(lock, store_path, run_id)
-
-
-@contextlib.contextmanager
-def beacon(store_path: Path) -> Iterator[str]:
-    """Holds a lock with a new name. Whoever finds it held shares this store and its locks."""
-    name = secrets.token_hex(8)
-    with database.writing(store_path, create=True):
-        lock = acquire(store_path, name)
+def is_held(store_path: Path, name: str) -> bool:
+    """Whether a live process holds the lock of that name. It writes nothing."""
+    path = _lock_path(store_path, name)
     try:
-        yield name
-    finally:
-        if lock is not None:
-            abandon(lock, store_path, name)
-
-
-def tidy(store_path: Path) -> None:
-    """Removes the files that killed writers left beside the store."""
-    pattern = _lock_path(Path(glob.escape(store_path.name)), "[0-9a-f]" * 16).name
-    names = [path.stem[-16:] for path in store_path.parent.glob(pattern)]
-    if not names:
-        return
-    with database.writing(store_path, create=True) as connection:
-        for name in names:
-            if (lock := acquire(store_path, name)) is not None:
-                release(lock, store_path, name)
-        # Any write makes SQLite clear a journal that was begun and never used.
-        connection.execute(f"PRAGMA user_version = {database.FORMAT_VERSION}")
-
-
-def is_held(store_path: Path, run_id: str) -> bool:
-    """Whether a live process is doing the run."""
-    try:
-        path = _lock_path(store_path, run_id)
         with contextlib.closing(database.connect(path, "ro", timeout=0)) as probe:
             probe.execute("PRAGMA schema_version")
     except sqlite3.Error as error:
@@ -87,5 +78,33 @@ def is_held(store_path: Path, run_id: str) -> bool:
     return False
 
 
-def _lock_path(store_path: Path, run_id: str) -> Path:
-    return store_path.with_name(f"{store_path.name}-{run_id}.lock")
+@contextlib.contextmanager
+def held_under_new_name(store_path: Path) -> Iterator[str]:
+    """Holds a lock and gives its name. Whoever finds it held shares this store and its locks."""
+    name = secrets.token_hex(_NAME_DIGITS // 2)
+    with database.writing(store_path, create=True):
+        lock = acquire(store_path, name)
+    try:
+        yield name
+    finally:
+        if lock is not None:
+            lock.abandon()
+
+
+def remove_leftovers(store_path: Path) -> None:
+    """Removes the files that killed writers left beside the store."""
+    pattern = _lock_path(Path(glob.escape(store_path.name)), "[0-9a-f]" * _NAME_DIGITS).name
+    names = [path.stem[-_NAME_DIGITS:] for path in store_path.parent.glob(pattern)]
+    if not names:
+        return
+    with database.writing(store_path, create=True) as connection:
+        for name in names:
+            lock = acquire(store_path, name)
+            if lock is not None:
+                lock.release()
+        # Any write makes SQLite clear a journal that was begun and never used.
+        connection.execute(f"PRAGMA user_version = {database.FORMAT_VERSION}")
+
+
+def _lock_path(store_path: Path, name: str) -> Path:
+    return store_path.with_name(f"{store_path.name}-{name}.lock")

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.store.database import Statement
 
 
 def digest(data: bytes) -> str:
@@ -19,7 +20,13 @@ def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def to_json(value: Any, *, sort_keys: bool = False) -> str:
+def error_line(error: BaseException) -> str:
+    """An exception's type and message, on one line of valid Unicode."""
+    text = " ".join(f"{type(error).__name__}: {error}".split())
+    return text.encode(errors="backslashreplace").decode()
+
+
+def to_json(value: object, *, sort_keys: bool = False) -> str:
     """JSON text, with NumPy's numbers and arrays as plain ones."""
     return _encoder(sort_keys).encode(value)
 
@@ -29,7 +36,7 @@ def _encoder(sort_keys: bool) -> json.JSONEncoder:
     return json.JSONEncoder(sort_keys=sort_keys, separators=(",", ":"), default=_plain)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biufU":
         return value.tolist()
     if isinstance(value, Mapping):
@@ -40,16 +47,17 @@ def _plain(value: Any) -> Any:
     )
 
 
-def to_npy(*arrays: NDArray[Any]) -> bytes:
+def to_npy(*arrays: NDArray[np.generic]) -> bytes:
     """The `.npy` files of `arrays`, end to end."""
-    return b"".join(
-        part for array in arrays for part in (_header(array.dtype, array.shape), array.tobytes())
-    )
+    parts = []
+    for array in arrays:
+        parts += [_header(array.dtype, array.shape), array.tobytes()]
+    return b"".join(parts)
 
 
 @functools.lru_cache(maxsize=1024)
-def _header(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
-    # np.save spends far longer on the header of a small array than on its data.
+def _header(dtype: np.dtype[np.generic], shape: tuple[int, ...]) -> bytes:
+    # np.save writes this afresh for every small array, which slows the recording of shots.
     if dtype.hasobject:
         raise ValueError(f"A store cannot hold an array of type {dtype} here. Use numbers.")
     buffer = io.BytesIO()
@@ -67,11 +75,11 @@ def from_npy(data: bytes) -> list[NDArray[Any]]:
     return arrays
 
 
-def pack(value: Any) -> tuple[str, dict[str, bytes]]:
-    """Splits a nest of dicts, lists, scalars and arrays into JSON and the arrays that it names."""
+def pack(value: object) -> tuple[str, list[Statement]]:
+    """A nest of dicts, lists, scalars and arrays as JSON, and statements that store its arrays."""
     arrays: dict[str, bytes] = {}
 
-    def visit(item: Any) -> Any:
+    def visit(item: object) -> object:
         if isinstance(item, str):
             return item
         if isinstance(item, Mapping):
@@ -85,23 +93,26 @@ def pack(value: Any) -> tuple[str, dict[str, bytes]]:
             return {"$objects": item.tolist()}
         if isinstance(item, np.ndarray | complex):
             data = to_npy(np.asarray(item))
-            arrays[array_id := digest(data)] = data
+            array_id = digest(data)
+            arrays[array_id] = data
             return {"$array": array_id}
         return item
 
-    return to_json(visit(value)), arrays
+    text = to_json(visit(value))
+    return text, [("INSERT OR IGNORE INTO arrays VALUES (?, ?)", row) for row in arrays.items()]
 
 
 def unpack(text: str, connection: sqlite3.Connection) -> Any:
     """Undoes `pack`, with the arrays of the store that `connection` reads."""
 
-    def restore(item: dict[str, Any]) -> Any:
+    def restore(item: dict[str, object]) -> object:
         if "$objects" in item:
             return np.array(item["$objects"], dtype=object)
         if "$array" in item:
             query = "SELECT data FROM arrays WHERE array_id = ?"
             (data,) = connection.execute(query, [item["$array"]]).fetchone()
-            return from_npy(data)[0][()]
+            (array,) = from_npy(data)
+            return array[()] if array.ndim == 0 else array
         return item
 
     return json.loads(text, object_hook=restore)
@@ -117,4 +128,5 @@ def pack_counts(counts: Counts) -> bytes:
 def unpack_counts(data: bytes, n_bits: int) -> Counts:
     """Undoes `pack_counts`."""
     entries, outcome, count = (column.astype(np.int64) for column in from_npy(data))
-    return Counts(len(entries), n_bits, np.repeat(np.arange(len(entries)), entries), outcome, count)
+    point = np.repeat(np.arange(len(entries)), entries)
+    return Counts(len(entries), n_bits, point, outcome, count)

@@ -8,7 +8,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.store import packing
 from cirq_subpure.store.jobs import StoredJob
+
+
+def run_id_of(settings: Mapping[str, object], data_fingerprint: str) -> str:
+    """The name of the run with these settings on this data, wherever it is kept."""
+    text = packing.to_json([settings, data_fingerprint], sort_keys=True)
+    return packing.digest(text.encode())[:16]
 
 
 class Record(Protocol):

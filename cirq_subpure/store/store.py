@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from cirq_subpure.errors import StoreError
-from cirq_subpure.store import database, export, frames, locks, packing
-from cirq_subpure.store.jobs import StoredJob, read_job
+from cirq_subpure.store import database, export, frames, jobs, locks, packing
+from cirq_subpure.store.frames import StoredRun
+from cirq_subpure.store.jobs import StoredJob
 from cirq_subpure.store.protocol import Record
-from cirq_subpure.store.record import recording
+from cirq_subpure.store.recording import recording
 
 
 class Store:
@@ -36,6 +36,7 @@ class Store:
         if self.path.is_dir():
             raise StoreError(f"{self.path} is a folder. A store is one file, such as runs.db.")
         if self.path.exists():
+            # Opening it refuses any file but a store.
             with database.reading(self.path):
                 pass
 
@@ -52,7 +53,7 @@ class Store:
         return hash(self.path)
 
     def record(
-        self, settings: Mapping[str, Any], data_fingerprint: str
+        self, settings: Mapping[str, object], data_fingerprint: str
     ) -> contextlib.AbstractContextManager[Record]:
         """Begins or takes up a run, waiting while another live process holds it.
 
@@ -75,15 +76,16 @@ class Store:
 
     def run(self, run_id: str) -> dict[str, Any]:
         """One row of `runs` as plain JSON values, with times in seconds since 1970."""
-        return {name: value for name, (value,) in frames.run_columns(self._runs([run_id])).items()}
+        columns = frames.run_columns(self._runs([run_id]))
+        return {name: values[0] for name, values in columns.items()}
 
     def statuses(self) -> dict[str, str]:
         """The status of each run, by id."""
-        return {run["run_id"]: run["status"] for run in self._runs(None)}
+        return {run.fixed["run_id"]: run.fixed["status"] for run in self._runs(None)}
 
     def settings(self, run_id: str) -> dict[str, Any]:
         """The settings of a run, exactly as they were recorded."""
-        return dict(self._runs([run_id])[0]["settings"])
+        return dict(self._runs([run_id])[0].settings)
 
     def steps(self, run_id: str | None = None) -> pd.DataFrame:
         """A row for each step of training, keyed by `run_id`, `stage` and `step`."""
@@ -107,35 +109,28 @@ class Store:
     def jobs(self, run_id: str | None = None) -> pd.DataFrame:
         """A row for each request to a sampler, keyed by `run_id` and `job_id`."""
         names = list(frames.JOB_COLUMNS)
+        columns = ", ".join(f"jobs.{name}" for name in names if name != "run_id")
         with database.reading(self.path) as connection:
-            rows = self._select(
-                connection, ", ".join(f"jobs.{name}" for name in names[1:]), "jobs", run_id
-            )
-        jobs = [dict(zip(names, row, strict=True)) for row in rows]
-        return frames.from_rows(jobs, frames.JOB_COLUMNS)
+            rows = self._select(connection, columns, "jobs", run_id)
+        return frames.from_rows(
+            [dict(zip(names, row, strict=True)) for row in rows], frames.JOB_COLUMNS
+        )
 
     def counts(self, run_id: str | None = None, job_id: str | None = None) -> pd.DataFrame:
         """Raw counts, before postselection, keyed by `run_id`, `job_id`, `point` and `outcome`."""
+        query = "SELECT data FROM counts WHERE run_id = ? AND job_id = ?"
         with database.reading(self.path) as connection:
-            jobs = self._select(connection, "job_id, n_bits", "jobs", run_id)
-            if job_id is not None and not (jobs := [job for job in jobs if job[1] == job_id]):
-                raise self._no_job(job_id)
-            query = "SELECT data FROM counts WHERE run_id = ? AND job_id = ?"
-            blobs = [
-                (run, job, n_bits, data)
-                for run, job, n_bits in jobs
+            rows = self._select(connection, "job_id, n_bits", "jobs", run_id)
+            if job_id is not None:
+                rows = [(run, job, n_bits) for run, job, n_bits in rows if job == job_id]
+                if not rows:
+                    raise self._no_job(job_id)
+            packed = {
+                (run, job): (data, n_bits)
+                for run, job, n_bits in rows
                 for (data,) in connection.execute(query, [run, job])
-            ]
-        if not blobs:
-            return frames.from_rows([], frames.COUNT_COLUMNS)
-        parts = [packing.unpack_counts(data, n_bits) for *_, n_bits, data in blobs]
-        keys = pd.DataFrame([blob[:2] for blob in blobs], columns=["run_id", "job_id"], dtype="str")
-        rows = keys.take(np.repeat(keys.index, [len(part.count) for part in parts]))
-        columns = {
-            name: np.concatenate([getattr(part, name) for part in parts])
-            for name in ("point", "outcome", "count")
-        }
-        return rows.reset_index(drop=True).assign(**columns)
+            }
+        return frames.counts_frame({key: packing.unpack_counts(*packed[key]) for key in packed})
 
     def circuits(self) -> pd.DataFrame:
         """A row for each circuit that was sampled: `circuit_id`, and its Cirq `json`."""
@@ -155,7 +150,7 @@ class Store:
     def job(self, run_id: str, job_id: str) -> StoredJob:
         """One job, with its sweep and its counts."""
         with database.reading(self.path) as connection:
-            job = read_job(connection, self._resolve(connection, run_id), job_id)
+            job = jobs.read(connection, self._resolve(connection, run_id), job_id)
         if job is None:
             raise self._no_job(job_id)
         return job
@@ -194,25 +189,23 @@ class Store:
             write(frame, paths[-1])
         return paths
 
-    def _runs(self, run_ids: Sequence[str] | None) -> list[dict[str, Any]]:
-        names = [*frames.RUN_COLUMNS, "settings", "metrics"]
-        columns = ", ".join(names[1:])
+    def _runs(self, run_ids: Sequence[str] | None) -> list[StoredRun]:
+        names = list(frames.RUN_COLUMNS)
+        columns = ", ".join([*names[1:], "settings", "metrics"])
+        fixed, settings, metrics = [], [], []
         with database.reading(self.path) as connection:
-            runs = [
-                dict(zip(names, row, strict=True))
-                for run_id in ([None] if run_ids is None else run_ids)
-                for row in self._select(connection, columns, "runs", run_id)
-            ]
+            for run_id in [None] if run_ids is None else run_ids:
+                for *values, settings_json, metrics_json in self._select(
+                    connection, columns, "runs", run_id
+                ):
+                    fixed.append(dict(zip(names, values, strict=True)))
+                    settings.append(settings_json)
+                    metrics.append(metrics_json)
             # Inside the transaction, so that a run cannot finish between the two looks.
-            for run in runs:
+            for run in fixed:
                 if run["status"] == "running" and not locks.is_held(self.path, run["run_id"]):
                     run["status"] = "interrupted"
-        for part in ("settings", "metrics"):
-            # As one document, whose rows then share their keys.
-            values = json.loads(f"[{','.join(run[part] for run in runs)}]")
-            for run, value in zip(runs, values, strict=True):
-                run[part] = value
-        return runs
+        return list(map(StoredRun, fixed, _parse_all(settings), _parse_all(metrics)))
 
     def _select(
         self, connection: sqlite3.Connection, columns: str, table: str, run_id: str | None
@@ -227,6 +220,7 @@ class Store:
         return connection.execute(f"{query} WHERE run_id = ? {order}", [run_id]).fetchall()
 
     def _resolve(self, connection: sqlite3.Connection, prefix: str) -> str:
+        # A range can use the index, and "~" sorts after every digit of an id.
         query = "SELECT run_id FROM runs WHERE run_id >= ?1 AND run_id < ?1 || '~' LIMIT 3"
         matches = [run_id for (run_id,) in connection.execute(query, [prefix])]
         if not prefix or not matches:
@@ -242,3 +236,8 @@ class Store:
 
     def _no_job(self, job_id: str) -> ValueError:
         return ValueError(f"{self.path} has no job {job_id!r} there. Store.jobs() lists its jobs.")
+
+
+def _parse_all(documents: Sequence[str]) -> list[frames.Row]:
+    # Parsed as one document, the rows share their keys, which saves time and memory.
+    return list(json.loads(f"[{','.join(documents)}]"))

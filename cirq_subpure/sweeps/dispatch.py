@@ -43,7 +43,7 @@ def dispatch(tasks: Sequence[Task], workers: Workers, store: Store) -> Iterator[
     waiting = collections.deque(tasks)
     put_off: set[Task] = set()
     running: dict[futures.Future[None], Task] = {}
-    with locks.beacon(store.path) as beacon:
+    with locks.held_under_new_name(store.path) as sweep_lock:
         while waiting or running:
             capacity = workers.capacity()
             while waiting and len(running) < capacity:
@@ -53,7 +53,7 @@ def dispatch(tasks: Sequence[Task], workers: Workers, store: Store) -> Iterator[
                     put_off.add(task)
                     waiting.append(task)
                 else:
-                    running[workers.submit(_attempt, task, store, beacon)] = task
+                    running[workers.submit(_attempt, task, store, sweep_lock)] = task
             # With no workers yet, a future that never ends makes this a pause.
             ended, _ = futures.wait(running or [futures.Future()], 0.5, futures.FIRST_COMPLETED)
             for future in ended:
@@ -62,9 +62,9 @@ def dispatch(tasks: Sequence[Task], workers: Workers, store: Store) -> Iterator[
                 yield task
 
 
-def _attempt(task: Task, store: Store, beacon: str) -> None:
+def _attempt(task: Task, store: Store, sweep_lock: str) -> None:
     """What a worker does with a task, wherever it is."""
-    if not locks.is_held(store.path, beacon):
+    if not locks.is_held(store.path, sweep_lock):
         raise StoreError(
             f"A worker does not share {store.path} with this process. Put the store on a file "
             "system with working locks that every worker mounts at the same path."

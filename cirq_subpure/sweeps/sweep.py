@@ -116,7 +116,7 @@ def _opened(path: str | os.PathLike[str] | None) -> Iterator[Store]:
         yield store
     finally:
         with contextlib.suppress(StoreError):
-            locks.tidy(store.path)
+            locks.remove_leftovers(store.path)
 
 
 def _complete(

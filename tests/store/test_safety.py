@@ -126,7 +126,7 @@ with store.record({}, "") as record:
     store = Store(tmp_path / "runs.db")
     with start(code, store.path) as holder:
         run_id = holder.stdout.readline().strip()
-        locks.tidy(store.path)
+        locks.remove_leftovers(store.path)
         assert store.statuses() == {run_id: "running"}
         holder.kill()
     assert store.statuses() == {run_id: "interrupted"}
@@ -178,3 +178,12 @@ def test_threads_do_no_run_twice(tmp_path):
 
     with ThreadPoolExecutor(3) as pool:
         assert sum(pool.map(work, range(3))) == 1
+
+
+def test_readers_take_no_one_for_the_holder_of_a_leftover_lock(tmp_path):
+    store = made(tmp_path / "runs.db")
+    locks.acquire(store.path, "left").close()
+    files = sorted(tmp_path.iterdir())
+    with ThreadPoolExecutor(4) as pool:
+        assert not any(pool.map(locks.is_held, [store.path] * 1000, ["left", "absent"] * 500))
+    assert sorted(tmp_path.iterdir()) == files

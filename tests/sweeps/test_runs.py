@@ -81,7 +81,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(reference, folder)
 STOPPED_COMMAND = """
 import itertools, signal, sys
 from cirq_subpure.cli import main
-from cirq_subpure.store import record
+from cirq_subpure.store import record, writer
 
 stop, calls, finish_job = int(sys.argv.pop()), itertools.count(1), record.SqliteRecord.finish_job
 
@@ -90,7 +90,7 @@ def finish_or_stop(*args):
         signal.raise_signal(stop)
     finish_job(*args)
 
-record.SqliteRecord.finish_job, record._FLUSH_SECONDS = finish_or_stop, 0
+record.SqliteRecord.finish_job, writer.BATCH_SECONDS = finish_or_stop, 0
 signal.signal(signal.SIGINT, signal.default_int_handler)
 main()
 """

@@ -1,0 +1,120 @@
+"""When a run's writes reach the disk."""
+
+import contextlib
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cirq_subpure.store import database, packing
+from cirq_subpure.store.database import Statement
+
+BATCH_SECONDS = 0.5
+
+
+class RunWriter:
+    """Gathers a run's writes into batches, since each transaction waits for the disk.
+
+    Args:
+        path: The store.
+        run_id: The run.
+        holds_run: Whether this is the writer of the run's holder, which will be closed. Any other
+            writes at once, and adds nothing to the run's `seconds`.
+    """
+
+    def __init__(self, path: Path, run_id: str, *, holds_run: bool = False) -> None:
+        self.path = path
+        self.run_id = run_id
+        self.holds_run = holds_run
+        self._is_timed = holds_run
+        self._flushed_at = time.monotonic()
+        self._mutex = threading.RLock()
+        self._statements: list[Statement] = []
+        # Steps and evaluations come by the thousand, and are cheaper to encode in one go.
+        self._steps: list[tuple[str, int, Mapping[str, float]]] = []
+        self._evaluations: dict[str, NDArray[np.generic]] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # A copy can write, but only the original holds the run.
+        return RunWriter, (self.path, self.run_id)
+
+    def write(self, *statements: Statement, durable: bool = False) -> None:
+        """Adds statements to the batch. If `durable`, it is on the disk before this returns."""
+        with self._mutex:
+            self._statements += statements
+            if durable or self._is_due():
+                self.flush()
+
+    def write_step(self, stage: str, step: int, values: Mapping[str, float]) -> None:
+        """Adds a step of training to the batch."""
+        with self._mutex:
+            self._steps.append((stage, step, values))
+            if self._is_due():
+                self.flush()
+
+    def write_evaluation(self, key: str, value: NDArray[np.generic]) -> None:
+        """Adds an exact evaluation to the batch."""
+        with self._mutex:
+            self._evaluations[key] = value
+            if self._is_due():
+                self.flush()
+
+    def discard_evaluations(self) -> None:
+        """Takes the evaluations out of the batch."""
+        with self._mutex:
+            self._evaluations.clear()
+
+    def stop_clock(self) -> None:
+        """Adds no more to the run's `seconds`."""
+        self._is_timed = False
+
+    def flush(self) -> None:
+        """Puts the batch on the disk. If that fails, it is kept for the next try."""
+        with self._mutex:
+            if self._statements or self._steps or self._evaluations:
+                with database.writing(self.path) as connection:
+                    self._execute(connection)
+                self._clear()
+
+    @contextlib.contextmanager
+    def closing(self) -> Iterator[sqlite3.Connection]:
+        """The holder's last transaction. The batch is written after the block, as part of it."""
+        with self._mutex:
+            try:
+                with database.writing(self.path) as connection:
+                    yield connection
+                    self._execute(connection)
+                self._clear()
+            finally:
+                self.holds_run = False
+                self.stop_clock()
+
+    def _is_due(self) -> bool:
+        return not self.holds_run or time.monotonic() - self._flushed_at > BATCH_SECONDS
+
+    def _execute(self, connection: sqlite3.Connection) -> None:
+        now = time.monotonic()
+        if self._is_timed:
+            update = "UPDATE runs SET seconds = seconds + ? WHERE run_id = ?"
+            connection.execute(update, [now - self._flushed_at, self.run_id])
+        self._flushed_at = now
+        for statement in self._statements:
+            connection.execute(*statement)
+        steps = [
+            (self.run_id, stage, step, packing.to_json(values))
+            for stage, step, values in self._steps
+        ]
+        connection.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)", steps)
+        evaluations = [
+            (self.run_id, key, packing.to_npy(value)) for key, value in self._evaluations.items()
+        ]
+        connection.executemany("INSERT OR IGNORE INTO evaluations VALUES (?, ?, ?)", evaluations)
+
+    def _clear(self) -> None:
+        self._statements.clear()
+        self._steps.clear()
+        self._evaluations.clear()
