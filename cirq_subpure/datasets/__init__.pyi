@@ -13,3 +13,4 @@ from .scaling import Scaler as Scaler
 from .sources import resolve as resolve
 from .sources import source_fingerprint as source_fingerprint
 from .splitting import split as split
+from .units import has_mixed_units as has_mixed_units

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from sklearn import datasets as public
 
@@ -41,6 +41,8 @@ def test_complex_numbers_as_other_programs_save_them(name, X):
     st.sampled_from([",", ";", "\t", "   "]),
 )
 def test_no_spacing_loses_an_imaginary_part(tmp_path_factory, values, form, unit, separator):
+    # Between spaces, the I of 1+2 I may be a column of its own.
+    assume((form, unit, separator) != ("{}{}{}", " I", "   "))
     rows = [values, [0.5 + 0.5j] * 4]
     cells = [
         [form.format(z.real, "-" if z.imag < 0 else "+", abs(z.imag)) + unit for z in row]
@@ -73,6 +75,7 @@ def test_a_column_of_unreadable_numbers_is_refused_by_name(read_text, form, sepa
         ("1/2,1/2,1/2,1/2\n1,0,0,0\n0,1,0,0", "Line 1 .* '1/2'"),
         ("1/sqrt(2),0,0,1/sqrt(2)\n1,0,0,0\n0,1,0,0", r"Line 1 .* '1/sqrt\(2\)'"),
         ("5 kg,6 kg\n7 kg,8 kg", "no rows of numbers.* kg"),
+        ("0.6 0.8 I\n0.8 0.6 I", "'I'"),
         ("0.1 ± 0.02\n0.3 ± 0.01", "'±'"),
     ],
 )
@@ -81,7 +84,9 @@ def test_numbers_are_not_taken_for_a_title_or_cut_at_a_space(read_text, text, me
         read_text(text)
 
 
-@pytest.mark.parametrize("text", ["2024-01-05", "5 Jan 2024", "12:30", "0001.png", "run 7", "A12"])
+@pytest.mark.parametrize(
+    "text", ["2024-01-05", "5 Jan 2024", "12:30", "0001.png", "run 7", "1974Q1"]
+)
 def test_text_with_digits_is_text(read_text, text):
     assert "text column 'c'" in read_text(f"a,b,c\n1,2,{text}\n3,5,{text}").notes[1]
 
@@ -118,7 +123,7 @@ def test_a_pointer_is_not_the_data(tmp_path, name):
     [
         (0, "X", ROWS + 1),
         (0, "obs", np.random.default_rng(0).permutation(ROWS)),
-        (2, "t", ROWS + 101),
+        (2, "t", ROWS),
         (0, "Sample code number", CODES),
     ],
 )

@@ -1,10 +1,10 @@
 """NumPy, Parquet and Excel files."""
 
 import contextlib
-import dataclasses
 import warnings
 import zipfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -58,7 +58,7 @@ def read_npy(path: Path, request: Request) -> Dataset:
 
 def read_npz(path: Path, part: str | None, request: Request) -> Dataset:
     """Reads the array `part` or else the only table, with labels from another array or a column."""
-    arrays: dict[str, Amplitudes | None] = {}
+    arrays: dict[str, Amplitudes] = {}
     with reading(request.name, "a NumPy archive"), zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         limits.check_memory(sum(member.file_size for member in members), f"Reading {request.name}")
@@ -80,35 +80,30 @@ def read_npz(path: Path, part: str | None, request: Request) -> Dataset:
     ranks = {
         name: min(np.squeeze(array).ndim, 2) if array.dtype.kind not in "SU" else 0
         for name, array in arrays.items()
-        if name != label and array is not None
+        if name != label
     }
     chosen = _choose_part(part, names, ranks, "array", request)
     others = [name for name in names if name not in (chosen, label)]
     if others:
         request.notes.append(f"Read the array {chosen!r}, and left out {listed(others)}.")
-
-    def plain(name: str) -> Amplitudes:
-        array = arrays[name]
-        if array is None:
+    for name in (chosen, label):
+        if name is not None and arrays[name].dtype.hasobject:
             raise ValueError(
                 f"The array {name!r} of {request.name} holds pickled objects, which are never "
                 "loaded. Save it as numbers or with dtype=str."
             )
-        return array
-
     if label is None:
-        return _from_array(plain(chosen), request)
-    return _from_array(
-        plain(chosen), dataclasses.replace(request, label=None), (label, plain(label))
-    )
+        return _from_array(arrays[chosen], request)
+    return _from_array(arrays[chosen], replace(request, label=None), (label, arrays[label]))
 
 
-def _unless_pickled(stream: IO[bytes]) -> Amplitudes | None:
+def _unless_pickled(stream: IO[bytes]) -> Amplitudes:
+    """The array, or an empty stand-in for one of objects."""
     version = npy.read_magic(stream)
     read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
     _, _, dtype = read_header(stream)
     stream.seek(0)
-    return None if dtype.hasobject else npy.read_array(stream, allow_pickle=False)
+    return np.empty((), object) if dtype.hasobject else npy.read_array(stream, allow_pickle=False)
 
 
 def _choose_part(

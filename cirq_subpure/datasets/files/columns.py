@@ -1,7 +1,7 @@
 """From a table's cells to features and labels, with an account of what was left out."""
 
 import collections
-import dataclasses
+import functools
 import itertools
 import re
 
@@ -22,7 +22,7 @@ _SUBTOTAL = re.compile(r"(?i)sub-?\s?totals?\b.*|grand totals?:?")
 _SUMMARY = re.compile(
     r"(?i)(totals?|totale|sums?|summe|gesamt|mean|average|avg|median|std|stdev|min|max|count)[.:]?"
 )
-_MOST_VOTES = 1000
+_MARK_NAMES = {".": "decimal points", ",": "decimal commas"}
 
 
 def to_dataset(body: Body, request: Request) -> Dataset:
@@ -33,16 +33,15 @@ def to_dataset(body: Body, request: Request) -> Dataset:
     """
     body = _without_margins(body, request)
     label, columns = _label_and_features(body, request)
-    decimal = request.decimal or _decimal_mark(body, columns, request)
-    X = _features(body, columns, decimal, request)
-    y = source = None
-    if label is not None:
-        y = clean_labels(
-            body.cells[:, label], request, lambda row: _place(body, row, request), decimal
-        )
-        source = f"column {_title(body, label)!r}"
+    X, decimal = _features(body, columns, request)
+    if not np.isfinite(X).all():
+        row, at = np.argwhere(~np.isfinite(X))[0]
+        raise _cell_error(body, row, columns[at], decimal, request)
+    place = functools.partial(_place, body, request=request)
+    y = None if label is None else clean_labels(body.cells[:, label], request, place, decimal)
+    source = None if label is None else f"column {_title(body, label)!r}"
     remarks = [] if body.names else ["no header"]
-    remarks += [numerals.MARK_NAMES[decimal]] if decimal == "," else []
+    remarks += [_MARK_NAMES[decimal]] if decimal == "," else []
     names = body.names and [body.names[column] for column in columns]
     return assemble(X, y, request, names=names, label=source, remarks=remarks)
 
@@ -89,15 +88,10 @@ def _without_margins(body: Body, request: Request) -> Body:
     if len(rows) == 0:
         raise ValueError(f"{request.name} has no rows. It needs a row of numbers for each sample.")
     used = ~blank[rows].all(axis=0) | np.array(body.names or "", dtype=object).astype(bool)
-    if len(rows) == len(blank) and used.all():
-        return body
-    return dataclasses.replace(
-        body,
-        cells=body.cells[np.ix_(rows, used)],
-        plain=body.plain[np.ix_(rows, used)],
-        row_numbers=[body.row_numbers[row] for row in rows],
-        names=body.names and list(itertools.compress(body.names, used)),
-    )
+    names = body.names and list(itertools.compress(body.names, used))
+    numbers = [body.row_numbers[row] for row in rows]
+    kept = np.ix_(rows, used)
+    return Body(body.cells[kept], body.plain[kept], numbers, names, body.separator)
 
 
 def _label_and_features(body: Body, request: Request) -> tuple[int | None, list[int]]:
@@ -132,31 +126,30 @@ def _label_and_features(body: Body, request: Request) -> tuple[int | None, list[
     return label, features
 
 
-def _decimal_mark(body: Body, columns: list[int], request: Request) -> str:
-    """The mark that most numbers prove, so that the odd one out is the one reported."""
+def _features(body: Body, columns: list[int], request: Request) -> tuple[Amplitudes, str]:
+    """The values under the decimal mark that reads more cells, and that mark."""
+    X = _values(body, columns, request.decimal or ".")
     # 1.234 is taken at face value, except beside the semicolons that go with decimal commas.
-    doubtful = np.isnan(body.plain[:, columns]) | (body.separator == ";")
-    if not doubtful.any():
-        return "."
-    cells = body.cells[:, columns]
-    proofs = (mark for mark in map(numerals.possible_marks, cells.flat) if len(mark) == 1)
-    votes = collections.Counter(itertools.islice(proofs, _MOST_VOTES))
-    if votes:
-        return "," if votes[","] > votes["."] else "."
-    for at, cell in enumerate(cells[doubtful]):
-        if numerals.possible_marks(cell):
-            row, position = np.argwhere(doubtful)[at]
-            small, large = sorted(abs(numerals.parse_number(cell, mark) or 0) for mark in ".,")
-            raise ValueError(
-                f"{_place(body, row, request)} has {cell!r} in column "
-                f"{_title(body, columns[position])!r}, which may mean {small:g} or {large:g}, and "
-                "no other number shows which. Pass decimal='.' (--decimal .) or decimal=',' "
-                "(--decimal ,)."
-            )
-    return "."
+    doubtful = np.isnan(body.plain)[:, columns] | (body.separator == ";")
+    if request.decimal or not doubtful.any():
+        return X, request.decimal or "."
+    by_commas = _values(body, columns, ",")
+    lead = np.isfinite(by_commas).sum() - np.isfinite(X).sum()
+    ambiguous = np.argwhere(doubtful & np.isfinite(X) & np.isfinite(by_commas) & (by_commas != X))
+    if lead == 0 and len(ambiguous):
+        row, at = ambiguous[0]
+        small, large = sorted([abs(X[row, at]), abs(by_commas[row, at])])
+        raise ValueError(
+            f"{_place(body, row, request)} has {body.cells[row, columns[at]]!r} in column "
+            f"{_title(body, columns[at])!r}, which may mean {small:g} or {large:g}. Pass "
+            "decimal='.' (--decimal .) or decimal=',' (--decimal ,)."
+        )
+    return (by_commas, ",") if lead > 0 else (X, ".")
 
 
-def _features(body: Body, columns: list[int], decimal: str, request: Request) -> Amplitudes:
+def _values(body: Body, columns: list[int], decimal: str) -> Amplitudes:
+    """The cells as numbers, NaN where one is none."""
+
     def value(cell: object) -> complex:
         number = numerals.parse_number(cell, decimal)
         return roles.TRUTH.get(str(cell).strip().casefold(), np.nan) if number is None else number
@@ -168,23 +161,17 @@ def _features(body: Body, columns: list[int], decimal: str, request: Request) ->
         values = narrowed(np.array([value(cell) for cell in distinct], dtype=complex))
         X = X.astype(values.dtype)
         X[unread] = values[codes]
-    if np.isfinite(X).all():
-        return X
+    return X
 
-    row, position = np.argwhere(~np.isfinite(X))[0]
-    cell = body.cells[row, columns[position]]
-    place, title = _place(body, row, request), _title(body, columns[position])
-    drop = f"or leave the column out with {column_option('drop', title)}"
+
+def _cell_error(body: Body, row: int, column: int, decimal: str, request: Request) -> ValueError:
+    cell, title = body.cells[row, column], _title(body, column)
+    fault = f"{str(cell)!r} in column {title!r}, which is not a finite number like 1.5 or 1-2j"
     if numerals.is_blank(cell):
-        raise ValueError(
-            f"{place} has no value in column {title!r}. Fill it in, delete the row, {drop}."
-        )
-    if numerals.is_number(cell):
-        raise ValueError(
-            f"{place} has {cell!r} in column {title!r}, and the table uses "
-            f"{numerals.MARK_NAMES[decimal]}. Use one decimal mark throughout."
-        )
-    raise ValueError(
-        f"{place} has {str(cell)!r} in column {title!r}, which is not a finite number such as 1.5, "
-        f"2e-3 or 1-2j. Rewrite it, delete the row, {drop}."
+        fault = f"no value in column {title!r}"
+    elif numerals.is_number(cell):
+        fault = f"{cell!r} in column {title!r}, and the table uses {_MARK_NAMES[decimal]}"
+    return ValueError(
+        f"{_place(body, row, request)} has {fault}. Correct the cell, delete the row, or leave the "
+        f"column out with {column_option('drop', title)}."
     )

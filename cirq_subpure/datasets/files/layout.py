@@ -1,7 +1,7 @@
 """Finding the header and the first row of data among the top rows of a sheet or a text file."""
 
 import dataclasses
-import statistics
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -136,9 +136,8 @@ def _names_are_numbers(rows: Sequence[Row], request: Request) -> bool:
         if is_word(cell) and cell not in column:
             new_words.add(name_key(cell))
         heads_text |= len(column) > 1 and is_number(cell) and all(map(is_word, column))
-    if new_words & _HEADER_WORDS:
-        return True
-    if isinstance(request.label, str) and name_key(request.label) in new_words:
+    label = name_key(request.label) if isinstance(request.label, str) else None
+    if new_words & {*_HEADER_WORDS, label}:
         return True
 
     series = _series(first) if below and not _series(below[0]) else []
@@ -148,7 +147,8 @@ def _names_are_numbers(rows: Sequence[Row], request: Request) -> bool:
         return False
     many = len(below) >= MANY_ROWS
     numbering = series[:2] == [0, 1] or (series[:2] == [1, 2] and (many or heads_text))
-    unlike_the_rest = heads_text or bool(new_words) or _mostly_fractions(below[0])
+    fractions = [cell for cell in below[0] if re.search(r"[.,]\d*[1-9]", str(cell))]
+    unlike_the_rest = heads_text or bool(new_words) or 2 * len(fractions) >= len(below[0])
     is_header = numbering and (unlike_the_rest or len(series) >= _SURELY_NUMBERED)
     if many and not is_header:
         raise ValueError(
@@ -175,11 +175,6 @@ def _series(row: Row) -> list[int]:
     # Three small numbers are often evenly spaced by chance.
     telling = len(values) > 3 or values[:2] in ([0, 1], [1, 2])
     return values if telling and step > 0 and (np.diff(values) == step).all() else []
-
-
-def _mostly_fractions(row: Row) -> bool:
-    texts = [str(cell) for cell in row if is_number(cell)]
-    return statistics.fmean(["." in text or "," in text for text in texts] or [0]) >= 0.5
 
 
 def preview(row: Row) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 OTHER_MARK = {".": ",", ",": "."}
-MARK_NAMES = {".": "decimal points", ",": "decimal commas"}
 # The imaginary unit of Python, MATLAB, Julia and Mathematica.
 UNIT = r"\s*\*?\s*(?:im|[ijIJ])"
 _GROUPED = {
@@ -20,8 +19,12 @@ _COMPLEX = re.compile(rf"\(?([-+\d.eE\s]*[-+\d.]){UNIT}\)?")
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]\d)")
 # Digits at the start, as in $5 and 1/2; in a call, as in sqrt(2); or with decimals, as in USD 1.50.
 _NUMERAL = re.compile(r"^\W*\d|\w[(\[]\W*\d|\s\d+[.,]\d+$")
-_DATE_TIME_OR_FILE = re.compile(
-    r"(?i)\d{1,4}([-./ ])(\d\d?|[a-z]{3,9})\1\d|\d+:\d\d|[\w-]+\.[a-z]{3,4}$"
+_NOT_NUMERAL = re.compile(
+    r"""\d{1,4} ([-./ ]) (\d\d?|[a-z]{3,9}) \1 \d  # 2024-01-05, 5 Jan 2024
+    | \d+:\d\d                                     # 12:30
+    | [\w-]+ \.[a-z]{3,4} $                        # 0001.png
+    | [\w-]* [abcfghk-w_]\d [\w-]* $               # 1974Q1, 3fa85f64""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--"}
 
@@ -71,33 +74,18 @@ def is_missing_word(cell: object) -> bool:
 
 def is_number(cell: object) -> bool:
     """Whether the cell is a finite number under either decimal mark."""
-    for mark in OTHER_MARK:
-        value = parse_number(cell, mark)
-        if value is not None:
-            return cmath.isfinite(value)
-    return False
+    values = (parse_number(cell, mark) for mark in OTHER_MARK)
+    return any(value is not None and cmath.isfinite(value) for value in values)
 
 
 def is_word(cell: object) -> bool:
     """Whether the cell is text that could name a column."""
     if not isinstance(cell, str) or is_blank(cell) or is_missing_word(cell):
         return False
-    return math.isnan(plain_number(cell)) and not is_number(cell)
+    return all(parse_number(cell, mark) is None for mark in OTHER_MARK)
 
 
 def is_numeral(cell: object) -> bool:
     """Whether the cell is a number in any spelling, even one that `parse_number` cannot read."""
-    if is_number(cell):
-        return True
     text = cell.strip() if isinstance(cell, str) else ""
-    return bool(_NUMERAL.search(text)) and not _DATE_TIME_OR_FILE.match(text)
-
-
-def possible_marks(cell: object) -> str:
-    """The decimal marks under which the cell is a number, if the mark matters to it.
-
-    It is "." for 1.5 and 1,234.5; "," for 1,5; ".," for 1.234 and 1,234; and "" for 12 and text.
-    """
-    if not isinstance(cell, str) or not ("." in cell or "," in cell):
-        return ""
-    return "".join(mark for mark in OTHER_MARK if parse_number(cell, mark) is not None)
+    return is_number(cell) or bool(_NUMERAL.search(text) and not _NOT_NUMERAL.match(text))

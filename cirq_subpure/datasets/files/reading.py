@@ -20,9 +20,10 @@ _UNSUPPORTED = {
 }  # fmt: skip
 # What a clone or a download leaves under the name of the data.
 _STAND_INS = {
-    rb"version https://git-lfs": ("a Git LFS pointer", "Run `git lfs pull`."),
-    rb"/annex/objects/": ("a git-annex pointer", "Run `git annex get`."),
-    rb"(?i)\s*<(!doctype )?html": ("a web page", "Download the raw file."),
+    rb"\Z": "empty (0 bytes), so it has no rows. Save it again.",
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Run `git lfs pull`.",
+    rb"/annex/objects/": "a git-annex pointer, not the data. Run `git annex get`.",
+    rb"(?i)\s*<(!doctype )?html": "a web page, not the data. Download the raw file.",
 }
 
 
@@ -107,11 +108,9 @@ def read(
 def _check_holds_data(file: Path, name: str) -> None:
     with file.open("rb") as stream:
         start = stream.read(100)
-    if not start:
-        raise ValueError(f"{name} is empty (0 bytes), so it has no rows. Save it again.")
-    for signature, (kind, fix) in _STAND_INS.items():
+    for signature, fault in _STAND_INS.items():
         if re.match(signature, start):
-            raise ValueError(f"{name} is {kind}, and not the data. {fix}")
+            raise ValueError(f"{name} is {fault}")
 
 
 def locate(path: str | os.PathLike[str]) -> tuple[Path, str | None]:

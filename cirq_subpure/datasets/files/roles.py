@@ -7,7 +7,7 @@ import pandas as pd
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.datasets.files import numerals
-from cirq_subpure.datasets.files.layout import MANY_ROWS, Body, Cells
+from cirq_subpure.datasets.files.layout import HEAD_ROWS, MANY_ROWS, Body, Cells
 from cirq_subpure.datasets.files.request import name_key
 
 TRUTH = {"true": 1.0, "false": 0.0}
@@ -64,8 +64,8 @@ def _role_by_text(cells: Cells, separator: str | None) -> str | None:
     texts = {str(cell).strip().casefold() for cell in filled}
     if texts & TRUTH.keys() or any(map(numerals.is_number, filled)):
         return None
-    # Between spaces, a lone sign is the middle of a number that was cut apart.
-    if separator == " " and texts <= set("+-−±×*/"):
+    # Between spaces, a lone sign or imaginary unit is part of a number that was cut apart.
+    if separator == " " and (texts <= set("+-−±×*/") or texts in ({"i"}, {"j"}, {"im"})):
         return None
     words = [cell for cell in filled if not numerals.is_missing_word(cell)]
     return None if 2 * sum(map(numerals.is_numeral, words)) > len(words) else "text"
@@ -74,24 +74,22 @@ def _role_by_text(cells: Cells, separator: str | None) -> str | None:
 def _ids_by_value(body: Body, columns: list[int], names: list[str]) -> dict[int, str]:
     """The columns that count the rows, and a column of codes that dwarf every measurement."""
     values = body.plain[:, columns]
-    counting = (np.diff(values, axis=0) == 1).all(axis=0)
-    # The numbers of shuffled rows are out of order.
-    counting[0] = (np.diff(np.sort(values[:, 0])) == 1).all()
-    # If every column counts, as in a table of made-up numbers, none stands out as an index.
+    # The first column of shuffled rows counts them out of order.
+    values[:, 0].sort()
+    counting = np.isin(values[0], [0, 1]) & (np.diff(values, axis=0) == 1).all(axis=0)
+    roles = {columns[at]: ID for at in np.flatnonzero(counting)}
     if counting.all():
         return {}
-    roles = {columns[at]: ID for at in np.flatnonzero(counting)}
 
     measured = [column for column in columns if column not in roles]
-    sizes = np.nan_to_num(np.median(np.abs(body.plain[:, measured]), axis=0))
+    sizes = np.nan_to_num(np.median(np.abs(body.plain[:HEAD_ROWS, measured]), axis=0))
     largest = measured[np.argmax(sizes)]
     dwarfs = np.count_nonzero(_DWARFS * sizes > sizes.max()) == 1 < len(measured)
     if dwarfs and sizes.max() >= _LEAST_CODE and _are_distinct_and_whole(body.plain[:, largest]):
         # Codes come first and measurements have names. With one sign and not the other, ask.
-        if largest == columns[0]:
-            roles[largest] = UNCLEAR if names[largest] else ID
-        elif not names[largest]:
-            roles[largest] = UNCLEAR
+        signs = [largest == columns[0], not names[largest]]
+        if any(signs):
+            roles[largest] = ID if all(signs) else UNCLEAR
     return roles
 
 

@@ -7,20 +7,15 @@ import itertools
 import re
 import statistics
 import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from cirq_subpure import limits
 from cirq_subpure.checks import counted
-from cirq_subpure.datasets.files.layout import (
-    HEAD_ROWS,
-    Body,
-    column_names,
-    filled_width,
-    find_layout,
-)
+from cirq_subpure.datasets.files import layout
+from cirq_subpure.datasets.files.layout import HEAD_ROWS, Body, filled_width
 from cirq_subpure.datasets.files.numerals import UNIT, is_number, is_word, plain_number
 from cirq_subpure.datasets.files.request import Request
 
@@ -36,9 +31,8 @@ _SPACED = re.compile(rf"(?<=[\d.]) +[-+] *{_IMAGINARY_PART}")
 _UNSPLIT = re.compile(r"\S*[,;]\S*")
 
 
-class _Record(NamedTuple):
-    line: int
-    cells: list[str]
+# The rows that are not empty, by the number of their first line.
+_Rows = dict[int, Sequence[str]]
 
 
 def read_text(path: Path, request: Request) -> Body:
@@ -49,26 +43,31 @@ def read_text(path: Path, request: Request) -> Body:
     merits = {separator: _merit(lines, separator) for separator in _SEPARATORS}
     separator = max(merits, key=merits.__getitem__) if any(merits.values()) else ","
     comments = _blank_comments(lines, separator)
-    records = _records(lines, separator, request.name)
-    header_at, start = find_layout([record.cells for record in records[:HEAD_ROWS]], request)
-    header = None if header_at is None else records[header_at].cells
-    records = records[start:]
-    if header is None and request.header is not False:
-        header = _commented_header(comments, records[0], separator)
+    rows = _rows(lines, separator, request.name)
+    head = list(itertools.islice(rows.values(), HEAD_ROWS))
+    header_at, start = layout.find_layout(head, request)
+    header = None if header_at is None else head[header_at]
+    rows = dict(itertools.islice(rows.items(), start, None))
+    # numpy.savetxt writes the names in a comment just above the data.
+    above = _split(comments.get(min(rows) - 1, ""), separator)
+    has_names = len(above) == len(head[start]) and all(map(is_word, above))
+    if has_names and header is None and request.header is not False:
+        header = above
+        del comments[min(rows) - 1]
     if comments:
         request.notes.append(f"Left out {counted(len(comments), 'comment line')}.")
-    if separator == "\t" and _is_aligned_by_tabs(records):
+    if separator == "\t" and _is_aligned_by_tabs(rows):
         request.notes.append("Took each run of tabs for one, which makes the rows equally long.")
-        records = [_Record(line, list(filter(str.strip, cells))) for line, cells in records]
-        header = header and list(filter(str.strip, header))
-    header, width = _shape(header, records, request.name)
+        rows = {line: _filled(row) for line, row in rows.items()}
+        header = header and _filled(header)
+    header, width = _shape(header, rows, request.name)
 
-    cells = np.full((len(records), width), "", dtype=object)
-    for row, record in zip(cells, records, strict=True):
-        row[: len(record.cells)] = record.cells[:width]
+    cells = np.full((len(rows), width), "", dtype=object)
+    for at, row in enumerate(rows.values()):
+        cells[at, : len(row)] = row[:width]
     plain = np.fromiter(map(plain_number, cells.flat), float, cells.size).reshape(cells.shape)
-    names = None if header is None else column_names(header, width)
-    return Body(cells, plain, [record.line for record in records], names, separator)
+    names = None if header is None else layout.column_names(header, width)
+    return Body(cells, plain, list(rows), names, separator)
 
 
 def _lines(path: Path, name: str) -> list[str]:
@@ -96,22 +95,21 @@ def _lines(path: Path, name: str) -> list[str]:
     return lines
 
 
-def _records(lines: list[str], separator: str, name: str) -> list[_Record]:
-    """The rows that are not empty, each with the number of its first line."""
+def _rows(lines: list[str], separator: str, name: str) -> _Rows:
     if separator == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]
     # An empty line at the end comes back as an empty row, unless an open quote has swallowed it.
     reader = csv.reader([*lines, ""], delimiter=separator, skipinitialspace=True)
-    records: list[_Record] = []
+    rows: _Rows = {}
     line = 1
     with contextlib.suppress(csv.Error):
         for cells in reader:
             if line > len(lines):
-                return records
+                return rows
             if reader.line_num > len(lines):
                 break
             if filled_width(cells):
-                records.append(_Record(line, cells))
+                rows[line] = tuple(cells)
             line = reader.line_num + 1
     raise ValueError(
         f"Line {line} of {name} opens a quote that is never closed, or has a cell of over "
@@ -131,7 +129,7 @@ def _merit(lines: list[str], separator: str) -> float:
     merit = 0.0
     for start in itertools.islice(starts, HEAD_ROWS):
         cells = _split(start, separator)
-        filled = list(filter(str.strip, cells))
+        filled = _filled(cells)
         # Spaces that leave a piece such as "kg,6" lie inside the cells of another separator.
         if separator == " " and any(map(is_word, filter(_UNSPLIT.fullmatch, filled))):
             continue
@@ -151,49 +149,41 @@ def _blank_comments(lines: list[str], separator: str) -> dict[int, str]:
     return comments
 
 
-def _commented_header(comments: dict[int, str], first: _Record, separator: str) -> list[str] | None:
-    """The names in a comment just above the data, which is how `numpy.savetxt` writes them."""
-    cells = _split(comments.get(first.line - 1, ""), separator)
-    if len(cells) != len(first.cells) or not all(map(is_word, cells)):
-        return None
-    del comments[first.line - 1]
-    return cells
+def _filled(row: Sequence[str]) -> list[str]:
+    return [cell for cell in row if cell.strip()]
 
 
-def _is_aligned_by_tabs(rows: list[_Record]) -> bool:
+def _is_aligned_by_tabs(rows: _Rows) -> bool:
     """Whether the rows differ in length, but only by empty cells between full ones."""
-    if len({len(row.cells) for row in rows}) == 1:
-        return False
-    filled = {len(list(filter(str.strip, row.cells))) for row in rows}
-    return len(filled) == 1 and len({filled_width(row.cells) for row in rows}) > 1
+
+    def differ(measure: Callable[[Sequence[str]], int]) -> bool:
+        return len(set(map(measure, rows.values()))) > 1
+
+    return differ(len) and differ(filled_width) and not differ(lambda row: len(_filled(row)))
 
 
 def _shape(
-    header: list[str] | None, rows: list[_Record], name: str
-) -> tuple[list[str] | None, int]:
+    header: Sequence[str] | None, rows: _Rows, name: str
+) -> tuple[Sequence[str] | None, int]:
     """The header, with a place for R's column of row names, and the width of the table."""
-    usual = statistics.mode(len(row.cells) for row in rows)
+    usual = statistics.mode(map(len, rows.values()))
     if header is not None and len(header) == usual - 1 and _has_row_names(rows, usual):
         header = ["", *header]
-    if header is not None and filled_width(header) > max(len(row.cells) for row in rows):
-        raise _width_error(rows[0].line, usual, filled_width(header), name)
     width = usual if header is None else len(header)
-    for row in rows:
-        if len(row.cells) > width and filled_width(row.cells) > width:
-            raise _width_error(row.line, filled_width(row.cells), width, name)
+    misfits = [line for line, row in rows.items() if len(row) > width and filled_width(row) > width]
+    if header is not None and filled_width(header) > max(map(len, rows.values())):
+        misfits = [min(rows)]
+    if misfits:
+        raise ValueError(
+            f"Line {misfits[0]} of {name} has {counted(filled_width(rows[misfits[0]]), 'cell')}, "
+            f"and the table has {counted(width, 'column')}. Make the rows and the header equally "
+            "long, and quote any cell that holds the separator."
+        )
     return header, width
 
 
-def _has_row_names(rows: list[_Record], width: int) -> bool:
-    firsts = [row.cells[0].strip() for row in rows[:HEAD_ROWS]]
+def _has_row_names(rows: _Rows, width: int) -> bool:
+    firsts = [row[0].strip() for row in itertools.islice(rows.values(), HEAD_ROWS)]
     numbered = any(firsts == [str(i + start) for i in range(len(firsts))] for start in (0, 1))
     named = all(map(is_word, firsts)) and len(set(firsts)) == len(firsts)
-    return filled_width(rows[0].cells) == width and (numbered or named)
-
-
-def _width_error(line: int, found: int, expected: int, name: str) -> ValueError:
-    return ValueError(
-        f"Line {line} of {name} has {counted(found, 'cell')}, and the table has "
-        f"{counted(expected, 'column')}. Make the rows and the header equally long, and quote any "
-        "cell that holds the separator."
-    )
+    return filled_width(rows[min(rows)]) == width and (numbered or named)
