@@ -1,16 +1,19 @@
 """A frame's columns as numbers, categories and means with errors."""
 
-import difflib
 import json
 from collections.abc import Iterator, Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cirq_subpure.checks import did_you_mean, listed
+
 Floats = NDArray[np.float64]
+Codes = NDArray[np.intp]
+
+_SHORT_ERROR_NAMES = {"purity": ["stderr"]}
 
 
 def require(frame: pd.DataFrame, *names: str | None) -> None:
@@ -19,12 +22,23 @@ def require(frame: pd.DataFrame, *names: str | None) -> None:
         raise ValueError(f"A plot takes a pandas DataFrame, not a {type(frame).__name__}.")
     for name in names:
         if name is not None and name not in frame:
-            columns = [str(column) for column in frame]
-            nearest = difflib.get_close_matches(str(name), columns, n=1)
-            fix = f"Did you mean {nearest[0]!r}?" if nearest else f"It has {columns}."
-            raise ValueError(f"This plot needs a column {name!r}, which the frame lacks. {fix}")
+            known = [str(column) for column in frame]
+            raise ValueError(
+                f"This plot needs a column {name!r}, but the frame has [{listed(known)}]. "
+                f"{did_you_mean(name, known)}"
+            )
     if frame.empty:
         raise ValueError("The frame has no rows to plot. Check what it was filtered by.")
+
+
+def rows_with(frame: pd.DataFrame, name: str, value: str) -> pd.DataFrame:
+    """The rows whose column `name` holds `value`, of which there must be one."""
+    require(frame, name)
+    rows = frame[frame[name] == value]
+    if rows.empty:
+        known = listed(frame[name].unique())
+        raise ValueError(f"No row to plot is of the {name} {value!r}. Choose one of {known}.")
+    return rows
 
 
 def numbers(frame: pd.DataFrame, name: str) -> Floats:
@@ -38,7 +52,10 @@ def numbers(frame: pd.DataFrame, name: str) -> Floats:
 
 def is_measured(frame: pd.DataFrame, *names: str) -> bool:
     """Whether some row has a value in all of these columns."""
-    return set(names) <= set(frame) and bool(frame[list(names)].notna().all(axis=1).any())
+    if not all(name in frame for name in names):
+        return False
+    has_all = np.all([frame[name].notna() for name in names], axis=0)
+    return bool(has_all.any())
 
 
 def measured(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
@@ -52,40 +69,68 @@ def measured(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
 
 def errors(frame: pd.DataFrame, name: str) -> Floats:
     """The standard errors of a column, or zeros. A bare `stderr` is the purity's."""
-    for column in [f"{name}_stderr", *(["stderr"] if name == "purity" else [])]:
+    for column in (f"{name}_stderr", *_SHORT_ERROR_NAMES.get(name, [])):
         if column in frame:
             return np.nan_to_num(numbers(frame, column))
     return np.zeros(len(frame))
 
 
-def is_numeric(column: "pd.Series[Any]") -> bool:
+def n_runs(frame: pd.DataFrame) -> int:
+    """How many runs the rows come from."""
+    return frame["run_id"].nunique() if "run_id" in frame else 1
+
+
+def is_numeric(column: pd.Series) -> bool:
     """Whether every value has a place on a number line."""
     kind = pd.api.types.infer_dtype(column, skipna=False)
     return kind in ("integer", "floating", "mixed-integer-float") and bool(column.notna().all())
 
 
-def categories(column: "pd.Series[Any]") -> tuple[NDArray[np.intp], list[str]]:
+def is_missing(value: object) -> bool:
+    """Whether a value is None or NaN. A list is a value, whatever it holds."""
+    return pd.isna(value) is True
+
+
+def categories(column: pd.Series) -> tuple[Codes, list[str]]:
     """Each row's category, and their names: numbers in order, then text, then `none`."""
+    codes, values = _factorized(column)
+    return codes, [name_of(value) for value in values]
+
+
+def category_codes(column: pd.Series) -> Codes:
+    """Each row's category, without the cost of naming them."""
+    return _factorized(column)[0]
+
+
+def _factorized(column: pd.Series) -> tuple[Codes, list[object]]:
+    if pd.api.types.is_numeric_dtype(column):
+        codes, found = pd.factorize(column, sort=True, use_na_sentinel=False)
+        return codes, list(found)
+    # pandas can neither hash a list nor sort every mix of types.
     if column.dtype == object:
-        column = column.map(lambda v: json.dumps(v) if isinstance(v, list | dict) else v)
+        column = column.map(lambda value: name_of(value) if _is_nested(value) else value)
     codes, found = pd.factorize(column, use_na_sentinel=False)
     values = list(found)
     order = sorted(range(len(values)), key=lambda i: _sort_key(values[i]))
-    return np.argsort(order)[codes], [name_of(values[i]) for i in order]
+    return np.argsort(order)[codes], [values[i] for i in order]
 
 
-def name_of(value: Any) -> str:
+def name_of(value: object) -> str:
     """A setting or a label as text, the same whether pandas holds it as an integer or a float."""
-    if isinstance(value, list | dict):
+    if _is_nested(value):
         return json.dumps(value)
-    if pd.isna(value) is True:
+    if is_missing(value):
         return "none"
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _sort_key(value: Any) -> tuple[int, Any]:
-    if pd.isna(value) is True:
-        return 2, 0
+def _is_nested(value: object) -> bool:
+    return isinstance(value, (list, dict))
+
+
+def _sort_key(value: object) -> tuple[int, Real | str]:
+    if is_missing(value):
+        return 2, ""
     return (0, value) if isinstance(value, Real) else (1, str(value))
 
 
@@ -102,15 +147,22 @@ def groups(
         yield [levels[code] for code, (_, levels) in zip(codes, found, strict=True)], rows
 
 
-def means(frame: pd.DataFrame, name: str, keys: Sequence[NDArray[Any]]) -> pd.DataFrame:
+def means(frame: pd.DataFrame, name: str, keys: Sequence[Floats | Codes]) -> pd.DataFrame:
     """The `mean`, `stderr` and `count` of a column, over the rows that agree in all `keys`.
 
     The spread of repeats already holds their shot noise, so the two are not added. A few repeats
     can agree by chance, though, so the error is never less than their own errors imply.
+
+    Args:
+        frame: The rows.
+        name: The column to average.
+        keys: Arrays with a value for each row. Their sorted values index the result.
     """
-    table = pd.DataFrame({"value": numbers(frame, name), "variance": errors(frame, name) ** 2})
-    table["variance"] = table["variance"].where(table["value"].notna())
-    grouped = table.groupby(list(keys))
-    count = grouped["value"].count()
-    stderr = np.fmax(grouped["value"].sem(), grouped["variance"].sum() ** 0.5 / count)
-    return pd.DataFrame({"mean": grouped["value"].mean(), "stderr": stderr, "count": count})
+    values = numbers(frame, name)
+    variances = np.where(np.isnan(values), 0, errors(frame, name) ** 2)
+    grouped = pd.DataFrame({"value": values, "variance": variances}).groupby(list(keys))
+    repeats = grouped["value"]
+    count = repeats.count()
+    implied = grouped["variance"].sum() ** 0.5 / count
+    stderr = np.fmax(repeats.sem(), implied)
+    return pd.DataFrame({"mean": repeats.mean(), "stderr": stderr, "count": count})

@@ -2,13 +2,15 @@
 
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FixedLocator, NullLocator
+from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
 from cirq_subpure.plotting.columns import Floats
@@ -25,10 +27,19 @@ _AXIS_NAMES = {
 }
 
 
+@dataclass(frozen=True)
+class Line:
+    """A line's entry in the legend, and its colour. None takes the next of the axes' own cycle."""
+
+    label: str | None = None
+    color: ColorType | None = None
+
+
 def axes(ax: Axes | None) -> Axes:
     """`ax`, or the axes of a new pyplot figure, which a notebook or `plt.show()` will find."""
     if ax is not None:
         return ax
+    # pyplot slows start-up, and the report and a run's figures never need it.
     from matplotlib import pyplot
 
     return pyplot.subplots(layout="constrained")[1]
@@ -67,15 +78,21 @@ def annotate(ax: Axes, notes: Sequence[str]) -> None:
     ax.set_title("\n".join(lines), loc="right", y=1, fontsize="small", color=MUTED)
 
 
-def colors(count: int) -> list[Any]:
-    """A colour for each of `count` lines; None takes the next one of the axes' own cycle."""
-    if count <= MOST_IN_LEGEND:
-        return [None] * count
-    return list(colormaps["viridis"](np.linspace(0, 0.9, count)))
+def lines(labels: Sequence[str]) -> list[Line]:
+    """A line for each label, shaded in order if they are too many for distinct colours."""
+    names = [plain(label) or None for label in labels]
+    if len(names) <= MOST_IN_LEGEND:
+        return [Line(name) for name in names]
+    colors = colormaps["viridis"](np.linspace(0, 0.9, len(names)))
+    return [Line(name, color) for name, color in zip(names, colors, strict=True)]
 
 
 def legend(
-    ax: Axes, title: str | None = None, *, loc: Any = "best", marker_scale: float = 1
+    ax: Axes,
+    title: str | None = None,
+    *,
+    loc: Literal["best", "lower right"] = "best",
+    marker_scale: float = 1,
 ) -> None:
     """A legend of the labelled lines, or of an even choice of them if they are too many."""
     handles, labels = ax.get_legend_handles_labels()
@@ -84,13 +101,14 @@ def legend(
     shown = spaced(len(handles), MOST_IN_LEGEND)
     if len(shown) < len(handles):
         title = f"{title or 'lines'} ({len(shown)} of {len(handles)})"
+    fits_two_columns = len(shown) > 6 and max(map(len, labels)) < 16
     ax.legend(
         [handles[i] for i in shown],
         [labels[i] for i in shown],
         title=title and plain(title),
         loc=loc,
         markerscale=marker_scale,
-        ncols=1 + (len(shown) > 6 and max(map(len, labels)) < 16),
+        ncols=2 if fits_two_columns else 1,
         fontsize="small",
         title_fontsize="small",
         edgecolor="#d0d0d0",
@@ -102,26 +120,29 @@ def spaced(count: int, most: int) -> NDArray[np.intp]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-def band(ax: Axes, x: Floats, low: Floats, high: Floats, color: Any) -> bool:
+def band(ax: Axes, x: Floats, low: Floats, high: Floats, color: ColorType) -> bool:
     """Shades between `low` and `high`, and says whether they differ anywhere."""
-    if wide := bool((high > low).any()):
+    is_wide = bool((high > low).any())
+    if is_wide:
         ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0)
-    return wide
+    return is_wide
 
 
-def spread_over_runs(ax: Axes, x: Floats, curves: Sequence[Floats], **style: Any) -> str:
+def spread_over_runs(ax: Axes, x: Floats, curves: Sequence[Floats], line: Line) -> str:
     """Draws the median of `curves` inside their range, and returns a note that says so."""
-    (line,) = ax.plot(x, np.median(curves, axis=0), **style)
-    band(ax, x, np.min(curves, axis=0), np.max(curves, axis=0), line.get_color())
+    (median,) = ax.plot(x, np.median(curves, axis=0), label=line.label, color=line.color)
+    band(ax, x, np.min(curves, axis=0), np.max(curves, axis=0), median.get_color())
     return "median and range over runs"
 
 
 def name_ticks(axis: Axis, names: Sequence[str], *, room: float = np.inf) -> None:
     """Puts categories at 0, 1, 2, ..., slanted if they need more than `room` characters."""
     shown = spaced(len(names), _MOST_TICKS)
-    slanted = len(shown) * (1 + max(len(names[i]) for i in shown)) > room
-    style: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"}
-    axis.set_ticks(shown, [plain(names[i], 20) for i in shown], **(style if slanted else {}))
+    axis.set_ticks(shown, [plain(names[i], 20) for i in shown])
+    longest = max(len(names[i]) for i in shown)
+    if len(shown) * (longest + 1) > room:
+        for label in axis.get_ticklabels():
+            label.set(rotation=35, ha="right", rotation_mode="anchor")
 
 
 def scale_y(ax: Axes, values: Floats, log: bool | None) -> None:
@@ -149,8 +170,3 @@ def scale_y(ax: Axes, values: Floats, log: bool | None) -> None:
     ax.yaxis.set_major_locator(FixedLocator([-ticks[-1], 0, *reversed(ticks)]))
     ax.yaxis.set_minor_locator(NullLocator())
     ax.autoscale(axis="y")
-
-
-def counted(count: int, noun: str) -> str:
-    """`1 run`, `2 runs`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

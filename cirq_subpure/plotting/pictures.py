@@ -35,7 +35,8 @@ def reconstructions(original: ArrayLike, decoded: ArrayLike, ax: Axes | None = N
     shown = min(total, _MOST_ROWS if height == 1 else _MOST_PICTURES)
     pairs = np.stack([before[:shown], after[:shown]])
     pairs = _divided(pairs, np.linalg.norm(pairs, axis=(2, 3), keepdims=True))
-    pairs[1, (pairs[0] * pairs[1]).sum(axis=(1, 2)) < 0] *= -1
+    overlaps = (pairs[0] * pairs[1]).sum(axis=(1, 2))
+    pairs[1, overlaps < 0] *= -1
     pairs = _divided(pairs, np.abs(pairs).max(axis=(0, 2, 3), keepdims=True))
     ax = drawing.axes(ax)
     notes = [f"the first {shown} of {total:,}"] if shown < total else []
@@ -43,7 +44,8 @@ def reconstructions(original: ArrayLike, decoded: ArrayLike, ax: Axes | None = N
         _draw_rows(ax, pairs[:, :, 0])
     else:
         _draw_images(ax, pairs)
-        notes += ["red: negative"] if (pairs < _FAINT).any() else []
+        if (pairs < _FAINT).any():
+            notes.append("red: negative")
     drawing.annotate(ax, notes)
     return ax
 
@@ -84,7 +86,8 @@ def _draw_images(ax: Axes, pairs: Floats) -> None:
 
 def _draw_rows(ax: Axes, pairs: Floats) -> None:
     _, count, width = pairs.shape
-    offsets = -1.25 * (1 - min(np.nanmin(pairs, initial=0), 0)) * np.arange(count)
+    row_height = 1 - np.nanmin(pairs, initial=0)
+    offsets = -1.25 * row_height * np.arange(count)
     # A NaN after each row lets one line draw them all.
     lines = np.pad(pairs + offsets[:, None], [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
     features = np.tile(np.arange(width + 1), count)

@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 
+from cirq_subpure.checks import counted
 from cirq_subpure.plotting import drawing
 
 if TYPE_CHECKING:
@@ -29,11 +30,13 @@ def placement(
         circuit: One that ends in a measurement, before or after compilation.
         ax: Where to draw. A new figure by default.
     """
-    chip, compiled = backend.chip, backend.compile(circuit.freeze())
+    chip = backend.chip
+    compiled = backend.compile(circuit.freeze())
     places = np.array([(qubit.col, qubit.row) for qubit in chip.qubits])
     place = dict(zip(chip.qubits, places, strict=True))
     couplers = np.argwhere(np.triu(np.isfinite(chip.coupler_error)))
-    of_couplers, of_qubits = 100 * chip.coupler_error[tuple(couplers.T)], 100 * chip.readout_error
+    of_couplers = 100 * chip.coupler_error[tuple(couplers.T)]
+    of_qubits = 100 * chip.readout_error
     # One broken qubit would otherwise leave all the rest the same colour.
     scale = Normalize(0, np.percentile([*of_couplers, *of_qubits], 97) or 1)
     size = 20 if len(chip.device.metadata.qubit_set) < 60 else 13
@@ -57,7 +60,8 @@ def placement(
         linewidths=np.where(in_use, 2.2, 0.5).tolist(),
         zorder=3,
     )
-    if barred := [(q.col, q.row) for q in chip.device.metadata.qubit_set if q not in place]:
+    barred = [(q.col, q.row) for q in chip.device.metadata.qubit_set if q not in place]
+    if barred:
         columns, rows = np.transpose(barred)
         ax.scatter(columns, rows, s=size**2 / 4, marker="x", color="#b0b0b0")
     for bit, qubit in enumerate(compiled[-1].operations[0].qubits):
@@ -71,6 +75,6 @@ def placement(
     ax.locator_params(integer=True)
     label = "error (%): two-qubit gate on couplers, readout on qubits"
     ax.figure.colorbar(lines, ax=ax, label=label, extend="max")
-    counts = drawing.counted(in_use.sum(), "qubit"), drawing.counted(len(gates), "two-qubit gate")
+    counts = counted(int(in_use.sum()), "qubit"), counted(len(gates), "two-qubit gate")
     drawing.annotate(ax, [drawing.plain(backend.name), ", ".join(counts)])
     return ax

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -12,23 +13,31 @@ from cirq_subpure.plotting import drawing
 
 _WIDTH, _HEIGHT = 5.6, 3.9
 _POINTS_A_CHARACTER = 6.2
+_MISSING_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 
 
-def png(draw: Callable[[Axes], object], title: str) -> bytes:
-    """What `draw` puts on fresh axes, under `title`."""
-    figure = Figure((_WIDTH, _HEIGHT), dpi=140)
-    canvas = FigureCanvasAgg(figure)
-    ax = figure.add_subplot()
-    draw(ax)
-    figure.text(0.02, 0.975, drawing.plain(title, 60), va="top", fontweight="bold")
-    left, bottom = _margins(ax)
-    figure.subplots_adjust(left / _WIDTH, bottom / _HEIGHT, 0.965, 0.85)
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        # A label in a script that the font lacks shows as boxes, which is warning enough.
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        canvas.print_png(buffer, pil_kwargs={"compress_level": 3})  # type: ignore[no-untyped-call]
-    return buffer.getvalue()
+@dataclass(frozen=True)
+class Plot:
+    """A figure that is not yet drawn: its title, and what draws it on fresh axes."""
+
+    title: str
+    draw: Callable[[Axes], object]
+
+    def png(self) -> bytes:
+        """Draws it."""
+        figure = Figure((_WIDTH, _HEIGHT), dpi=140)
+        canvas = FigureCanvasAgg(figure)
+        ax = figure.add_subplot()
+        self.draw(ax)
+        figure.text(0.02, 0.975, drawing.plain(self.title, 60), va="top", fontweight="bold")
+        left, bottom = _margins(ax)
+        figure.subplots_adjust(left / _WIDTH, bottom / _HEIGHT, 0.965, 0.85)
+        buffer = io.BytesIO()
+        with warnings.catch_warnings():
+            # A label in a script that the font lacks shows as boxes, which is warning enough.
+            warnings.filterwarnings("ignore", _MISSING_GLYPH)
+            canvas.print_png(buffer, pil_kwargs={"compress_level": 3})  # type: ignore[no-untyped-call]
+        return buffer.getvalue()
 
 
 def _margins(ax: Axes) -> tuple[float, float]:

@@ -2,32 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from matplotlib.axes import Axes
+import pandas as pd
 
-from cirq_subpure.plotting import classes, columns, pictures, rendering, samples, training
+from cirq_subpure.plotting import classes, columns, pictures, samples, training
+from cirq_subpure.plotting.rendering import Plot
 from cirq_subpure.store import Store
 
 
-@dataclass(frozen=True)
-class RunFigure:
-    """A figure that a run has the data for, not yet drawn."""
-
-    name: str
-    title: str
-    draw: Callable[[Axes], Axes]
-
-    def png(self) -> bytes:
-        """Draws it."""
-        return rendering.png(self.draw, self.title)
-
-
-def run_figures(store: Store, run_id: str) -> Iterator[RunFigure]:
-    """Each figure that the run has the data for."""
+def run_figures(store: Store, run_id: str) -> dict[str, Plot]:
+    """Each figure that the run has the data for, by the name of its file."""
+    plots = {}
     all_steps = store.steps(run_id)
     for index, stage in enumerate(all_steps["stage"].unique()):
         steps = all_steps[all_steps["stage"] == stage]
@@ -35,24 +22,25 @@ def run_figures(store: Store, run_id: str) -> Iterator[RunFigure]:
             # A stage is named by the user, so only a simple name is trusted in a file's.
             name = stage if re.fullmatch(r"[a-z][a-z_-]{0,40}", stage) else f"stage{index}"
             draw = partial(training.training_curves, steps)
-            yield RunFigure(f"training_{name}", f"Training: {stage}", draw)
+            plots[f"training_{name}"] = Plot(f"Training: {stage}", draw)
     rows = store.samples(run_id)
     if columns.is_measured(rows, "input_purity", "purity"):
         draw = partial(samples.purity_before_and_after, rows)
-        yield RunFigure("purity", "Purity before and after the encoder", draw)
+        plots["purity"] = Plot("Purity before and after the encoder", draw)
     if columns.is_measured(rows, "acceptance"):
-        yield RunFigure(
-            "acceptance", "Shots kept by postselection", partial(samples.acceptance, rows)
-        )
+        plots["acceptance"] = Plot("Shots kept by postselection", partial(samples.acceptance, rows))
     if "pictures" in store.attachments(run_id):
         attached = store.attachment(run_id, "pictures")
         draw = partial(pictures.reconstructions, attached["original"], attached["decoded"])
-        yield RunFigure("reconstructions", "Originals and their round trips", draw)
-    if columns.is_measured(rows, "label", "predicted"):
-        labels = {*rows["label"].dropna().unique(), *rows["predicted"].dropna().unique()}
-        if len(labels) <= classes.MOST_CLASSES:
-            draw = partial(classes.confusion_matrix, rows)
-            yield RunFigure("confusion", "Confusion matrix", draw)
+        plots["reconstructions"] = Plot("Originals and their round trips", draw)
+    if columns.is_measured(rows, "label", "predicted") and _has_few_classes(rows):
+        plots["confusion"] = Plot("Confusion matrix", partial(classes.confusion_matrix, rows))
+    return plots
+
+
+def _has_few_classes(rows: pd.DataFrame) -> bool:
+    labels = {*rows["label"].dropna().unique(), *rows["predicted"].dropna().unique()}
+    return len(labels) <= classes.MOST_CLASSES
 
 
 def save_run_figures(
@@ -70,8 +58,9 @@ def save_run_figures(
         `confusion`, those that apply.
     """
     paths = []
-    for figure in run_figures(Store(store), run_id):
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        paths.append(Path(folder, f"{figure.name}.png"))
-        paths[-1].write_bytes(figure.png())
+    for name, plot in run_figures(Store(store), run_id).items():
+        path = Path(folder, f"{name}.png")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(plot.png())
+        paths.append(path)
     return paths

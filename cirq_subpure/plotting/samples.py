@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
+from cirq_subpure.checks import counted
 from cirq_subpure.plotting import columns, drawing
 
 _MOST_RANKS = 600
@@ -34,7 +35,7 @@ def acceptance(samples: pd.DataFrame, ax: Axes | None = None) -> Axes:
             ranks = np.argsort(values)[np.minimum(shares * len(run), len(run) - 1).astype(int)]
             curves.append(values[ranks])
         if len(curves) > 1:
-            notes.append(drawing.spread_over_runs(ax, shares, curves, label=label))
+            notes.append(drawing.spread_over_runs(ax, shares, curves, drawing.Line(label)))
             continue
         (line,) = ax.plot(shares, curves[0], label=label)
         errors = columns.errors(rows, "acceptance")[ranks]
@@ -93,4 +94,4 @@ def _splits(samples: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 def _left_out(samples: pd.DataFrame, kept: pd.DataFrame) -> list[str]:
     missing = len(samples) - len(kept)
-    return [f"{drawing.counted(missing, 'sample')} not measured"] if missing else []
+    return [f"{counted(missing, 'sample')} not measured"] if missing else []

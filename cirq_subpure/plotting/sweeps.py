@@ -1,7 +1,6 @@
 """Plots of a metric over swept settings, and of the purity over swept angles."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,18 +37,21 @@ def metric_against_setting(
         hue: A column whose values get a line each.
     """
     columns.require(runs, metric, setting, hue)
-    runs, notes = _finished(runs, metric)
+    runs, left_out = _finished(runs, metric)
     ax = drawing.axes(ax)
     numeric = columns.is_numeric(runs[setting])
     codes, names = columns.categories(runs[setting])
     places = columns.numbers(runs, setting) if numeric else codes.astype(float)
-    lines = list(columns.groups(runs.reset_index(drop=True), [hue]))
+    groups = list(columns.groups(runs.reset_index(drop=True), [hue]))
+    lines = drawing.lines([", ".join(values) for values, _ in groups])
     # Side by side within a category, so that no error bar hides another.
-    shifts = np.linspace(-0.3, 0.3, len(lines) + 2)[1:-1] * (not numeric)
-    for (values, rows), shift, color in zip(lines, shifts, drawing.colors(len(lines)), strict=True):
-        label = drawing.plain(values[0]) if values else None
-        x = places[rows.index] + shift
-        notes[:0] = _draw_means(ax, rows, x, metric, joined=numeric, label=label, color=color)
+    reach = 0 if numeric else 0.3
+    shifts = np.linspace(-reach, reach, len(groups) + 2)[1:-1]
+    notes = []
+    for (_, rows), shift, line in zip(groups, shifts, lines, strict=True):
+        notes += _draw_means(ax, rows, places[rows.index] + shift, metric, line, joined=numeric)
+    if _POOLED in notes:
+        notes = [note for note in notes if note != drawing.ERROR]
     if not numeric:
         drawing.name_ticks(ax.xaxis, names, room=52)
         ax.set_xlim(-0.5, len(names) - 0.5)
@@ -59,7 +61,7 @@ def metric_against_setting(
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     drawing.label_axes(ax, setting, metric)
     _hide_rounding(ax)
-    drawing.annotate(ax, [note for note in notes if note != drawing.ERROR or _POOLED not in notes])
+    drawing.annotate(ax, notes + left_out)
     drawing.legend(ax, hue)
     return ax
 
@@ -86,7 +88,9 @@ def landscape(
     places = [columns.numbers(scan, name) for name in symbols]
     ax = drawing.axes(ax)
     if len(symbols) == 1:
-        drawing.annotate(ax, _draw_means(ax, scan, places[0], "purity", joined=True))
+        drawing.annotate(
+            ax, _draw_means(ax, scan, places[0], "purity", drawing.Line(), joined=True)
+        )
         drawing.label_axes(ax, symbols[0], "purity")
         _hide_rounding(ax)
         return ax
@@ -96,7 +100,8 @@ def landscape(
     ax.figure.colorbar(mesh, ax=ax, label="purity")
     ax.set_xlabel(drawing.axis_name(symbols[0]))
     ax.set_ylabel(drawing.axis_name(symbols[1]))
-    if (largest := summary["stderr"].max()) > 0:
+    largest = summary["stderr"].max()
+    if largest > 0:
         drawing.annotate(ax, [f"standard error up to {largest:.2g}"])
     return ax
 
@@ -116,16 +121,18 @@ def _finished(runs: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, list[str]]
 
 
 def _draw_means(
-    ax: Axes, rows: pd.DataFrame, x: Floats, metric: str, *, joined: bool, **style: Any
+    ax: Axes, rows: pd.DataFrame, x: Floats, metric: str, line: drawing.Line, *, joined: bool
 ) -> list[str]:
     summary = columns.means(rows, metric, [x])
-    places, mean, stderr = (
-        part.to_numpy(dtype=float) for part in (summary.index, summary["mean"], summary["stderr"])
-    )
+    places = summary.index.to_numpy(dtype=float)
+    mean = summary["mean"].to_numpy()
+    stderr = summary["stderr"].to_numpy()
     joined = joined and len(places) > 1
-    marker = "" if joined and len(places) > _MOST_MARKERS else "o"
-    (line,) = ax.plot(places, mean, marker + ("-" if joined else ""), markersize=4.5, **style)
-    color = line.get_color()
+    style = "o"
+    if joined:
+        style = "o-" if len(places) <= _MOST_MARKERS else "-"
+    (drawn,) = ax.plot(places, mean, style, markersize=4.5, label=line.label, color=line.color)
+    color = drawn.get_color()
     if joined:
         drawing.band(ax, places, mean - stderr, mean + stderr, color)
     elif stderr.any():

@@ -1,7 +1,5 @@
 """Plots of `Store.steps()` and of an estimator's `history_`."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -13,6 +11,7 @@ from cirq_subpure.plotting.columns import Floats
 _MOST_POINTS = 1000
 # A column that numbers the unbroken stretches of one run, stage and restart.
 _STRETCH = "__stretch"
+_STRETCH_KEYS = ("run_id", "stage", "restart")
 
 
 def training_curves(
@@ -45,14 +44,14 @@ def training_curves(
     ax = drawing.axes(ax)
     lines, title = _lines(steps, hue)
     notes = []
-    for (label, rows), color in zip(lines, drawing.colors(len(lines)), strict=True):
+    for line, rows in lines:
         runs = [run for _, run in columns.groups(rows, ["run_id"])]
         if len(runs) > 1:
             grid, curves = _on_one_grid(runs, x, y)
-            notes.append(drawing.spread_over_runs(ax, grid, curves, label=label, color=color))
+            notes.append(drawing.spread_over_runs(ax, grid, curves, line))
             notes.append("an ended run holds its result")
         else:
-            notes += _draw_paths(ax, rows, x, y, label=label, color=color)
+            notes += _draw_paths(ax, rows, x, y, line)
     if x == "total_repetitions":
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     elif x == "step":
@@ -87,18 +86,16 @@ def cost_against_movement(
     """
     steps = _in_order(steps, stage, "movement", "loss", hue)
     if cumulative:
-        # Summed before any row is dropped, since the angles moved even where no loss was taken.
-        keys = [steps[key].to_numpy() for key in ("run_id", "stage", "restart") if key in steps]
-        moves = pd.Series(np.nan_to_num(columns.numbers(steps, "movement")))
-        totals = moves.groupby(keys, dropna=False).cumsum() if keys else moves.cumsum()
+        # Steps with no movement at all are refused, not drawn at 0.
         columns.measured(steps, "movement")
-        steps = steps.assign(movement=totals.to_numpy())
+        # Summed before any row is dropped, since the angles moved even where no loss was taken.
+        steps = steps.assign(movement=_movement_so_far(steps))
     steps = columns.measured(steps, "movement", "loss")
     ax = drawing.axes(ax)
     lines, title = _lines(steps, hue)
     notes = []
-    for (label, rows), color in zip(lines, drawing.colors(len(lines)), strict=True):
-        notes += _draw_paths(ax, rows, "movement", "loss", label=label, color=color)
+    for line, rows in lines:
+        notes += _draw_paths(ax, rows, "movement", "loss", line)
     drawing.scale_y(ax, columns.numbers(steps, "loss"), log)
     x_name = "angle movement so far, Σ|Δθ|₁" if cumulative else "angle movement in a step, |Δθ|₁"
     drawing.label_axes(ax, f"{x_name} (rad)", "loss")
@@ -107,61 +104,76 @@ def cost_against_movement(
     return ax
 
 
+def _movement_so_far(steps: pd.DataFrame) -> Floats:
+    moves = pd.Series(np.nan_to_num(columns.numbers(steps, "movement")))
+    keys = [steps[key].to_numpy() for key in _STRETCH_KEYS if key in steps]
+    totals = moves.groupby(keys, dropna=False).cumsum() if keys else moves.cumsum()
+    return np.asarray(totals, dtype=np.float64)
+
+
 def _in_order(steps: pd.DataFrame, stage: str | None, *needed: str | None) -> pd.DataFrame:
-    columns.require(steps, *needed, None if stage is None else "stage")
+    """The steps of `stage`, or of all stages, sorted and with their stretches numbered."""
+    columns.require(steps, *needed)
     if stage is not None:
-        stages = list(steps["stage"].unique())
-        if stage not in stages:
-            raise ValueError(f"No step is of the stage {stage!r}. Choose one of {stages}.")
-        steps = steps[steps["stage"] == stage]
+        steps = columns.rows_with(steps, "stage", stage)
     steps = steps.sort_values([key for key in ("run_id", "stage", "step") if key in steps])
-    keys = [key for key in ("run_id", "stage", "restart") if key in steps]
-    codes = np.array([np.zeros(len(steps)), *(columns.categories(steps[key])[0] for key in keys)])
-    return steps.assign(**{_STRETCH: np.diff(codes, prepend=0).any(axis=0).cumsum()})
+    is_start = np.zeros(len(steps), dtype=bool)
+    for key in _STRETCH_KEYS:
+        if key in steps:
+            is_start[1:] |= np.diff(columns.category_codes(steps[key])) != 0
+    return steps.assign(**{_STRETCH: is_start.cumsum()})
 
 
 def _lines(
     steps: pd.DataFrame, hue: str | None
-) -> tuple[list[tuple[str | None, pd.DataFrame]], str | None]:
-    """The label and rows of each colour, and the legend's title. Stages are never mixed."""
+) -> tuple[list[tuple[drawing.Line, pd.DataFrame]], str | None]:
+    """Each line with its rows, and the legend's title. Stages are never mixed."""
     keys = [] if hue is None else [hue]
     if hue != "stage" and "stage" in steps and steps["stage"].nunique() > 1:
         keys.append("stage")
     # More restarts than a legend can name read better in one colour.
     if not keys and 1 < _restarts(steps) <= drawing.MOST_IN_LEGEND:
         keys = ["restart"]
-    lines = [
-        (drawing.plain(", ".join(values)) or None, rows)
-        for values, rows in columns.groups(steps, keys)
-    ]
-    return lines, ", ".join(keys) or None
+    groups = list(columns.groups(steps, keys))
+    lines = drawing.lines([", ".join(values) for values, _ in groups])
+    with_rows = [(line, rows) for line, (_, rows) in zip(lines, groups, strict=True)]
+    return with_rows, ", ".join(keys) or None
 
 
 def _restarts(steps: pd.DataFrame) -> int:
     """How many restarts there are, if these are the steps of one run."""
-    is_one_run = "run_id" not in steps or steps["run_id"].nunique() == 1
-    return steps["restart"].nunique() if is_one_run and "restart" in steps else 0
+    if "restart" not in steps or columns.n_runs(steps) != 1:
+        return 0
+    return steps["restart"].nunique()
 
 
-def _draw_paths(ax: Axes, rows: pd.DataFrame, x: str, y: str, **style: Any) -> list[str]:
+def _draw_paths(ax: Axes, rows: pd.DataFrame, x: str, y: str, line: drawing.Line) -> list[str]:
     """One line, broken wherever training jumped to another start."""
     starts = np.flatnonzero(np.diff(rows[_STRETCH])) + 1
-    places, values, errors, final = (
-        np.insert(column, starts, np.nan)
-        for column in (
-            *(columns.numbers(rows, name) for name in (x, y)),
-            columns.errors(rows, y),
-            columns.numbers(rows, "final") if "final" in rows else np.zeros(len(rows)),
-        )
-    )
+
+    def broken(column: Floats) -> Floats:
+        return np.insert(column, starts, np.nan)
+
+    places = broken(columns.numbers(rows, x))
+    values = broken(columns.numbers(rows, y))
+    errors = broken(columns.errors(rows, y))
     ends = np.flatnonzero(np.isnan([*places[1:], np.nan])).tolist()
-    (line,) = ax.plot(places, values, "o-", linewidth=1.1, markersize=3.5, markevery=ends, **style)
-    notes = [f"{count} restarts"] if (count := _restarts(rows)) > drawing.MOST_IN_LEGEND else []
-    if drawing.band(ax, places, values - errors, values + errors, line.get_color()):
+    (path,) = ax.plot(places, values, "o-", label=line.label, color=line.color)
+    path.set(linewidth=1.1, markersize=3.5, markevery=ends)
+    notes = []
+    n_restarts = _restarts(rows)
+    if n_restarts > drawing.MOST_IN_LEGEND:
+        notes.append(f"{n_restarts} restarts")
+    if drawing.band(ax, places, values - errors, values + errors, path.get_color()):
         notes.append(drawing.ERROR)
-    if (final == 1).any():
-        ax.plot(places, np.where(final == 1, values, np.nan), color=line.get_color(), linewidth=2.6)
-    return notes + (["thin: screening of starts"] if "final" in rows and 0 in final else [])
+    if "final" in rows:
+        final = broken(columns.numbers(rows, "final"))
+        if (final == 1).any():
+            last_phase = np.where(final == 1, values, np.nan)
+            ax.plot(places, last_phase, color=path.get_color(), linewidth=2.6)
+        if (final == 0).any():
+            notes.append("thin: screening of starts")
+    return notes
 
 
 def _on_one_grid(runs: list[pd.DataFrame], x: str, y: str) -> tuple[Floats, list[Floats]]:
@@ -179,8 +191,9 @@ def _on_one_grid(runs: list[pd.DataFrame], x: str, y: str) -> tuple[Floats, list
 
 def _result(run: pd.DataFrame, y: str) -> float:
     """Where the run's best restart ended, which need not be the last one that it tried."""
-    if "final" in run and (final := columns.numbers(run, "final") == 1).any():
-        run = run[final]
+    if "final" in run:
+        is_final = columns.numbers(run, "final") == 1
+        run = run[is_final] if is_final.any() else run
     ends = run.groupby(_STRETCH).tail(1)
     best = np.argmin(columns.numbers(ends, "loss")) if "loss" in ends else -1
     return float(columns.numbers(ends, y)[best])

@@ -1,18 +1,18 @@
-"""The sections that set our figures beside the baselines', and say who wins."""
+"""Our figures beside the baselines', and who wins."""
 
+import math
 from collections.abc import Mapping
-from xml.etree.ElementTree import Element
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from cirq_subpure.estimates.comparison import Comparison
 from cirq_subpure.plotting import columns
-from cirq_subpure.plotting.drawing import counted
-from cirq_subpure.report import cells
+from cirq_subpure.report.cells import MOST_ROWS, Run
 from cirq_subpure.report.family import Family
-from cirq_subpure.report.markup import MOST_ROWS, Content, aside, left_out, table, tag
 
-_TIE = 1e-6
 _FIDELITIES = {
     "no_encoder_fidelity": "no encoder",
     "autoencoder_fidelity": "trash-qubit autoencoder",
@@ -21,89 +21,101 @@ _FIDELITIES = {
 _ACCURACIES = {"baseline_accuracy": "classical baseline", "majority_accuracy": "commonest class"}
 
 
-def round_trip(family: Family) -> list[Element]:
-    """Round-trip fidelity beside no encoder, a trash-qubit autoencoder, and its ceiling."""
-    caveat = tag(
-        "p",
-        "The comparison with an autoencoder is of output size only: our decoder consumes several "
-        "copies of the compressed state, a trash-qubit decoder one. The ceiling is the weight of "
-        "the data in as many of the training set's principal directions as the output can hold.",
-    )
-    return _beside(family, "fidelity", _FIDELITIES, caveat)
+@dataclass(frozen=True)
+class Tally:
+    """How many runs we won, or lost, and how many of those were within error."""
+
+    count: int
+    n_within_error: int
+
+    @classmethod
+    def of(cls, comparisons: list[Comparison]) -> "Tally":
+        return cls(len(comparisons), sum(each.is_within_error for each in comparisons))
 
 
-def accuracy(family: Family) -> list[Element]:
-    """Test accuracy beside a classical classifier's, and beside always guessing one class."""
-    return _beside(family, "test_accuracy", _ACCURACIES)
+@dataclass(frozen=True)
+class Rival:
+    """A baseline, and how we did against it.
+
+    Attributes:
+        name: Its column.
+        title: What the page calls it.
+        comparisons: By run id, for every finished run that measured both figures.
+    """
+
+    name: str
+    title: str
+    comparisons: dict[str, Comparison]
+
+    @cached_property
+    def wins(self) -> Tally:
+        return Tally.of([each for each in self.comparisons.values() if each.wins])
+
+    @cached_property
+    def losses(self) -> Tally:
+        return Tally.of([each for each in self.comparisons.values() if each.loses])
+
+    @property
+    def n_ties(self) -> int:
+        return len(self.comparisons) - self.wins.count - self.losses.count
+
+    @property
+    def largest_loss(self) -> float:
+        return -min(each.lead for each in self.comparisons.values())
 
 
-def _beside(
-    family: Family, ours: str, baselines: Mapping[str, str], *caveats: Element
-) -> list[Element]:
-    runs = family.done
-    baselines = {
-        name: title
-        for name, title in baselines.items()
-        if {ours, name} <= set(family.numeric) and columns.is_measured(runs, ours, name)
-    }
-    if not baselines:
-        return []
-    leads = pd.DataFrame(
-        {name: columns.numbers(runs, ours) - columns.numbers(runs, name) for name in baselines},
-        runs.index,
-    )
-    errors = pd.DataFrame(
-        {
-            name: np.hypot(columns.errors(runs, ours), columns.errors(runs, name))
-            for name in baselines
-        },
-        runs.index,
-    )
-    worst = leads.min(axis=1).dropna().sort_values(kind="stable")
-    order = family.agreeing(runs.loc[worst.index[:MOST_ROWS]], family.varied).sort_values().index
-    rows = []
-    for run, lead, error in zip(
-        *(frame.loc[order].to_dict("records") for frame in (runs, leads, errors)), strict=True
-    ):
-        theirs = [
-            tag("span", cells.metric(run, name), " ", _verdict(lead[name], error[name]))
-            for name in baselines
-        ]
-        named = [cells.run_id(run["run_id"]), *cells.settings(family, run, family.varied)]
-        rows.append([*named, tag("strong", cells.metric(run, ours)), *theirs])
-    head = ["run", *cells.setting_heads(family, family.varied), "ours", *baselines.values()]
-    return [
-        tag("ul", *(_tally(title, leads[name], errors[name]) for name, title in baselines.items())),
-        *caveats,
-        table(head, rows),
-        aside("“Within error” is a gap of less than two standard errors, taken as independent."),
-        *left_out(len(worst), "run", "those where we do worst. The counts above cover all"),
+@dataclass(frozen=True)
+class Contest:
+    """One of our metrics against its baselines.
+
+    Attributes:
+        metric: Our column.
+        rivals: The baselines that some run measured.
+        runs: The runs to list, which are those where we do worst.
+        n_runs: How many runs have a comparison.
+    """
+
+    metric: str
+    rivals: list[Rival]
+    runs: list[Run]
+    n_runs: int
+
+
+def round_trip(family: Family) -> Contest | None:
+    """Round-trip fidelity beside that of other ways to compress."""
+    return _contest(family, "fidelity", _FIDELITIES)
+
+
+def accuracy(family: Family) -> Contest | None:
+    """Test accuracy beside that of classical classifiers."""
+    return _contest(family, "test_accuracy", _ACCURACIES)
+
+
+def _contest(family: Family, metric: str, titles: Mapping[str, str]) -> Contest | None:
+    if metric not in family.numeric:
+        return None
+    done = family.done
+    rivals = [
+        Rival(name, title, _comparisons(done, metric, name))
+        for name, title in titles.items()
+        if name in family.numeric
     ]
+    rivals = [rival for rival in rivals if rival.comparisons]
+    if not rivals:
+        return None
+    strongest = np.fmax.reduce([columns.numbers(done, rival.name) for rival in rivals])
+    leads = pd.Series(columns.numbers(done, metric) - strongest, done.index).dropna()
+    worst = leads.sort_values(kind="stable").index[:MOST_ROWS]
+    return Contest(metric, rivals, family.in_order(done.loc[worst]), len(leads))
 
 
-def _verdict(lead: float, error: float) -> Content:
-    if np.isnan(lead):
-        return ""
-    if abs(lead) <= _TIE:
-        return tag("span", "tie", kind="verdict")
-    outcome = "win" if lead > 0 else "lose"
-    if abs(lead) < 2 * error:
-        return tag("span", f"we {outcome}, within error", kind="verdict")
-    return tag("span", f"we {outcome}", kind=f"verdict {outcome}")
-
-
-def _tally(title: str, leads: "pd.Series[float]", errors: "pd.Series[float]") -> Element:
-    def count(chosen: "pd.Series[bool]") -> str:
-        unsure = (chosen & (leads.abs() < 2 * errors)).sum()
-        return f"{chosen.sum():,}" + (f" ({unsure:,} within error)" if unsure else "")
-
-    lost, won = leads < -_TIE, leads > _TIE
-    losses: Content = "we lose none"
-    if lost.any():
-        losses = tag("strong", f"we lose {count(lost)} by up to {-leads.min():.2g}", kind="lose")
-    return tag(
-        "li",
-        f"{title.capitalize()}, {counted(leads.count(), 'run')}: ",
-        losses,
-        f", tie {(leads.abs() <= _TIE).sum():,} and win {count(won)}.",
+def _comparisons(runs: pd.DataFrame, ours: str, theirs: str) -> dict[str, Comparison]:
+    compared = map(
+        Comparison.of,
+        columns.numbers(runs, ours).tolist(),
+        columns.errors(runs, ours).tolist(),
+        columns.numbers(runs, theirs).tolist(),
+        columns.errors(runs, theirs).tolist(),
     )
+    by_run = zip(runs["run_id"].tolist(), compared, strict=True)
+    return {run_id: each for run_id, each in by_run if not math.isnan(each.lead)}

@@ -3,12 +3,15 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from cirq_subpure.plotting import columns
+from cirq_subpure.report.cells import Run, heading
 from cirq_subpure.store.frames import HEADLINE_METRICS, RUN_COLUMNS
 
 CONTENT = "data or code"
+_MOST_MAIN_METRICS = 6
 _MOST_COLUMNS = 5
 _SEEDS = ("seed", "random_state")
 
@@ -35,56 +38,81 @@ class Family:
         return self.runs[self.runs["status"] == "done"]
 
     @cached_property
+    def main(self) -> list[str]:
+        """The method's own metrics, and on which split, or else the first few of the user's."""
+        headline = [name for name in self.metrics if name in (*HEADLINE_METRICS, "evaluated_on")]
+        if headline and "function" not in self.settings:
+            return headline
+        return self.metrics[:_MOST_MAIN_METRICS]
+
+    @cached_property
     def numeric(self) -> list[str]:
         """The metrics that finished runs measured as numbers."""
-        return [
-            name
-            for name in self.metrics
-            if pd.api.types.is_numeric_dtype(self.done[name].dropna().infer_objects())
-            and pd.notna(columns.numbers(self.done, name)).any()
-        ]
+        return [name for name in self.metrics if _has_numbers(self.done[name])]
 
     @cached_property
     def codes(self) -> pd.DataFrame:
         """A column for each setting that varies, whose values are numbered in order."""
         codes = _numbered(self.runs, self.settings)
-        return codes[[name for name in codes.columns if codes[name].any()]]
+        return codes.loc[:, codes.any()]
 
-    @property
+    @cached_property
     def varied(self) -> list[str]:
         """The settings that tell the runs apart."""
         return list(self.codes.columns)
 
-    @property
+    @cached_property
     def factors(self) -> list[str]:
         """The varied settings other than seeds, over which runs count as repeats."""
         return [name for name in self.varied if name not in _SEEDS]
-
-    @cached_property
-    def usual(self) -> dict[str, str]:
-        """The commonest value of each varied setting, as text."""
-        return {
-            name: columns.categories(self.runs[name])[1][self.codes[name].mode()[0]]
-            for name in self.varied
-        }
 
     @cached_property
     def minor(self) -> list[str]:
         """Settings that few runs change, which share a column so that the results stay in view."""
         if len(self.varied) <= _MOST_COLUMNS:
             return []
-        changes = {
-            name: len(self.runs) - self.codes[name].value_counts().iloc[0] for name in self.factors
-        }
-        ranked = sorted(self.factors, key=lambda name: (name != "data", -changes[name]))
+        unchanged = {name: self.codes[name].value_counts().max() for name in self.factors}
+        ranked = sorted(self.factors, key=lambda name: (name != "data", unchanged[name]))
         lesser = ranked[_MOST_COLUMNS - 2 :]
         return [name for name in self.factors if name in lesser]
 
-    def agreeing(self, runs: pd.DataFrame, names: list[str]) -> "pd.Series[int]":
+    @cached_property
+    def usual(self) -> dict[str, str]:
+        """The commonest value of each minor setting, as text."""
+        usual = {}
+        for name in self.minor:
+            codes, values = columns.categories(self.runs[name])
+            usual[name] = values[np.bincount(codes).argmax()]
+        return usual
+
+    def unusual(self, run: Run) -> Run:
+        """The minor settings in which a run departs from the commonest value."""
+        return {
+            name: run[name] for name in self.minor if columns.name_of(run[name]) != self.usual[name]
+        }
+
+    def setting_headings(self, names: list[str]) -> list[str]:
+        """The headings over these varied settings, of which the minor ones share the last."""
+        own = [heading(name) for name in names if name not in self.minor]
+        return [*own, "unusual settings"] if self.minor else own
+
+    def in_order(self, runs: pd.DataFrame) -> list[Run]:
+        """Some of these runs, in the order of their settings."""
+        order = self.agreeing(runs, self.varied).sort_values().index
+        return rows_of(runs.loc[order])
+
+    def agreeing(self, runs: pd.DataFrame, names: list[str]) -> pd.Series:
         """A number for each run, shared by those that agree in these varied settings."""
         if not names:
             return pd.Series(0, runs.index)
         return self.codes.loc[runs.index].groupby(names).ngroup()
+
+
+def rows_of(runs: pd.DataFrame) -> list[Run]:
+    """The rows of a frame, with Python's own numbers in place of NumPy's."""
+    names = runs.columns.tolist()
+    # Several times faster than `to_dict` on a frame of this many columns.
+    return [dict(zip(names, row, strict=True)) for row in runs.to_numpy(dtype=object)]
 
 
 def families(runs: pd.DataFrame) -> list[Family]:
@@ -124,7 +152,15 @@ def _told_apart(runs: pd.DataFrame, settings: list[str]) -> tuple[pd.DataFrame, 
 
 
 def _numbered(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    return pd.DataFrame({name: columns.categories(runs[name])[0] for name in names}, runs.index)
+    return pd.DataFrame({name: columns.category_codes(runs[name]) for name in names}, runs.index)
+
+
+def _has_numbers(column: pd.Series) -> bool:
+    if column.dtype == object:
+        column = column.dropna().infer_objects()
+    if not pd.api.types.is_numeric_dtype(column):
+        return False
+    return bool(np.isfinite(column.to_numpy(dtype=float, na_value=np.nan)).any())
 
 
 def _is_remark(name: str, metrics: list[str]) -> bool:

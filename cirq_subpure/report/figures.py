@@ -1,18 +1,17 @@
 """The sections that are plots: metrics over swept settings, and the figures of single runs."""
 
+import base64
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
-from xml.etree.ElementTree import Element
 
 import pandas as pd
 
-from cirq_subpure.plotting import columns, metric_against_setting, rendering
-from cirq_subpure.plotting.drawing import counted
+from cirq_subpure.plotting import columns, metric_against_setting
+from cirq_subpure.plotting.rendering import Plot
 from cirq_subpure.plotting.run_figures import run_figures
-from cirq_subpure.report import cells
-from cirq_subpure.report.family import CONTENT, Family
-from cirq_subpure.report.listings import numeric_metrics
-from cirq_subpure.report.markup import aside, left_out, picture, tag
+from cirq_subpure.report.cells import Run, heading
+from cirq_subpure.report.family import CONTENT, Family, rows_of
 from cirq_subpure.store import Store
 
 _MOST_SETTINGS = 4
@@ -20,49 +19,107 @@ _MOST_METRICS = 3
 _MOST_LINES = 8
 
 
-def sweeps(family: Family) -> list[Element]:
+@dataclass(frozen=True)
+class Sweep:
+    """The plots against one setting, and which runs they hold.
+
+    Attributes:
+        setting: The setting on x.
+        plots: One for each leading metric.
+        held: Settings that vary in the family, but have one value in these runs.
+        pooled: Settings that vary among the runs of one point.
+        n_left_out: Finished runs that have no other to be compared with.
+    """
+
+    setting: str
+    plots: list[Plot]
+    held: Run
+    pooled: list[str]
+    n_left_out: int
+
+
+@dataclass(frozen=True)
+class Sweeps:
+    """The first swept settings with their plots, and the names of the rest."""
+
+    plotted: list[Sweep]
+    unplotted: list[str]
+
+
+@dataclass(frozen=True)
+class SingleRun:
+    """A run's own plots, and the settings that tell it from others."""
+
+    run_id: str
+    family: str
+    settings: Run
+    plots: list[Plot]
+
+
+@dataclass(frozen=True)
+class SingleRuns:
+    """The latest of the `n_runs` runs that could be drawn."""
+
+    runs: list[SingleRun]
+    n_runs: int
+
+
+def data_url(plot: Plot) -> str:
+    """Draws a plot, as an image that the page itself can hold."""
+    return f"data:image/png;base64,{base64.b64encode(plot.png()).decode()}"
+
+
+def sweeps(family: Family) -> Sweeps | None:
     """The leading metrics against each setting that was swept."""
-    metrics = numeric_metrics(family)
-    # Input purity is the data's, and acceptance matters less than the rest.
-    metrics = sorted(metrics, key=lambda name: (name == "input_purity", name == "acceptance"))
+    metrics = [name for name in family.main if name in family.numeric]
     swept = _swept(family) if metrics else {}
-    parts = []
-    for setting, runs in list(swept.items())[:_MOST_SETTINGS]:
-        others = [name for name in family.factors if name != setting]
-        others = [name for name in others if family.codes.loc[runs.index, name].nunique() > 1]
-        apart = _lines(family, runs, others)
-        hue = ", ".join(apart) or None
-        if len(apart) > 1:
-            values = zip(*(runs[name].map(columns.name_of) for name in apart), strict=True)
-            runs = runs.assign(**{", ".join(apart): list(map(", ".join, values))})
-        plots = []
-        for metric in metrics[:_MOST_METRICS]:
-            if pd.notna(columns.numbers(runs[runs["status"] == "done"], metric)).any():
-                title = f"{cells.heading(metric)} against {cells.heading(setting)}"
-                draw = partial(metric_against_setting, runs, metric, setting, hue=hue)
-                plots.append(picture(rendering.png(draw, title), title))
-        parts.append(tag("h4", setting))
-        if fixed := [name for name in family.factors if name not in (setting, *others)]:
-            held = cells.assignments(runs.head(1).to_dict("records")[0], fixed)
-            parts.append(tag("p", "Only the runs with ", held, kind="aside"))
-        if alone := len(family.done) - (runs["status"] == "done").sum():
-            parts.append(aside(f"Left out, with no run to compare with: {counted(alone, 'run')}."))
-        if pooled := [name for name in others if name not in apart]:
-            parts.append(aside(f"Each point averages runs that differ in {', '.join(pooled)}."))
-        parts.append(tag("div", *plots, kind="plots"))
-    unplotted = ", ".join(list(swept)[_MOST_SETTINGS:])
-    return parts + left_out(len(swept), "swept setting", f"not {unplotted}", most=_MOST_SETTINGS)
+    if not swept:
+        return None
+    # Input purity is the data's, and acceptance matters less than the rest.
+    metrics.sort(key=lambda name: (name == "input_purity", name == "acceptance"))
+    settings = list(swept)
+    plotted = [
+        _sweep(family, swept[setting], setting, metrics[:_MOST_METRICS])
+        for setting in settings[:_MOST_SETTINGS]
+    ]
+    return Sweeps(plotted, settings[_MOST_SETTINGS:])
+
+
+def _sweep(family: Family, runs: pd.DataFrame, setting: str, metrics: list[str]) -> Sweep:
+    n_values = family.codes.loc[runs.index].nunique()
+    others = [name for name in family.factors if name != setting]
+    varying = [name for name in others if n_values[name] > 1]
+    apart = _lines(family, runs, varying)
+    hue = ", ".join(apart)
+    if len(apart) > 1:
+        values = zip(*(runs[name].map(columns.name_of) for name in apart), strict=True)
+        runs = runs.assign(**{hue: [", ".join(each) for each in values]})
+    done = runs[runs["status"] == "done"]
+    plots = []
+    for metric in metrics:
+        if pd.notna(columns.numbers(done, metric)).any():
+            draw = partial(metric_against_setting, runs, metric, setting, hue=hue or None)
+            plots.append(Plot(f"{heading(metric)} against {heading(setting)}", draw))
+    (first,) = rows_of(runs.head(1))
+    return Sweep(
+        setting,
+        plots,
+        held={name: first[name] for name in others if name not in varying},
+        pooled=[name for name in varying if name not in apart],
+        n_left_out=len(family.done) - len(done),
+    )
 
 
 def _swept(family: Family) -> dict[str, pd.DataFrame]:
     """For each setting, the runs that can be compared with another that differs in it alone."""
-    runs, done = family.runs, family.runs["status"] == "done"
-    swept = {}
+    runs = family.runs
+    is_done = runs["status"] == "done"
+    swept: dict[str, pd.DataFrame] = {}
     for setting in family.factors:
         rest = family.agreeing(runs, [name for name in family.factors if name != setting])
-        values = family.codes[setting].where(done).groupby(rest).transform("nunique")
-        if setting != CONTENT and (values > 1).any():
-            swept[setting] = runs[values > 1]
+        n_values = family.codes[setting].where(is_done).groupby(rest).transform("nunique")
+        if setting != CONTENT and (n_values > 1).any():
+            swept[setting] = runs[n_values > 1]
     if not swept:
         # A zipped or random search changes several settings at once.
         swept = {
@@ -70,7 +127,9 @@ def _swept(family: Family) -> dict[str, pd.DataFrame]:
             for name in family.factors
             if columns.is_numeric(runs[name]) and family.done[name].nunique() > 2
         }
-    return dict(sorted(swept.items(), key=lambda item: not columns.is_numeric(item[1][item[0]])))
+    numeric = {name: rows for name, rows in swept.items() if columns.is_numeric(rows[name])}
+    # The numeric settings come first.
+    return numeric | swept
 
 
 def _lines(family: Family, runs: pd.DataFrame, others: list[str]) -> list[str]:
@@ -82,20 +141,30 @@ def _lines(family: Family, runs: pd.DataFrame, others: list[str]) -> list[str]:
     return apart
 
 
-def single_runs(store: Store, families: Sequence[Family], most: int) -> list[Element]:
-    """The figures of the latest finished runs."""
+def single_runs(store: Store, families: Sequence[Family], most: int) -> SingleRuns | None:
+    """The figures of the latest finished runs.
+
+    Args:
+        store: The store that holds them.
+        families: Those whose runs may be drawn.
+        most: How many runs to draw.
+    """
     # A user's function is not given the record, so its runs have nothing to draw.
     drawable = [family for family in families if "function" not in family.settings]
-    runs = [(index, family) for family in drawable for index in family.done.index]
-    parts = left_out(
-        len(runs), "finished run", "the latest. Ask for more with --figures", most=most
-    )
-    for index, family in sorted(runs, key=lambda run: -run[0])[:most]:
-        run = family.done.loc[[index]].to_dict("records")[0]
-        plots = [picture(each.png(), each.title) for each in run_figures(store, run["run_id"])]
-        names = [name for name in family.settings if name in family.varied or name == "data"]
-        names = [name for name in names if pd.isna(run[name]) is not True]
-        parts.append(tag("h3", cells.run_id(run["run_id"]), f" · {family.name}"))
-        parts.append(tag("p", cells.assignments(run, names), kind="aside"))
-        parts.append(tag("div", *plots, kind="plots") if plots else aside("Nothing to draw."))
-    return parts
+    n_runs = sum(len(family.done) for family in drawable)
+    if not n_runs:
+        return None
+    by_place = {}
+    for family in drawable:
+        latest = family.done.tail(most)
+        for place, run in zip(latest.index, rows_of(latest), strict=True):
+            by_place[place] = family, run
+    places = sorted(by_place, reverse=True)[:most]
+    return SingleRuns([_single_run(store, *by_place[place]) for place in places], n_runs)
+
+
+def _single_run(store: Store, family: Family, run: Run) -> SingleRun:
+    run_id = str(run["run_id"])
+    names = [name for name in family.settings if name in (*family.varied, "data")]
+    settings = {name: run[name] for name in names if not columns.is_missing(run[name])}
+    return SingleRun(run_id, family.name, settings, list(run_figures(store, run_id).values()))

@@ -1,165 +1,141 @@
-"""The sections that list settings, results, remarks and failures. Each is empty if moot."""
+"""What the sections of settings, results, remarks and failures list. Each is empty if moot."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import Any
-from xml.etree.ElementTree import Element
+from dataclasses import dataclass
 
 import pandas as pd
 
 from cirq_subpure.plotting import columns
 from cirq_subpure.report import cells
-from cirq_subpure.report.family import Family
-from cirq_subpure.report.markup import MOST_ROWS, Content, aside, left_out, shortened, table, tag
-from cirq_subpure.store.frames import HEADLINE_METRICS
+from cirq_subpure.report.cells import MOST_ROWS, Run
+from cirq_subpure.report.family import Family, rows_of
 
 _MOST_VALUES = 12
-_MOST_MAIN_METRICS = 6
-_MOST_METRICS = 40
 
 
-def what_varies(family: Family) -> list[Element]:
+@dataclass(frozen=True)
+class SettingValues:
+    """The values of each setting that varies, and of each that all runs share."""
+
+    varied: dict[str, list[str]]
+    shared: Run
+
+
+@dataclass(frozen=True)
+class Mean:
+    """A metric's mean over the `n_runs` runs that measured it."""
+
+    cell: cells.Cell
+    n_runs: int
+
+
+@dataclass(frozen=True)
+class Repeats:
+    """Runs that differ only in their seed: the first, their number, and each metric's mean."""
+
+    first: Run
+    n_runs: int
+    means: list[Mean]
+
+
+@dataclass(frozen=True)
+class MeansOverSeeds:
+    """A table of means, whose `rows` are the first of `n_combinations`."""
+
+    metrics: list[str]
+    rows: list[Repeats]
+    n_combinations: int
+
+
+@dataclass(frozen=True)
+class Results:
+    """The latest finished runs, with the metrics to show at once and those to fold away."""
+
+    runs: list[Run]
+    main: list[str]
+    others: list[str]
+
+
+@dataclass(frozen=True)
+class Remark:
+    """A line of `notes`, and the runs that have it."""
+
+    line: str
+    run_ids: list[str]
+
+
+def settings(family: Family) -> SettingValues | None:
     """The settings that differ between runs, and those that do not."""
-    parts = []
-    run = family.runs.head(1).to_dict("records")[0]
-    if family.varied:
-        rows: list[list[Content]] = [[name, _values(family.runs[name])] for name in family.varied]
-        for row, name in zip(rows, family.varied, strict=True):
-            if family.minor:
-                row.append(cells.setting(family.usual[name]) if name in family.minor else "")
-        parts.append(table(["setting", "values"] + ["usually"] * bool(family.minor), rows))
-    if shared := [name for name in family.settings if name not in family.varied]:
-        parts.append(tag("p", "In every run: ", cells.assignments(run, shared, 80), kind="aside"))
-    return parts
+    if not family.settings:
+        return None
+    (first,) = rows_of(family.runs.head(1))
+    varied = {name: _values(family.runs[name]) for name in family.varied}
+    shared = {name: first[name] for name in family.settings if name not in varied}
+    return SettingValues(varied, shared)
 
 
-def _values(column: "pd.Series[Any]") -> Content:
-    names = columns.categories(column)[1]
-    if len(names) > _MOST_VALUES:
-        names[_MOST_VALUES - 2 :] = ["…", f"{names[-1]} ({len(names):,} values)"]
-    return cells.listed(shortened(name, 80) for name in names)
+def _values(column: pd.Series) -> list[str]:
+    _, names = columns.categories(column)
+    if len(names) <= _MOST_VALUES:
+        return names
+    return [*names[: _MOST_VALUES - 2], "…", f"{names[-1]} ({len(names):,} values)"]
 
 
-def main_metrics(family: Family) -> list[str]:
-    """The method's own metrics, and on which split, or else the first few of the user's."""
-    if "function" in family.settings:
-        return family.metrics[:_MOST_MAIN_METRICS]
-    headline = [name for name in family.metrics if name in (*HEADLINE_METRICS, "evaluated_on")]
-    return headline or family.metrics[:_MOST_MAIN_METRICS]
-
-
-def numeric_metrics(family: Family) -> list[str]:
-    """Those of the main metrics that can be averaged."""
-    return [name for name in main_metrics(family) if name in family.numeric]
-
-
-def means_over_seeds(family: Family) -> list[Element]:
+def means_over_seeds(family: Family) -> MeansOverSeeds | None:
     """A row for each combination of settings, if some were repeated with other seeds."""
-    runs, metrics = family.done, numeric_metrics(family)
-    group = family.agreeing(runs, family.factors)
-    if not metrics or not group.duplicated().any():
-        return []
-    means = [columns.means(runs, name, [group.to_numpy()]) for name in metrics]
-    sizes = group.value_counts()
-    rows = []
-    for index, key in group.drop_duplicates().sort_values().head(MOST_ROWS).items():
-        run = runs.loc[[index]].to_dict("records")[0]
-        figures = [_mean(sizes[key], *summary.loc[key].to_numpy()) for summary in means]
-        rows.append([*cells.settings(family, run, family.factors), f"{sizes[key]:,}", *figures])
-    head = [*cells.setting_heads(family, family.factors), "runs", *map(cells.heading, metrics)]
+    done = family.done
+    metrics = [name for name in family.main if name in family.numeric]
+    combination = family.agreeing(done, family.factors)
+    if not metrics or combination.is_unique:
+        return None
+    sizes = combination.value_counts().sort_index()
+    shown = combination.drop_duplicates().sort_values().head(MOST_ROWS)
+    means = [_means(done, name, combination) for name in metrics]
+    rows = [
+        Repeats(first, int(sizes.iloc[place]), [column[place] for column in means])
+        for place, first in enumerate(rows_of(done.loc[shown.index]))
+    ]
+    return MeansOverSeeds(metrics, rows, len(sizes))
+
+
+def _means(runs: pd.DataFrame, metric: str, combination: pd.Series) -> list[Mean]:
+    """The metric's mean for each of the first combinations, in order."""
+    summary = columns.means(runs, metric, [combination.to_numpy()])
     return [
-        aside(
-            "Finished runs that differ only in their seed. ± is the standard error over those "
-            "runs, or what their own errors imply if that is larger."
-        ),
-        table(head, rows),
-        *left_out(len(sizes), "combination", "the first in the order of their settings"),
+        Mean(cells.estimate(mean, stderr), int(count))
+        for mean, stderr, count in summary.to_numpy()[:MOST_ROWS]
     ]
 
 
-def _mean(size: int, mean: float, stderr: float, count: float) -> Content:
-    fewer = f" (of {count:.0f})" if 0 < count < size else ""
-    return tag("span", cells.estimate(mean, stderr), fewer)
-
-
-def results(family: Family) -> list[Element]:
-    """A row for each finished run, with the lesser metrics folded away."""
+def results(family: Family) -> Results | None:
+    """The latest finished runs, in the order of their settings."""
     if family.done.empty:
-        return []
-    latest = family.done.tail(MOST_ROWS)
-    runs = latest.loc[family.agreeing(latest, family.varied).sort_values().index].to_dict("records")
-
-    def listing(metrics: list[str]) -> Element:
-        head = ["run", *cells.setting_heads(family, family.varied), *map(cells.heading, metrics)]
-        rows = (
-            [
-                cells.run_id(run["run_id"]),
-                *cells.settings(family, run, family.varied),
-                *(cells.metric(run, name) for name in metrics),
-            ]
-            for run in runs
-        )
-        return table(head, rows)
-
-    main = main_metrics(family)
-    others = [name for name in family.metrics if name not in main]
-    return [
-        aside("± is one standard error, as the run recorded it. A dash means not measured."),
-        listing(main),
-        *left_out(len(family.done), "finished run", "the latest. Store.runs() has them all"),
-        tag(
-            "details",
-            tag("summary", "Time and other metrics"),
-            listing(["seconds", *others[:_MOST_METRICS]]),
-            *left_out(len(others), "other metric", "the first", most=_MOST_METRICS),
-        ),
-    ]
+        return None
+    others = [name for name in family.metrics if name not in family.main]
+    return Results(family.in_order(family.done.tail(MOST_ROWS)), family.main, others)
 
 
-def remarks(family: Family) -> list[Element]:
-    """What the runs themselves had to say, each line once."""
+def remarks(family: Family) -> list[Remark]:
+    """What the runs themselves had to say, each line once and the commonest first."""
     if "notes" not in family.done:
         return []
-    noted = family.done.dropna(subset="notes")
-    said = [
-        (line, run_id)
-        for run_id, notes in zip(noted["run_id"], noted["notes"], strict=True)
-        for line in (map(str, notes) if isinstance(notes, list) else str(notes).splitlines())
-        if line.strip()
-    ]
-    lines = _gathered(said)
-    rows = ([shortened(line, 600), cells.run_ids(ids)] for line, ids in lines[:MOST_ROWS])
-    listing = [table(["remark", "runs"], rows), *left_out(len(lines), "remark", "the commonest")]
-    return listing if lines else []
+    noted = family.done[["run_id", "notes"]].dropna()
+    run_ids = defaultdict(list)
+    for run_id, notes in noted.to_numpy().tolist():
+        lines = map(str, notes) if isinstance(notes, list) else str(notes).splitlines()
+        for line in lines:
+            run_ids[line].append(run_id)
+    found = [Remark(line, ids) for line, ids in run_ids.items() if line.strip()]
+    return sorted(found, key=lambda remark: -len(remark.run_ids))
 
 
-def unfinished(family: Family) -> list[Element]:
-    """Failed, interrupted and running runs, which no other section counts."""
+def unfinished(family: Family) -> list[Run]:
+    """The latest failed, interrupted and running runs, which no other section counts."""
     runs = family.runs[family.runs["status"] != "done"]
     if runs.empty:
         return []
     causes = runs["error"].fillna(runs["status"])
     # Each cause gets a row before any gets a second, so that a rare one is never crowded out.
     turn = causes.groupby(causes).cumcount(ascending=False)
-    shown = runs.loc[turn.sort_values(kind="stable").index[:MOST_ROWS].sort_values()]
-    rows = (
-        [
-            cells.run_id(run["run_id"]),
-            *cells.settings(family, run, family.varied),
-            run["status"],
-            shortened(run["error"], 600) if isinstance(run["error"], str) else "",
-        ]
-        for run in shown.to_dict("records")
-    )
-    return [
-        aside("These are in no table or plot above. Running the same command again takes them up."),
-        table(["run", *cells.setting_heads(family, family.varied), "status", "error"], rows),
-        *left_out(len(runs), "unfinished run", "the latest with each error"),
-    ]
-
-
-def _gathered(said: Iterable[tuple[str, str]]) -> list[tuple[str, list[str]]]:
-    runs = defaultdict(list)
-    for line, run_id in said:
-        runs[line].append(run_id)
-    return sorted(runs.items(), key=lambda item: -len(item[1]))
+    shown = turn.sort_values(kind="stable").index[:MOST_ROWS]
+    return rows_of(runs.loc[shown.sort_values()])

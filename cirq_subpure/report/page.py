@@ -1,30 +1,40 @@
 """The page as a whole."""
 
 import os
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from xml.etree.ElementTree import Element, tostring
 
+import jinja2
 import pandas as pd
 
-from cirq_subpure.plotting.drawing import counted
-from cirq_subpure.report import baselines, figures, listings
+from cirq_subpure.checks import counted
+from cirq_subpure.plotting import columns, drawing
+from cirq_subpure.report import baselines, cells, figures, listings
 from cirq_subpure.report.family import Family, families
-from cirq_subpure.report.markup import aside, left_out, tag
-from cirq_subpure.report.style import CSS
 from cirq_subpure.store import Store
 
 _MOST_FAMILIES = 6
-_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
-_SECTIONS = {
-    "Settings": listings.what_varies,
-    "Means over seeds": listings.means_over_seeds,
-    "Results": listings.results,
-    "Round-trip fidelity beside the baselines": baselines.round_trip,
-    "Test accuracy beside the baselines": baselines.accuracy,
-    "Remarks": listings.remarks,
-    "Swept settings": figures.sweeps,
-    "Runs that did not finish": listings.unfinished,
-}
+# Each section's title, its template in templates/sections, and what gathers its content.
+_SECTIONS = (
+    ("Settings", "settings.html", listings.settings),
+    ("Means over seeds", "means.html", listings.means_over_seeds),
+    ("Results", "results.html", listings.results),
+    ("Round-trip fidelity beside the baselines", "baselines.html", baselines.round_trip),
+    ("Test accuracy beside the baselines", "baselines.html", baselines.accuracy),
+    ("Remarks", "remarks.html", listings.remarks),
+    ("Swept settings", "sweeps.html", figures.sweeps),
+    ("Runs that did not finish", "unfinished.html", listings.unfinished),
+)
+
+
+@dataclass(frozen=True)
+class Section:
+    """A part of a family's report. Its template sees `content` and `family`."""
+
+    title: str
+    template: str
+    content: object
 
 
 def write(
@@ -58,53 +68,50 @@ def write(
     runs = store.runs()
     if runs.empty:
         raise ValueError(f"{store.path} has no runs to report. Record one with `subpure run`.")
-    html = tostring(_page(store, runs, figures), encoding="unicode", method="html")
+    html = _page(store, runs, figures)
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"<!DOCTYPE html>\n{html}\n", encoding="utf-8", errors="backslashreplace")
+    path.write_text(html, encoding="utf-8", errors="backslashreplace")
     return path
 
 
-def _page(store: Store, runs: pd.DataFrame, most_figures: int) -> Element:
+def _page(store: Store, runs: pd.DataFrame, most_figures: int) -> str:
     found = families(runs)
     shown = found[:_MOST_FAMILIES]
-    content = [part for family in shown for part in _family(family, len(found) > 1)]
-    if single := figures.single_runs(store, shown, most_figures):
-        content += [tag("h2", "Figures of single runs"), *single]
-    # With one family its sections are the page's outline, and with several, the families are.
-    marks = [part for part in content if part.tag == "h2"]
-    if len(found) == 1:
-        marks = [part for part in content if part.text in _SECTIONS] + marks[1:]
-    for number, mark in enumerate(marks):
-        mark.set("id", f"part-{number}")
-    title = f"Runs in {store.path.name}"
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        Element("meta", {"http-equiv": "Content-Security-Policy", "content": _POLICY}),
-        Element("meta", {"name": "viewport", "content": "width=device-width, initial-scale=1"}),
-        tag("title", title),
-        tag("style", CSS),
+    template = _templates().get_template("page.html")
+    return template.render(
+        store_name=store.path.name,
+        runs=runs,
+        n_families=len(found),
+        families={family: _sections(family) for family in shown},
+        singles=figures.single_runs(store, shown, most_figures),
     )
-    header = tag(
-        "header",
-        tag("h1", title),
-        tag("p", _statuses(runs), f" The latest began at {runs['started'].max():%F %H:%M} UTC."),
-        tag("nav", *(tag("a", mark.text or "", href=f"#{mark.get('id')}") for mark in marks)),
-        *left_out(len(found), "group", "the largest", most=_MOST_FAMILIES),
+
+
+def _sections(family: Family) -> list[Section]:
+    """Those that have something to show."""
+    sections = [Section(title, template, gather(family)) for title, template, gather in _SECTIONS]
+    return [section for section in sections if section.content]
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("cirq_subpure.report"),
+        # A store holds users' text, which must never become markup.
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        # Folding constants costs more in compilation than it saves in one rendering.
+        optimized=False,
     )
-    return tag("html", head, tag("body", header, tag("main", *content)), lang="en")
-
-
-def _family(family: Family, is_one_of_several: bool) -> list[Element]:
-    parts = [tag("h2", family.name)] + [aside(_statuses(family.runs))] * is_one_of_several
-    if (versions := family.done["versions"].nunique()) > 1:
-        parts.append(aside(f"They used {versions} sets of package versions: see Store.runs()."))
-    for title, section in _SECTIONS.items():
-        if content := section(family):
-            parts += [tag("h3", title), *content]
-    return parts
-
-
-def _statuses(runs: pd.DataFrame) -> str:
-    counts = (f"{count:,} {status}" for status, count in runs["status"].value_counts().items())
-    return f"{counted(len(runs), 'run')}: {', '.join(counts)}."
+    templates.globals.update(MOST_ROWS=cells.MOST_ROWS, metric=cells.metric)
+    templates.filters.update(
+        clipped=drawing.clipped,
+        counted=counted,
+        data_url=figures.data_url,
+        grouped="{:,}".format,
+        heading=cells.heading,
+        name_of=columns.name_of,
+    )
+    return templates

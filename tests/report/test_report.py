@@ -24,6 +24,7 @@ class Page(HTMLParser):
         self.tags, self.text, self.rows, self._in_cell = [], "", [], False
         path = report.write(store, store.path.parent / "out" / "report.html", **options)
         self.feed(path.read_text(encoding="utf-8"))
+        self.text = " ".join(self.text.split())
         self.images = [attributes for name, attributes in self.tags if name == "img"]
 
     def handle_starttag(self, name, attributes):
@@ -169,7 +170,16 @@ def test_a_store_of_failures_or_of_bare_runs(store):
 )
 def test_estimates(value, stderr, text):
     cell = cells.estimate(value, stderr)
-    assert (cell if isinstance(cell, str) else "".join(cell.itertext())) == text
+    assert " ± ".join(filter(None, [cell.text, cell.error])) == text
+
+
+@pytest.mark.parametrize(
+    ("lead", "verdict"), [(0.0195, "we win, within error"), (0.0197, "we win")]
+)
+def test_within_error_is_the_95_percent_interval(store, lead, verdict):
+    ours = {"fidelity": 0.5 + lead, "fidelity_stderr": 0.006}
+    add_run(store, {}, ours | {"autoencoder_ceiling": 0.5, "autoencoder_ceiling_stderr": 0.008})
+    assert Page(store, figures=0).rows[-1][-1] == f"0.5000 ± 0.0080 {verdict}"
 
 
 def test_refusals_write_nothing(store, tmp_path):
