@@ -188,7 +188,7 @@ def own_bits(matrix: Amplitudes) -> tuple[int, ...]:
     return tuple(1 << i for i in reversed(range(n_qubits)))
 
 
-Placed = TypeVar("Placed", bound=Gate)
+Placed = TypeVar("Placed", Constant, Rotation, Gate)
 
 
 def placed(gate: Placed, bits: Sequence[int], controls: Controls) -> Placed:
@@ -199,14 +199,15 @@ def placed(gate: Placed, bits: Sequence[int], controls: Controls) -> Placed:
         bits: Where its qubits go, most significant first.
         controls: Further controls to put it under.
     """
-
-    def moved(mask: int) -> int:
-        return sum(bit for i, bit in enumerate(reversed(bits)) if mask >> i & 1)
-
-    controls += tuple([(moved(bit), value) for bit, value in gate.controls])
+    controls += tuple([(bits[-bit.bit_length()], value) for bit, value in gate.controls])
     if isinstance(gate, Constant):
-        return gate._replace(targets=tuple(map(moved, gate.targets)), controls=controls)
-    return gate._replace(x=moved(gate.x), z=moved(gate.z), controls=controls)
+        targets = tuple([bits[-bit.bit_length()] for bit in gate.targets])
+        return Constant(gate.matrix, targets, controls, gate.name)
+    return Rotation(_moved(gate.x, bits), _moved(gate.z, bits), gate.angle, gate.scale, controls)
+
+
+def _moved(mask: int, bits: Sequence[int]) -> int:
+    return sum([bit for i, bit in enumerate(reversed(bits)) if mask >> i & 1])
 
 
 @functools.lru_cache(maxsize=256)

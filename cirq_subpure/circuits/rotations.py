@@ -89,6 +89,8 @@ def _rotation_gates(
 ) -> Iterator[cirq.Operation]:
     """A rotation about a string of Paulis is one about Z, on a qubit that holds their parity."""
     condition = _with_controls(condition, rotation.controls, qubits)
+    if not (rotation.x or rotation.z or condition.qubits):
+        return  # A global phase.
     angle = _radians(rotation)
     axes = {}
     for qubit, shift in zip(qubits, reversed(range(len(qubits))), strict=True):
@@ -123,11 +125,10 @@ def _on_one_qubit(
 
 
 def _phase(angle: cirq.TParamVal, condition: Condition) -> Iterator[cirq.Operation]:
-    if condition.qubits:
-        cases = set(condition.cases())
-        states = itertools.product((0, 1), repeat=len(condition.qubits))
-        diagonal = cirq.DiagonalGate([angle if state in cases else 0 for state in states])
-        yield from lowering.take_apart(diagonal.on(*condition.qubits), _convert)
+    cases = set(condition.cases())
+    states = itertools.product((0, 1), repeat=len(condition.qubits))
+    diagonal = cirq.DiagonalGate([angle if state in cases else 0 for state in states])
+    return lowering.take_apart(diagonal.on(*condition.qubits), _convert)
 
 
 def _radians(rotation: Rotation) -> cirq.TParamVal:
