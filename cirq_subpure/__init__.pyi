@@ -29,11 +29,11 @@ from .estimates.summary import summarize as summarize
 from .models.classifier import CompressedClassifier as CompressedClassifier
 from .models.encoder import SubsystemEncoder as SubsystemEncoder
 from .models.repeated import RepeatedEncoder as RepeatedEncoder
+from .options.settings import Settings as Settings
 from .runs.landscape import landscape as landscape
 from .runs.plan import plan as plan
 from .runs.reanalysis import reanalyse as reanalyse
 from .runs.run import run as run
-from .runs.settings import Settings as Settings
 from .runs.stored import apply as apply
 from .runs.stored import load_model as load_model
 from .simulation.sampler.simulator import SweepSimulator as SweepSimulator

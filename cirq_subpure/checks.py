@@ -6,21 +6,18 @@ import numbers
 from collections.abc import Iterable
 from typing import TypeGuard
 
-import numpy as np
 
-RandomState = int | np.random.Generator | np.random.RandomState | None
-
-
-def whole_number(name: str, value: object, least: int = 1) -> int:
+def whole_number(name: str, value: object, least: int | None = 1) -> int:
     """`value` as a Python int, which cannot overflow in `2**value`. A whole float will do.
 
     Args:
         name: What the error calls it.
         value: The argument.
-        least: The smallest that it may be.
+        least: The smallest that it may be, if there is a bound.
     """
-    if not _is_finite(value) or value != int(value) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    if not _is_finite(value) or value != int(value) or (least is not None and value < least):
+        bound = "" if least is None else f" of at least {least}"
+        raise ValueError(f"{name} must be a whole number{bound}, got {value!r}.")
     return int(value)
 
 
@@ -35,23 +32,6 @@ def _is_finite(value: object) -> TypeGuard[float]:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         return False
     return isinstance(value, numbers.Integral) or math.isfinite(value)
-
-
-def generator(random_state: RandomState, name: str = "The seed") -> np.random.Generator:
-    """A generator from anything that scikit-learn or NumPy takes as a seed."""
-    if isinstance(random_state, np.random.RandomState):
-        return np.random.default_rng(random_state.randint(2**31))
-    if random_state is None or isinstance(random_state, np.random.Generator):
-        return np.random.default_rng(random_state)
-    return np.random.default_rng(whole_number(name, random_state, 0))
-
-
-def seed_of(random_state: RandomState, name: str = "random_state") -> int:
-    """The integer that a seed stands for: a new one for None or a generator."""
-    if isinstance(random_state, np.random.Generator | np.random.RandomState | None):
-        # As many bits as survive any JSON reader.
-        return int(generator(random_state).integers(2**53))
-    return whole_number(name, random_state, 0)
 
 
 def did_you_mean(given: object, known: Iterable[str]) -> str:

@@ -35,7 +35,7 @@ TOO_WIDE = {"rainbow": 5}
 def measure(backend, states, encoding):
     probe = backend.purity_probe(states, encoding.ansatz, encoding.blocks)
     swap_test = backend.figures(probe.circuit)
-    fold = [states.preparation.circuit, encoding.ansatz.resolve(encoding.angles)]
+    fold = [states.preparation().circuit, encoding.ansatz.resolve(encoding.angles)]
     fold = measured([fold, folding.fold(encoding.cut)], folding.folded_qubits(encoding.cut))
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         frame = probe.estimate(encoding.angles)
@@ -44,7 +44,7 @@ def measure(backend, states, encoding):
         "microseconds": swap_test.nanos / 1000,
         "raw_purity": frame["raw_purity"].mean(),
         "purity": frame["purity"].mean(),
-        "purity_stderr": shot_error(frame["stderr"], frame["common_stderr"]),
+        "purity_stderr": shot_error(frame),
         "stage_2_gates": backend.figures(fold).two_qubit_gates,
     }
 

@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Self
 
 import cirq
 import numpy as np
@@ -12,39 +11,33 @@ import pandas as pd
 
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends import compact
-from cirq_subpure.backends.journal import Journal
-from cirq_subpure.backends.protocol import Batch
+from cirq_subpure.backends.protocol import Backend, Batch
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.estimates.postselection import amplification_rounds
+from cirq_subpure.recording.details import Purpose
+from cirq_subpure.recording.journal import Journal
 from cirq_subpure.simulation.statevector import halves
 from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.simulation.statevector.purity import MeanPurity, purities
 
 
 @dataclasses.dataclass(frozen=True)
-class Exact:
+class Exact(Backend):
     """The default backend. Every standard error that it reports is 0."""
 
     journal: Journal | None = dataclasses.field(default=None, repr=False)
 
-    repetitions = None
-    spent = 0
-    remaining = math.inf
+    takes_shots = False
+    has_state_vectors = True
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         return {"backend": "exact"}
 
-    def recording(self, journal: Journal | None) -> "Exact":
-        return Exact(journal)
-
-    def limited(self, total: float, repetitions: int | None = None) -> "Exact":
-        return self
-
-    def remember(self, angles: Reals, compute: Callable[[], Reals]) -> Reals:
-        return compute() if self.journal is None else self.journal.remember(angles, compute)
+    def recording(self, journal: Journal | None) -> Self:
+        return dataclasses.replace(self, journal=journal)
 
     def purity_probe(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> "_Purity":
         return _Purity(states.vectors, compile_ansatz(ansatz, states.n_qubits), blocks)
@@ -77,6 +70,17 @@ class Exact:
         return _Readout(halves.evolve(encoder, states.vectors), readout)
 
 
+def as_backend(backend: object) -> Backend:
+    """The backend that a `backend=` argument stands for."""
+    if backend is None:
+        return Exact()
+    if not isinstance(backend, Backend):
+        raise ValueError(
+            f"backend must be None for exact results, or sp.Sampled(sampler), got {backend!r}."
+        )
+    return backend
+
+
 def compile_ansatz(ansatz: Ansatz, n_qubits: int) -> Program:
     """The ansatz as a program on a register of `n_qubits`."""
     return Program(ansatz.circuit, cirq.LineQubit.range(n_qubits), ansatz.names)
@@ -103,7 +107,7 @@ class _Purity:
         self._vectors, self._program, self._blocks = vectors, program, blocks
         self._latest: tuple[Batch, MeanPurity] | None = None
 
-    def estimate(self, angles: Reals, purpose: str = "purity") -> pd.DataFrame:
+    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
         encoded = self._program.apply(self._vectors, angles)
         if len(self._blocks) == 2:
             purity = purities(encoded, len(self._blocks[0]))

@@ -4,27 +4,33 @@ A `batch` is an array of positions in the states, or None for all of them. `repe
 fewer shots a point than the backend's own figure; an exact backend ignores it.
 """
 
+import abc
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol, Self
 
 import cirq
 import numpy as np
 import pandas as pd
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.journal import Journal
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.encoder import FittedEncoder
 from cirq_subpure.circuits.readouts import Readout
+from cirq_subpure.estimates.purity import as_input
+from cirq_subpure.recording.cost import UNLIMITED, Cost
+from cirq_subpure.recording.details import Purpose
+from cirq_subpure.recording.journal import Journal
 
 Batch = Integers | None
+_FIRST_COLUMNS = ["input_purity", "purity", "stderr", "acceptance", "fidelity"]
 
 
 class PurityProbe(Protocol):
     """The purity of some states after an ansatz, averaged over blocks."""
 
-    def estimate(self, angles: Reals, purpose: str = "purity") -> pd.DataFrame:
+    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
         """A row a sample: purity, stderr, and the same for B and for the whole register."""
 
     def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
@@ -48,36 +54,42 @@ class ReadoutProbe(Protocol):
         """The gradient of sum(weights * distribution), from shots of its own."""
 
 
-class Backend(Protocol):
-    """Exact simulation or sampling. Circuits are on `cirq.LineQubit.range(n)`."""
+class Backend(abc.ABC):
+    """Exact simulation or sampling. Circuits are on `cirq.LineQubit.range(n)`.
 
-    @property
-    def repetitions(self) -> int | None:
-        """The shots a point for a reported figure; None if figures are exact."""
+    The defaults are those of a backend whose work is free.
 
-    @property
-    def spent(self) -> int:
-        """The shots used so far."""
+    Attributes:
+        takes_shots: Whether its figures have shot noise, and draw on a budget.
+        has_state_vectors: Whether work on it may use the samples' state vectors.
+        repetitions: The shots a point behind a reported figure, if it takes shots.
+        journal: The run that its work is written to and replayed from.
+    """
 
-    @property
-    def remaining(self) -> float:
-        """The shots that may still be used."""
+    takes_shots: bool
+    has_state_vectors: bool
+    repetitions: int | None = None
+    journal: Journal | None = None
 
-    def describe(self) -> dict[str, Any]:
+    @abc.abstractmethod
+    def describe(self) -> dict[str, object]:
         """Settings that identify the results, as JSON values."""
 
-    def recording(self, journal: Journal | None) -> "Backend":
+    @abc.abstractmethod
+    def recording(self, journal: Journal | None) -> Self:
         """This backend, with its work written to and replayed from `journal`."""
 
-    def limited(self, total: float, repetitions: int | None = None) -> "Backend":
-        """This backend, held to `total` further shots and if given to `repetitions` a point."""
-
-    def remember(self, angles: Reals, compute: Callable[[], Reals]) -> Reals:
-        """`compute()`, which a resumed run does not repeat."""
-
+    @abc.abstractmethod
     def purity_probe(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> PurityProbe:
-        """Stage 1's measurement."""
+        """Stage 1's measurement.
 
+        Args:
+            states: The samples.
+            ansatz: What follows their preparation.
+            blocks: The runs of qubits whose mean purity is meant.
+        """
+
+    @abc.abstractmethod
     def alignment(
         self,
         states: States,
@@ -85,23 +97,96 @@ class Backend(Protocol):
         blocks: Sequence[range],
         rng: np.random.Generator,
     ) -> cirq.Circuit:
-        """Gates local to each block that turn its commonest state into |0⟩."""
+        """Gates local to each block that turn its commonest state into |0⟩.
 
+        Args:
+            states: The samples.
+            encoder: What follows their preparation, without symbols.
+            blocks: The runs of qubits.
+            rng: Chooses samples, where not all are used.
+        """
+
+    @abc.abstractmethod
     def fold(
         self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
     ) -> pd.DataFrame:
-        """Stage 2, a row a sample: outcome, flip, acceptance and fidelity, with their errors."""
+        """Stage 2, a row a sample: outcome, flip, acceptance and fidelity, with their errors.
 
+        Args:
+            states: The samples.
+            encoder: What follows their preparation, without symbols.
+            cut: Where to fold.
+            amplify: Whether to add amplitude amplification.
+            decode: Whether to measure fidelity even if that takes shots.
+        """
+
+    @abc.abstractmethod
     def readout_probe(
         self, states: States, encoder: cirq.Circuit, readout: Readout
     ) -> ReadoutProbe:
-        """The classifier's measurement."""
+        """The classifier's measurement.
 
+        Args:
+            states: The samples.
+            encoder: What follows their preparation, without symbols.
+            readout: What follows that.
+        """
 
-def require_exact(backend: Backend, what: str) -> None:
-    """Refuses something that needs state vectors on a backend that has only shots."""
-    if backend.repetitions is not None:
-        raise ValueError(
-            f"{what} needs state vectors, which a sampler cannot give. Fit on the exact backend; "
-            "the fitted model can then be evaluated on any other."
-        )
+    def evaluate(
+        self, states: States, encoder: FittedEncoder, *, amplify: bool, decode: bool
+    ) -> pd.DataFrame:
+        """Both stages, as `SubsystemEncoder.evaluate` describes."""
+        untouched = self.purity_probe(states, Ansatz(cirq.Circuit()), encoder.blocks)
+        before = as_input(untouched.estimate(np.zeros(0), Purpose.INPUT_PURITY))
+        after = self.purity_probe(states, encoder.ansatz, encoder.blocks).estimate(encoder.angles)
+        folded = self.fold(states, encoder.circuit, encoder.cut, amplify=amplify, decode=decode)
+        frame = pd.concat([after, before, folded], axis=1)
+        frame.index = pd.Index(states.rows, name="sample")
+        return frame[[*_FIRST_COLUMNS, *frame.columns.drop(_FIRST_COLUMNS)]]
+
+    def evaluation_cost(self, n_samples: int, *, decode: bool) -> Cost:
+        """About the most that `evaluate` takes."""
+        return Cost()
+
+    @property
+    def used(self) -> Cost:
+        """The work so far."""
+        return Cost()
+
+    @property
+    def left(self) -> Cost:
+        """What may still be used."""
+        return UNLIMITED
+
+    @property
+    def spent(self) -> int:
+        """The shots sent so far, those of failed and of replayed jobs included."""
+        return int(self.used.shots)
+
+    @property
+    def remaining(self) -> float:
+        """The shots left of the budget."""
+        return self.left.shots
+
+    def limited(self, allowance: Cost, repetitions: int | None = None) -> Self:
+        """This backend, held to a further `allowance` and if given to `repetitions` a point."""
+        return self
+
+    def share(self, fraction: float) -> Self:
+        """This backend, held to a fraction of what is left."""
+        return self.limited(self.left * fraction)
+
+    def remember(self, angles: Reals, compute: Callable[[], Reals]) -> Reals:
+        """`compute()`, which a resumed run does not repeat."""
+        # Shots are replayed job by job, and the arithmetic on them is cheap.
+        if self.journal is None or self.takes_shots:
+            return compute()
+        return self.journal.remember(angles, compute)
+
+    def require_state_vectors(self, what: str) -> None:
+        """Refuses `what` on a backend that has none."""
+        if not self.has_state_vectors:
+            raise ValueError(
+                f"{what} needs state vectors, which a sampler cannot give. Fit on the exact "
+                "backend; the fitted model can then be evaluated on any other."
+            )

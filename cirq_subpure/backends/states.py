@@ -3,13 +3,16 @@
 import abc
 import functools
 import hashlib
+from collections.abc import Callable
 from typing import Any
 
 import cirq
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cirq_subpure import datasets, limits
 from cirq_subpure.arrays import Amplitudes, Integers
+from cirq_subpure.backends.form import InputForm
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.loader import Preparation, amplitude_loader
@@ -17,26 +20,37 @@ from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.simulation.statevector.program import Program
 
+Loader = Callable[[Amplitudes], Preparation]
+
 
 class States(abc.ABC):
-    """Samples on `n_qubits` qubits. Indexing selects samples, and keeps their `rows`.
+    """Samples on `n_qubits` qubits. Indexing selects samples, and keeps their `rows` and `form`.
 
     Attributes:
         rows: Each sample's row number in the data first given.
+        form: The shape and the columns of that data.
     """
 
-    n_qubits: int
     rows: Integers
+    form: InputForm
 
     @staticmethod
-    def of(X: Any, name: str | None = None) -> "States":
+    def of(X: "Data", name: str | None = None) -> "States":
         """`X` if it is already states, and otherwise its encoding. Errors call the data `name`."""
+        if isinstance(X, States):
+            return X
         if isinstance(X, cirq.AbstractCircuit):
             raise ValueError("X is a circuit. Pass sp.PreparedStates(circuit, sweep) as the data.")
-        return X if isinstance(X, States) else _Encoded(datasets.amplitude_encode(X, name=name))
+        vectors = datasets.amplitude_encode(X, name=name)
+        form = InputForm.of(X, n_qubits=vectors.shape[1].bit_length() - 1)
+        return _Encoded(vectors, np.arange(len(vectors)), form)
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def n_qubits(self) -> int:
+        return self.form.n_qubits
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -51,10 +65,13 @@ class States(abc.ABC):
     def vectors(self) -> Amplitudes:
         """The state vectors. A sampled backend never asks for them."""
 
-    @property
     @abc.abstractmethod
-    def preparation(self) -> Preparation:
-        """One circuit for all samples, and a row of angles for each."""
+    def preparation(self, loader: Loader = amplitude_loader) -> Preparation:
+        """One circuit for all samples, and a row of angles for each.
+
+        Args:
+            loader: Makes that, for samples that have only their amplitudes.
+        """
 
     @property
     @abc.abstractmethod
@@ -69,19 +86,23 @@ class States(abc.ABC):
     def _select(self, positions: Integers) -> "States": ...
 
 
+# Whatever a model takes as X.
+Data = ArrayLike | States
+
+
 class _Encoded(States):
-    def __init__(self, vectors: Amplitudes, rows: Integers | None = None) -> None:
-        self._vectors = vectors
-        self.rows = np.arange(len(vectors)) if rows is None else rows
-        self.n_qubits = vectors.shape[1].bit_length() - 1
+    def __init__(self, vectors: Amplitudes, rows: Integers, form: InputForm) -> None:
+        self._vectors, self.rows, self.form = vectors, rows, form
+        self._preparations: dict[Loader, Preparation] = {}
 
     @property
     def vectors(self) -> Amplitudes:
         return self._vectors
 
-    @functools.cached_property
-    def preparation(self) -> Preparation:
-        return amplitude_loader(self._vectors)
+    def preparation(self, loader: Loader = amplitude_loader) -> Preparation:
+        if loader not in self._preparations:
+            self._preparations[loader] = loader(self._vectors)
+        return self._preparations[loader]
 
     @property
     def is_real(self) -> bool:
@@ -91,7 +112,7 @@ class _Encoded(States):
         return datasets.fingerprint(self._vectors, None)
 
     def _select(self, positions: Integers) -> States:
-        return _Encoded(self._vectors[positions], self.rows[positions])
+        return _Encoded(self._vectors[positions], self.rows[positions], self.form)
 
 
 class PreparedStates(States):
@@ -109,7 +130,7 @@ class PreparedStates(States):
         self._source = Ansatz(circuit)
         _refuse_unequal_zips(sweep)
         self._table = Table.from_sweep(sweep, self._source.names)
-        self.n_qubits, self.rows = self._source.n_qubits, np.arange(len(self._table))
+        self.form, self.rows = InputForm(self._source.n_qubits), np.arange(len(self._table))
         if not len(self):
             raise ValueError("The sweep has no points, so there are no samples.")
         if self.n_qubits < 2:
@@ -127,8 +148,11 @@ class PreparedStates(States):
         zeros[:, 0] = 1
         return self._program.apply(zeros, self._table.values)
 
+    def preparation(self, loader: Loader = amplitude_loader) -> Preparation:
+        return self._own_preparation
+
     @functools.cached_property
-    def preparation(self) -> Preparation:
+    def _own_preparation(self) -> Preparation:
         form = RotationForm(self._source.circuit, self._source.names, "x")
         table = Table(form.names, form.angles(self._table.values))
         return Preparation(form.circuit, table, self.n_qubits)
@@ -138,19 +162,20 @@ class PreparedStates(States):
         return self._program.is_real
 
     def fingerprint(self) -> str:
-        text = serialization.to_json(self.preparation.circuit).encode()
-        return hashlib.sha256(text + self.preparation.table.values.tobytes()).hexdigest()
+        text = serialization.to_json(self._own_preparation.circuit).encode()
+        return hashlib.sha256(text + self._own_preparation.table.values.tobytes()).hexdigest()
 
     def _select(self, positions: Integers) -> States:
         selected = PreparedStates.__new__(PreparedStates)
         selected._source, selected._table = self._source, self._table[positions]
-        selected.n_qubits, selected.rows = self.n_qubits, self.rows[positions]
+        selected.form, selected.rows = self.form, self.rows[positions]
         return selected
 
 
-def _refuse_unequal_zips(sweep: Any) -> None:
+def _refuse_unequal_zips(sweep: cirq.Sweepable) -> None:
     parts = getattr(sweep, "sweeps", None) or getattr(sweep, "factors", ())
-    if type(sweep) is cirq.Zip and len(lengths := sorted({len(part) for part in parts})) > 1:
+    lengths = sorted({len(part) for part in parts})
+    if type(sweep) is cirq.Zip and len(lengths) > 1:
         raise ValueError(f"The sweep zips lengths {lengths}, so Cirq would drop samples.")
     for part in parts:
         _refuse_unequal_zips(part)

@@ -11,8 +11,6 @@ from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.folding import folded_qubits, indexed_swap
 from cirq_subpure.circuits.rotations import rotation_angle
 
-READOUTS = ("split", "indexed", "joint")
-
 
 class Readout:
     """The trainable circuit V of a classifier, placed on an encoded register.
@@ -31,8 +29,6 @@ class Readout:
     """
 
     def __init__(self, kind: str, cut: Cut, depth: int, *, complex_gates: bool = False) -> None:
-        if kind not in READOUTS:
-            raise ValueError(f"readout must be one of {', '.join(READOUTS)}, got {kind!r}.")
         self.kind, self.cut, self.depth, self.complex_gates = kind, cut, depth, complex_gates
         self.postselects = kind == "joint"
         n_qubits = cut.width + 1 if self.postselects else cut.width

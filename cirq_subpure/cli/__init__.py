@@ -5,6 +5,7 @@ import warnings
 
 import typer
 
+from cirq_subpure.checks import printable
 from cirq_subpure.cli import apply, export, plan, report, run, runs, sweep
 from cirq_subpure.errors import SubpureError
 from cirq_subpure.startup import collect_garbage_seldom
@@ -30,8 +31,8 @@ for _command in (
 def main() -> None:
     """Runs the command line. An error that the user can mend is one line, not a traceback."""
     collect_garbage_seldom()
-    warnings.formatwarning = lambda message, *where, **details: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *where, **details: f"Warning: {printable(message)}\n"
     try:
         app(prog_name="subpure")
     except (ValueError, OSError, MemoryError, SubpureError) as error:
-        sys.exit(f"Error: {' '.join(str(error).split())}")
+        sys.exit(f"Error: {printable(' '.join(str(error).split()))}")

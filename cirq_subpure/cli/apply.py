@@ -6,18 +6,16 @@ from typing import Annotated
 
 import typer
 
-from cirq_subpure.cli.options import JsonOption, StoreOption
-from cirq_subpure.runs.settings import Settings
+from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
+from cirq_subpure.options.settings import Settings
 
 
+@with_settings("label", "backend", "repetitions", "seed")
 def apply(
+    settings: Settings,
     run_id: Annotated[str, typer.Argument(help="A stored run, or the start of its id.")],
     data: Annotated[str, typer.Argument(help="A path or a name, as for `run`.")],
     store: StoreOption = Path("runs.db"),
-    label: Annotated[str | None, typer.Option(help="The label column, if not the run's.")] = None,
-    backend: Annotated[str, typer.Option(help="exact, shots or qvm:NAME.")] = "exact",
-    repetitions: Annotated[int, typer.Option(help="The shots a point.")] = Settings.repetitions,
-    seed: Annotated[int, typer.Option(help="Seeds the shots.")] = 0,
     output: Annotated[
         Path | None, typer.Option(help="A .csv or .parquet file for each sample's results.")
     ] = None,
@@ -30,7 +28,7 @@ def apply(
     from cirq_subpure.runs.backend_names import make_backend
     from cirq_subpure.store import Store, export
 
-    if backend.startswith("engine:"):
+    if settings.backend_kind == "engine":
         raise ValueError(
             "apply spends no paid shots. Give sp.apply a budgeted sp.google.processor."
         )
@@ -39,8 +37,8 @@ def apply(
         if output is not None and output.exists() and source.exists() and output.samefile(source):
             raise ValueError(f"--output would overwrite {source}. Name another file.")
     run_id = Store(store).run(run_id)["run_id"]
-    where = make_backend(Settings(backend=backend, repetitions=repetitions, seed=seed))
-    samples = stored.apply(store, run_id, data, label=label, backend=where)
+    where = make_backend(settings)
+    samples = stored.apply(store, run_id, data, label=settings.label, backend=where)
     metrics, notes, predicted = summarize(samples), samples.attrs["notes"], samples.get("predicted")
     if write is not None and output is not None:
         write(samples.reset_index(), output)
@@ -59,4 +57,4 @@ def apply(
     notes.append(
         f"Each sample's results are in {output}." if output else "--output saves each sample's."
     )
-    display.show(f"Run {run_id} on {data}, with the {backend} backend.", metrics, notes)
+    display.show(f"Run {run_id} on {data}, with the {settings.backend} backend.", metrics, notes)

@@ -8,6 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from cirq_subpure.checks import printable
+
 _ROWS = {
     "input_purity": "Input purity",
     "raw_input_purity": "  without mitigation",
@@ -34,9 +36,9 @@ def console(*, stderr: bool = False) -> Console:
 def show(title: str, metrics: Mapping[str, Any], notes: Iterable[str]) -> None:
     """Prints figures between a title and notes."""
     out = console()
-    out.print(title, soft_wrap=True)
+    out.print(printable(title), soft_wrap=True)
     out.print(_metrics_table(metrics))
-    out.print("\n".join(notes), soft_wrap=True)
+    out.print(printable("\n".join(notes)), soft_wrap=True)
 
 
 def _metrics_table(metrics: Mapping[str, Any]) -> Table:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cirq_subpure.cli.options import JsonOption, with_settings
-from cirq_subpure.runs.settings import Settings
+from cirq_subpure.options.settings import Settings
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cirq_subpure.runs.plan import Plan
 
 
-@with_settings
+@with_settings()
 def plan(
     settings: Settings,
     error: Annotated[float, typer.Option(help="The standard error to count shots for.")] = 0.01,

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
-from cirq_subpure.runs.settings import Settings
+from cirq_subpure.options.settings import Settings
 
 if TYPE_CHECKING:
     from cirq_subpure.runs.plan import Plan
 
 
-@with_settings
+@with_settings()
 def run(
     settings: Settings,
     store: StoreOption = Path("runs.db"),

@@ -48,7 +48,7 @@ def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> 
     from rich import progress
     from rich.console import Console
 
-    from cirq_subpure.runs.settings import setting_name
+    from cirq_subpure.options.settings import setting_name
     from cirq_subpure.sweeps.grid import read_grid
     from cirq_subpure.sweeps.sweep import FailedPointsWarning, SweepProgress
     from cirq_subpure.sweeps.sweep import sweep as run_sweep

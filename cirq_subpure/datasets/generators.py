@@ -4,10 +4,11 @@ import numpy as np
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.checks import RandomState, generator, whole_number
+from cirq_subpure.checks import whole_number
 from cirq_subpure.datasets.encoding import MIN_QUBITS, blocks
 from cirq_subpure.datasets.images import flat_if_aligned
 from cirq_subpure.errors import LimitError
+from cirq_subpure.seeds import RandomState, generator
 
 ISING_FIELDS = (0.5, 1.5)
 # The longest pattern whose number fits an int64.

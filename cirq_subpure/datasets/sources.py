@@ -9,11 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.checks import counted, generator, listed, whole_number
+from cirq_subpure.checks import counted, listed, whole_number
 from cirq_subpure.datasets import generators, images
 from cirq_subpure.datasets.dataset import Dataset, Labels
 from cirq_subpure.datasets.files import folders, reading
 from cirq_subpure.datasets.splitting import choose
+from cirq_subpure.seeds import generator
 
 Spec = str | os.PathLike[str]
 _MOST_IMAGES = 1000

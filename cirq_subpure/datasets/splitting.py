@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from cirq_subpure.arrays import Amplitudes, Integers
-from cirq_subpure.checks import counted, generator, listed
+from cirq_subpure.checks import counted, listed
 from cirq_subpure.datasets.dataset import Dataset, Labels
 from cirq_subpure.datasets.encoding import as_numbers, blocks, check_finite, normalize_rows
+from cirq_subpure.seeds import generator
 
 _SAME_STATE = 1e-9
 _N_PROBES = 4

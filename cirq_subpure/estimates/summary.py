@@ -1,6 +1,7 @@
 """A data set's figures from its samples'."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,33 +12,56 @@ from cirq_subpure.estimates.means import share_with_error
 _FIGURES = ("input_purity", "purity", "acceptance", "fidelity", "amplified")
 
 
-def shot_error(stderr: ArrayLike, common_stderr: ArrayLike = 0.0) -> float:
-    """The error that shots leave in a mean over these very samples.
+class Figure(NamedTuple):
+    """A value, or None if not measured, and its standard error, which one sample does not give."""
 
-    Args:
-        stderr: The error of each sample's figure.
-        common_stderr: The part of that which all share, such as a calibration's, and which
-            therefore does not average away.
-    """
-    each, common = np.broadcast_arrays(stderr, common_stderr)
-    return float(np.sqrt(np.mean(each**2 - common**2) / each.size + common.mean() ** 2))
+    value: float | None = None
+    stderr: float | None = None
+
+
+def shot_error(samples: pd.DataFrame, name: str = "purity") -> float:
+    """The error that shots leave in the mean of a column over these very samples."""
+    return _shot_error(*_errors(samples, name))
 
 
 def mean_with_error(
     values: ArrayLike, stderr: ArrayLike = 0.0, common_stderr: ArrayLike = 0.0
-) -> tuple[float, float | None]:
+) -> Figure:
     """The mean over samples, and its standard error as an estimate for data like them.
 
     The scatter of the values already holds their own shot noise, but with few samples it can come
-    out too small by chance, so `shot_error` is its floor. One sample has no scatter to go by, and
-    its error is None.
+    out too small by chance, so the error that shots leave is its floor.
+
+    Args:
+        values: Each sample's figure.
+        stderr: Its error.
+        common_stderr: The part of that which all share, such as a calibration's, and which
+            therefore does not average away.
     """
     figures, each, common = np.broadcast_arrays(values, stderr, common_stderr)
     if figures.size == 1:
-        return float(figures.item()), None
+        return Figure(float(figures.item()), None)
     scatter = figures.var(ddof=1) / figures.size
-    error = max(np.sqrt(scatter + common.mean() ** 2), shot_error(each, common))
-    return float(figures.mean()), float(error)
+    error = max(np.sqrt(scatter + common.mean() ** 2), _shot_error(each, common))
+    return Figure(float(figures.mean()), float(error))
+
+
+def accuracy(predicted: ArrayLike, truth: ArrayLike) -> Figure:
+    """The share of right predictions."""
+    is_right = np.asarray(truth) == np.asarray(predicted)
+    return Figure(*share_with_error(int(is_right.sum()), is_right.size))
+
+
+def figures_of(samples: pd.DataFrame) -> dict[str, Figure]:
+    """The mean of each figure in the result of `SubsystemEncoder.evaluate`, raw ones too."""
+    figures = {}
+    for name in (*_FIGURES, *(f"raw_{name}" for name in _FIGURES)):
+        if name not in samples:
+            continue
+        is_measured = samples[name].notna().all()
+        mean = mean_with_error(samples[name], *_errors(samples, name))
+        figures[name] = mean if is_measured else Figure()
+    return figures
 
 
 def summarize(samples: pd.DataFrame) -> dict[str, float | None]:
@@ -45,21 +69,25 @@ def summarize(samples: pd.DataFrame) -> dict[str, float | None]:
 
     A figure that was not measured is None. Columns `predicted` and `label` give an `accuracy`.
     """
-    summary: dict[str, float | None] = {}
-    for name in (*_FIGURES, *(f"raw_{name}" for name in _FIGURES)):
-        if name not in samples:
-            continue
-        prefix = {"purity": "", "raw_purity": "raw_"}.get(name, f"{name}_")
-        errors = [samples.get(prefix + kind, 0.0) for kind in ("stderr", "common_stderr")]
-        measured = samples[name].notna().all()
-        pair = mean_with_error(samples[name], *errors) if measured else (None, None)
-        summary[name], summary[f"{name}_stderr"] = pair
+    figures = figures_of(samples)
     if "predicted" in samples and "label" in samples:
-        summary |= accuracy("accuracy", samples["predicted"], samples["label"])
-    return summary
+        figures["accuracy"] = accuracy(samples["predicted"], samples["label"])
+    return as_columns(figures)
 
 
-def accuracy(name: str, predicted: Any, truth: Any) -> dict[str, float]:
-    """The share of right predictions under `name`, and its error under `<name>_stderr`."""
-    share, stderr = share_with_error(int(np.sum(predicted == truth)), len(truth))
-    return {name: share, f"{name}_stderr": stderr}
+def as_columns(figures: Mapping[str, Figure]) -> dict[str, float | None]:
+    """Each value under its name, and its error under `<name>_stderr`."""
+    columns = {}
+    for name, figure in figures.items():
+        columns[name], columns[f"{name}_stderr"] = figure
+    return columns
+
+
+def _errors(samples: pd.DataFrame, name: str) -> tuple[ArrayLike, ArrayLike]:
+    prefix = {"purity": "", "raw_purity": "raw_"}.get(name, f"{name}_")
+    return samples.get(f"{prefix}stderr", 0.0), samples.get(f"{prefix}common_stderr", 0.0)
+
+
+def _shot_error(stderr: ArrayLike, common_stderr: ArrayLike) -> float:
+    each, common = np.broadcast_arrays(stderr, common_stderr)
+    return float(np.sqrt(np.mean(each**2 - common**2) / each.size + common.mean() ** 2))

@@ -1,5 +1,6 @@
 """The sampled backend for a Google processor."""
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ from cirq_subpure.google import preflight
 from cirq_subpure.google.chip import Chip
 from cirq_subpure.google.compiler.pipeline import compile_for
 from cirq_subpure.google.mitigated import MitigatedFold, MitigatedPurity
+from cirq_subpure.recording.cost import Cost
+
+_CALIBRATION_POINTS = 150
 
 
 class Processor(Sampled):
@@ -87,9 +91,7 @@ class Processor(Sampled):
 
     def seconds(self, job: Job) -> float:
         """Google's rough estimate of the job's time on a real processor, with no queue."""
-        # The estimator only counts the points, by making a resolver of each.
-        points = cirq.Linspace("point", 0, 1, job.points)
-        return cirq_google.engine.estimate_run_sweep_time(job.circuit, points, job.repetitions)
+        return _estimated_seconds(job.circuit, job.points, job.repetitions)
 
     def purity_probe(
         self, states: States, ansatz: Ansatz, blocks: Sequence[range]
@@ -103,12 +105,24 @@ class Processor(Sampled):
             return super().fold(states, encoder, cut, amplify=amplify, decode=decode)
         return MitigatedFold(self, states, encoder, cut).measure(amplify=amplify, decode=decode)
 
-    def describe(self) -> dict[str, Any]:
+    def evaluation_cost(self, n_samples: int, *, decode: bool) -> Cost:
+        cost = super().evaluation_cost(n_samples, decode=decode)
+        calibrations = _CALIBRATION_POINTS * max(self.repetitions, 100) * self.mitigate
+        return cost + Cost(shots=min(cost.shots / 2, calibrations))
+
+    def describe(self) -> dict[str, object]:
         own = {"backend": self.name, "chip": self.chip.fingerprint, "mitigate": self.mitigate}
         return super().describe() | own
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, repetitions={self.repetitions})"
+
+
+@functools.lru_cache(maxsize=256)
+def _estimated_seconds(circuit: cirq.FrozenCircuit, n_points: int, repetitions: int) -> float:
+    # The estimator only counts the points, by making a resolver of each.
+    points = cirq.Linspace("point", 0, 1, n_points)
+    return cirq_google.engine.estimate_run_sweep_time(circuit, points, repetitions)
 
 
 def _listed(name: str, entries: Iterable[Any]) -> list[Any]:

@@ -3,27 +3,27 @@
 Training is left raw: noise only scales its gradient, and a correction would add variance.
 """
 
+import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import cirq
 import numpy as np
 import pandas as pd
 import sympy
 
-from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.sampled.fold import Columns, SampledFold
+from cirq_subpure.arrays import Reals
+from cirq_subpure.backends.sampled.fold import Columns, SampledFold, Share
 from cirq_subpure.backends.sampled.purity import SampledPurity
 from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.mitigation import purity
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors, corrected_share
 from cirq_subpure.google.references import CliffordForm
+from cirq_subpure.recording.details import JobDetail, Purpose
 
 _REFERENCES = 48
 # Each of the readout calibration's two points gets this many times a reference's shots.
@@ -41,7 +41,7 @@ class MitigatedPurity(SampledPurity):
     ) -> None:
         super().__init__(runner, states, ansatz, blocks)
         self._copies = first, second = [
-            CliffordForm([states.preparation.circuit, form.circuit], states.n_qubits)
+            CliffordForm([self.preparation.circuit, form.circuit], states.n_qubits)
             for form in self.forms
         ]
         if (constants := first.constants).names:
@@ -49,9 +49,8 @@ class MitigatedPurity(SampledPurity):
             self.circuit = swap_test(first.operations(), second.operations(), states.n_qubits)
             self.table = self.table.beside(constants[np.zeros(len(states), np.int64)])
 
-    def estimate(self, angles: Reals, purpose: str = "purity") -> pd.DataFrame:
-        if self.runner.journal is not None:
-            self.detail["calibration"] = self.runner.journal.job_id("calibration")
+    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
+        self.detail = dataclasses.replace(self.detail, calibration=self.runner.new_label())
         # The samples go first, so that a budget too small for them costs nothing.
         counts = self.measure(angles, purpose)
         frame = purity.mitigated_frame(counts, self.blocks, self._calibrate(angles))
@@ -78,13 +77,12 @@ class MitigatedPurity(SampledPurity):
             for copy in self._copies
             for name, column in zip(copy.names, clifford.T, strict=True)
         }
-        counts = self.runner.run(
+        counts = self.runner.measure(
             self.circuit,
             _table(columns),
-            purpose=purity.REFERENCE_PURPOSE,
+            purpose=Purpose.PURITY_CALIBRATION,
             repetitions=repetitions,
-            detail=self.detail,
-            by_row={"stabilizers": stabilizers},
+            detail=dataclasses.replace(self.detail, stabilizers=stabilizers.tolist()),
         )
         return purity.PurityCalibration(readout, counts, stabilizers)
 
@@ -92,19 +90,17 @@ class MitigatedPurity(SampledPurity):
 class MitigatedFold(SampledFold):
     """Stage 2 with readout errors undone. Gate errors stay in: they are part of how it performs."""
 
-    def share(
-        self,
-        name: str,
-        circuit: cirq.FrozenCircuit,
-        counts: Counts,
-        outcome: Integers,
-        n_bits: int,
-        n_given: int,
-    ) -> Columns:
-        raw = super().share(name, circuit, counts, outcome, n_bits, n_given)
+    def columns(self, share: Share) -> Columns:
+        name, label = share.name, self._runner.new_label()
+        counts = self.counts(share, dataclasses.replace(self.detail(share.rows), calibration=label))
+        raw = share.raw_columns(counts)
         repetitions = _repetitions(self._runner, 2 * _READOUT_WEIGHT)
-        readout = _measure_readout(self._runner, circuit, repetitions, {"figure": name})
-        estimate, common = corrected_share(counts, outcome, n_bits, n_given, readout)
+        readout = _measure_readout(
+            self._runner, share.circuit, repetitions, JobDetail(calibration=label)
+        )
+        estimate, common = corrected_share(
+            counts, share.outcome, share.n_bits, share.n_given, readout
+        )
         columns = {name: estimate.value, f"{name}_stderr": estimate.stderr}
         if self._runner.rehearsed is not None:
             columns, common = raw, np.zeros(counts.n_points)
@@ -123,15 +119,15 @@ def _repetitions(runner: Runner, points: int) -> int:
 
 
 def _measure_readout(
-    runner: Runner, circuit: cirq.FrozenCircuit, repetitions: int, detail: Mapping[str, Any]
+    runner: Runner, circuit: cirq.FrozenCircuit, repetitions: int, detail: JobDetail
 ) -> ReadoutErrors:
     """Calibrates the qubits that `circuit` is measured on once it is compiled."""
     qubits = runner.compiled(circuit).circuit[-1].operations[0].qubits
     flip = cirq.PhasedXZGate(x_exponent=sympy.Symbol("bit"), z_exponent=0, axis_phase_exponent=0)
-    counts = runner.run(
+    counts = runner.measure(
         measured(flip.on_each(qubits), qubits),
         Table(("bit",), np.array([[0.0], [1.0]])),
-        purpose=purity.READOUT_PURPOSE,
+        purpose=Purpose.READOUT_CALIBRATION,
         repetitions=_READOUT_WEIGHT * repetitions,
         detail=detail,
     )

@@ -5,24 +5,27 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.fold import is_real_circuit
+from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout
-from cirq_subpure.models.base import Model, digest, seed_of
+from cirq_subpure.datasets.dataset import Labels
+from cirq_subpure.models.base import Model, digest
 from cirq_subpure.models.encoder import SubsystemEncoder
-from cirq_subpure.models.inputs import read_input
 from cirq_subpure.models.readout_fit import ReadoutFit, best_class
-from cirq_subpure.training.classification import (
-    OBSERVABLES,
-)
-from cirq_subpure.training.objectives import as_backend
-from cirq_subpure.training.schedules import Schedule, for_classifier, schedule_for
+from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.journal import StoreLike
+from cirq_subpure.recording.results import Metrics, Results
+from cirq_subpure.seeds import RandomState, seed_of
+from cirq_subpure.training.schedules import classifier_schedule
 from cirq_subpure.training.trace import Trace
 
 
@@ -62,23 +65,24 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
     encoder_: SubsystemEncoder
     readout_: Readout
     angles_: Reals
+    _option_prefix = "classifier_"
 
     def __init__(
         self,
         encoder: SubsystemEncoder | None = None,
         *,
-        readout: str = "split",
+        readout: str = Settings.readout,
         depth: int | None = None,
-        observable: str = "fitted",
-        optimizer: str = "auto",
+        observable: str = Settings.observable,
+        optimizer: str = Settings.classifier_optimizer,
         restarts: int | None = None,
         max_steps: int | None = None,
         learning_rate: float | None = None,
         batch_size: int | None = None,
         warm_start: bool = False,
         backend: Backend | None = None,
-        store: Any = None,
-        random_state: Any = None,
+        store: StoreLike | None = None,
+        random_state: RandomState = None,
     ) -> None:
         self.encoder = encoder
         self.readout = readout
@@ -94,53 +98,64 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         self.store = store
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Trains on `X` and its labels `y`, which may be of any type."""
-        states, form = read_input(X)
-        classes, codes, schedule = self.check(y, len(states))
-        backend, seed = self._backend(), seed_of(self.random_state)
+    def fit(self, X: Data, y: ArrayLike, *, backend: Backend | None = None) -> Self:
+        """Trains V and its observables.
+
+        Args:
+            X: As for `SubsystemEncoder.fit`.
+            y: The labels, which may be of any type.
+            backend: Where to train, if not on the classifier's own backend.
+        """
+        states, seed = States.of(X), seed_of(self.random_state)
+        where = as_backend(backend or self._backend())
+        settings, classes, codes = self.check(y, len(states), where)
         start = None
         if self._check_warm_start("readout", "depth"):
             encoder, readout, start = self.encoder_, self.readout_, self.angles_
         else:
-            encoder = self._fitted_encoder(X, seed)
+            encoder = self._fitted_encoder(states, seed, backend)
             is_real = states.is_real and is_real_circuit(encoder.circuit_)
-            readout = self._readout(encoder.encoding_.cut, len(classes), complex_gates=not is_real)
-        encoder.input_form_.check(form, encoder)
+            readout = _readout(settings, encoder.fitted_.cut, len(classes), is_real=is_real)
+        encoder.input_form_.check(states.form, encoder)
 
-        def identify() -> tuple[dict[str, Any], str]:
+        def identify() -> tuple[dict[str, object], str]:
             warm = {} if start is None else {"warm_start": digest(start)}
-            settings = {"seed": seed, "encoder": encoder.fingerprint(), **warm}
-            return settings, digest(states.fingerprint(), codes, classes.tolist())
+            named = {"seed": seed, "encoder": encoder.fingerprint(), **warm}
+            return named, digest(states.fingerprint(), codes, classes.tolist())
 
-        with self._run(backend, identify) as journal:
-            backend, rng = backend.recording(journal), np.random.default_rng(seed)
-            trace = Trace("classifier", backend, journal)
-            fit = ReadoutFit(states, codes, encoder.circuit_, readout, self.observable, rng)
-            angles, self.observables_ = fit.run(backend, schedule, trace, start)
+        with self._own_run(where, identify) as own:
+            where = where.recording(own or where.journal)
+            trace, rng = Trace("classifier", where), np.random.default_rng(seed)
+            fit = ReadoutFit(states, codes, encoder.circuit_, readout, settings.observable, rng)
+            schedule = classifier_schedule(where, settings)
+            self.angles_, self.observables_ = fit.run(where, schedule, trace, start)
             self.classes_, self.encoder_, self.readout_ = classes, encoder, readout
-            self.angles_, self.history_ = angles, trace.to_frame()
-            self._set_input_form(form)
-            if journal is not None and self._owns_run:
-                model = {"encoder": encoder.to_dict(), "classifier": self.to_dict()}
-                journal.record.attach("model", model)
-                metrics = {"encoder_run_id": getattr(encoder, "run_id_", None)}
-                journal.record.finish({**metrics, "total_repetitions": trace.spent})
+            self.history_ = trace.to_frame()
+            self._set_input_form(states.form)
+            self._belong_to(where.journal)
+            if own is not None:
+                own.finish(self._results())
         trace.warn_if_cut_short()
         return self
 
-    def check(self, y: Any, n_samples: int) -> tuple[Any, Integers, Schedule]:
+    def check(
+        self, y: ArrayLike, n_samples: int, backend: Backend
+    ) -> tuple[Settings, Labels, Integers]:
         """Refuses bad labels or settings, which is best done before shots go on the encoder.
 
-        Returns:
-            The classes, each sample's number among them, and the schedule for training.
-        """
-        self._readout(Cut(2, 1), 2, complex_gates=False)
-        overrides = self._overrides()
-        schedule = schedule_for(self._backend(), self.optimizer, adjust=for_classifier, **overrides)
-        return *_encode_labels(y, n_samples, self.observable), schedule
+        Args:
+            y: The labels.
+            n_samples: How many there must be.
+            backend: Where it would train.
 
-    def decision_function(self, X: Any) -> Reals:
+        Returns:
+            The settings, the classes, and each sample's number among them.
+        """
+        settings = self._checked_settings()
+        classifier_schedule(backend, settings)
+        return settings, *_number_labels(y, n_samples, settings.observable)
+
+    def decision_function(self, X: Data) -> Reals:
         """Each class's expectation; for two classes one column, positive for `classes_[1]`."""
         states = self._states(X)
         backend = self._recording(self._backend())
@@ -148,7 +163,7 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         scores: Reals = probe.distributions(self.angles_[None], None, None)[0] @ self.observables_
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Data) -> Labels:
         """The labels, as they were given to `fit`."""
         best = best_class(self.decision_function(X))
         return self.classes_[best]
@@ -171,7 +186,7 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         model.classes_, model.encoder_ = np.array(state["classes"]), encoder
         model.readout_ = Readout(
             model.readout,
-            encoder.encoding_.cut,
+            encoder.fitted_.cut,
             state["depth"],
             complex_gates=state["complex_gates"],
         )
@@ -182,10 +197,12 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
     def _backend(self) -> Backend:
         return as_backend(self.backend or getattr(self.encoder, "backend", None))
 
-    def _store(self) -> Any:
+    def _store(self) -> StoreLike | None:
         return getattr(self.encoder, "store", None) if self.store is None else self.store
 
-    def _fitted_encoder(self, X: Any, seed: int) -> SubsystemEncoder:
+    def _fitted_encoder(
+        self, states: States, seed: int, backend: Backend | None
+    ) -> SubsystemEncoder:
         encoder = SubsystemEncoder() if self.encoder is None else self.encoder
         if not isinstance(encoder, SubsystemEncoder):
             raise ValueError(f"encoder must be a SubsystemEncoder, got {encoder!r}.")
@@ -195,17 +212,22 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         inherited = {"backend": self.backend, "store": self.store, "random_state": seed}
         unset = {name: value for name, value in inherited.items() if getattr(encoder, name) is None}
         fresh: SubsystemEncoder = clone(encoder).set_params(**unset)
-        return fresh.fit(X)
+        return fresh.fit(states, backend=backend)
 
-    def _readout(self, cut: Cut, n_classes: int, *, complex_gates: bool) -> Readout:
-        depth = self.depth
-        if depth is None:
-            depth = cut.width if self.observable == "fitted" and n_classes == 2 else 2 * cut.width
-            depth *= 2 if self.readout == "joint" else 1
-        return Readout(self.readout, cut, depth, complex_gates=complex_gates)
+    def _results(self) -> Results:
+        metrics = Metrics(encoder_run_id=getattr(self.encoder_, "run_id_", None))
+        return Results(metrics, {"encoder": self.encoder_.to_dict(), "classifier": self.to_dict()})
 
 
-def _encode_labels(y: Any, n_samples: int, observable: str) -> tuple[Any, Integers]:
+def _readout(settings: Settings, cut: Cut, n_classes: int, *, is_real: bool) -> Readout:
+    depth = settings.classifier_depth
+    if depth is None:
+        depth = cut.width if settings.observable == "fitted" and n_classes == 2 else 2 * cut.width
+        depth *= 2 if settings.readout == "joint" else 1
+    return Readout(settings.readout, cut, depth, complex_gates=not is_real)
+
+
+def _number_labels(y: ArrayLike | None, n_samples: int, observable: str) -> tuple[Labels, Integers]:
     if y is None:
         raise ValueError("The classifier requires y to be passed, but the target y is None.")
     # scikit-learn would turn pandas' nullable integers and booleans into floats.
@@ -214,7 +236,8 @@ def _encode_labels(y: Any, n_samples: int, observable: str) -> tuple[Any, Intege
     )
     if len(labels) != n_samples:
         raise ValueError(f"X has {n_samples} samples and y has {len(labels)} labels.")
-    if len(missing := np.flatnonzero(pd.isna(labels))):
+    missing = np.flatnonzero(pd.isna(labels))
+    if len(missing):
         raise ValueError(f"Row {missing[0]} has no label (it is NaN). Drop it, or label it.")
     if labels.dtype.kind in "mM":
         raise ValueError(
@@ -230,8 +253,6 @@ def _encode_labels(y: Any, n_samples: int, observable: str) -> tuple[Any, Intege
         raise ValueError(
             f"The labels have one class only, {classes.tolist()[0]!r}, and two are needed."
         )
-    if observable not in OBSERVABLES:
-        raise ValueError(f"observable must be one of {', '.join(OBSERVABLES)}, got {observable!r}.")
     if observable == "z" and len(classes) > 2:
         raise ValueError(
             f"The sign of ⟨Z⟩ tells two classes apart, and there are {len(classes)}. Use "

@@ -1,5 +1,6 @@
 """The encoder: Stage 1 is trained, and Stage 2 follows from it."""
 
+import dataclasses
 import warnings
 from collections.abc import Sequence
 from typing import Any, Self
@@ -7,28 +8,31 @@ from typing import Any, Self
 import cirq
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from cirq_subpure import datasets, limits
-from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends import compact
-from cirq_subpure.backends.journal import Journal
+from cirq_subpure.backends.exact import as_backend
+from cirq_subpure.backends.form import InputForm
 from cirq_subpure.backends.protocol import Backend
-from cirq_subpure.backends.states import States
+from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits import serialization, synthesis
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.estimates.purity import as_input
-from cirq_subpure.estimates.summary import summarize
-from cirq_subpure.models.base import Model, digest, seed_of
-from cirq_subpure.models.inputs import InputForm, read_input
-from cirq_subpure.models.stage_1 import Encoding, Stage1, check_choices
+from cirq_subpure.circuits.encoder import FittedEncoder
+from cirq_subpure.estimates.summary import figures_of
+from cirq_subpure.models.base import Model, digest
+from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.journal import StoreLike
+from cirq_subpure.recording.results import Metrics, Results
+from cirq_subpure.seeds import RandomState, seed_of
 from cirq_subpure.simulation.statevector import halves
-from cirq_subpure.training.objectives import as_backend
-from cirq_subpure.training.schedules import schedule_for
+from cirq_subpure.training.stage_1 import Strategy, Task
+from cirq_subpure.training.trace import Trace
 
-_FIRST_COLUMNS = ["input_purity", "purity", "stderr", "acceptance", "fidelity"]
 # The data, its layout for the kernels, the encoded states and their temporaries.
 _COPIES = 6
 
@@ -73,13 +77,13 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
 
     def __init__(
         self,
-        ansatz: str | Ansatz | cirq.AbstractCircuit = "ladder",
+        ansatz: str | Ansatz | cirq.AbstractCircuit = Settings.ansatz,
         *,
-        depth: int | str = 3,
+        depth: int | str = Settings.depth,
         n_a: int | None = None,
         blocks: int | Sequence[int] | None = None,
-        cost: str = "purity",
-        optimizer: str = "auto",
+        cost: str = Settings.cost,
+        optimizer: str = Settings.optimizer,
         restarts: int | None = None,
         max_steps: int | None = None,
         learning_rate: float | None = None,
@@ -87,8 +91,8 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         fine_tune: bool | None = None,
         warm_start: bool = False,
         backend: Backend | None = None,
-        store: Any = None,
-        random_state: Any = None,
+        store: StoreLike | None = None,
+        random_state: RandomState = None,
     ) -> None:
         self.ansatz = ansatz
         self.depth = depth
@@ -106,64 +110,80 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         self.store = store
         self.random_state = random_state
 
-    def fit(self, X: Any, y: object = None) -> Self:
-        """Trains on `X`: anything that `amplitude_encode` takes, or `PreparedStates`."""
-        states, form = read_input(X)
-        backend, seed = as_backend(self.backend), seed_of(self.random_state)
-        if backend.repetitions is None:
-            limits.check_states(len(states), form.n_qubits, _COPIES * (8 if states.is_real else 16))
-        cut = Cut.of(form.n_qubits, self.n_a)
-        blocks = cut.blocks(self.blocks)
-        ansatz = check_choices(
-            self.ansatz, self.depth, self.cost, self.fine_tune, cut.n_qubits, backend
-        )
-        is_sinusoidal = backend.repetitions is not None and (
-            isinstance(ansatz, str) or ansatz.has_plain_angles
-        )
-        schedule = schedule_for(
-            backend, self.optimizer, is_sinusoidal=is_sinusoidal, **self._overrides()
-        )
-        if ansatz == "dense" and (
-            self.optimizer not in ("auto", "lbfgs") or self.learning_rate or self.batch_size
-        ):
-            raise ValueError(
-                "The dense ansatz is trained by L-BFGS on all the samples, so it takes no other "
-                "optimizer, and no learning_rate or batch_size."
-            )
+    def fit(self, X: Data, y: object = None, *, backend: Backend | None = None) -> Self:
+        """Trains Stage 1.
+
+        Args:
+            X: Datathing that `amplitude_encode` takes, or `PreparedStates`.
+            y: Ignored.
+            backend: Where to train, if not on the encoder's own backend.
+        """
+        backend, seed = as_backend(backend or self.backend), seed_of(self.random_state)
+        strategy, task = self.prepare(States.of(X), backend, seed)
         start = None
         if self._check_warm_start("ansatz", "depth"):
-            self.input_form_.check(form, self)
-            start = self.encoding_
+            self.input_form_.check(task.states.form, self)
+            start = self.fitted_
 
-        def identify() -> tuple[dict[str, Any], str]:
+        def identify() -> tuple[dict[str, object], str]:
             warm = {} if start is None else {"warm_start": self.fingerprint()}
-            return {"seed": seed, **warm}, states.fingerprint()
+            return {"seed": seed, **warm}, task.states.fingerprint()
 
-        with self._run(backend, identify) as journal:
-            backend, rng = backend.recording(journal), np.random.default_rng(seed)
-            stage = Stage1(states, cut, blocks, self.cost, schedule, backend, journal, rng)
-            if ansatz == "dense":
-                encoding = stage.purify_densely(self.restarts, self.max_steps, start)
-            else:
-                encoding = stage.purify(ansatz, self.depth, start)
-            by_default = ansatz == "dense" and len(blocks) == 2
-            if by_default if self.fine_tune is None else self.fine_tune:
-                encoding = stage.fine_tune(encoding, is_dense=ansatz == "dense")
-            self._set_fitted(encoding, form)
-            self.history_, self.depths_ = stage.trace.to_frame(), stage.depths
-            if journal is not None and self._owns_run:
-                journal.record.attach("model", {"encoder": self.to_dict()})
-                metrics = {"n_qubits": self.n_qubits_, "n_qubits_out": self.n_qubits_out_}
-                metrics |= {
-                    "total_repetitions": stage.trace.spent,
-                    **self._training_metrics(states, journal),
-                }
-                journal.record.finish(metrics)
-        stage.trace.warn_if_cut_short()
+        with self._own_run(backend, identify) as own:
+            backend = backend.recording(own or backend.journal)
+            task = dataclasses.replace(task, backend=backend, trace=Trace("encoder", backend))
+            self._set_fitted(strategy.fit(task, start), task.states.form)
+            self.history_, self.depths_ = task.trace.to_frame(), strategy.depths
+            self._belong_to(backend.journal)
+            if own is not None:
+                own.finish(self._results(task))
+        task.trace.warn_if_cut_short()
         return self
 
+    def prepare(self, states: States, backend: Backend, seed: int) -> tuple[Strategy, Task]:
+        """Refuses what `fit` cannot do, before anything is recorded, and returns what it would do.
+
+        Args:
+            states: The training data.
+            backend: Where it would train.
+            seed: What `random_state` stands for.
+        """
+        own_ansatz = None if isinstance(self.ansatz, str) else self.ansatz
+        settings = self._checked_settings("blocks", *["ansatz"] * (own_ansatz is not None))
+        if backend.has_state_vectors:
+            n_bytes = _COPIES * (8 if states.is_real else 16)
+            limits.check_states(len(states), states.n_qubits, n_bytes)
+        cut = Cut.of(states.n_qubits, settings.n_a)
+        rng, trace = np.random.default_rng(seed), Trace("encoder", backend)
+        task = Task(states, cut, cut.blocks(self.blocks), settings, backend, rng, trace)
+        return Strategy.choose(settings, own_ansatz, cut.n_qubits, backend), task
+
+    @property
+    def circuit_(self) -> cirq.Circuit:
+        return self.fitted_.circuit
+
+    @property
+    def ansatz_(self) -> Ansatz:
+        return self.fitted_.ansatz
+
+    @property
+    def angles_(self) -> Reals:
+        return self.fitted_.angles
+
+    @angles_.setter
+    def angles_(self, angles: Reals) -> None:
+        raise AttributeError(
+            "angles_ cannot be set, since the alignment was fitted after them. To use other "
+            "angles, fit SubsystemEncoder(encoder.ansatz_.resolve(angles))."
+        )
+
     def evaluate(
-        self, X: Any, *, backend: Backend | None = None, amplify: bool = False, decode: bool = False
+        self,
+        X: Data,
+        *,
+        backend: Backend | None = None,
+        amplify: bool = False,
+        decode: bool = False,
     ) -> pd.DataFrame:
         """Measures both stages, a row a sample.
 
@@ -179,41 +199,29 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
             as `<name>_stderr`, `purity_b`, `purity_whole`, and Stage 2's `outcome` and `flip`.
         """
         states = self._states(X)
-        encoding, backend = (
-            self.encoding_,
-            self._recording(as_backend(backend or self.backend)),
-        )
-        untouched = backend.purity_probe(states, Ansatz(cirq.Circuit()), encoding.blocks)
-        before = untouched.estimate(np.zeros(0), "input purity")
-        trained = backend.purity_probe(states, encoding.ansatz, encoding.blocks)
-        parts = [
-            trained.estimate(encoding.angles),
-            as_input(before),
-            backend.fold(states, self.circuit_, encoding.cut, amplify=amplify, decode=decode),
-        ]
-        frame = pd.concat(parts, axis=1).set_axis(pd.Index(states.rows, name="sample"))
-        return frame[[*_FIRST_COLUMNS, *frame.columns.drop(_FIRST_COLUMNS)]]
+        backend = self._recording(as_backend(backend or self.backend))
+        return backend.evaluate(states, self.fitted_, amplify=amplify, decode=decode)
 
-    def score(self, X: Any, y: object = None) -> float:
+    def score(self, X: Data, y: object = None) -> float:
         """The mean purity after encoding."""
         states = self._states(X)
         backend = self._recording(as_backend(self.backend))
-        probe = backend.purity_probe(states, self.ansatz_, self.encoding_.blocks)
+        probe = backend.purity_probe(states, self.ansatz_, self.fitted_.blocks)
         return float(probe.estimate(self.angles_)["purity"].mean())
 
-    def transform(self, X: Any) -> Amplitudes:
+    def transform(self, X: Data) -> Amplitudes:
         """The compact state vectors, index qubit first.
 
         These are always simulated, since no sampler returns a state vector. On a sampled backend
         a warning says so.
         """
         states = self._states(X)
-        if as_backend(self.backend).repetitions is not None:
+        if not as_backend(self.backend).has_state_vectors:
             message = "transform simulates the fitted circuit exactly; it uses none of the shots."
             warnings.warn(message, stacklevel=3)
-        return compact.fold(halves.evolve(self.circuit_, states.vectors), self.encoding_.cut).states
+        return compact.fold(halves.evolve(self.circuit_, states.vectors), self.fitted_.cut).states
 
-    def inverse_transform(self, Z: Any) -> Amplitudes:
+    def inverse_transform(self, Z: ArrayLike) -> Amplitudes:
         """Unit vectors on `n_qubits_` qubits, decoded from compact states alone.
 
         A state has no global phase, so each is given the one that makes its largest amplitude
@@ -221,18 +229,17 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         """
         check_is_fitted(self)
         folded = datasets.amplitude_encode(Z)
-        if (width := np.shape(Z)[-1]) != 2**self.n_qubits_out_:
+        width = np.shape(Z)[-1]
+        if width != 2**self.n_qubits_out_:
             raise ValueError(
                 f"Z has {width} amplitudes a row, and this encoder's compact states have "
                 f"{2**self.n_qubits_out_}."
             )
-        decoded = halves.evolve(
-            self.circuit_, compact.unfold(folded, self.encoding_.cut), back=True
-        )
+        decoded = halves.evolve(self.circuit_, compact.unfold(folded, self.fitted_.cut), back=True)
         largest = np.take_along_axis(decoded, np.abs(decoded).argmax(axis=1, keepdims=True), axis=1)
         return decoded / np.sign(largest)  # type: ignore[no-any-return]
 
-    def schmidt_spectra(self, X: Any) -> pd.DataFrame:
+    def schmidt_spectra(self, X: Data) -> pd.DataFrame:
         """The Schmidt decomposition of each encoded state across the cut, by simulation.
 
         Returns:
@@ -241,7 +248,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         """
         states = self._states(X)
         encoded = halves.evolve(self.circuit_, states.vectors)
-        values = np.linalg.svdvals(halves.as_matrices(encoded, self.encoding_.cut.halves[0]))
+        values = np.linalg.svdvals(halves.as_matrices(encoded, self.fitted_.cut.halves[0]))
         sample, rank = np.meshgrid(states.rows, np.arange(values.shape[1]), indexing="ij")
         columns = {"sample": sample, "rank": rank, "coefficient": values, "weight": values**2}
         columns["cumulative"] = np.cumsum(values**2, axis=1)
@@ -257,7 +264,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         sizes = [len(operation.qubits) for operation in self.to_gates().all_operations()]
         return {"one_qubit": sizes.count(1), "two_qubit": sizes.count(2)}
 
-    def get_feature_names_out(self, input_features: object = None) -> Any:
+    def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         """The basis state of each column of `transform`."""
         check_is_fitted(self)
         size = self.n_qubits_out_
@@ -265,32 +272,32 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
 
     def fingerprint(self) -> str:
         """A hash of the fitted circuit and its cut."""
-        return digest(serialization.fingerprint(self.circuit_), self.encoding_.cut)
+        return digest(serialization.fingerprint(self.circuit_), self.fitted_.cut)
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted state as JSON values and arrays, which `from_dict` reads."""
         state = {"settings": self.settings_, "input": vars(self.input_form_)}
-        return state | self.encoding_.to_dict()
+        return state | self.fitted_.to_dict()
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> Self:
         """A fitted encoder on the exact backend."""
-        encoder, encoding = cls(**state["settings"]), Encoding.from_dict(state)
+        encoder, fitted = cls(**state["settings"]), FittedEncoder.from_dict(state)
         if str(encoder.ansatz).startswith("circuit:"):
-            encoder.ansatz = encoding.ansatz
-        encoder._set_fitted(encoding, InputForm.from_dict(state["input"]))
+            encoder.ansatz = fitted.ansatz
+        encoder._set_fitted(fitted, InputForm.from_dict(state["input"]))
         return encoder
 
-    def _set_fitted(self, encoding: Encoding, form: InputForm) -> None:
-        self.encoding_, self.circuit_, self.depth_ = encoding, encoding.circuit, encoding.depth
-        self.ansatz_, self.angles_ = encoding.ansatz, encoding.angles
-        self.n_qubits_, self.n_qubits_out_ = encoding.cut.n_qubits, encoding.cut.width + 1
+    def _set_fitted(self, fitted: FittedEncoder, form: InputForm) -> None:
+        self.fitted_, self.depth_ = fitted, fitted.depth
+        self.n_qubits_, self.n_qubits_out_ = fitted.cut.n_qubits, fitted.cut.width + 1
         self._set_input_form(form)
 
-    def _training_metrics(self, states: States, journal: Journal) -> dict[str, Any]:
-        """Figures on the training data, where they cost no shots."""
-        if as_backend(self.backend).repetitions is not None:
-            return {}
-        frame = self.evaluate(states)
-        journal.record.add_samples("train", frame.reset_index())
-        return {"evaluated_on": "train", **summarize(frame)}
+    def _results(self, task: Task) -> Results:
+        metrics = Metrics(n_qubits=self.n_qubits_, n_qubits_out=self.n_qubits_out_)
+        if task.backend.takes_shots:
+            return Results(metrics, {"encoder": self.to_dict()})
+        # These figures cost nothing, though they are on the training data.
+        samples = self.evaluate(task.states, backend=task.backend)
+        metrics = metrics.with_figures(figures_of(samples), evaluated_on="train")
+        return Results(metrics, {"encoder": self.to_dict()}, samples)

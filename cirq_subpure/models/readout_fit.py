@@ -16,9 +16,9 @@ from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.simulation import single_threaded_blas
+from cirq_subpure.training.angles import best_angles
 from cirq_subpure.training.classification import ClassifierObjective, z_observable
 from cirq_subpure.training.schedules import Schedule
-from cirq_subpure.training.search import search
 from cirq_subpure.training.trace import Trace
 
 # Of a limited number of shots, the shares that the angles and then the observables may use. The
@@ -46,7 +46,7 @@ class ReadoutFit:
         self, backend: Backend, schedule: Schedule, trace: Trace, start: Reals | None
     ) -> tuple[Reals, Reals]:
         """The angles, trained from `start` if there is one, and a column of weights a class."""
-        training = backend.limited(_TRAINING_SHARE * backend.remaining)
+        training = backend.share(_TRAINING_SHARE)
         if self.observable == "z":
             return self._train(training, schedule, trace, start), z_observable(self.readout)
         # Alignment has already turned the data to a telling basis, which training on noisy steps
@@ -54,7 +54,7 @@ class ReadoutFit:
         rivals = [np.zeros(len(self.readout.names)) if start is None else start]
         with contextlib.suppress(AllowanceError):
             rivals.append(self._train(training, schedule, trace, start))
-        return self._best(backend.limited(_OBSERVABLE_SHARE * backend.remaining), np.array(rivals))
+        return self._best(backend.share(_OBSERVABLE_SHARE), np.array(rivals))
 
     def _train(
         self, backend: Backend, schedule: Schedule, trace: Trace, start: Reals | None
@@ -64,7 +64,7 @@ class ReadoutFit:
         objective = ClassifierObjective(
             backend, probe, self.readout, codes, self.observable, anchor
         )
-        return search(objective, schedule, self.rng, trace, start).angles
+        return best_angles(objective, schedule, self.rng, trace, start)
 
     def _best(self, backend: Backend, rivals: Reals) -> tuple[Reals, Reals]:
         probe, codes = self._probe(backend, _MOST_SAMPLES_FOR_OBSERVABLES, len(rivals))
@@ -90,14 +90,14 @@ class ReadoutFit:
         return max(4 * self.readout.n_outcomes, 16 * self._n_classes)
 
     def _probe(self, backend: Backend, most: int, points: int) -> tuple[ReadoutProbe, Integers]:
-        if backend.repetitions is not None:
+        if backend.takes_shots and backend.repetitions:
             # Each sample costs its points of shots, and for "joint" three more of pilot shots.
             points += 4 * self.readout.postselects
             most = min(3 * self._n_anchors, len(self.codes))
             affordable = min(backend.repetitions, backend.remaining / points / most)
             # Fewer shots a sample do less harm than fewer samples, up to a point.
             repetitions = int(max(affordable, min(backend.repetitions, _FEWEST_REPETITIONS)))
-            backend = backend.limited(backend.remaining, repetitions)
+            backend = backend.limited(backend.left, repetitions)
             most = int(max(self._n_classes, min(most, backend.remaining / points / repetitions)))
         order = _spread_over_classes(self.codes, self.rng)[:most]
         probe = backend.readout_probe(self.states[order], self.encoder, self.readout)

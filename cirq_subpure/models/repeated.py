@@ -1,20 +1,20 @@
 """The protocol applied again to its own output: n qubits, then ⌈n/2⌉ + 1, and so on down to 3."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.base import TransformerMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from cirq_subpure import datasets
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.backends.protocol import require_exact
+from cirq_subpure.backends.exact import as_backend
+from cirq_subpure.backends.states import Data, States
 from cirq_subpure.models.base import Model
 from cirq_subpure.models.encoder import SubsystemEncoder
-from cirq_subpure.models.inputs import read_input
 from cirq_subpure.simulation.statevector.halves import squared
-from cirq_subpure.training.objectives import as_backend
 
 _SMALLEST = 3
 
@@ -51,11 +51,11 @@ class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
         self.max_rounds = max_rounds
         self.validation_fraction = validation_fraction
 
-    def fit(self, X: Any, y: object = None) -> Self:
+    def fit(self, X: Data, y: object = None) -> Self:
         """Adds rounds until one misses the floor or no qubit can be saved."""
-        states, form = read_input(X)
+        states = States.of(X)
         template = SubsystemEncoder("dense") if self.encoder is None else self.encoder
-        require_exact(as_backend(template.backend), "The repeated protocol")
+        as_backend(template.backend).require_state_vectors("The repeated protocol")
         if not 0 <= self.min_fidelity <= 1:
             raise ValueError(f"min_fidelity must be from 0 to 1, got {self.min_fidelity!r}.")
         n_held_out = max(1, round(self.validation_fraction * len(states)))
@@ -81,20 +81,24 @@ class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
             self.encoders_.append(encoder)
             self.n_qubits_out_, current = encoder.n_qubits_out_, encoder.transform(current)
         self.rounds_ = pd.DataFrame(tried, columns=["n_qubits", "n_qubits_out", "fidelity", "kept"])
-        self._set_input_form(form)
+        self._set_input_form(states.form)
         return self
 
-    def transform(self, X: Any) -> Amplitudes:
+    def transform(self, X: Data) -> Amplitudes:
         """The compact state vectors after every round kept."""
         vectors = self._states(X).vectors
         return _compress(self.encoders_, vectors)
 
-    def inverse_transform(self, Z: Any) -> Amplitudes:
+    def inverse_transform(self, Z: ArrayLike) -> Amplitudes:
         """Unit vectors on the original qubits, decoded round by round."""
         check_is_fitted(self)
-        return _decode(self.encoders_, Z) if self.encoders_ else datasets.amplitude_encode(Z)
+        return (
+            _decode(self.encoders_, np.asarray(Z))
+            if self.encoders_
+            else datasets.amplitude_encode(Z)
+        )
 
-    def evaluate(self, X: Any) -> pd.DataFrame:
+    def evaluate(self, X: Data) -> pd.DataFrame:
         """A row a sample: the whole round trip's `fidelity`, and the `acceptance` of all rounds."""
         states = self._states(X)
         acceptance, current = np.ones(len(states)), states.vectors

@@ -1,40 +1,33 @@
 """From a run's settings to its backend."""
 
-from typing import Any
-
 from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.backend import Sampled
-from cirq_subpure.runs.choices import check_values
-from cirq_subpure.runs.settings import Settings
+from cirq_subpure.options.settings import Settings
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 
 def make_backend(settings: Settings) -> Backend:
     """The backend that `settings.backend` names."""
-    check_values(settings)
     kind, _, name = settings.backend.partition(":")
-    project, _, processor = name.partition("/")
-    shots: dict[str, Any] = {
-        "repetitions": settings.repetitions,
-        "max_repetitions": settings.max_repetitions,
-    }
-    if settings.backend == "exact":
+    repetitions, budget = settings.repetitions, settings.max_repetitions
+    if kind == "exact":
         return Exact()
-    if settings.backend == "shots":
-        return Sampled(SweepSimulator(seed=settings.seed), **shots)
+    if kind == "shots":
+        return Sampled(SweepSimulator(seed=settings.seed), repetitions, max_repetitions=budget)
+    # Imported late, since cirq_google takes long to load and most runs do without it.
     from cirq_subpure import google
 
     if kind == "qvm":
-        return google.virtual(name, seed=settings.seed, mitigate=settings.mitigate, **shots)
-    if settings.max_repetitions is None:
-        raise ValueError(
-            "A processor needs a shot budget. Set max_repetitions (--max-repetitions)."
+        return google.virtual(
+            name, repetitions, settings.seed, mitigate=settings.mitigate, max_repetitions=budget
         )
+    project, _, processor = name.partition("/")
     return google.processor(
         google.connect(project),
         processor,
+        repetitions,
+        budget,
         device_config_name=settings.device_config,
         mitigate=settings.mitigate,
-        **shots,
     )

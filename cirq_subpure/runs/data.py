@@ -1,14 +1,15 @@
 """From a run's settings to its data."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from cirq_subpure import datasets
-from cirq_subpure.arrays import Integers
-from cirq_subpure.runs.settings import Settings
+from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.datasets.dataset import Labels
+from cirq_subpure.options.settings import Settings
 
 if TYPE_CHECKING:
     from cirq_subpure.backends.states import States
@@ -20,25 +21,25 @@ class Split:
 
     Attributes:
         dataset: As it was read.
-        X: Its samples after scaling, with their columns' names if they have any.
-        states: Their amplitude encoding.
-        train: The rows to train on.
-        test: The rows held out.
+        train: The samples to train on, scaled and encoded. Their `rows` are those of `dataset`.
+        test: The same of those held out.
         scaler: Fitted on the training rows, if the settings ask for scaling.
         notes: What was read, and how it was divided.
     """
 
     dataset: datasets.Dataset
-    X: Any
-    states: "States"
-    train: Integers
-    test: Integers
+    train: "States"
+    test: "States"
     scaler: "datasets.Scaler | None"
     notes: list[str]
 
     @property
-    def X_train(self) -> Any:
-        return _rows(self.X, self.train)
+    def has_labels(self) -> bool:
+        return self.dataset.y is not None
+
+    def labels_of(self, states: "States") -> Labels:
+        """The labels of `train` or `test`, in data that has them."""
+        return np.asarray(self.dataset.y)[states.rows]
 
 
 def load_split(settings: Settings) -> Split:
@@ -56,12 +57,12 @@ def load_split(settings: Settings) -> Split:
         scaler = datasets.Scaler(
             standardize=settings.standardize, keep_norm=settings.keep_norm is not False
         )
-        X = scaler.fit(_rows(X, train)).transform(X)
+        X = scaler.fit(X.take(train, axis=0)).transform(X)
     # Imported late, so that bad or oversized data is refused before Cirq has loaded.
     from cirq_subpure.backends.states import States
 
     states = States.of(X, name=dataset.name)
-    return Split(dataset, X, states, train, np.sort(test), scaler, [*dataset.notes, *notes])
+    return Split(dataset, states[train], states[np.sort(test)], scaler, [*dataset.notes, *notes])
 
 
 def read_dataset(settings: Settings) -> datasets.Dataset:
@@ -76,12 +77,8 @@ def read_dataset(settings: Settings) -> datasets.Dataset:
     )
 
 
-def features(dataset: datasets.Dataset) -> Any:
+def features(dataset: datasets.Dataset) -> Amplitudes | pd.DataFrame:
     """The samples, with their columns' names if they have any."""
     if dataset.feature_names is None or dataset.X.ndim != 2:
         return dataset.X
     return pd.DataFrame(dataset.X, columns=dataset.feature_names, copy=False)
-
-
-def _rows(X: Any, rows: Integers) -> Any:
-    return X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]

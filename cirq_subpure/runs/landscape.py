@@ -23,14 +23,13 @@ def landscape(objective: PurityObjective, angles: ArrayLike, sweep: cirq.Sweep) 
         A row a point: a column for each swept symbol, `purity`, and the `stderr` due to shots.
     """
     ansatz, names = objective.ansatz, [str(key) for key in sweep.keys]
-    if unknown := [name for name in names if name not in ansatz.names]:
+    unknown = [name for name in names if name not in ansatz.names]
+    if unknown:
         raise ValueError(f"The ansatz has no symbol {unknown[0]}. It has {listed(ansatz.names)}.")
     values = Table.from_sweep(sweep, names).values
     points = np.tile(ansatz.check_angles(angles), (len(values), 1))
     points[:, [ansatz.names.index(name) for name in names]] = values
     frames = map(objective.estimate, points)
-    rows = [
-        (f["purity"].mean(), shot_error(f["stderr"], f.get("common_stderr", 0.0))) for f in frames
-    ]
+    rows = [(frame["purity"].mean(), shot_error(frame)) for frame in frames]
     figures = pd.DataFrame(rows, columns=["purity", "stderr"])
     return pd.concat([pd.DataFrame(values, columns=names), figures], axis=1)

@@ -7,19 +7,12 @@ import numpy as np
 import pandas as pd
 
 from cirq_subpure.estimates import postselection
-from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.estimates.mitigation import purity
+from cirq_subpure.estimates.mitigation.purity import PurityCalibration, mitigated_frame
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors, corrected_share
-from cirq_subpure.estimates.purity import as_input
-from cirq_subpure.store import Store, StoredJob
-
-_PURPOSES = (
-    "input purity",
-    "purity",
-    "fold",
-    purity.READOUT_PURPOSE,
-    purity.REFERENCE_PURPOSE,
-)
+from cirq_subpure.estimates.purity import as_input, purity_frame
+from cirq_subpure.recording.details import Purpose
+from cirq_subpure.runs.evaluations import Evaluation, Request, latest_evaluation
+from cirq_subpure.store import Store
 
 
 def reanalyse(
@@ -46,84 +39,60 @@ def reanalyse(
     Raises:
         ValueError: If the run has no such shots, or no calibration to mitigate with.
     """
-    jobs = _last_evaluation(Store(store), run_id)
+    evaluation = latest_evaluation(Store(store), run_id)
     if mitigate is None:
-        mitigate = any(job.purpose == purity.REFERENCE_PURPOSE for job in jobs)
-    before = _purity(jobs, "input purity", n_a, mitigate).pipe(as_input)
-    after = _purity(jobs, "purity", n_a, mitigate)
-    folds = [_acceptance(jobs, request, outcome, mitigate) for request in _requests(jobs, "fold")]
+        mitigate = bool(evaluation.find(Purpose.PURITY_CALIBRATION))
+    before = as_input(_purity(evaluation, Purpose.INPUT_PURITY, n_a, mitigate))
+    after = _purity(evaluation, Purpose.PURITY, n_a, mitigate)
+    folds = [
+        _acceptance(evaluation, fold, outcome, mitigate) for fold in evaluation.find(Purpose.FOLD)
+    ]
     return before.join([after, pd.concat(folds)])
 
 
-def _last_evaluation(store: Store, run_id: str) -> list[StoredJob]:
-    listed = store.jobs(run_id)
-    listed = listed[(listed["status"] == "done") & listed["purpose"].isin(_PURPOSES)]
-    jobs = [store.job(run_id, job_id) for job_id in listed["job_id"]]
-    if starts := _requests(jobs, "input purity"):
-        jobs = jobs[jobs.index(starts[-1][0]) :]
-        folded = sum(job.points for job in jobs if job.purpose == "fold")
-        if folded == sum(job.points for job in starts[-1]):
-            return jobs
-    raise ValueError(
-        f"Run {run_id} has no finished evaluation from shots to analyse again. To measure a stored "
-        "model anew, use load_model."
-    )
-
-
-def _requests(jobs: list[StoredJob], purpose: str) -> list[list[StoredJob]]:
-    """The jobs of one purpose, grouped by the sweep that they are chunks of."""
-    chosen = (job for job in jobs if job.purpose == purpose)
-    return [
-        list(group) for _, group in itertools.groupby(chosen, lambda job: job.detail["request"])
-    ]
-
-
-def _counts(request: list[StoredJob]) -> Counts:
-    return Counts.concatenate([job.counts for job in request if job.counts is not None])
-
-
-def _by_row(request: list[StoredJob], name: str) -> "pd.Index[int]":
-    values: list[int] = [value for job in request for value in job.detail[name]]
-    return pd.Index(values, name=name)
-
-
-def _purity(jobs: list[StoredJob], purpose: str, n_a: int | None, mitigate: bool) -> pd.DataFrame:
-    request = _requests(jobs, purpose)[0]
-    detail = request[0].detail
-    edges = list(itertools.accumulate(detail["blocks"], initial=0))
+def _purity(
+    evaluation: Evaluation, purpose: Purpose, n_a: int | None, mitigate: bool
+) -> pd.DataFrame:
+    (swap_test,) = evaluation.find(purpose)
+    edges = list(itertools.accumulate(swap_test.detail["blocks"], initial=0))
     if n_a is not None:
         if n_a not in range(1, edges[-1]):
             raise ValueError(f"n_a must be from 1 to {edges[-1] - 1}, got {n_a!r}.")
         edges = [0, int(n_a), edges[-1]]
-    calibration = [
-        job
-        for job in jobs
-        if job.purpose.endswith("calibration")
-        and job.detail.get("calibration", "") == detail.get("calibration")
-    ]
     blocks = list(itertools.starmap(range, itertools.pairwise(edges)))
-    frame = purity.purity_from_jobs([*request, *calibration], blocks, mitigate=mitigate)
-    return frame.set_axis(_by_row(request, "sample"))
+    if not mitigate:
+        return purity_frame(swap_test.counts, blocks).set_axis(_samples(swap_test))
+    references = evaluation.calibration(swap_test, Purpose.PURITY_CALIBRATION)
+    calibration = PurityCalibration(
+        _readout_errors(evaluation, swap_test),
+        references.counts,
+        np.array(references.detail.stabilizers),
+    )
+    return mitigated_frame(swap_test.counts, blocks, calibration).set_axis(_samples(swap_test))
 
 
 def _acceptance(
-    jobs: list[StoredJob], request: list[StoredJob], outcome: int | None, mitigate: bool
+    evaluation: Evaluation, fold: Request, outcome: int | None, mitigate: bool
 ) -> pd.DataFrame:
-    counts, width = _counts(request), request[0].detail["width"]
-    wanted = (
-        _by_row(request, "outcome").to_numpy()
-        if outcome is None
-        else np.full(counts.n_points, outcome)
-    )
-    estimate = postselection.acceptance(counts, wanted if outcome is None else outcome, width)
+    counts, width = fold.counts, fold.detail["width"]
+    wanted = fold.detail["outcome"] if outcome is None else outcome
+    estimate = postselection.acceptance(counts, wanted, width)
+    wanted = np.full(counts.n_points, wanted)
     columns = {"outcome": wanted, "kept": np.rint(estimate.value * counts.total()).astype(int)}
     if mitigate:
-        # Each fold is followed by the calibration of the qubits that it was placed on.
-        later = jobs[jobs.index(request[-1]) :]
-        readout = ReadoutErrors.from_counts(_counts(_requests(later, purity.READOUT_PURPOSE)[0]))
         columns |= {"raw_acceptance": estimate.value, "raw_acceptance_stderr": estimate.stderr}
-        estimate, columns["acceptance_common_stderr"] = corrected_share(
-            counts, wanted, width, 0, readout
-        )
+        readout = _readout_errors(evaluation, fold)
+        estimate, common = corrected_share(counts, wanted, width, 0, readout)
+        columns["acceptance_common_stderr"] = common
     columns |= {"acceptance": estimate.value, "acceptance_stderr": estimate.stderr}
-    return pd.DataFrame(columns, index=_by_row(request, "sample"))
+    return pd.DataFrame(columns, index=_samples(fold))
+
+
+def _readout_errors(evaluation: Evaluation, figure: Request) -> ReadoutErrors:
+    calibration = evaluation.calibration(figure, Purpose.READOUT_CALIBRATION)
+    return ReadoutErrors.from_counts(calibration.counts)
+
+
+def _samples(request: Request) -> "pd.Index[int]":
+    rows: list[int] = request.detail["sample"]
+    return pd.Index(rows, name="sample")

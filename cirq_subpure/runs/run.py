@@ -1,45 +1,37 @@
 """One run from its settings: begun, resumed or found done in a store."""
 
-import functools
 import os
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cirq_subpure import datasets
-from cirq_subpure.runs.choices import check_values
+from cirq_subpure.digests import cached_until_changed
+from cirq_subpure.options.option import Value
+from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.journal import Journal, OnStep, open_run
 from cirq_subpure.runs.data import Split, load_split
-from cirq_subpure.runs.settings import Settings
-from cirq_subpure.store import Record, Store
+from cirq_subpure.store import Store
 
 if TYPE_CHECKING:
-    from cirq_subpure.backends.journal import OnStep
     from cirq_subpure.runs.plan import Plan
 
+Confirm = Callable[["Plan"], bool]
+_fingerprint = cached_until_changed(datasets.source_fingerprint)
 
-def identify(settings: Settings) -> tuple[dict[str, Any], str]:
+
+def identify(settings: Settings) -> tuple[dict[str, Value], str]:
     """What names a run: its settings, and the content of its data."""
     mapping = settings.to_mapping()
     del mapping["yes"]
-    path = Path(settings.data).expanduser()
-    if not path.is_file():
-        return mapping, datasets.source_fingerprint(settings.data)
-    status = path.stat()
-    stamp = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return mapping, _file_fingerprint(settings.data, stamp)
-
-
-@functools.lru_cache(maxsize=256)
-def _file_fingerprint(data: str, stamp: tuple[int, ...]) -> str:
-    return datasets.source_fingerprint(data)
+    return mapping, _fingerprint(settings.data)
 
 
 def run(
     settings: Settings | Mapping[str, Any],
     store: str | os.PathLike[str] = "runs.db",
     *,
-    on_progress: "OnStep | None" = None,
-    confirm: "Callable[[Plan], bool] | None" = None,
+    on_progress: OnStep | None = None,
+    confirm: Confirm | None = None,
     split: Split | None = None,
 ) -> dict[str, Any]:
     """Does what `subpure run` does, and returns the run's row of `Store.runs` as a dict.
@@ -54,28 +46,31 @@ def run(
         split: The result of `load_split(settings)`, if the caller has it already.
     """
     settings, store = Settings.from_mapping(settings), Store(store)
-    check_values(settings)
-    with store.record(*identify(settings)) as record:
-        if not record.done:
-            _perform(settings, record, on_progress, confirm, split)
-    return store.run(record.run_id)
+    with open_run(store, *identify(settings), on_progress) as journal:
+        if not journal.record.done:
+            perform(settings, split or load_split(settings), journal, confirm)
+    return store.run(journal.record.run_id)
 
 
-def _perform(
-    settings: Settings,
-    record: Record,
-    on_progress: "OnStep | None",
-    confirm: "Callable[[Plan], bool] | None",
-    split: Split | None,
+def perform(
+    settings: Settings, split: Split, journal: Journal, confirm: Confirm | None = None
 ) -> None:
+    """Does what is left of a run, and finishes its record.
+
+    Args:
+        settings: The run.
+        split: Its data.
+        journal: Its record, in any `Recorder`.
+        confirm: As for `run`.
+    """
     # Imported late, so that a sweep with nothing left to do never loads Cirq.
-    from cirq_subpure.backends.journal import Journal
     from cirq_subpure.runs.backend_names import make_backend
     from cirq_subpure.runs.plan import rehearse
-    from cirq_subpure.runs.procedure import Experiment
+    from cirq_subpure.runs.procedure import Procedure
+    from cirq_subpure.runs.scoring import results_of
 
-    split, backend = split or load_split(settings), make_backend(settings)
-    if settings.backend.startswith("engine:"):
+    backend = make_backend(settings)
+    if settings.backend_kind == "engine":
         # Also finds a circuit or a budget that will not do, while that is still free.
         plan = rehearse(settings, split, backend)
         if not (confirm(plan) if confirm else settings.yes):
@@ -83,10 +78,5 @@ def _perform(
                 f"Nothing was sent: spending up to {settings.max_repetitions:,} shots on "
                 f"{settings.backend} needs confirmation. Pass --yes, or set yes = true."
             )
-    experiment = Experiment(settings, split, backend, Journal(record, on_progress))
-    samples = experiment.measure()
-    record.add_samples("test", samples)
-    record.attach("model", experiment.model())
-    if (pictures := experiment.pictures()) is not None:
-        record.attach("pictures", pictures)
-    record.finish(experiment.metrics(samples))
+    procedure = Procedure(settings, split, backend.recording(journal))
+    journal.finish(results_of(procedure, procedure.measure()))

@@ -9,14 +9,14 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from cirq_subpure.backends.protocol import Backend
-from cirq_subpure.backends.states import States
+from cirq_subpure.backends.states import Data, States
 from cirq_subpure.datasets import Dataset
 from cirq_subpure.datasets.scaling import Scaler
 from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
-from cirq_subpure.models.inputs import read_input
+from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.results import ModelState
 from cirq_subpure.runs.data import features, read_dataset
-from cirq_subpure.runs.settings import Settings
 from cirq_subpure.store import Store
 
 
@@ -28,18 +28,22 @@ class _Parts:
 
     @classmethod
     def load(cls, store: Store, run_id: str, backend: Backend | None) -> "_Parts":
-        state = store.attachment(run_id, "model")
+        state: ModelState = store.attachment(run_id, "model")
         encoder = SubsystemEncoder.from_dict(state["encoder"]).set_params(backend=backend)
         scaler, classifier = state.get("scaler"), state.get("classifier")
         return cls(
-            scaler and Scaler.from_dict(scaler),
+            None if scaler is None else Scaler.from_dict(scaler),
             encoder,
-            classifier and CompressedClassifier.from_dict(classifier, encoder),
+            None if classifier is None else CompressedClassifier.from_dict(classifier, encoder),
         )
 
-    def states(self, X: Any, name: str | None = None) -> States:
-        states, form = read_input(X if self.scaler is None else self.scaler.transform(X), name)
-        self.encoder.input_form_.check(form, self.encoder)
+    def states(self, X: Data, name: str | None = None) -> States:
+        if self.scaler is not None:
+            if isinstance(X, States):
+                raise ValueError("The run scaled its features, so it cannot take prepared states.")
+            X = self.scaler.transform(X)
+        states = States.of(X, name)
+        self.encoder.input_form_.check(states.form, self.encoder)
         return states
 
 
@@ -63,7 +67,7 @@ def load_model(
 def apply(
     store: str | os.PathLike[str],
     run_id: str,
-    data: Any,
+    data: Data | os.PathLike[str],
     *,
     label: int | str | None = None,
     backend: Backend | None = None,
@@ -90,7 +94,8 @@ def apply(
         states, dataset = _read(parts, settings, os.fspath(data), label)
         labels, notes = dataset.y, list(dataset.notes)
         if settings.get("classes") and labels is not None and parts.classifier is not None:
-            if not (known := np.isin(labels, parts.classifier.classes_)).any():
+            known = np.isin(labels, parts.classifier.classes_)
+            if not known.any():
                 raise ValueError(f"{data} has none of the run's classes, {settings['classes']}.")
             states, labels = states[known], labels[known]
             notes.append(f"Kept the {len(labels):,} samples of the run's classes.")

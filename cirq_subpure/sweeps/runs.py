@@ -4,9 +4,8 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cirq_subpure.runs.choices import check_values
+from cirq_subpure.options.settings import Settings, setting_name
 from cirq_subpure.runs.run import identify, run
-from cirq_subpure.runs.settings import Settings, setting_name
 from cirq_subpure.store import Store
 
 
@@ -25,8 +24,7 @@ class RunPoint:
             return self.settings.to_mapping(), ""
 
     def check(self) -> None:
-        """Refuses a value that no data and no other setting could make right."""
-        check_values(self.settings)
+        """Its settings were checked when they were made."""
 
     def run(self, store: Store) -> None:
         """Does what is left of the run."""

@@ -7,7 +7,6 @@ from cirq_subpure.backends.exact import rows_of
 from cirq_subpure.backends.protocol import Backend, Batch, ReadoutProbe
 from cirq_subpure.circuits.readouts import Readout
 
-OBSERVABLES = ("fitted", "z")
 # Keeps training from leaning on outcomes too rare to measure.
 _RIDGE = 1e-5
 

@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.estimates.summary import shot_error
-from cirq_subpure.training.schedules import Schedule
-from cirq_subpure.training.search import Candidate
 
 DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24)
 _MOST_HELD_OUT = 256
@@ -22,13 +21,13 @@ _PATIENCE = 3
 
 def grow(
     build: Callable[[int], Ansatz],
-    train: Callable[[Ansatz, States, Backend], Candidate],
+    train: Callable[[Ansatz, States, Backend], Reals],
     states: States,
     blocks: Sequence[range],
     backend: Backend,
-    schedule: Schedule,
+    solved: float,
     rng: np.random.Generator,
-) -> tuple[int, Candidate, pd.DataFrame]:
+) -> tuple[int, Reals, pd.DataFrame]:
     """Trains at each of `DEPTHS` in turn on four fifths of the states, and scores on the rest.
 
     Args:
@@ -37,7 +36,7 @@ def grow(
         states: The training data.
         blocks: The runs of qubits to purify.
         backend: Each depth may use a quarter of the shots then left on it.
-        schedule: Says what counts as solved.
+        solved: An impurity at which no greater depth is tried.
         rng: Draws the held-out samples.
 
     Returns:
@@ -52,19 +51,19 @@ def grow(
     for i, depth in enumerate(DEPTHS):
         ansatz = build(depth)
         try:
-            candidates.append(train(ansatz, rest, backend.limited(backend.remaining / 4)))
+            candidates.append(train(ansatz, rest, backend.share(1 / 4)))
             probe = backend.purity_probe(held_out, ansatz, blocks)
-            frame = probe.estimate(candidates[-1].angles, "depth")
+            frame = probe.estimate(candidates[-1], "depth")
         except AllowanceError:
             if not rows:
                 raise
             break
         purity = float(frame["purity"].mean())
-        stderr = shot_error(frame["stderr"], frame.get("common_stderr", 0.0))
+        stderr = shot_error(frame)
         rows.append({"depth": depth, "purity": purity, "stderr": stderr})
-        solved = 1 - purity < schedule.solved
-        if solved or purity - rows[best]["purity"] > max(_LEAST_GAIN, 3 * stderr):
+        is_solved = 1 - purity < solved
+        if is_solved or purity - rows[best]["purity"] > max(_LEAST_GAIN, 3 * stderr):
             best = i
-        if solved or i - best == _PATIENCE:
+        if is_solved or i - best == _PATIENCE:
             break
     return DEPTHS[best], candidates[best], pd.DataFrame(rows)

@@ -2,12 +2,13 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import Batch
+from cirq_subpure.recording.cost import UNLIMITED, Cost
 from cirq_subpure.training.objectives import Objective
 from cirq_subpure.training.trace import Trace
 
@@ -19,6 +20,7 @@ class Phase:
     """The settings of one run of an optimiser.
 
     Attributes:
+        optimizer: Moves a `Descent` from its starting angles, a reported step at a time.
         steps: The most steps.
         batch_size: The samples in a step; None for all.
         learning_rate: The first step size, for optimisers that have one.
@@ -29,6 +31,7 @@ class Phase:
         anneal: Whether the step size falls to 0, which averages the noise away.
     """
 
+    optimizer: Callable[["Descent"], None]
     steps: int
     batch_size: int | None = None
     learning_rate: float = 0.1
@@ -47,7 +50,7 @@ class Descent:
         angles: Where to start.
         rng: The source of minibatches and perturbations.
         trace: Receives each step.
-        allowance: The shots that this run should keep within.
+        allowance: What this run should keep within.
 
     Attributes:
         angles: Those of the last step.
@@ -61,7 +64,7 @@ class Descent:
         angles: Reals,
         rng: np.random.Generator,
         trace: Trace,
-        allowance: float = math.inf,
+        allowance: Cost = UNLIMITED,
     ) -> None:
         self.objective, self.phase, self.rng = objective, phase, rng
         self.angles, self.has_moved = angles, False
@@ -71,24 +74,25 @@ class Descent:
     def rates(self) -> Iterator[float]:
         """Yields a learning rate for each step, until steps or shots run out or it is on target."""
         backend, phase = self.objective.backend, self.phase
-        start, used, last_cost = backend.spent, 0, 0
+        start, used, last_cost = backend.used, Cost(), Cost()
         for step in range(phase.steps):
             # A step may cost somewhat more than the last, since shots a point can grow.
-            if used + 1.25 * last_cost > self._allowance:
+            if (used + last_cost * 1.25).share_of(self._allowance) > 1:
                 self._trace.is_cut_short = True
                 return
-            progress = max(step / phase.steps, used / self._allowance)
+            progress = max(step / phase.steps, used.share_of(self._allowance))
             yield phase.learning_rate * (1 - progress if phase.anneal else 1)
-            used, last_cost = backend.spent - start, backend.spent - start - used
+            last_cost = backend.used - start - used
+            used += last_cost
             if self._smoothed is not None and self._smoothed < phase.target:
                 return
 
     def batch(self) -> Batch:
         """A new minibatch."""
         size, total = self.phase.batch_size, self.objective.n_samples
-        return (
-            None if size is None or size >= total else self.rng.choice(total, size, replace=False)
-        )
+        if size is None or size >= total:
+            return None
+        return self.rng.choice(total, size, replace=False)
 
     def repetitions(self, wanted: float | None = None) -> int | None:
         """The shots a point: those wanted, or the phase's, but no more than the backend's."""

@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy.linalg
-import scipy.optimize
 
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.statevector import halves
 from cirq_subpure.simulation.statevector.program import Program
+from cirq_subpure.training.lbfgs import minimize
 from cirq_subpure.training.objectives import VectorLoss
 from cirq_subpure.training.trace import Trace
 
@@ -40,6 +39,11 @@ class MatrixCircuit:
         self._program, self._blocks = program, blocks
         self.angles, self.unitaries = angles, list(unitaries)
 
+    @classmethod
+    def of(cls, unitary: Amplitudes) -> "MatrixCircuit":
+        """One matrix on the whole register."""
+        return cls(None, np.zeros(0), [range(len(unitary).bit_length() - 1)], [unitary])
+
     def apply(self, vectors: Amplitudes) -> Amplitudes:
         """The encoded vectors."""
         if self._program is not None:
@@ -49,39 +53,40 @@ class MatrixCircuit:
         return vectors
 
     def improved(
-        self, vectors: Amplitudes, loss: VectorLoss, backend: Backend, trace: Trace
+        self, vectors: Amplitudes, loss: VectorLoss, trace: Trace
     ) -> tuple["MatrixCircuit", float]:
-        """A copy after one round of L-BFGS, and its loss."""
+        """A copy after one round of L-BFGS, and its loss.
+
+        Args:
+            vectors: The samples.
+            loss: A function of the encoded samples.
+            trace: Receives each step.
+        """
         size = len(self.angles) + sum(unitary.size for unitary in self.unitaries)
-
-        def descend() -> Reals:
-            steps, latest = [], np.zeros(size)
-
-            def on_step(intermediate_result: scipy.optimize.OptimizeResult) -> None:
-                nonlocal latest
-                steps.append(
-                    (intermediate_result.fun, np.abs(intermediate_result.x - latest).sum())
-                )
-                latest = intermediate_result.x.copy()
-
-            result = scipy.optimize.minimize(
-                functools.partial(self.loss_and_gradient, vectors, loss),
-                latest,
-                jac=True,
-                method="L-BFGS-B",
-                callback=on_step,
-                options={"maxiter": STEPS_PER_ROUND, "ftol": 1e-16, "gtol": 1e-12},
-            )
-            return np.concatenate([result.x, np.ravel(steps or [(result.fun, 0)])])
-
         key = np.concatenate([self.angles, *(u.real.ravel() for u in self.unitaries)])
         # NumPy's and SciPy's BLAS threads would take turns to spin on each other's cores.
         with threads.single_threaded_blas():
-            move, steps = np.split(backend.remember(key, descend), [size])
+            descent = trace.backend.remember(key, lambda: self._descend(vectors, loss, size))
+            move, steps = np.split(descent, [size])
             moved, _ = self._moved(move)
         for value, movement in steps.reshape(-1, 2).tolist():
             trace.add(value, movement)
         return moved, float(steps[-2])
+
+    def _descend(self, vectors: Amplitudes, loss: VectorLoss, size: int) -> Reals:
+        """In one array that a store can keep: the whole move, then each step's loss and length."""
+        steps: list[float] = []
+        latest = np.zeros(size)
+
+        def on_step(value: float, move: Reals) -> None:
+            steps.extend([value, np.abs(move - latest).sum()])
+            latest[:] = move
+
+        function = functools.partial(self.loss_and_gradient, vectors, loss)
+        minimize(
+            function, latest.copy(), on_step, steps=STEPS_PER_ROUND, tolerance=1e-16, memory=10
+        )
+        return np.concatenate([latest, steps])
 
     def _moved(self, move: Reals) -> tuple["MatrixCircuit", list[Callable[[Amplitudes], Reals]]]:
         sizes = np.cumsum([len(self.angles), *(unitary.size for unitary in self.unitaries)])
@@ -120,7 +125,7 @@ class MatrixCircuit:
 
 
 def _product(left: Amplitudes, right: Amplitudes) -> Amplitudes:
-    """left @ right on the engine's threads, in bands that do not depend on how many there are."""
+    """left @ right on the kernels' threads, in bands that do not depend on how many there are."""
     out = np.empty((len(left), right.shape[1]), np.result_type(left, right))
     work = left.size * right.shape[1] // _MULTIPLICATIONS_A_UNIT_OF_WORK
     height = max(_LEAST_BAND, -(-len(left) // _MOST_BANDS))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 import cirq
 import numpy as np
@@ -10,10 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.backends.exact import Exact, compile_ansatz, rows_of
-from cirq_subpure.backends.protocol import Backend, Batch, require_exact
-from cirq_subpure.backends.sampled.backend import Sampled
-from cirq_subpure.backends.states import States
+from cirq_subpure.backends.exact import as_backend, compile_ansatz, rows_of
+from cirq_subpure.backends.protocol import Backend, Batch
+from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.simulation.statevector import halves
@@ -42,17 +41,6 @@ class Objective(Protocol):
         """The loss and its gradient."""
 
 
-def as_backend(backend: Any) -> Backend:
-    """The backend that a `backend=` argument stands for."""
-    if backend is None:
-        return Exact()
-    if not isinstance(backend, Exact | Sampled):
-        raise ValueError(
-            f"backend must be None for exact results, or sp.Sampled(sampler), got {backend!r}."
-        )
-    return backend
-
-
 def as_ansatz(ansatz: Ansatz | cirq.AbstractCircuit, n_qubits: int) -> Ansatz:
     """The ansatz that an argument stands for, checked against the size of the data."""
     if isinstance(ansatz, cirq.AbstractCircuit):
@@ -72,7 +60,7 @@ class PurityObjective:
 
     Args:
         ansatz: An `Ansatz`, or a symbolic circuit.
-        X: Anything that `amplitude_encode` takes, or `PreparedStates`.
+        X: Datathing that `amplitude_encode` takes, or `PreparedStates`.
         n_a: The qubits in A; half by default, rounded down.
         blocks: Purify more than two blocks, as `Cut.blocks` describes. The purity is their mean.
         backend: Exact by default.
@@ -81,7 +69,7 @@ class PurityObjective:
     def __init__(
         self,
         ansatz: Ansatz | cirq.AbstractCircuit,
-        X: Any,
+        X: Data,
         *,
         n_a: int | None = None,
         blocks: int | Sequence[int] | None = None,
@@ -152,14 +140,14 @@ class EntropyObjective(VectorObjective):
     def __init__(
         self,
         ansatz: Ansatz | cirq.AbstractCircuit,
-        X: Any,
+        X: Data,
         *,
         n_a: int | None = None,
         blocks: int | Sequence[int] | None = None,
         backend: Backend | None = None,
     ) -> None:
         states, backend = States.of(X), as_backend(backend)
-        require_exact(backend, "The entropy cost")
+        backend.require_state_vectors("The entropy cost")
         self.ansatz = as_ansatz(ansatz, states.n_qubits)
         loss = stage_1_loss("entropy", Cut.of(states.n_qubits, n_a).blocks(blocks))
         super().__init__(self.ansatz, states.vectors, loss, backend)

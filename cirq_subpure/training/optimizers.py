@@ -1,15 +1,10 @@
 """The optimisers. Each moves a `Descent` from its starting angles, a reported step at a time."""
 
-import functools
-from collections.abc import Callable
-
 import numpy as np
-import scipy.optimize
 
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.training.descent import Descent
-
-Optimizer = Callable[[Descent], None]
+from cirq_subpure.training.lbfgs import minimize
 
 # Shorter memories than Adam's usual 0.9 and 0.999, since a run here is tens of steps long.
 _MOMENTUM, _MEMORY = 0.6, 0.95
@@ -17,25 +12,17 @@ _SHOT_GROWTH = 1.05
 
 
 def lbfgs(descent: Descent) -> None:
-    """SciPy's L-BFGS on one fixed batch. Its line search needs exact losses."""
-    phase = descent.phase
-
-    def on_step(intermediate_result: scipy.optimize.OptimizeResult) -> None:
-        descent.report(intermediate_result.fun, intermediate_result.x)
-        if intermediate_result.fun < phase.target:
-            raise StopIteration
-
-    result = scipy.optimize.minimize(
-        descent.loss_and_gradient,
+    """L-BFGS on one fixed batch."""
+    phase, batch = descent.phase, descent.batch()
+    minimize(
+        lambda angles: descent.loss_and_gradient(angles, batch, None),
         descent.angles,
-        args=(descent.batch(), None),
-        jac=True,
-        method="L-BFGS-B",
-        callback=on_step,
-        options={"maxiter": phase.steps, "ftol": phase.tolerance, "gtol": 1e-11, "maxcor": 20},
+        descent.report,
+        steps=phase.steps,
+        tolerance=phase.tolerance,
+        memory=20,
+        target=phase.target,
     )
-    if not descent.has_moved:
-        descent.report(result.fun, result.x)
 
 
 def gradient_descent(descent: Descent) -> None:
@@ -102,13 +89,3 @@ def rotosolve(descent: Descent) -> None:
                 descent.report(float(np.mean(losses)), angles)
             raise
         descent.report(float(np.mean(losses)), angles)
-
-
-OPTIMIZERS: dict[str, Optimizer] = {
-    "lbfgs": lbfgs,
-    "gd": gradient_descent,
-    "adam": adam,
-    "adaptive": functools.partial(adam, adapt_shots=True),
-    "spsa": spsa,
-    "rotosolve": rotosolve,
-}

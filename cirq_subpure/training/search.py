@@ -1,161 +1,122 @@
 """Restarts. Local optima are the rule in Stage 1, so one run of an optimiser is not enough."""
 
 import dataclasses
-import math
+from collections.abc import Sequence
+from typing import Generic, Protocol, TypeVar
 
-import numpy as np
-
-from cirq_subpure.arrays import Reals
-from cirq_subpure.errors import AllowanceError
-from cirq_subpure.simulation import single_threaded_blas
-from cirq_subpure.training.descent import Descent, Phase
-from cirq_subpure.training.objectives import Objective
-from cirq_subpure.training.optimizers import Optimizer
-from cirq_subpure.training.schedules import Schedule
+from cirq_subpure.simulation.threads import single_threaded_blas
 from cirq_subpure.training.trace import Trace
 
-_SMALL_ANGLE = 0.2
-# Of a limited number of shots, the share held back from screening for the last phase.
-_FINAL_SHARE = 0.2
+Point = TypeVar("Point")
+
+
+class Problem(Protocol[Point]):
+    """What is searched over: angles, or a matrix. Descents return their end and its loss."""
+
+    def start(self, screened: Sequence[float]) -> Point:
+        """A new start, given the loss that each earlier one was screened to."""
+
+    def screen(self, point: Point) -> tuple[Point, float]:
+        """A cheap descent."""
+
+    def finish(self, point: Point) -> tuple[Point, float]:
+        """A descent to the end."""
+
+    def can_screen(self) -> bool:
+        """Whether the budget reaches to screening one more start."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Restarts:
+    """How starts are chosen among.
+
+    Attributes:
+        most: How many may be tried.
+        promising: A loss after screening at which a start is trained to the end at once.
+        solved: A final loss that ends the search.
+        halving: Whether the better half is screened again and again, until one start is left.
+    """
+
+    most: int
+    promising: float
+    solved: float
+    halving: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Candidate:
-    """Angles, their loss on fresh measurements, and the start that they came from."""
-
-    angles: Reals
+class _Candidate(Generic[Point]):
+    point: Point
     loss: float
     restart: int
-    is_final: bool = False
+    is_final: bool
 
 
 def search(
-    objective: Objective,
-    schedule: Schedule,
-    rng: np.random.Generator,
-    trace: Trace,
-    start: Reals | None = None,
-) -> Candidate:
-    """The best angles found within the schedule and the shots left on the objective's backend.
+    problem: Problem[Point], restarts: Restarts, trace: Trace, start: Point | None = None
+) -> Point:
+    """Screens several starts, and trains the best to the end.
 
-    Starts have small or uniform angles, since each kind solves data that the other does not. After
-    two of each, the kind that has done better gets three starts in four.
-
-    No absolute loss is needed to finish: where noise or the data keeps every start from
-    the target, the best of them is trained to the end.
+    No absolute loss is needed to finish, since noise or the data may keep every start from one.
 
     Args:
-        objective: The loss.
-        schedule: The optimiser and its settings.
-        rng: The source of all random choices.
-        trace: Receives each step.
-        start: Angles to train further, in place of the restarts.
-
-    Raises:
-        AllowanceError: If the shots do not reach to one step.
+        problem: What is searched over.
+        restarts: How many starts there are, and when to stop trying them.
+        trace: Is told which start each step belongs to.
+        start: A point to train further, in place of the restarts.
     """
     # The matrices here are small, and BLAS threads would only compete with the kernels'.
     with single_threaded_blas():
-        return _Search(objective, schedule, rng, trace).run(start)
+        return _Search(problem, restarts, trace).run(start)
 
 
-class _Search:
-    def __init__(
-        self, objective: Objective, schedule: Schedule, rng: np.random.Generator, trace: Trace
-    ) -> None:
-        self._objective, self._schedule, self._rng, self._trace = objective, schedule, rng, trace
-        self._scorer = Descent(objective, schedule.score, np.zeros(0), rng, trace)
-        self._score_batch = self._scorer.batch()
-        n_scored = objective.n_samples if self._score_batch is None else len(self._score_batch)
-        shots = objective.backend.remaining
-        self._score_repetitions = self._scorer.repetitions()
-        if self._score_repetitions is not None:
-            self._score_repetitions = int(
-                max(1, min(self._score_repetitions, shots / 20 / n_scored))
-            )
-        self._score_cost = n_scored * (self._score_repetitions or 0)
-        # Each start's kind (0 for small angles, 1 for uniform) and its loss after screening.
-        self._screened: list[tuple[int, float]] = []
-        self._reserve = 0 if math.isinf(shots) else _FINAL_SHARE * shots
+class _Search(Generic[Point]):
+    def __init__(self, problem: Problem[Point], restarts: Restarts, trace: Trace) -> None:
+        self._problem, self._restarts, self._trace = problem, restarts, trace
+        self._first = trace.next_restart
+        self._screened: list[float] = []
 
-    def run(self, start: Reals | None) -> Candidate:
-        backend, schedule = self._objective.backend, self._schedule
-        first = self._trace.next_restart
-        if not self._objective.n_angles:
-            return self._scored(np.zeros(0), first, True)
-        if start is not None or schedule.restarts == 1 or not self._can_screen():
-            return self._finish(self._start(0) if start is None else start, first)
+    def run(self, start: Point | None) -> Point:
+        problem = self._problem
+        if start is not None or self._restarts.most == 1 or not problem.can_screen():
+            return self._finish(problem.start([]) if start is None else start, self._first).point
+        candidates = self._try_starts()
+        while self._restarts.halving and len(candidates) > 3 and not candidates[0].is_final:
+            better = candidates[: len(candidates) // 2]
+            candidates = _ranked([self._screen(each.point, each.restart) for each in better])
+        best = candidates[0]
+        return best.point if best.is_final else self._finish(best.point, best.restart).point
 
-        candidates: list[Candidate] = []
-        for restart in range(schedule.restarts):
-            before = backend.spent
-            self._trace.restart, self._trace.final = first + restart, False
-            kind = self._next_kind()
-            angles = self._descend(
-                schedule.screener, schedule.screen, self._start(kind), self._reserve
-            )
-            candidate = self._scored(angles, first + restart, False)
-            self._screened.append((kind, candidate.loss))
-            cost = backend.spent - before
-            if candidate.loss < schedule.screen.target:
-                candidate = self._finish(angles, first + restart)
-            solved = self._ends_search(candidate, candidates)
+    def _try_starts(self) -> list[_Candidate[Point]]:
+        candidates: list[_Candidate[Point]] = []
+        for restart in range(self._first, self._first + self._restarts.most):
+            candidate = self._screen(self._problem.start(self._screened), restart)
+            is_solved = self._ends_search(candidate, candidates)
             candidates.append(candidate)
-            if solved:
+            if is_solved:
                 self._trace.is_cut_short = False
                 break
-            if backend.remaining - self._reserve < cost / 2:
+            if not self._problem.can_screen():
                 self._trace.is_cut_short = True
                 break
-        best = min(candidates, key=lambda candidate: candidate.loss)
-        return best if best.is_final else self._finish(best.angles, best.restart)
+        return _ranked(candidates)
 
-    def _ends_search(self, new: Candidate, earlier: list[Candidate]) -> bool:
+    def _ends_search(self, new: _Candidate[Point], earlier: list[_Candidate[Point]]) -> bool:
         """Whether the loss is solved, or two good starts agree on the floor that noise leaves."""
-        lowest = min((candidate.loss for candidate in earlier if candidate.is_final), default=0.0)
-        close = new.loss < self._schedule.solved or abs(new.loss - lowest) < self._schedule.solved
-        return new.is_final and close
+        floor = min((candidate.loss for candidate in earlier if candidate.is_final), default=0.0)
+        return new.is_final and min(new.loss, abs(new.loss - floor)) < self._restarts.solved
 
-    def _can_screen(self) -> bool:
-        """Whether the shots reach to more than one start, by the shift rule's count."""
-        screen, samples = self._schedule.screen, self._objective.n_samples
-        points = (2 * self._objective.n_angles + 1) * min(samples, screen.batch_size or samples)
-        return self._objective.backend.remaining > points * (screen.repetitions or 0) * 20
+    def _screen(self, point: Point, restart: int) -> _Candidate[Point]:
+        self._trace.restart, self._trace.final = restart, False
+        point, loss = self._problem.screen(point)
+        self._screened.append(loss)
+        if loss < self._restarts.promising:
+            return self._finish(point, restart)
+        return _Candidate(point, loss, restart, is_final=False)
 
-    def _next_kind(self) -> int:
-        turn = len(self._screened)
-        if turn < 4:
-            return turn % 2
-        better = int(np.argmin([self._mean_loss(0), self._mean_loss(1)]))
-        return better if turn % 4 else 1 - better
-
-    def _start(self, kind: int) -> Reals:
-        if kind:
-            return self._rng.uniform(0, 2 * np.pi, self._objective.n_angles)
-        return self._rng.normal(0, _SMALL_ANGLE, self._objective.n_angles)
-
-    def _mean_loss(self, kind: int) -> float:
-        return float(np.mean([loss for each, loss in self._screened if each == kind]))
-
-    def _finish(self, angles: Reals, restart: int) -> Candidate:
+    def _finish(self, point: Point, restart: int) -> _Candidate[Point]:
         self._trace.restart, self._trace.final = restart, True
-        angles = self._descend(self._schedule.finisher, self._schedule.final, angles, 0)
-        return self._scored(angles, restart, True)
+        return _Candidate(*self._problem.finish(point), restart, is_final=True)
 
-    def _descend(self, optimizer: Optimizer, phase: Phase, angles: Reals, reserve: float) -> Reals:
-        allowance = max(1, self._objective.backend.remaining - reserve - self._score_cost)
-        descent = Descent(self._objective, phase, angles, self._rng, self._trace, allowance)
-        try:
-            optimizer(descent)
-        except AllowanceError:
-            self._trace.is_cut_short = True
-            if not (descent.has_moved or self._screened):
-                raise
-        return descent.angles
 
-    def _scored(self, angles: Reals, restart: int, is_final: bool) -> Candidate:
-        try:
-            loss = self._scorer.losses(angles[None], self._score_batch, self._score_repetitions)[0]
-        except AllowanceError:
-            loss = math.inf
-        return Candidate(angles, float(loss), restart, is_final)
+def _ranked(candidates: list[_Candidate[Point]]) -> list[_Candidate[Point]]:
+    return sorted(candidates, key=lambda candidate: candidate.loss)

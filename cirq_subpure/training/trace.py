@@ -1,12 +1,10 @@
 """The history of one stage of training."""
 
 import warnings
-from typing import Any
 
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
-from cirq_subpure.backends.journal import Journal
 from cirq_subpure.backends.protocol import Backend
 
 _COLUMNS: dict[str, type] = {
@@ -21,39 +19,38 @@ _COLUMNS: dict[str, type] = {
 
 
 class Trace:
-    """Collects a row a step, and passes each to the journal if there is one.
+    """Collects a row a step, and passes each to the backend's journal if it has one.
 
     Attributes:
         stage: What is being trained.
+        backend: Where.
         restart: The start that steps now belong to.
+        next_restart: A number that no start has had yet.
         final: Whether they are those of the last phase, rather than of screening.
         is_cut_short: Whether the budget ended training before its schedule did.
     """
 
-    def __init__(self, stage: str, backend: Backend, journal: Journal | None) -> None:
+    def __init__(self, stage: str, backend: Backend) -> None:
         self.stage, self.restart, self.final = stage, 0, False
         self.is_cut_short = False
-        self._backend, self._journal = backend, journal
+        self.backend = backend
         self._spent_before = backend.spent
-        self._rows: list[dict[str, Any]] = []
+        self._rows: list[dict[str, object]] = []
+        self.next_restart = 0
 
     @property
     def spent(self) -> int:
         """The shots used since this began."""
-        return self._backend.spent - self._spent_before
-
-    @property
-    def next_restart(self) -> int:
-        """A number that no start has had yet."""
-        return max((row["restart"] + 1 for row in self._rows), default=0)
+        return self.backend.spent - self._spent_before
 
     def add(self, loss: float, movement: float) -> None:
         """Adds a step, with the sum of the absolute changes that it made to the angles."""
         row = {"step": len(self._rows), "restart": self.restart, "final": int(self.final)}
         figures = {**row, "loss": loss, "movement": movement, "total_repetitions": self.spent}
+        self.next_restart = max(self.next_restart, self.restart + 1)
         self._rows.append({"stage": self.stage, **figures})
-        if self._journal is not None:
-            self._journal.add_step(self.stage, figures)
+        if self.backend.journal is not None:
+            self.backend.journal.add_step(self.stage, figures)
 
     def warn_if_cut_short(self) -> None:
         """Tells the caller of `fit` that its result depends on the shots that were left."""

@@ -9,7 +9,7 @@ import sympy
 import cirq_subpure as sp
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.readouts import READOUTS, Readout
+from cirq_subpure.circuits.readouts import Readout
 from tests.reference import final_state, finite_differences, purity, random_states, reduced
 
 SHOTS = 4000
@@ -137,7 +137,7 @@ def test_alignment_turns_the_common_state_to_zero(backend, is_complex):
     assert reduced(aligned, [1, 2])[0, 0].real > 0.99
 
 
-@pytest.mark.parametrize("kind", READOUTS)
+@pytest.mark.parametrize("kind", ["split", "indexed", "joint"])
 def test_readouts_and_their_gradients(backend, kind):
     states = States.of([np.kron([3, 1j], [2, -1]), np.kron([1, 4], [1j, 2])])
     readout = Readout(kind, Cut.of(2), 1, complex_gates=True)

@@ -30,7 +30,7 @@ class SmallJobs(sp.Sampled):
 def test_chunks_keep_the_order(most, n_jobs):
     backend = SmallJobs(sp.SweepSimulator(), 5)
     backend.most = most
-    counts = backend.run(CIRCUIT, DATA, SETTINGS, purpose="test")
+    counts = backend.measure(CIRCUIT, DATA, SETTINGS, purpose="test")
     assert counts.outcome.tolist() == [1, 1, 0, 1, 3, 3, 2, 3, 1, 1, 0, 1]
     assert (len(backend.jobs), backend.spent) == (n_jobs, 60)
 
@@ -60,7 +60,7 @@ def _rewritten(change):
 def test_a_bad_reply_is_refused_and_earlier_counts_are_kept(spoil, message):
     backend = SmallJobs(Spy(sp.SweepSimulator(), spoil, on_call=2), 5)
     with pytest.raises(sp.SamplerError, match=message):
-        backend.run(CIRCUIT, DATA, SETTINGS, purpose="test")
+        backend.measure(CIRCUIT, DATA, SETTINGS, purpose="test")
     assert [counts.total().sum() for _, counts in backend.jobs] == [20]
 
 
@@ -78,13 +78,13 @@ def test_nothing_is_sent_with_a_missing_symbol_a_nan_or_too_little_budget():
     spy = Spy(sp.SweepSimulator())
     backend = sp.Sampled(spy, 10, max_repetitions=119)
     with pytest.raises(ValueError, match="symbol t"):
-        backend.run(CIRCUIT, DATA, purpose="test")
+        backend.measure(CIRCUIT, DATA, purpose="test")
     with pytest.raises(ValueError, match="theta_0_1 is nan"):
         sp.PurityObjective(sp.ladder_ansatz(2, 1), [1, 0, 0, 1], backend=backend).estimate(
             [0, np.nan]
         )
     with pytest.raises(sp.BudgetError, match="120 shots, and 119"):
-        backend.run(CIRCUIT, DATA, SETTINGS, purpose="test")
+        backend.measure(CIRCUIT, DATA, SETTINGS, purpose="test")
     assert spy.calls == 0
 
 
@@ -100,10 +100,12 @@ def test_a_whole_fit_keeps_within_the_budget(budget):
 
 def test_clones_share_a_budget_and_a_pickled_copy_has_none():
     backend = sp.Sampled(sp.SweepSimulator(), 10, max_repetitions=150)
-    clone(sp.SubsystemEncoder(backend=backend)).backend.run(CIRCUIT, DATA, SETTINGS, purpose="test")
+    clone(sp.SubsystemEncoder(backend=backend)).backend.measure(
+        CIRCUIT, DATA, SETTINGS, purpose="test"
+    )
     assert backend.remaining == 30
     with pytest.raises(sp.BudgetError, match="pickled"):
-        pickle.loads(pickle.dumps(backend)).run(CIRCUIT, DATA[:1], SETTINGS[:1], purpose="test")
+        pickle.loads(pickle.dumps(backend)).measure(CIRCUIT, DATA[:1], SETTINGS[:1], purpose="test")
 
 
 @pytest.mark.parametrize("readout", ["split", "indexed", "joint"])

@@ -9,7 +9,7 @@ from cirq_subpure.backends import compact
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import folding
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.readouts import READOUTS, Readout
+from cirq_subpure.circuits.readouts import Readout
 from tests.reference import amplitudes_in_order, final_state, overlap, random_states
 
 CASES = {
@@ -82,7 +82,7 @@ def test_amplification_follows_the_sine_law(case, rounds):
     assert np.vdot(kept, kept).real == pytest.approx(np.sin((2 * rounds + 1) * angle) ** 2)
 
 
-@pytest.mark.parametrize("kind", READOUTS)
+@pytest.mark.parametrize("kind", ["split", "indexed", "joint"])
 def test_readout_distribution_is_the_circuits(case, kind):
     readout = Readout(kind, case.cut, 2, complex_gates=np.iscomplexobj(case.states))
     angles = np.random.default_rng(0).uniform(0, 6, len(readout.names))

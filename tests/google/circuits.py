@@ -40,7 +40,7 @@ def encoding(n_qubits, depth=2, *, matrices=False):
     for half in Cut.of(n_qubits).halves if matrices else ():
         matrix = scipy.stats.ortho_group.rvs(2 ** len(half), random_state=half.start)
         encoder.append(cirq.MatrixGate(matrix).on(*map(cirq.LineQubit, half)))
-    return [states(n_qubits, product=True).preparation.circuit, encoder]
+    return [states(n_qubits, product=True).preparation().circuit, encoder]
 
 
 def stage_two(before, cut):

@@ -1,5 +1,3 @@
-import json
-
 import cirq
 import cirq_google
 import hypothesis
@@ -10,13 +8,13 @@ import pytest
 import sympy
 
 import cirq_subpure as sp
-from cirq_subpure.backends.journal import Journal
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.mitigation import purity as mitigation
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors, corrected_share
 from cirq_subpure.google.references import CliffordForm
+from cirq_subpure.recording.journal import open_run
 from tests.google.circuits import states
 
 LADDER = sp.ladder_ansatz(4, 3)
@@ -60,7 +58,7 @@ def test_references_have_the_purities_claimed_on_every_cut(n_qubits, is_complex,
     line = cirq.LineQubit.range(n_qubits)
     gate = cirq.MatrixGate(cirq.testing.random_unitary(4, random_state=seed))
     circuit = ansatz.circuit + cirq.Circuit([gate.on(line[0], line[-1])] * fitted)
-    loader = states(n_qubits, is_complex=is_complex, seed=seed).preparation.circuit
+    loader = states(n_qubits, is_complex=is_complex, seed=seed).preparation().circuit
     form = CliffordForm([loader, RotationForm(circuit, ansatz.names, "a").circuit], n_qubits)
     near = np.random.default_rng(seed).uniform(-7, 7, (4, len(form.names)))
     angles, stabilizers = form.references(Cut.of(n_qubits).halves, near)
@@ -74,7 +72,7 @@ def test_references_have_the_purities_claimed_on_every_cut(n_qubits, is_complex,
 
 def test_references_span_the_purities_of_a_deep_circuit():
     ansatz, halves = sp.ladder_ansatz(8, 5), Cut.of(8).halves
-    form = CliffordForm([states(8).preparation.circuit, ansatz.circuit], 8)
+    form = CliffordForm([states(8).preparation().circuit, ansatz.circuit], 8)
     near = np.random.default_rng(0).uniform(0, 7, (16, len(form.names)))
     angles, stabilizers = form.references(halves, near)
     truth = mitigation.stabilizer_purities(stabilizers, halves)
@@ -219,32 +217,33 @@ def test_a_rehearsal_lists_the_calibrations_and_leaves_no_trace():
     rehearsal = backend.rehearsal()
     assert encoder.evaluate(X, backend=rehearsal)[["purity", "acceptance"]].notna().all(axis=None)
     purposes = [job.purpose for job in rehearsal.rehearsed]
-    assert purposes.count(mitigation.REFERENCE_PURPOSE) == 2
+    assert purposes.count("purity calibration") == 2
     assert backend.spent == 0
     pd.testing.assert_frame_equal(*(encoder.evaluate(X, backend=b) for b in (backend, fresh)))
 
 
-def test_stored_jobs_give_the_same_figures_and_those_of_another_cut(tmp_path):
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_stored_jobs_give_the_same_figures_in_any_order(tmp_path, monkeypatch, shuffle):
     store, X = sp.Store(tmp_path / "runs.db"), states(4, 10)
+    encoder = sp.SubsystemEncoder(LADDER.resolve(ANGLES)).fit(X)
+    monkeypatch.setattr(sp.google.Processor, "points_per_job", lambda *_: 7)
     for _ in range(2):
         backend = sp.google.virtual("willow_pink", 10_000, seed=0)
-        with store.record({}, "data") as record:
-            probe = backend.recording(Journal(record)).purity_probe(X, LADDER, HALVES)
-            live = probe.estimate(ANGLES)
-    listed = store.jobs()
-    assert len(listed) == 3, "A replay asks for no new job."
-    assert len({json.loads(detail)["calibration"] for detail in listed["detail"]}) == 1
-    jobs = [store.job(record.run_id, job_id) for job_id in listed["job_id"]]
+        with open_run(store, {}, "data") as journal:
+            live = encoder.evaluate(X, backend=backend.recording(journal))
+    listed, run_id = store.jobs(), journal.record.run_id
+    assert len(listed) == backend.used.jobs, "A replay asks for no new job."
+    if shuffle:
+        monkeypatch.setattr(sp.Store, "jobs", lambda *_: listed.sample(frac=1, random_state=0))
 
-    pd.testing.assert_frame_equal(mitigation.purity_from_jobs(jobs, HALVES, mitigate=True), live)
-    raw = mitigation.purity_from_jobs(jobs, HALVES, mitigate=False)
+    columns = ["input_purity", "purity", "stderr", "acceptance", "acceptance_stderr"]
+    pd.testing.assert_frame_equal(sp.reanalyse(store, run_id)[columns], live[columns])
+    raw = sp.reanalyse(store, run_id, mitigate=False)
     np.testing.assert_array_equal(raw["purity"], live["raw_purity"])
-    other = mitigation.purity_from_jobs(jobs, Cut.of(4, 1).halves, mitigate=True)
+    other = sp.reanalyse(store, run_id, n_a=1)
     truth = sp.PurityObjective(LADDER, X, n_a=1).estimate(ANGLES)["purity"]
     assert ((other["purity"] - truth).abs() < 3 * other["stderr"]).all()
     assert other["stderr"].max() < 0.03
-    with pytest.raises(ValueError, match="no calibration"):
-        mitigation.purity_from_jobs(jobs[:1], HALVES, mitigate=True)
 
 
 def test_googles_virtual_engine_agrees():

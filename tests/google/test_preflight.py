@@ -45,7 +45,7 @@ def test_a_long_circuit_is_refused_with_its_figures_and_nothing_is_spent(depth):
     with pytest.raises(
         LimitError, match=rf"{depth:,} two-qubit gates and 4\d\.\d µs.*40 µs.*depth"
     ):
-        backend.run(circuit, Table(("t",), np.ones((1, 1))), purpose="test")
+        backend.measure(circuit, Table(("t",), np.ones((1, 1))), purpose="test")
     assert backend.spent == 0
 
 

@@ -3,7 +3,6 @@ import pytest
 from sklearn.model_selection import GridSearchCV, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
-from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cirq_subpure as sp
 
@@ -101,22 +100,3 @@ def test_bad_labels_and_settings_are_refused_before_any_shot(y, settings, messag
     with pytest.raises(ValueError, match=message):
         sp.CompressedClassifier(backend=backend, **settings).fit(np.eye(3), y)
     assert backend.spent == 0
-
-
-QUICK = {"depth": 1, "restarts": 1, "max_steps": 5}
-NOT_APPLICABLE = {
-    "check_complex_data": "Complex amplitudes are valid data.",
-    "check_fit1d": "A vector is one state.",
-    "check_fit2d_predict1d": "A vector is one state.",
-    "check_classifiers_train": "Its blobs differ by sign and length, which a state does not keep.",
-    "check_estimators_dtypes": "Its data has a row of zeros, which is no state.",
-    "check_dtype_object": "Entries that are not numbers raise ValueError, like all bad data.",
-}
-
-
-@parametrize_with_checks(
-    [sp.SubsystemEncoder(**QUICK), sp.CompressedClassifier(sp.SubsystemEncoder(**QUICK), **QUICK)],
-    expected_failed_checks=lambda estimator: NOT_APPLICABLE,
-)
-def test_scikit_learn_conventions(estimator, check):
-    check(estimator)

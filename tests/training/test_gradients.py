@@ -13,9 +13,9 @@ from cirq_subpure.backends import compact
 from cirq_subpure.backends.exact import compile_ansatz
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.readouts import READOUTS, Readout
+from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.training.classification import ClassifierObjective
-from cirq_subpure.training.dense import infidelity
+from cirq_subpure.training.fine_tuning import infidelity
 from cirq_subpure.training.matrices import MatrixCircuit
 from tests.reference import final_state, finite_differences, random_states, reduced
 
@@ -53,7 +53,7 @@ def _classifier_objective(backend, kind, observable, codes, states):
     return ClassifierObjective(backend, probe, readout, codes, observable, np.arange(len(codes)))
 
 
-@pytest.mark.parametrize("kind", READOUTS)
+@pytest.mark.parametrize("kind", ["split", "indexed", "joint"])
 @pytest.mark.parametrize(("observable", "n_classes"), [("z", 2), ("fitted", 2), ("fitted", 3)])
 def test_classifier_gradient(kind, observable, n_classes):
     states = States.of(random_states(30, 3, is_complex=True))

@@ -1,5 +1,6 @@
 """The sampled backend: every figure is an estimate from the counts of a symbolic circuit."""
 
+import copy
 from collections.abc import Sequence
 
 import cirq
@@ -13,7 +14,9 @@ from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.encoder import FittedEncoder
 from cirq_subpure.circuits.readouts import Readout
+from cirq_subpure.recording.cost import Cost
 
 
 class Sampled(Runner):
@@ -50,3 +53,14 @@ class Sampled(Runner):
         self, states: States, encoder: cirq.Circuit, readout: Readout
     ) -> SampledReadout:
         return SampledReadout(self, states, encoder, readout)
+
+    def evaluate(
+        self, states: States, encoder: FittedEncoder, *, amplify: bool, decode: bool
+    ) -> pd.DataFrame:
+        labelled = copy.copy(self)
+        labelled._evaluation = self.new_label()
+        return Runner.evaluate(labelled, states, encoder, amplify=amplify, decode=decode)
+
+    def evaluation_cost(self, n_samples: int, *, decode: bool) -> Cost:
+        # Two swap tests, a pilot and a fold.
+        return Cost(shots=n_samples * (4 + decode) * self.repetitions)

@@ -1,68 +1,69 @@
-"""Counting shots against a budget, for a backend and for each run on it."""
+"""The one budget, which every view and clone of a backend draws on."""
 
-import dataclasses
 import math
 import threading
-import uuid
-import weakref
-from typing import Any
 
-from cirq_subpure.backends.journal import Journal
-from cirq_subpure.backends.sampled.jobs import Job
-from cirq_subpure.estimates.counts import Counts
-
-_ATTACHMENT = "spent_before"
+from cirq_subpure.errors import BudgetError
+from cirq_subpure.recording.cost import Cost
 
 
-@dataclasses.dataclass(eq=False)
-class Tally:
-    """The shots spent as one run sees them: those before it first began, and its own so far.
+class Budget:
+    """What may have run: the jobs that a backend sent, and those of the runs that it resumed.
 
-    Training shares out the shots that are left, so a run replays only if it finds as many left as
-    it did the first time, whatever its backend has done since.
-    """
-
-    spent: int
-    is_stored: bool
-
-    @classmethod
-    def of(cls, journal: Journal, spent_now: int) -> "Tally":
-        """The tally at the start of the journal's run."""
-        stored = journal.record.attachment(_ATTACHMENT)
-        return cls(spent_now, False) if stored is None else cls(stored, True)
-
-    def add(self, journal: Journal, shots: int) -> None:
-        """Counts a job. The first binds the run to the balance that it began with."""
-        if not self.is_stored:
-            journal.record.attach(_ATTACHMENT, self.spent)
-            self.is_stored = True
-        self.spent += shots
-
-
-@dataclasses.dataclass(eq=False)
-class Account:
-    """What every view of one backend shares.
+    Each try at a job has an id, so that one which is met again in a replay is counted once.
 
     Attributes:
-        budget: The most shots.
-        token: Stands for a sampler whose settings cannot be seen, so that its stored shots are
-            never taken for another's.
-        spent: The shots sent, and those of stored jobs that were replayed.
-        paid: The ids of the stored jobs among them, which cost nothing when replayed again.
-        jobs: The finished jobs that no store has.
-        tallies: The tally of each run.
+        limit: The most that may be used.
+        used: What has been.
     """
 
-    budget: float
-    token: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
+    def __init__(self, limit: Cost, *, is_copy: bool = False) -> None:
+        self.limit, self.used = limit, Cost()
+        self._is_copy = is_copy
+        self._counted: set[str] = set()
+        self._lock = threading.Lock()
 
-    def __post_init__(self) -> None:
-        self.spent = 0
-        self.paid: set[str] = set()
-        self.jobs: list[tuple[Job, Counts]] = []
-        self.tallies: weakref.WeakKeyDictionary[Journal, Tally] = weakref.WeakKeyDictionary()
-        self.lock = threading.Lock()
+    def __reduce__(self) -> tuple[object, ...]:
+        return _copy, (self.limit,)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy in another process cannot see what this one spends, so it gets no budget.
-        return Account, (self.budget if math.isinf(self.budget) else 0, self.token)
+    @property
+    def left(self) -> Cost:
+        # A copy in another process cannot see what the original spends.
+        return Cost() if self._is_copy else self.limit - self.used
+
+    def charge(self, try_id: str, cost: Cost, purpose: str) -> None:
+        """Adds a try that is about to be sent.
+
+        Args:
+            try_id: Its id.
+            cost: What it costs if it runs.
+            purpose: What the job is for.
+
+        Raises:
+            BudgetError: If it does not fit.
+        """
+        with self._lock:
+            if cost.share_of(self.left) > 1:
+                raise BudgetError(self.shortfall(f"The {purpose} job", cost, self.left))
+            self._counted.add(try_id)
+            self.used += cost
+
+    def count(self, try_id: str, cost: Cost) -> None:
+        """Adds a try that was sent earlier, unless it has been counted."""
+        with self._lock:
+            if try_id not in self._counted:
+                self._counted.add(try_id)
+                self.used += cost
+
+    def shortfall(self, what: str, cost: Cost, left: Cost) -> str:
+        """The message for `what`, whose `cost` is more than is `left` for it."""
+        if self._is_copy:
+            return f"{what} needs shots, and a pickled backend has no budget. Make a new one."
+        return (
+            f"{what} needs {cost.shots:,.0f} shots, and {max(left.shots, 0):,.0f} are left for it "
+            f"of max_repetitions={self.limit.shots:,.0f}, failed jobs included. Raise it."
+        )
+
+
+def _copy(limit: Cost) -> Budget:
+    return Budget(limit, is_copy=not math.isinf(min(limit.shots, limit.seconds)))

@@ -1,14 +1,13 @@
 """Stage 2 from shots. Pilot shots make each choice, and no estimate reuses them."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Iterator, Sequence
 
 import cirq
 import numpy as np
 import pandas as pd
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.sampled.jobs import ONE_POINT
 from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import folding
@@ -19,6 +18,7 @@ from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates import postselection, tomography
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.means import z_expectation
+from cirq_subpure.recording.details import JobDetail, Purpose
 
 # Tomography takes 3**qubits settings, so a larger block is aligned in pieces of this size.
 _ALIGNED_QUBITS = 4
@@ -46,13 +46,14 @@ def measure_alignment(
     qubits = cirq.LineQubit.range(states.n_qubits)
     rows = rng.permutation(len(states))[:_ALIGNMENT_SAMPLES]
     affordable = runner.remaining / (len(rows) * len(words))
-    counts = runner.run(
-        measured([states.preparation.circuit, encoder, basis_change(qubits)], qubits),
-        states.preparation.table[rows],
+    preparation = states.preparation(runner.loader)
+    counts = runner.measure(
+        measured([preparation.circuit, encoder, basis_change(qubits)], qubits),
+        preparation.table[rows],
         basis_table("".join(word[: len(piece)] for piece in pieces) for word in words),
         purpose="alignment",
         repetitions=int(max(1, min(_ALIGNMENT_REPETITIONS, runner.repetitions, affordable))),
-        by_row={"sample": states.rows[rows]},
+        detail=JobDetail(sample=states.rows[rows].tolist()),
     )
     is_real = states.is_real and is_real_circuit(encoder)
     circuit = cirq.Circuit()
@@ -70,6 +71,39 @@ def is_real_circuit(circuit: cirq.Circuit) -> bool:
     return all(np.allclose(cirq.unitary(op).imag, 0) for op in circuit.all_operations())
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Share:
+    """A figure that is the share of a circuit's shots whose last `n_bits` bits spell `outcome`.
+
+    Attributes:
+        name: Its column.
+        purpose: That of its jobs.
+        rows: The positions of the samples that it is for.
+        circuit: What is run.
+        table: The circuit's symbols, a row a sample.
+        outcome: What each sample must read.
+        n_bits: The length of that.
+        n_given: Only shots whose last `n_given` bits are right count at all.
+    """
+
+    name: str
+    purpose: str
+    rows: Integers
+    circuit: cirq.FrozenCircuit
+    table: Table
+    outcome: Integers
+    n_bits: int
+    n_given: int = 0
+
+    def raw_columns(self, counts: Counts) -> Columns:
+        """The figure and its error, with no mitigation."""
+        if self.n_given:
+            counts = postselection.postselect(counts, self.outcome % 2**self.n_given, self.n_given)
+        rest = self.outcome >> self.n_given
+        estimate = postselection.acceptance(counts, rest, self.n_bits - self.n_given)
+        return {self.name: estimate.value, f"{self.name}_stderr": estimate.stderr}
+
+
 class SampledFold:
     """Stage 2 of some states. Making one spends the pilot shots.
 
@@ -79,12 +113,13 @@ class SampledFold:
 
     def __init__(self, runner: Runner, states: States, encoder: cirq.Circuit, cut: Cut) -> None:
         self._runner, self._states, self._cut = runner, states, cut
-        self.encoding = [states.preparation.circuit, encoder]
-        counts = runner.run(
-            measured(self.encoding, cirq.LineQubit.range(cut.n_qubits)),
-            states.preparation.table,
+        self._preparation = states.preparation(runner.loader)
+        self._encoded: list[cirq.OP_TREE] = [self._preparation.circuit, encoder]
+        counts = runner.measure(
+            measured(self._encoded, cirq.LineQubit.range(cut.n_qubits)),
+            self._preparation.table,
             purpose="pilot",
-            by_row={"sample": states.rows},
+            detail=JobDetail(sample=states.rows.tolist()),
         )
         marginals = np.zeros((2, len(states), 2**cut.width))
         for marginal, half in zip(marginals, cut.halves, strict=True):
@@ -93,15 +128,15 @@ class SampledFold:
         self._phase = np.zeros(len(states))
         self._is_real = states.is_real and is_real_circuit(encoder)
 
-    def operations(self, rows: Integers) -> list[Any]:
+    def operations(self, rows: Integers) -> list[cirq.OP_TREE]:
         """Everything from |0⟩ to the end of the fold, for the symbols of `table(rows)`."""
-        return [self.encoding, folding.fold(self._cut, remedy=bool(self.choice.flip[rows].any()))]
+        return [self._encoded, folding.fold(self._cut, remedy=bool(self.choice.flip[rows].any()))]
 
     def table(self, rows: Integers) -> Table:
         """The symbols of the loader and the fold."""
         angle, phase, flip = self.choice.angle[rows], self._phase[rows], self.choice.flip[rows]
         folds = folding.fold_table(self._cut, angle, phase, flip)
-        return self._states.preparation.table[rows].beside(folds)
+        return self._preparation.table[rows].beside(folds)
 
     def measure_phase(self) -> None:
         """Sets the ancilla's phase from ⟨X⟩ and ⟨Y⟩ of the index qubit.
@@ -112,7 +147,13 @@ class SampledFold:
         circuit = measured(
             [self.operations(rows), basis_change([cut.index])], folding.folded_qubits(cut)
         )
-        counts = self._run("phase pilot", circuit, self.table(rows), rows, basis_table("XY"))
+        counts = self._runner.measure(
+            circuit,
+            self.table(rows),
+            basis_table("XY"),
+            purpose="phase pilot",
+            detail=self.detail(rows),
+        )
         kept = postselection.postselect(counts, np.repeat(self.choice.outcome, 2), cut.width)
         x, y = z_expectation(kept).value.reshape(-1, 2).T
         # Real branches have no ⟨Y⟩, so there it would be noise alone.
@@ -122,83 +163,61 @@ class SampledFold:
         """Acceptance, and if asked its amplification and the fidelity, a row a sample."""
         choice = self.choice
         frame = pd.DataFrame({"outcome": choice.outcome, "flip": choice.flip})
-        none = np.zeros_like(choice.flip)
-        self._fill(frame, none, "acceptance", self._acceptance)
+        no_rounds = np.zeros_like(choice.flip)
+        for rows in self._groups(no_rounds):
+            self._fill(frame, self._acceptance("acceptance", Purpose.FOLD, rows, 0))
         if decode:
-            self._fill(frame, none, "fidelity", self._fidelity)
+            for rows in self._groups(no_rounds):
+                self._fill(frame, self._fidelity(rows))
         else:
             frame = frame.assign(fidelity=np.nan, fidelity_stderr=np.nan)
         if amplify:
             frame["rounds"] = rounds = postselection.amplification_rounds(choice.acceptance)
-            self._fill(frame, rounds, "amplified", self._acceptance)
+            for rows in self._groups(rounds):
+                self._fill(frame, self._acceptance("amplified", "amplified", rows, rounds[rows[0]]))
         return frame
 
-    def share(
-        self,
-        name: str,
-        circuit: cirq.FrozenCircuit,
-        counts: Counts,
-        outcome: Integers,
-        n_bits: int,
-        n_given: int,
-    ) -> Columns:
-        """The columns of one figure, which a processor overrides to mitigate it.
+    def columns(self, share: Share) -> Columns:
+        """Measures one figure. A processor overrides this to mitigate it."""
+        return share.raw_columns(self.counts(share, self.detail(share.rows)))
 
-        It is the share of shots whose last `n_bits` bits spell `outcome`, among those whose last
-        `n_given` bits do. `circuit` is what gave the counts.
-        """
-        if n_given:
-            counts = postselection.postselect(counts, outcome % 2**n_given, n_given)
-        estimate = postselection.acceptance(counts, outcome >> n_given, n_bits - n_given)
-        return {name: estimate.value, f"{name}_stderr": estimate.stderr}
+    def counts(self, share: Share, detail: JobDetail) -> Counts:
+        """The shots behind one figure."""
+        return self._runner.measure(
+            share.circuit, share.table, purpose=share.purpose, detail=detail
+        )
 
-    def _fill(
-        self,
-        frame: pd.DataFrame,
-        rounds: Integers,
-        name: str,
-        measure: Callable[[str, Integers, int], Columns],
-    ) -> None:
-        for rows in self._groups(rounds):
-            for column, values in measure(name, rows, int(rounds[rows[0]])).items():
-                frame.loc[frame.index[rows], column] = values
+    def detail(self, rows: Integers) -> JobDetail:
+        """What to record with the jobs of some samples."""
+        return JobDetail(
+            width=self._cut.width,
+            sample=self._states.rows[rows].tolist(),
+            outcome=self.choice.outcome[rows].tolist(),
+            flip=self.choice.flip[rows].tolist(),
+        )
+
+    def _fill(self, frame: pd.DataFrame, share: Share) -> None:
+        for column, values in self.columns(share).items():
+            frame.loc[frame.index[share.rows], column] = values
 
     def _groups(self, rounds: Integers) -> Iterator[Integers]:
         """Samples that share a circuit, so that none pays for gates that only another needs."""
         kinds = 2 * rounds + (self.choice.flip != 0)
         return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds))
 
-    def _acceptance(self, name: str, rows: Integers, rounds: int) -> Columns:
+    def _acceptance(self, name: str, purpose: str, rows: Integers, rounds: int) -> Share:
         cut, outcome, table = self._cut, self.choice.outcome[rows], self.table(rows)
         operations = folding.amplified(self.operations(rows), cut, rounds)
         if rounds:
             table = table.beside(folding.bit_table("outcome", outcome, cut.width))
         circuit = measured(operations, folding.folded_qubits(cut))
-        counts = self._run("fold" if name == "acceptance" else name, circuit, table, rows)
-        return self.share(name, circuit, counts, outcome, cut.width, 0)
+        return Share(name, purpose, rows, circuit, table, outcome, cut.width)
 
-    def _fidelity(self, name: str, rows: Integers, rounds: int) -> Columns:
+    def _fidelity(self, rows: Integers) -> Share:
         cut, outcome = self._cut, self.choice.outcome[rows]
-        circuit = folding.round_trip(self.encoding, cut, remedy=bool(self.choice.flip[rows].any()))
-        counts = self._run("round trip", circuit, self.table(rows), rows)
+        circuit = folding.round_trip(self._encoded, cut, remedy=bool(self.choice.flip[rows].any()))
         both = outcome << cut.width | outcome
-        return self.share(name, circuit, counts, both, counts.n_bits, 2 * cut.width + 2)
-
-    def _run(
-        self,
-        purpose: str,
-        circuit: cirq.FrozenCircuit,
-        table: Table,
-        rows: Integers,
-        settings: Table = ONE_POINT,
-    ) -> Counts:
-        choice = self.choice
-        by_row = {"sample": self._states.rows, "outcome": choice.outcome, "flip": choice.flip}
-        return self._runner.run(
-            circuit,
-            table,
-            settings,
-            purpose=purpose,
-            detail={"width": self._cut.width},
-            by_row={name: values[rows] for name, values in by_row.items()},
+        n_bits, n_given = len(circuit[-1].qubits), 2 * cut.width + 2
+        return Share(
+            "fidelity", "round trip", rows, circuit, self.table(rows), both, n_bits, n_given
         )

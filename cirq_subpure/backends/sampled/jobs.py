@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import cirq
 import numpy as np
@@ -12,6 +11,7 @@ from cirq_subpure.circuits.measuring import KEY
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.recording.details import JobDetail
 
 ONE_POINT = Table((), np.zeros((1, 0)))
 
@@ -27,7 +27,7 @@ class Job:
         data: The symbols that differ between samples.
         settings: The symbols that every sample is run at, such as trainable angles.
         repetitions: The shots at each point.
-        detail: JSON values that analysis needs, such as each row's sample number.
+        detail: What analysis needs, such as each row's sample number.
     """
 
     job_id: str
@@ -36,7 +36,7 @@ class Job:
     data: Table
     settings: Table
     repetitions: int
-    detail: dict[str, Any]
+    detail: JobDetail
 
     @property
     def points(self) -> int:
@@ -56,7 +56,7 @@ class Job:
         values = self.data.values.tobytes() + self.settings.values.tobytes()
         return hashlib.sha256(shape.encode() + values).hexdigest()
 
-    def stored_sweep(self) -> dict[str, Any]:
+    def stored_sweep(self) -> dict[str, object]:
         """The sweep as a store keeps it."""
         tables = {"data": self.data, "settings": self.settings}
         return {key: {"names": list(t.names), "values": t.values} for key, t in tables.items()}
@@ -72,12 +72,10 @@ class Job:
         shape = self.repetitions, len(self.circuit[-1].qubits)
         blocks = [result.measurements.get(KEY) for result in results]
         for point, block in enumerate(blocks):
-            if block is None or block.shape != shape:
-                found = (
-                    "no measurement"
-                    if block is None
-                    else "{} shots of {} bits".format(*block.shape)
-                )
+            if block is None:
+                raise self._fault(f"no measurement at point {point}")
+            if block.shape != shape:
+                found = "{} shots of {} bits".format(*block.shape)
                 raise self._fault(f"{found} at point {point}, for {shape[0]} shots of {shape[1]}")
         bits = np.array(blocks)
         if bits.min() < 0 or bits.max() > 1:

@@ -1,7 +1,7 @@
 """Stage 1 from shots: the swap test, and the shift rule on one copy."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from cirq_subpure.circuits.rotations import RotationForm, shifted_angles
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.purity import block_scores, purity_frame
+from cirq_subpure.recording.details import JobDetail, Purpose
 
 
 class SampledPurity:
@@ -32,12 +33,13 @@ class SampledPurity:
     ) -> None:
         self.runner, self.states, self.blocks = runner, states, blocks
         self.forms = [RotationForm(ansatz.circuit, ansatz.names, copy) for copy in "ab"]
-        first, second = ([states.preparation.circuit, form.circuit] for form in self.forms)
+        self.preparation = states.preparation(runner.loader)
+        first, second = ([self.preparation.circuit, form.circuit] for form in self.forms)
         self.circuit = swap_test(first, second, states.n_qubits)
-        self.table = states.preparation.table
-        self.detail: dict[str, Any] = {"blocks": [len(block) for block in blocks]}
+        self.table = self.preparation.table
+        self.detail = JobDetail(blocks=[len(block) for block in blocks])
 
-    def estimate(self, angles: Reals, purpose: str = "purity") -> pd.DataFrame:
+    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
         return purity_frame(self.measure(angles, purpose), self.blocks)
 
     def measure(self, angles: Reals, purpose: str) -> Counts:
@@ -73,12 +75,11 @@ class SampledPurity:
     ) -> Counts:
         rows = slice(None) if batch is None else batch
         settings = Table(self.forms[0].names + self.forms[1].names, np.hstack([first, second]))
-        return self.runner.run(
+        return self.runner.measure(
             self.circuit,
             self.table[rows],
             settings,
             purpose=purpose,
             repetitions=repetitions,
-            detail=self.detail,
-            by_row={"sample": self.states.rows[rows]},
+            detail=dataclasses.replace(self.detail, sample=self.states.rows[rows].tolist()),
         )

@@ -1,7 +1,5 @@
 """The classifier's circuits from shots."""
 
-from typing import Any
-
 import cirq
 import numpy as np
 
@@ -15,6 +13,7 @@ from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.circuits.rotations import RotationForm, shifted_angles
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.postselection import postselect
+from cirq_subpure.recording.details import JobDetail
 
 # Training asks for enough shots to keep about this many, so that no point keeps none.
 _KEPT_SHOTS = 40
@@ -28,15 +27,16 @@ class SampledReadout:
     ) -> None:
         self._runner, self._readout = runner, readout
         self._form = RotationForm(readout.circuit, readout.names, "v")
-        self._by_row: dict[str, Integers] = {"sample": states.rows}
-        before: list[Any] = [states.preparation.circuit, encoder]
-        self._table = states.preparation.table
+        preparation = states.preparation(runner.loader)
+        before: list[cirq.OP_TREE] = [preparation.circuit, encoder]
+        self._table, self._samples = preparation.table, states.rows
+        self._outcomes: Integers | None = None
         self._fewest = 1
         if readout.postselects:
             fold, every = SampledFold(runner, states, encoder, readout.cut), np.arange(len(states))
             fold.measure_phase()
             before, self._table = fold.operations(every), fold.table(every)
-            self._by_row["outcome"] = fold.choice.outcome
+            self._outcomes = fold.choice.outcome
             wanted = _KEPT_SHOTS / fold.choice.acceptance.min()
             self._fewest = int(min(runner.repetitions, wanted))
         self._circuit = measured([before, self._form.circuit], readout.qubits)
@@ -55,18 +55,20 @@ class SampledReadout:
     def _run(self, purpose: str, rotations: Reals, batch: Batch, repetitions: int | None) -> Reals:
         readout, width = self._readout, self._readout.cut.width
         rows = slice(None) if batch is None else batch
-        by_row = {name: values[rows] for name, values in self._by_row.items()}
-        counts = self._runner.run(
+        outcomes = None if self._outcomes is None else self._outcomes[rows].tolist()
+        detail = JobDetail(
+            readout=readout.kind, width=width, sample=self._samples[rows].tolist(), outcome=outcomes
+        )
+        counts = self._runner.measure(
             self._circuit,
             self._table[rows],
             Table(self._form.names, rotations),
             purpose=purpose,
             repetitions=repetitions and max(repetitions, self._fewest),
-            detail={"readout": readout.kind, "width": width},
-            by_row=by_row,
+            detail=detail,
         )
-        if readout.postselects:
-            counts = postselect(counts, np.repeat(by_row["outcome"], len(rotations)), width)
+        if outcomes is not None:
+            counts = postselect(counts, np.repeat(outcomes, len(rotations)), width)
         if readout.kind == "split":
             shots = np.hstack([counts.histogram(0, width), counts.histogram(width, 2 * width)])
         else:

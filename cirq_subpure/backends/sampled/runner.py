@@ -1,47 +1,77 @@
 """The way to a sampler: every sweep is chunked, budgeted, checked and recorded here."""
 
+import collections
+import contextlib
 import copy
 import dataclasses
+import functools
 import hashlib
 import json
 import math
-import uuid
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterator, Sequence
+from typing import Self
 
 import cirq
 import numpy as np
-from numpy.typing import NDArray
 
-from cirq_subpure.arrays import Reals
-from cirq_subpure.backends.journal import Journal
-from cirq_subpure.backends.sampled.budget import Account, Tally
+from cirq_subpure import checks
+from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.sampled.budget import Budget
 from cirq_subpure.backends.sampled.jobs import ONE_POINT, Job, chunks
+from cirq_subpure.backends.states import Loader
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.expressions import natural_order
+from cirq_subpure.circuits.loader import amplitude_loader
 from cirq_subpure.circuits.measuring import KEY
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.errors import AllowanceError, BudgetError, SamplerError, SubpureError
+from cirq_subpure.errors import AllowanceError, SamplerError, SubpureError
 from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.recording.cost import UNLIMITED, Cost
+from cirq_subpure.recording.details import JobDetail
+from cirq_subpure.recording.journal import Journal, random_id
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
+# Waits for a job that was submitted, and returns the sampler's reply.
+Collect = Callable[[], Sequence[cirq.Result]]
 _SHOTS_PER_JOB = 1_000_000
 _CIRCUITS_KEPT = 32
+_NO_DETAIL = JobDetail()
 
 
-@dataclasses.dataclass(eq=False)
-class _Compiled:
-    circuit: cirq.FrozenCircuit
-    names: frozenset[str]
-    json: str = ""
-    digest: str = ""
+class Compiled:
+    """A circuit as it is sent, with what is worked out from it only once."""
+
+    def __init__(self, circuit: cirq.FrozenCircuit) -> None:
+        self.circuit = circuit
+        self.names = frozenset(cirq.parameter_names(circuit))
+
+    @functools.cached_property
+    def json(self) -> str:
+        return serialization.to_json(self.circuit)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.json.encode()).hexdigest()
 
 
-class Runner:
+class Runner(Backend):
     """Runs sweeps on a sampler. See `Sampled` for the arguments.
 
-    A processor overrides `compile`, `points_per_job`, `execute`, `seconds` and `describe`.
+    A processor overrides `compile`, `points_per_job`, `seconds`, `submit` and `describe`.
+    `recording`, `limited` and `rehearsal` return views, which share the sampler and the budget.
+
+    Attributes:
+        budget: What all views have used, and may use.
+        loader: Makes the circuit that loads amplitudes.
+        jobs: Each finished job that no store has, with its counts. Clear it to free the memory.
+        jobs_in_flight: The most jobs that are submitted and not yet collected.
+        rehearsed: In a rehearsal, the jobs that would have been sent.
     """
+
+    takes_shots = True
+    has_state_vectors = False
+    jobs_in_flight = 1
+    repetitions: int
 
     def __init__(
         self, sampler: cirq.Sampler, repetitions: int = 1000, *, max_repetitions: int | None = None
@@ -50,17 +80,20 @@ class Runner:
             raise ValueError(
                 f"sampler must be a cirq.Sampler, such as cirq.Simulator(), got {sampler!r}."
             )
-        self.sampler = sampler
-        self.repetitions = _positive("repetitions", repetitions)
-        self.max_repetitions = (
-            None if max_repetitions is None else _positive("max_repetitions", max_repetitions)
-        )
-        self.journal: Journal | None = None
+        if max_repetitions is not None:
+            max_repetitions = checks.whole_number("max_repetitions", max_repetitions)
+        self.sampler, self.max_repetitions = sampler, max_repetitions
+        self.repetitions = checks.whole_number("repetitions", repetitions)
+        self.budget = Budget(dataclasses.replace(UNLIMITED, shots=max_repetitions or math.inf))
+        self.loader: Loader = amplitude_loader
+        self.jobs: list[tuple[Job, Counts]] = []
         self.rehearsed: list[Job] | None = None
-        self._account = Account(self.max_repetitions or math.inf)
-        self._tally: Tally | None = None
-        self._compiled: dict[cirq.FrozenCircuit, _Compiled] = {}
-        self._ceiling = math.inf
+        # Stands for a sampler whose settings cannot be seen, so that its stored shots are never
+        # taken for another's.
+        self._token = random_id()
+        self._compiled: dict[cirq.FrozenCircuit, Compiled] = {}
+        self._ceiling = UNLIMITED
+        self._evaluation: str | None = None
 
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         """The circuit to send, with the same symbols and order of bits. Called once a circuit."""
@@ -70,54 +103,53 @@ class Runner:
         """How many of the points of a whole request may go in one job."""
         return max(1, _SHOTS_PER_JOB // job.repetitions)
 
-    def execute(self, job: Job) -> Sequence[cirq.Result]:
-        """Sends one job and waits for it."""
-        return self.sampler.run_sweep(job.circuit.unfreeze(copy=False), job.sweep, job.repetitions)
+    def seconds(self, job: Job) -> float:
+        """The job's processor time; 0 if the sampler is not a processor."""
+        return 0.0
 
-    def seconds(self, job: Job) -> float | None:
-        """How long the job would take, if that is known without running anything."""
-        return None
+    def submit(self, job: Job) -> Collect:
+        """Charges one job to the budget and sends it, without waiting for it."""
+        self.budget.charge(job.job_id, self.cost(job), job.purpose)
+        circuit = job.circuit.unfreeze(copy=False)
+        return lambda: self.sampler.run_sweep(circuit, job.sweep, job.repetitions)
 
-    def describe(self) -> dict[str, Any]:
-        """Settings that identify the results."""
-        sampler = self.sampler
-        identity = (
-            sampler.describe() if isinstance(sampler, SweepSimulator) else self._account.token
-        )
+    def tries(self, job: Job) -> list[str]:
+        """The ids that a finished job was charged under: more than one if it had to be retried."""
+        return [job.job_id]
+
+    def describe(self) -> dict[str, object]:
         return {
-            "backend": type(sampler).__name__,
-            "sampler": identity,
+            "backend": type(self.sampler).__name__,
+            "sampler": self._token if self._simulator is None else self._simulator.describe(),
             "repetitions": self.repetitions,
             "max_repetitions": self.max_repetitions,
         }
 
-    @property
-    def spent(self) -> int:
-        """The shots sent so far, those of failed and of replayed jobs included."""
-        return (self._tally or self._account).spent
+    def cost(self, job: Job) -> Cost:
+        """What one try at a job costs."""
+        return Cost(job.points * job.repetitions, self.seconds(job), 1, job.points)
 
     @property
-    def remaining(self) -> float:
-        """The shots left of the budget."""
-        return min(self._account.budget, self._ceiling) - self.spent
+    def used(self) -> Cost:
+        """The work so far. Within a run, as far as its replay has come."""
+        if self.journal is None or not self.journal.is_replaying:
+            return self.budget.used
+        return self.journal.used_before(self.budget.used) + self.journal.used
 
     @property
-    def jobs(self) -> list[tuple[Job, Counts]]:
-        """Each finished job that no store has, with its counts. Clear it to free the memory."""
-        return self._account.jobs
+    def left(self) -> Cost:
+        return self._ceiling.at_most(self.budget.left + self.budget.used) - self.used
 
     def recording(self, journal: Journal | None) -> Self:
         view = copy.copy(self)
-        view.journal, view._tally = journal, None
-        if journal is not None and journal.replays:
-            if journal not in self._account.tallies:
-                self._account.tallies[journal] = Tally.of(journal, self.spent)
-            view._tally = self._account.tallies[journal]
+        view.journal = journal
+        if journal is not None and journal.is_replaying:
+            journal.used_before(self.budget.used)
         return view
 
-    def limited(self, total: float, repetitions: int | None = None) -> Self:
+    def limited(self, allowance: Cost, repetitions: int | None = None) -> Self:
         view = copy.copy(self)
-        view._ceiling = min(self._ceiling, self.spent + total)
+        view._ceiling = self._ceiling.at_most(self.used + allowance)
         view.repetitions = min(self.repetitions, repetitions or self.repetitions)
         return view
 
@@ -128,11 +160,16 @@ class Runner:
         """
         view = self.recording(None)
         view.rehearsed = []
-        view._account = Account(self.remaining)
+        view.budget = Budget(self.budget.limit)
+        view.budget.used, view._ceiling = self.used, self.used + self.left
         return view
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_compiled": {}}
+    def new_label(self) -> str:
+        """An id that ties some jobs together."""
+        return random_id() if self.journal is None else self.journal.new_label()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_compiled": {}, "jobs": []}
 
     def __copy__(self) -> Self:
         # A view shares everything, which copying through __getstate__ would not.
@@ -140,20 +177,15 @@ class Runner:
         vars(view).update(vars(self))
         return view
 
-    def remember(self, angles: Reals, compute: Callable[[], Reals]) -> Reals:
-        # The shots themselves are replayed, and the arithmetic on them is cheap.
-        return compute()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         # scikit-learn's clones must draw on one budget, and must not repeat each other's shots.
         return self
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}({type(self.sampler).__name__}, repetitions={self.repetitions})"
-        )
+        sampler = type(self.sampler).__name__
+        return f"{type(self).__name__}({sampler}, repetitions={self.repetitions})"
 
-    def run(
+    def measure(
         self,
         circuit: cirq.FrozenCircuit,
         data: Table,
@@ -161,8 +193,7 @@ class Runner:
         *,
         purpose: str,
         repetitions: int | None = None,
-        detail: Mapping[str, Any] | None = None,
-        by_row: Mapping[str, NDArray[Any]] | None = None,
+        detail: JobDetail = _NO_DETAIL,
     ) -> Counts:
         """Runs a circuit at every pair of a row of `data` and a row of `settings`.
 
@@ -172,8 +203,7 @@ class Runner:
             settings: The inner loop.
             purpose: A label for the record.
             repetitions: The shots a point, if not the backend's own figure.
-            detail: JSON values to record with each job.
-            by_row: Arrays to record with each job, an entry for each row of `data`.
+            detail: What to record with the jobs.
 
         Raises:
             ValueError: If the circuit has a symbol that neither table has.
@@ -181,112 +211,132 @@ class Runner:
             SamplerError: If a job fails or comes back incomplete. Earlier jobs are kept.
         """
         compiled = self.compiled(circuit)
-        if missing := compiled.names.difference(data.names, settings.names):
-            raise ValueError(f"The sweep has no value for the symbol {natural_order(missing)[0]}.")
+        missing = natural_order(compiled.names.difference(data.names, settings.names))
+        if missing:
+            raise ValueError(f"The sweep has no value for the symbol {missing[0]}.")
         shots = int(repetitions or self.repetitions)
-        whole = Job("", purpose, compiled.circuit, data, settings, shots, dict(detail or {}))
-        self._check_budget(whole, self.remaining, AllowanceError)
-        parts = []
-        request = None
-        for rows, columns in chunks(len(data), len(settings), self.points_per_job(whole)):
-            job = dataclasses.replace(whole, data=data[rows], settings=settings[columns])
-            job_id = self._job_id(job, compiled)
-            request = request or job_id
-            own = {name: values[rows].tolist() for name, values in (by_row or {}).items()}
-            own |= {**whole.detail, "request": request}
-            parts.append(
-                self._complete(dataclasses.replace(job, job_id=job_id, detail=own), compiled)
-            )
-        return Counts.concatenate(parts)
+        jobs = self._split(Job("", str(purpose), compiled.circuit, data, settings, shots, detail))
+        needed = sum(map(self.cost, jobs), Cost())
+        if needed.share_of(self.left) > 1:
+            raise AllowanceError(self.budget.shortfall(f"The {purpose} job", needed, self.left))
 
-    def compiled(self, circuit: cirq.FrozenCircuit) -> _Compiled:
+        parts = []
+        in_flight: collections.deque[Callable[[], Counts]] = collections.deque()
+        for job in self._named(jobs, compiled):
+            in_flight.append(self._start(job, compiled))
+            if len(in_flight) == self.jobs_in_flight:
+                parts.append(in_flight.popleft()())
+        return Counts.concatenate([*parts, *(collect() for collect in in_flight)])
+
+    def compiled(self, circuit: cirq.FrozenCircuit) -> Compiled:
         """The result of `compile`, kept for the circuits used most recently."""
-        kept = self._compiled
-        if (entry := kept.pop(circuit, None)) is None:
+        entry = self._compiled.pop(circuit, None)
+        if entry is None:
             if cirq.measurement_key_names(circuit[-1:]) != {KEY}:
                 raise ValueError(f"The circuit must end in one measurement with the key {KEY!r}.")
-            physical = self.compile(circuit)
-            entry = _Compiled(physical, frozenset(cirq.parameter_names(physical)))
-        kept[circuit] = entry
-        for stale in list(kept)[:-_CIRCUITS_KEPT]:
-            kept.pop(stale, None)
+            entry = Compiled(self.compile(circuit))
+        self._compiled[circuit] = entry
+        for stale in list(self._compiled)[:-_CIRCUITS_KEPT]:
+            self._compiled.pop(stale, None)
         return entry
 
-    def _check_budget(self, job: Job, left: float, error: type[BudgetError]) -> None:
-        if (needed := job.points * job.repetitions) > left:
-            copied = self._account.budget == 0 and self.rehearsed is None
-            advice = "A pickled backend has none; make a new one" if copied else "Raise it"
-            raise error(
-                f"The {job.purpose} job needs {needed:,} shots, and {max(left, 0):,.0f} are left "
-                f"for it of max_repetitions={self.max_repetitions:,}. {advice}."
+    @property
+    def _simulator(self) -> SweepSimulator | None:
+        """The sampler, if it gives the same shots again from its seed at no cost but time."""
+        return self.sampler if isinstance(self.sampler, SweepSimulator) else None
+
+    def _split(self, whole: Job) -> list[Job]:
+        pieces = chunks(len(whole.data), len(whole.settings), self.points_per_job(whole))
+        return [
+            dataclasses.replace(
+                whole,
+                data=whole.data[rows],
+                settings=whole.settings[columns],
+                detail=whole.detail.of_rows(rows),
             )
+            for rows, columns in pieces
+        ]
 
-    def _charge(self, job: Job, *, is_replayed: bool) -> None:
-        account, shots = self._account, job.points * job.repetitions
-        with account.lock:
-            if not (is_replayed and job.job_id in account.paid):
-                self._check_budget(job, account.budget - account.spent, BudgetError)
-                account.spent += shots
-            if self.journal is not None:
-                account.paid.add(job.job_id)
-                if self._tally is not None:
-                    self._tally.add(self.journal, shots)
+    def _named(self, jobs: Sequence[Job], compiled: Compiled) -> Iterator[Job]:
+        ids = [self._job_id(job, compiled) for job in jobs]
+        for part, (job, job_id) in enumerate(zip(jobs, ids, strict=True)):
+            detail = dataclasses.replace(
+                job.detail, request=ids[0], part=part, evaluation=self._evaluation
+            )
+            yield dataclasses.replace(job, job_id=job_id, detail=detail)
 
-    def _job_id(self, job: Job, compiled: _Compiled) -> str:
+    def _job_id(self, job: Job, compiled: Compiled) -> str:
         if self.journal is None:
-            return uuid.uuid4().hex[:24]
-        if not compiled.json:
-            compiled.json = serialization.to_json(compiled.circuit)
-            compiled.digest = hashlib.sha256(compiled.json.encode()).hexdigest()
+            return random_id()
         backend = json.dumps(self.describe(), sort_keys=True)
         return self.journal.job_id(f"{backend} {compiled.digest} {job.digest()}")
 
-    def _complete(self, job: Job, compiled: _Compiled) -> Counts:
-        stored = None if self.journal is None else self.journal.record.find_job(job.job_id)
-        replayed = stored.counts if stored is not None and stored.status == "done" else None
-        self._charge(job, is_replayed=replayed is not None)
+    def _start(self, job: Job, compiled: Compiled) -> Callable[[], Counts]:
+        """Sends a job, unless its counts are known already. The result waits for them."""
         if self.rehearsed is not None:
+            self.budget.charge(job.job_id, self.cost(job), job.purpose)
             self.rehearsed.append(job)
-            return _mediocre_reply(job)
-        if self.journal is None:
-            counts = self._send(job)
-            self.jobs.append((job, counts))
-            return counts
+            return functools.partial(_half_pure_counts, job)
+        if self.journal is not None:
+            self.journal.count(self.cost(job))
+            stored = self.journal.record.find_job(job.job_id)
+            if stored is not None and stored.status == "done" and stored.counts is not None:
+                return functools.partial(self._replay, job, stored.counts)
+            self.journal.record.begin_job(
+                job.job_id,
+                purpose=job.purpose,
+                circuit_json=compiled.json,
+                sweep=job.stored_sweep(),
+                points=job.points,
+                repetitions=job.repetitions,
+                detail=job.detail.to_dict(),
+                repeatable=self._simulator is not None,
+            )
+        with self._noting_failure(job):
+            return functools.partial(self._finish, job, self.submit(job))
 
-        record = self.journal.record
-        if replayed is not None:
-            if isinstance(self.sampler, SweepSimulator):
-                self.sampler.skip_call()
-            return replayed
-        record.begin_job(
-            job.job_id,
-            purpose=job.purpose,
-            circuit_json=compiled.json,
-            sweep=job.stored_sweep(),
-            points=job.points,
-            repetitions=job.repetitions,
-            detail=job.detail,
-            repeatable=isinstance(self.sampler, SweepSimulator),
-        )
-        try:
-            counts = self._send(job)
-        except SamplerError as error:
-            record.fail_job(job.job_id, str(error))
-            raise
-        record.finish_job(job.job_id, counts)
+    def _finish(self, job: Job, collect: Collect) -> Counts:
+        with self._noting_failure(job):
+            counts = job.count(collect())
+        if self.journal is None:
+            self.jobs.append((job, counts))
+        else:
+            self.journal.record.finish_job(job.job_id, counts)
+            self._count_tries(job, self.journal)
         return counts
 
-    def _send(self, job: Job) -> Counts:
+    def _replay(self, job: Job, counts: Counts) -> Counts:
+        if self._simulator is not None:
+            self._simulator.skip_call()
+        if self.journal is not None:
+            self._count_tries(job, self.journal)
+        return counts
+
+    def _count_tries(self, job: Job, journal: Journal) -> None:
+        try_ids, cost = self.tries(job), self.cost(job)
+        for try_id in try_ids:
+            self.budget.count(try_id, cost)
+        # Counted only now, so that the run up to this job is the same as before it was retried.
+        # A stage has planned for all of its share, so the loss falls on the stages after it.
+        wasted = cost * (len(try_ids) - 1)
+        journal.count(wasted)
+        self._ceiling += wasted
+
+    @contextlib.contextmanager
+    def _noting_failure(self, job: Job) -> Iterator[None]:
         try:
-            results = self.execute(job)
-        except SubpureError:
-            raise
+            yield
         except Exception as error:
-            raise SamplerError(f"The sampler failed in the {job.purpose} job: {error!r}") from error
-        return job.count(results)
+            is_explained = isinstance(error, SubpureError)
+            message = f"The sampler failed in the {job.purpose} job: {error!r}"
+            if self.journal is not None:
+                self.journal.record.fail_job(job.job_id, str(error) if is_explained else message)
+            if is_explained:
+                raise
+            raise SamplerError(message) from error
 
 
-def _mediocre_reply(job: Job) -> Counts:
+def _half_pure_counts(job: Job) -> Counts:
     """All zeros in three shots of four, and otherwise two leading ones: a purity of a half."""
     n_bits, rare = len(job.circuit[-1].qubits), job.repetitions // 4
     return Counts(
@@ -296,9 +346,3 @@ def _mediocre_reply(job: Job) -> Counts:
         np.tile([0, 3 << n_bits >> 2], job.points),
         np.tile([job.repetitions - rare, rare], job.points),
     )
-
-
-def _positive(name: str, value: float) -> int:
-    if isinstance(value, bool | str) or not (1 <= value < math.inf and value == int(value)):
-        raise ValueError(f"{name} must be a positive whole number, got {value!r}.")
-    return int(value)

@@ -6,8 +6,7 @@ the references, which are the same circuit at Clifford angles.
 """
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,6 @@ from cirq_subpure.estimates.means import Estimate
 from cirq_subpure.estimates.mitigation.readout import LEAST_SIGNIFICANCE, ReadoutErrors, ratio
 from cirq_subpure.estimates.purity import purity_frame
 
-READOUT_PURPOSE, REFERENCE_PURPOSE = "readout calibration", "purity calibration"
 _PAIR_SCORE = np.array([[1.0, 1.0], [1.0, -1.0]])
 
 
@@ -35,55 +33,6 @@ class PurityCalibration:
     readout: ReadoutErrors
     references: Counts
     stabilizers: Integers
-
-
-class FinishedJob(Protocol):
-    """What analysis needs of a job, as `Store.job` returns it."""
-
-    @property
-    def purpose(self) -> str: ...
-
-    @property
-    def detail(self) -> Mapping[str, Any]: ...
-
-    @property
-    def counts(self) -> Counts | None: ...
-
-
-def purity_from_jobs(
-    jobs: Iterable[FinishedJob], blocks: Sequence[range], *, mitigate: bool
-) -> pd.DataFrame:
-    """A swap test's frame from stored jobs alone, for any blocks.
-
-    Args:
-        jobs: In the order they ran, the jobs of one estimate, and those of its calibration: the
-            ones with a purpose ending in "calibration" and the same `detail["calibration"]`.
-        blocks: The runs of qubits to find the purity of.
-        mitigate: Whether to give `mitigated_frame` or the raw `purity_frame`.
-
-    Raises:
-        ValueError: If the estimate, or a calibration that is asked for, is not among the jobs.
-    """
-    parts: dict[str, list[Counts]] = {READOUT_PURPOSE: [], REFERENCE_PURPOSE: [], "": []}
-    stabilizers = []
-    for job in jobs:
-        if job.counts is not None:
-            parts.get(job.purpose, parts[""]).append(job.counts)
-            stabilizers += job.detail.get("stabilizers", [])
-    if not parts[""]:
-        raise ValueError("None of these jobs is a finished swap test.")
-    if not mitigate:
-        return purity_frame(Counts.concatenate(parts[""]), blocks)
-    if not all(parts.values()):
-        raise ValueError(
-            "These shots have no calibration to mitigate them with. Only a Google processor with "
-            "mitigate=True measures one."
-        )
-    readout, references, counts = map(Counts.concatenate, parts.values())
-    errors = ReadoutErrors.from_counts(readout)
-    return mitigated_frame(
-        counts, blocks, PurityCalibration(errors, references, np.array(stabilizers))
-    )
 
 
 def mitigated_frame(
@@ -106,7 +55,11 @@ def mitigated_frame(
     common = np.hypot(from_line, calibration.readout.error_in(lambda e: calibrated(e)[0].value))
     stderr = np.hypot(own.stderr, common)
     purity = np.where(np.isnan(stderr), np.nan, own.value)
-    columns: dict[str, Any] = {"purity": purity, "stderr": stderr, "common_stderr": common}
+    columns: dict[str, Reals | float] = {
+        "purity": purity,
+        "stderr": stderr,
+        "common_stderr": common,
+    }
     if len(blocks) == 2:
         columns |= {"purity_b": purity, "purity_b_stderr": stderr}
     columns |= {"purity_whole": np.nan, "purity_whole_stderr": np.nan}

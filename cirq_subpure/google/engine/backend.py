@@ -1,27 +1,22 @@
 """A processor on Google's Quantum Engine as a backend, budgeted and safe to resume."""
 
-import math
 import numbers
-import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, Self
 
 import cirq
 import cirq_google
 
-from cirq_subpure.backends.journal import Journal
+from cirq_subpure import checks
 from cirq_subpure.backends.sampled.jobs import Job
-from cirq_subpure.backends.sampled.runner import _Compiled
-from cirq_subpure.errors import BudgetError
-from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.backends.sampled.runner import Collect
 from cirq_subpure.google.backend import Processor
 from cirq_subpure.google.engine.credentials import require_id
-from cirq_subpure.google.engine.ledger import Budget, Ledger
+from cirq_subpure.google.engine.ledger import Ledger
 from cirq_subpure.google.engine.remote import Remote, Revision, Survey
+from cirq_subpure.recording.journal import Journal
 from cirq_subpure.store import Record
 
-# What all the views on one run share, and that differs between runs.
-_OF_A_RUN = "_compiled", "_ledger", "_survey", "chip", "calibration"
 _READOUT_ERROR = "single_qubit_p11_error"
 
 
@@ -78,8 +73,7 @@ def processor(
         raise ValueError(
             "A processor needs a shot budget. Set max_repetitions (--max-repetitions)."
         )
-    if not (isinstance(deadline, numbers.Real) and 0 < float(deadline) < math.inf):
-        raise ValueError(f"deadline must be a positive number of seconds, got {deadline!r}.")
+    deadline = checks.positive_number("deadline", deadline)
     options: dict[str, Any] = {
         "repetitions": repetitions,
         "max_repetitions": max_repetitions,
@@ -88,7 +82,7 @@ def processor(
         "exclude": exclude,
     }
     if isinstance(engine, cirq_google.Engine):
-        remote = Remote(engine, processor_id, float(deadline))
+        remote = Remote(engine, processor_id, deadline)
         return EngineProcessor(remote, device_config_name, device_config_revision, **options)
     return _on_virtual_engine(engine, processor_id, options)
 
@@ -97,8 +91,7 @@ class EngineProcessor(Processor):
     """The backend that `processor` makes.
 
     A run resumes by replay, so it must ask for the same jobs as before. Placement could change
-    that, so a run keeps the calibration that it began with. What has really been submitted is
-    counted in a `Budget`.
+    that, so a run keeps the calibration that it began with.
     """
 
     def __init__(
@@ -121,49 +114,35 @@ class EngineProcessor(Processor):
             "qubits": None if self._qubits is None else sorted(map(_label, self._qubits)),
             "exclude": sorted(map(_label, self._exclude)),
         }
-        self._ledger = Ledger(Budget(self.max_repetitions or 0))
-        self._runs: weakref.WeakKeyDictionary[Journal, dict[str, Any]] = weakref.WeakKeyDictionary()
+        self._ledger = Ledger(self.budget)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> dict[str, object]:
         """What the user chose, without the calibration: a newer one must find the same run."""
         shared = super().describe()
-        return {
-            key: shared[key] for key in shared if key not in ("sampler", "chip")
-        } | self._choices
-
-    @property
-    def spent(self) -> int:
-        """The shots that may have run. Within a run, as far as its replay has come."""
-        if self._tally is None and self.rehearsed is None:
-            return self._ledger.budget.spent
-        return super().spent
+        del shared["sampler"], shared["chip"]
+        return shared | self._choices
 
     def recording(self, journal: Journal | None) -> Self:
         view = super().recording(journal)
-        if journal is None:
-            view._ledger = Ledger(self._ledger.budget)
-        elif journal in self._runs:
-            vars(view).update(self._runs[journal])
-        else:
-            view._enter(journal.record)
-            self._runs[journal] = {name: getattr(view, name) for name in _OF_A_RUN}
+        if journal is not self.journal:
+            view._ledger = Ledger(self.budget, None if journal is None else journal.record)
+            if journal is not None:
+                view._keep_to_calibration_of(journal.record)
         return view
 
-    def execute(self, job: Job) -> Sequence[cirq.Result]:
-        try:
-            return self._remote.run(job, self._survey, self._ledger)
-        except BudgetError as error:
-            if self.journal is not None:
-                self.journal.record.fail_job(job.job_id, str(error))
-            raise
+    def submit(self, job: Job) -> Collect:
+        self._ledger.refuse_if_strayed(job)
+        return self._remote.submit(job, self.cost(job), self._survey, self._ledger)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def tries(self, job: Job) -> list[str]:
+        return self._ledger.settle(job)
+
+    def __getstate__(self) -> dict[str, object]:
         # The Engine holds credentials, which a saved model must not. A pickle has no budget, so it
         # never needs them.
-        return super().__getstate__() | {"sampler": None, "_remote": None, "_runs": {}}
+        return super().__getstate__() | {"sampler": None, "_remote": None}
 
-    def _enter(self, record: Record) -> None:
-        self._ledger = Ledger(self._ledger.budget, record)
+    def _keep_to_calibration_of(self, record: Record) -> None:
         if len(self._ledger):
             survey = Survey.from_attachment(record.attachment("calibration"))
             if survey != self._survey:
@@ -172,24 +151,6 @@ class EngineProcessor(Processor):
         else:
             # Nothing is paid for yet, so nothing binds the run to an earlier calibration.
             record.attach("calibration", self._survey.to_attachment())
-
-    def _charge(self, job: Job, *, is_replayed: bool) -> None:
-        # The ledger guards the budget itself, since it alone knows which tries may have run.
-        if self.rehearsed is not None:
-            super()._charge(job, is_replayed=is_replayed)
-        elif self._tally is not None and self.journal is not None:
-            self._tally.add(self.journal, job.points * job.repetitions)
-
-    def _complete(self, job: Job, compiled: _Compiled) -> Counts:
-        self._ledger.follow(job)
-        counts = super()._complete(job, compiled)
-        if self._tally is not None:
-            # Charged here, so that the run up to this job is the same as before it was retried.
-            wasted = self._ledger.wasted(job)
-            self._tally.spent += wasted
-            # A stage has planned for all of its share, so the loss falls on the stages after it.
-            self._ceiling += wasted
-        return counts
 
 
 def _on_virtual_engine(

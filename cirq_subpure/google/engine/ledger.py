@@ -7,11 +7,11 @@ can tie to the job.
 
 import dataclasses
 import secrets
-import threading
-from typing import Any
 
+from cirq_subpure.backends.sampled.budget import Budget
 from cirq_subpure.backends.sampled.jobs import Job
-from cirq_subpure.errors import BudgetError, SamplerError
+from cirq_subpure.errors import SamplerError
+from cirq_subpure.recording.cost import Cost
 from cirq_subpure.store import Record
 
 _ATTACHMENT = "engine_jobs"
@@ -34,48 +34,11 @@ class Submission:
     accepted: bool = False
 
 
-class Budget:
-    """The shots that may have run: those a backend submitted, and those of the runs it resumed."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self.spent = 0
-        self._counted: set[str] = set()
-        self._lock = threading.RLock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # A copy in another process cannot see what this one spends.
-        return Budget, (0,)
-
-    def count(self, submission: Submission) -> None:
-        """Adds a submission, unless it has been counted."""
-        with self._lock:
-            if submission.engine_id not in self._counted:
-                self._counted.add(submission.engine_id)
-                self.spent += submission.shots
-
-    def reserve(self, submission: Submission, purpose: str) -> None:
-        """Adds a submission that is about to be made.
-
-        Raises:
-            BudgetError: If it does not fit.
-        """
-        with self._lock:
-            if self.spent + submission.shots > self.limit:
-                raise BudgetError(
-                    f"Measuring {purpose} needs {submission.shots:,} shots, and {self.spent:,} of "
-                    f"max_repetitions={self.limit:,} have been submitted, failed jobs included. "
-                    "Raise it, which starts a new run."
-                )
-            self.count(submission)
-
-
 class Ledger:
     """The submissions of one run, oldest first. With a record, they outlive the process."""
 
     def __init__(self, budget: Budget, record: Record | None = None) -> None:
-        self.budget = budget
-        self._record = record
+        self._budget, self._record = budget, record
         self._tries: dict[str, list[Submission]] = {}
         self._load()
         self._to_replay = set() if record is None or record.done else set(self._tries)
@@ -83,19 +46,14 @@ class Ledger:
     def __len__(self) -> int:
         return sum(map(len, self._tries.values()))
 
-    def follow(self, job: Job) -> None:
-        """Notes that the run has come to `job`.
-
-        Raises:
-            SamplerError: If it is a new job, and an unfinished run has passed over old ones.
-        """
+    def refuse_if_strayed(self, job: Job) -> None:
+        """Raises a SamplerError if `job` is new, and an unfinished run has passed over old ones."""
         if self._to_replay and job.job_id not in self._tries:
             raise SamplerError(
                 f"This run now asks for another {job.purpose} job than it did before, so its "
                 "stored shots would be paid for again. Resume it with the machine and package "
                 "versions that began it, or start afresh in another store."
             )
-        self._to_replay.discard(job.job_id)
 
     def latest(self, job: Job) -> Submission | None:
         """The last try at `job`, if there was one."""
@@ -103,19 +61,20 @@ class Ledger:
         self._load()
         return self._tries[job.job_id][-1] if job.job_id in self._tries else None
 
-    def wasted(self, job: Job) -> int:
-        """The shots of the tries at `job` that were given up."""
-        return sum(submission.shots for submission in self._tries.get(job.job_id, [])[:-1])
+    def settle(self, job: Job) -> list[str]:
+        """Notes that the run has its result for `job`, and returns the id of each try at it."""
+        self._to_replay.discard(job.job_id)
+        return [submission.engine_id for submission in self._tries.get(job.job_id, [])]
 
-    def open(self, job: Job) -> Submission:
+    def open(self, job: Job, cost: Cost) -> Submission:
         """A new try at `job`, paid for and on disk.
 
         Raises:
             BudgetError: If its shots would pass the budget.
         """
         engine_id = f"subpure-{job.job_id}-{secrets.token_hex(8)}"
-        submission = Submission(job.job_id, engine_id, job.points * job.repetitions)
-        self.budget.reserve(submission, job.purpose)
+        self._budget.charge(engine_id, cost, job.purpose)
+        submission = Submission(job.job_id, engine_id, int(cost.shots))
         self._tries.setdefault(job.job_id, []).append(submission)
         self._save()
         return submission
@@ -131,11 +90,9 @@ class Ledger:
             for row in self._record.attachment(_ATTACHMENT) or []:
                 submission = Submission(**row)
                 self._tries.setdefault(submission.job_id, []).append(submission)
-                self.budget.count(submission)
+                self._budget.count(submission.engine_id, Cost(submission.shots))
 
     def _save(self) -> None:
         if self._record is not None:
             rows = [vars(each) for tries in self._tries.values() for each in tries]
-            self._record.attach(_ATTACHMENT, rows)
-            # Attachments are buffered, and reading one writes them out.
-            self._record.attachment(_ATTACHMENT)
+            self._record.attach(_ATTACHMENT, rows, durable=True)

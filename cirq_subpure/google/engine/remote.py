@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,9 +16,11 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from numpy.typing import NDArray
 
 from cirq_subpure.backends.sampled.jobs import Job
+from cirq_subpure.backends.sampled.runner import Collect
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.google.engine.calls import AlreadyExistsError, Calls, NotFoundError, printable
 from cirq_subpure.google.engine.ledger import Ledger, Submission
+from cirq_subpure.recording.cost import Cost
 
 Revision = cirq_google.engine.Run | cirq_google.engine.Snapshot
 _State = quantum.ExecutionStatus.State
@@ -110,17 +113,24 @@ class Remote:
             )
         return survey
 
-    def run(self, job: Job, survey: Survey, ledger: Ledger) -> Sequence[cirq.Result]:
-        """The results of `job`: from its last submission if that can give them, else a new one.
+    def submit(self, job: Job, cost: Cost, survey: Survey, ledger: Ledger) -> Collect:
+        """Sends `job`, unless its last submission may still give its results.
 
         Raises:
             BudgetError: If a new submission is needed and would pass the budget.
             SamplerError: If the new submission fails too, or the deadline passes.
         """
-        if (earlier := ledger.latest(job)) is not None:
+        earlier = ledger.latest(job)
+        if earlier is None:
+            return self._send(job, ledger.open(job, cost), survey, ledger)
+        collect_earlier = self._send(job, earlier, survey, ledger)
+
+        def collect() -> Sequence[cirq.Result]:
             with contextlib.suppress(_LostError):
-                return self._see_through(job, earlier, survey, ledger)
-        return self._see_through(job, ledger.open(job), survey, ledger)
+                return collect_earlier()
+            return self._send(job, ledger.open(job, cost), survey, ledger)()
+
+        return collect
 
     def _configured(self, calls: Calls, config_name: str, revision: Revision) -> Survey:
         config = calls.send(
@@ -139,9 +149,7 @@ class Remote:
         selector = {key: revision.id, "device_config_name": config_name}
         return Survey(config.device_specification.value, config.characterization.value, selector)
 
-    def _see_through(
-        self, job: Job, submission: Submission, survey: Survey, ledger: Ledger
-    ) -> Sequence[cirq.Result]:
+    def _send(self, job: Job, submission: Submission, survey: Survey, ledger: Ledger) -> Collect:
         name = submission.engine_id
         calls = Calls(
             self.engine,
@@ -152,6 +160,9 @@ class Remote:
         if not submission.accepted:
             self._submit(calls, job, name, survey)
             ledger.accept(submission)
+        return functools.partial(self._collect, calls, job, name)
+
+    def _collect(self, calls: Calls, job: Job, name: str) -> Sequence[cirq.Result]:
         ids = self.engine.project_id, name, name
         try:
             _wait(calls, job, ids)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import cirq
 import numpy as np
 
-from cirq_subpure import checks
+from cirq_subpure import checks, seeds
 from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.simulation.sampler.compiled import Compiled, compile_circuit
@@ -33,10 +33,8 @@ class SweepSimulator(cirq.Sampler):
         ValueError: If the seed is neither of those.
     """
 
-    def __init__(
-        self, seed: checks.RandomState = None, noise: cirq.NOISE_MODEL_LIKE = None
-    ) -> None:
-        self._entropy = checks.seed_of(seed, "seed")
+    def __init__(self, seed: seeds.RandomState = None, noise: cirq.NOISE_MODEL_LIKE = None) -> None:
+        self._entropy = seeds.seed_of(seed, "seed")
         self._noise = cirq.NoiseModel.from_noise_model_like(noise)
         self._n_calls = 0
         self._description: dict[str, object] = {}

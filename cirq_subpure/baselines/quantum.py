@@ -1,29 +1,26 @@
-"""What the method is compared with, on the same split. Each returns a figure for each test sample.
+"""Other ways to compress the same states.
 
 The autoencoders match our output size only: our decoder consumes several copies, and theirs one.
 """
 
 import functools
-from typing import Any
 
 import numpy as np
-from sklearn.svm import SVC
 
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends import compact
-from cirq_subpure.backends.exact import Exact, compile_ansatz, eigenbasis, matrix_gates
-from cirq_subpure.backends.journal import Journal
+from cirq_subpure.backends.exact import as_backend, compile_ansatz, eigenbasis, matrix_gates
+from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.models.encoder import SubsystemEncoder
+from cirq_subpure.options.settings import Settings
 from cirq_subpure.simulation.statevector import halves
+from cirq_subpure.training.angles import best_angles
 from cirq_subpure.training.matrices import MatrixCircuit
 from cirq_subpure.training.objectives import VectorObjective
 from cirq_subpure.training.schedules import schedule_for
-from cirq_subpure.training.search import search
 from cirq_subpure.training.trace import Trace
 
-# A kernel machine's time grows with the square of its samples.
-_MOST_CLASSICAL_SAMPLES = 4000
 # The angles and the halves' unitaries are then trained together, where those are small enough.
 _JOINT_ROUNDS, _MOST_JOINT_QUBITS = 4, 7
 
@@ -51,7 +48,7 @@ def autoencoder_fidelity(
     encoder: SubsystemEncoder,
     *,
     seed: int = 0,
-    journal: Journal | None = None,
+    backend: Backend | None = None,
 ) -> Reals:
     """The trash-qubit autoencoder of Romero, Olson and Aspuru-Guzik, with a fitted encoder's means.
 
@@ -59,18 +56,20 @@ def autoencoder_fidelity(
     half, and is trained to leave all but `encoder.n_qubits_out_` qubits in |0⟩. The figure is the
     probability of that: its fidelity if it too may postselect, and an upper bound otherwise.
     """
-    backend, cut, ansatz = Exact(journal), encoder.encoding_.cut, encoder.ansatz_
+    if encoder.ansatz == "dense":
+        return autoencoder_ceiling(train, test, encoder.n_qubits_out_)
+    backend, cut, ansatz = as_backend(backend), encoder.fitted_.cut, encoder.ansatz_
     # The loss is linear in the mean density matrix, so its factors can stand for the samples.
     factors, n_kept = _principal_factors(train), min(encoder.n_qubits_out_, cut.n_qubits)
     in_a = range(max(0, n_kept - cut.n_b), min(cut.n_a, n_kept) + 1)
     losses = [functools.partial(_lost, cut, kept, n_kept - kept) for kept in in_a]
-    schedule = schedule_for(backend, restarts=12, batch_size=len(factors))
-    trace, rng = Trace("autoencoder", backend, journal), np.random.default_rng(seed)
+    schedule = schedule_for(backend, Settings(restarts=12, batch_size=len(factors)))
+    trace, rng = Trace("autoencoder", backend), np.random.default_rng(seed)
     starts = [encoder.angles_]
     # With all the trash in A, and with it shared between the halves.
     for loss in dict.fromkeys([losses[0], losses[len(losses) // 2]]):
         starts.append(
-            search(VectorObjective(ansatz, factors, loss, backend), schedule, rng, trace).angles
+            best_angles(VectorObjective(ansatz, factors, loss, backend), schedule, rng, trace)
         )
 
     program, candidates = compile_ansatz(ansatz, cut.n_qubits), []
@@ -84,38 +83,9 @@ def autoencoder_fidelity(
     _, circuit, loss = min(candidates, key=lambda candidate: candidate[0])
     trace.restart, trace.final = trace.next_restart, True
     for _ in range(_JOINT_ROUNDS if cut.width <= _MOST_JOINT_QUBITS else 0):
-        circuit, _ = circuit.improved(factors, loss, backend, trace)
+        circuit, _ = circuit.improved(factors, loss, trace)
     kept: Reals = 1 - halves.squared(loss(circuit.apply(test))[1] / 2).sum(axis=1)
     return kept
-
-
-def classical_predictions(train: Amplitudes, labels: Any, test: Amplitudes, seed: int = 0) -> Any:
-    """The better of two support-vector machines on the uncompressed amplitudes.
-
-    One has scikit-learn's default radial kernel. The other's is the squared overlap, which like a
-    quantum measurement ignores a state's sign. A fifth of the training data chooses between them.
-    """
-    order = np.random.default_rng(seed).permutation(len(train))[:_MOST_CLASSICAL_SAMPLES]
-    rows, is_complex = train[order], np.iscomplexobj(train) or np.iscomplexobj(test)
-    if is_complex:
-        rows, test = (np.array(vectors, complex, order="C").view(float) for vectors in (rows, test))
-    classes, codes = np.unique(np.asarray(labels)[order], return_inverse=True)
-    machines = [
-        SVC(C=10),
-        SVC(C=10, kernel=_squared_overlap if is_complex else "poly", degree=2, gamma=1),
-    ]
-    judged, fitted = np.split(np.arange(len(rows)), [len(rows) // 5])
-    if len(judged) and len(set(codes[fitted])) > 1:
-        machines.sort(
-            key=lambda m: -m.fit(rows[fitted], codes[fitted]).score(rows[judged], codes[judged])
-        )
-    return classes[machines[0].fit(rows, codes).predict(test)]
-
-
-def _squared_overlap(first: Reals, second: Reals) -> Reals:
-    """|⟨a|b⟩|² of complex vectors that scikit-learn holds as pairs of floats."""
-    a, b = (np.ascontiguousarray(rows).view(complex) for rows in (first, second))
-    return halves.squared(a @ halves.dagger(b))
 
 
 def _principal_factors(vectors: Amplitudes) -> Amplitudes:

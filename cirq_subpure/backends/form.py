@@ -5,8 +5,8 @@ import math
 from typing import Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
-from cirq_subpure.backends.states import States
 from cirq_subpure.datasets.column_names import check_columns
 from cirq_subpure.datasets.encoding import as_numbers, padded_shape
 
@@ -18,6 +18,17 @@ class InputForm:
     n_qubits: int
     shape: tuple[int, ...] | None = None
     columns: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, X: ArrayLike, n_qubits: int) -> "InputForm":
+        """The form of samples that encode to `n_qubits`."""
+        shape = as_numbers(X).shape[1:]
+        if shape == padded_shape(shape):
+            # An image that needs no padding has the same state as its flattened pixels.
+            shape = (math.prod(shape),)
+        if isinstance(X, pd.DataFrame) and not isinstance(X.columns, pd.RangeIndex):
+            return cls(n_qubits, shape, tuple(map(str, X.columns)))
+        return cls(n_qubits, shape)
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> "InputForm":
@@ -42,15 +53,3 @@ class InputForm:
 
     def _size(self) -> str:
         return "×".join(map(str, self.shape or [self.n_features]))
-
-
-def read_input(X: Any, name: str | None = None) -> tuple[States, InputForm]:
-    """The states of `X`, and its form."""
-    states = States.of(X, name)
-    if isinstance(X, States):
-        return states, InputForm(states.n_qubits)
-    shape = as_numbers(X).shape[1:]
-    # An image that needs no padding has the same state as its flattened pixels.
-    shape = (math.prod(shape),) if shape == padded_shape(shape) else shape
-    named = isinstance(X, pd.DataFrame) and not isinstance(X.columns, pd.RangeIndex)
-    return states, InputForm(states.n_qubits, shape, tuple(map(str, X.columns)) if named else None)

@@ -1,0 +1,15 @@
+"""What the method is compared with, on the same split. Each gives a figure for each test sample."""
+
+from cirq_subpure.baselines.classical import classical_predictions
+from cirq_subpure.baselines.quantum import (
+    autoencoder_ceiling,
+    autoencoder_fidelity,
+    no_encoder_fidelity,
+)
+
+__all__ = [
+    "autoencoder_ceiling",
+    "autoencoder_fidelity",
+    "classical_predictions",
+    "no_encoder_fidelity",
+]

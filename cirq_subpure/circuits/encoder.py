@@ -1,0 +1,71 @@
+"""A fitted Stage 1."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import cirq
+import numpy as np
+
+from cirq_subpure.arrays import Reals
+from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.serialization import from_json, to_json
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FittedEncoder:
+    """An ansatz at some angles, then gates local to each block.
+
+    Attributes:
+        ansatz: What was trained.
+        angles: The values of its symbols.
+        alignment: The local gates.
+        cut: Where Stage 2 folds.
+        blocks: The runs of qubits that were purified.
+        depth: The ansatz's layers, if it is a named one.
+    """
+
+    ansatz: Ansatz
+    angles: Reals
+    alignment: cirq.Circuit
+    cut: Cut
+    blocks: tuple[range, ...]
+    depth: int | None = None
+
+    def __post_init__(self) -> None:
+        # `circuit` would not follow a change.
+        self.angles.flags.writeable = False
+
+    @functools.cached_property
+    def circuit(self) -> cirq.Circuit:
+        """Both parts, without symbols."""
+        circuit: cirq.Circuit = self.ansatz.resolve(self.angles) + self.alignment
+        idle = set(cirq.LineQubit.range(self.cut.n_qubits)) - circuit.all_qubits()
+        # Cirq's simulators would otherwise drop them, and return a shorter vector.
+        circuit.append(cirq.I.on_each(sorted(idle)))
+        return circuit
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON values and arrays. An ansatz that Cirq cannot write is kept without its symbols."""
+        try:
+            ansatz, angles = to_json(self.ansatz.circuit), self.angles
+        except (TypeError, ValueError):
+            ansatz, angles = to_json(self.ansatz.resolve(self.angles)), np.zeros(0)
+        return {
+            "ansatz": ansatz,
+            "angles": angles,
+            "alignment": to_json(self.alignment),
+            "n_a": self.cut.n_a,
+            "blocks": [len(block) for block in self.blocks],
+            "depth": self.depth,
+        }
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any]) -> "FittedEncoder":
+        """The encoder whose `to_dict` gave `state`."""
+        ansatz = Ansatz(from_json(state["ansatz"]))
+        alignment = from_json(state["alignment"])
+        cut = Cut.of(sum(state["blocks"]), state["n_a"])
+        blocks = cut.blocks(state["blocks"])
+        return cls(ansatz, state["angles"], alignment, cut, blocks, state["depth"])

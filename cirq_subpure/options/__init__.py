@@ -1,0 +1,1 @@
+"""The one definition of each option, for the estimators, the command line and grids alike."""

@@ -1,0 +1,109 @@
+"""What an option may be, and the one form that its value is kept in."""
+
+import dataclasses
+import numbers
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from cirq_subpure import checks
+
+Value = bool | int | float | str | None
+_NOUNS = {float: "a number", int: "a whole number", bool: "true or false", str: "text"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    """One field of `Settings`.
+
+    Attributes:
+        name: The field.
+        kinds: The types in its annotation.
+        default: Its value when none is given.
+        group: Its heading in `--help`. "Encoder" and "Classifier" options go to that estimator.
+        help: What it does. `{choices}` stands for those.
+        choices: The words that it may be, with capitals for a part that is free. Empty for any.
+        least: The smallest whole number that it may be; None for no bound. Any other number must
+            be above 0.
+        is_list: Whether a list will do for text that has commas between its items.
+        has_effect: Whether a run with some `Settings` makes any use of it.
+    """
+
+    name: str
+    kinds: tuple[type, ...]
+    default: Value
+    group: str
+    help: str
+    choices: tuple[str, ...] = ()
+    least: int | None = 1
+    is_list: bool = False
+    has_effect: Callable[[Any], bool] = lambda settings: True
+
+    @property
+    def description(self) -> str:
+        """The text for `--help`."""
+        return self.help.format(choices=", ".join(self.choices))
+
+    def check(self, value: object, name: str | None = None) -> Value:
+        """`value` in one canonical form, so that 3, 3.0 and "3" name the same run.
+
+        Raises:
+            ValueError: If no data and no other option could make it right. The message calls the
+                option `name`, if that is given.
+        """
+        name = name or self.name
+        plain = self._plain(value, name)
+        if bool in self.kinds and plain in (0, 1):
+            return bool(plain)
+        if isinstance(plain, numbers.Real) and not isinstance(plain, bool) and self._is_numeric:
+            return self._number(plain, name)
+        if not isinstance(plain, Value) or type(plain) not in self.kinds:
+            noun = next(noun for kind, noun in _NOUNS.items() if kind in self.kinds)
+            raise ValueError(f"{name} must be {noun}, got {value!r}.")
+        if isinstance(plain, str) and self.choices and not self._is_a_choice(plain):
+            allowed = f"one of {', '.join(self.choices)}"
+            if self._is_numeric:
+                allowed = f"a whole number or {', '.join(self.choices)}"
+            nearest = checks.did_you_mean(plain, self.choices)
+            raise ValueError(f"{name} must be {allowed}, got {plain!r}. {nearest}")
+        return plain
+
+    @property
+    def _is_numeric(self) -> bool:
+        return int in self.kinds or float in self.kinds
+
+    def _plain(self, value: object, name: str) -> object:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if self.is_list and isinstance(value, list | tuple):
+            return ",".join(map(str, value))
+        if getattr(value, "shape", ()):
+            raise ValueError(
+                f"{name} cannot be an array. Save it to a file, or fit an estimator on it."
+            )
+        if hasattr(value, "item"):
+            value = value.item()
+        # Where any text will do, such as a column's name, "3" stays text.
+        takes_any_text = str in self.kinds and not self.choices
+        if isinstance(value, str) and self._is_numeric and not takes_any_text:
+            return _parsed(value)
+        return value
+
+    def _number(self, value: numbers.Real, name: str) -> int | float:
+        # As a test size, 1.0 is a share and 1 a count.
+        is_count = isinstance(value, int) or (float(value) > 1 and float(value).is_integer())
+        if float in self.kinds and not (int in self.kinds and is_count):
+            return checks.positive_number(name, value)
+        return checks.whole_number(name, value, self.least)
+
+    def _is_a_choice(self, text: str) -> bool:
+        patterns = (re.sub("[A-Z]+", ".+", choice) for choice in self.choices)
+        return any(re.fullmatch(pattern, text) for pattern in patterns)
+
+
+def _parsed(text: str) -> int | float | str:
+    try:
+        return int(text) if text.isdecimal() else float(text)
+    except ValueError:
+        return text

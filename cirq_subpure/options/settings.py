@@ -1,0 +1,187 @@
+"""Every option. A field here is a command-line option, a grid key and a column of the store."""
+
+import dataclasses
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from cirq_subpure import checks
+from cirq_subpure.options.option import Option, Value
+
+_OPTIMIZERS = ("auto", "lbfgs", "gd", "adam", "adaptive", "spsa", "rotosolve")
+
+
+def _option(default: Value, group: str, help: str, **rules: object) -> Any:
+    """A field, with the rest of its `Option`."""
+    return dataclasses.field(default=default, metadata={"group": group, "help": help, **rules})
+
+
+def _takes_shots(settings: "Settings") -> bool:
+    return settings.backend_kind != "exact"
+
+
+def _is_on_a_processor(settings: "Settings") -> bool:
+    return settings.backend_kind in ("qvm", "engine")
+
+
+def _has_a_step_size(settings: "Settings") -> bool:
+    is_lbfgs = not _takes_shots(settings) and settings.optimizer in ("auto", "lbfgs")
+    return not is_lbfgs and settings.optimizer != "rotosolve"
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """What `subpure run` is asked to do. `subpure run --help` describes each field.
+
+    Raises:
+        ValueError: For a value that no data and no other setting could make right.
+    """
+
+    data: str = _option(
+        "bas:8",
+        "Data",
+        "bas:SIZE, noisy-bas:SIZE, scrambled:QUBITS, digits, ising:QUBITS, or a path.",
+    )
+    label: int | str | None = _option(
+        None, "Data", "A file's label column, by name or position.", least=None
+    )
+    classes: str | None = _option(
+        None, "Data", "Keep only these labels, such as 3,6.", is_list=True
+    )
+    n_samples: int | None = _option(None, "Data", "How many samples to generate or draw.")
+    test_size: int | float | None = _option(None, "Data", "The share or number held out.")
+    resize: int | None = _option(None, "Data", "Resize images to this side.")
+    standardize: bool = _option(False, "Data", "Give each feature mean 0 and variance 1.")
+    keep_norm: bool | None = _option(
+        None, "Data", "Keep each row's norm and sign; by default if standardizing."
+    )
+
+    ansatz: str = _option(
+        "ladder",
+        "Encoder",
+        "One of {choices}.",
+        choices=("ladder", "brick", "complex-ladder", "complex-brick", "dense"),
+    )
+    depth: int | str = _option(
+        3,
+        "Encoder",
+        "The ansatz's layers, or auto.",
+        choices=("auto",),
+        least=0,
+        has_effect=lambda settings: settings.ansatz != "dense",
+    )
+    n_a: int | None = _option(None, "Encoder", "The qubits in the first half.")
+    blocks: int | None = _option(None, "Encoder", "Purify blocks of at most this many qubits.")
+    cost: str = _option("purity", "Encoder", "One of {choices}.", choices=("purity", "entropy"))
+    optimizer: str = _option("auto", "Encoder", "One of {choices}.", choices=_OPTIMIZERS)
+    restarts: int | None = _option(None, "Encoder", "The most starting points.")
+    max_steps: int | None = _option(None, "Encoder", "The most steps from one start.")
+    learning_rate: float | None = _option(
+        None, "Encoder", "The first step size.", has_effect=_has_a_step_size
+    )
+    batch_size: int | None = _option(None, "Encoder", "The samples in a step.")
+    fine_tune: bool | None = _option(
+        None, "Encoder", "Train on fidelity last; by default if dense."
+    )
+
+    readout: str = _option(
+        "split", "Classifier", "One of {choices}.", choices=("split", "indexed", "joint")
+    )
+    observable: str = _option(
+        "fitted", "Classifier", "fitted, or z for the paper's.", choices=("fitted", "z")
+    )
+    classifier_depth: int | None = _option(None, "Classifier", "The classifier's layers.", least=0)
+    classifier_optimizer: str = _option(
+        "auto", "Classifier", "As --optimizer.", choices=_OPTIMIZERS
+    )
+
+    backend: str = _option(
+        "exact",
+        "Backend",
+        "One of {choices}.",
+        choices=("exact", "shots", "qvm:NAME", "engine:PROJECT/NAME"),
+    )
+    repetitions: int = _option(
+        1000, "Backend", "The shots a point behind a reported figure.", has_effect=_takes_shots
+    )
+    max_repetitions: int | None = _option(
+        None, "Backend", "A budget for all the run's shots.", has_effect=_takes_shots
+    )
+    decode: bool = _option(False, "Backend", "From shots, measure fidelity by running the decoder.")
+    mitigate: bool = _option(
+        True, "Backend", "On a processor, mitigate errors.", has_effect=_is_on_a_processor
+    )
+    device_config: str | None = _option(
+        None,
+        "Backend",
+        "An Engine processor's configuration.",
+        has_effect=lambda settings: settings.backend_kind == "engine",
+    )
+    yes: bool = _option(False, "Backend", "Spend shots on an Engine without asking.")
+
+    baselines: bool = _option(True, "Run", "Compare with other methods on the same split.")
+    seed: int = _option(0, "Run", "Seeds the data, the split, the training and the shots.", least=0)
+
+    def __post_init__(self) -> None:
+        for name, option in OPTIONS.items():
+            object.__setattr__(self, name, option.check(getattr(self, name)))
+
+    @classmethod
+    def from_mapping(cls, mapping: "Mapping[str, Any] | Settings") -> "Settings":
+        """Settings from keys such as `n_a` or `n-a`.
+
+        Raises:
+            ValueError: For an unknown key, with the nearest valid one, or a bad value.
+        """
+        if isinstance(mapping, Settings):
+            return mapping
+        if not isinstance(mapping, Mapping):
+            raise ValueError(f"Settings are a dict, such as {{'data': 'bas:4'}}, got {mapping!r}.")
+        return cls(**{setting_name(key): value for key, value in mapping.items()})
+
+    def to_mapping(self) -> dict[str, Value]:
+        """Every field, as JSON values."""
+        return dict(vars(self))
+
+    @property
+    def backend_kind(self) -> str:
+        """The part of `backend` before any colon."""
+        return self.backend.partition(":")[0]
+
+    def arguments(self, group: str) -> dict[str, Any]:
+        """The options of the "Encoder" or the "Classifier", under that estimator's names."""
+        prefix = f"{group.lower()}_"
+        names = [name for name, option in OPTIONS.items() if option.group == group]
+        return {name.removeprefix(prefix): getattr(self, name) for name in names}
+
+    def without_effect(self, *, has_labels: bool) -> list[str]:
+        """The options that were changed from their defaults, and that the run makes no use of."""
+        return [
+            name
+            for name, option in OPTIONS.items()
+            if getattr(self, name) != option.default
+            and not (option.has_effect(self) and (has_labels or option.group != "Classifier"))
+        ]
+
+
+OPTIONS = {
+    field.name: Option(
+        field.name,
+        typing.get_args(field.type) or (typing.cast(type, field.type),),
+        typing.cast(Value, field.default),
+        **field.metadata,
+    )
+    for field in dataclasses.fields(Settings)
+}
+
+
+def setting_name(key: str) -> str:
+    """The field that a key stands for.
+
+    Raises:
+        ValueError: With the nearest valid name.
+    """
+    name = {"optimiser": "optimizer"}.get(key, str(key).replace("-", "_"))
+    if name not in OPTIONS:
+        raise ValueError(f"There is no setting {key!r}. {checks.did_you_mean(name, OPTIONS)}")
+    return name

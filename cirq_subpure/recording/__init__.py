@@ -1,0 +1,1 @@
+"""The one path by which a run is recorded, and the typed records that it writes."""

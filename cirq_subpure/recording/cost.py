@@ -1,0 +1,50 @@
+"""What work on a sampler costs."""
+
+import dataclasses
+import math
+
+
+@dataclasses.dataclass(frozen=True)
+class Cost:
+    """An amount that was used, is needed or is left. Costs add up.
+
+    Attributes:
+        shots: The repetitions, over all points.
+        seconds: Processor time by Google's estimator; 0 on a sampler that states none.
+        jobs: The requests to the sampler.
+        points: The resolvers, over all jobs.
+    """
+
+    shots: float = 0
+    seconds: float = 0
+    jobs: float = 0
+    points: float = 0
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.shots + other.shots,
+            self.seconds + other.seconds,
+            self.jobs + other.jobs,
+            self.points + other.points,
+        )
+
+    def __mul__(self, times: float) -> "Cost":
+        return Cost(
+            self.shots * times, self.seconds * times, self.jobs * times, self.points * times
+        )
+
+    def __sub__(self, other: "Cost") -> "Cost":
+        return self + other * -1
+
+    def at_most(self, other: "Cost") -> "Cost":
+        """The lesser of each amount."""
+        return Cost(*map(min, vars(self).values(), vars(other).values()))
+
+    def share_of(self, allowance: "Cost") -> float:
+        """How much of an allowance this is, in shots or in seconds, whichever is more."""
+        pairs = (self.shots, allowance.shots), (self.seconds, allowance.seconds)
+        shares = [own / most if most > 0 else math.inf for own, most in pairs if own > 0]
+        return max(shares, default=0.0)
+
+
+UNLIMITED = Cost(math.inf, math.inf, math.inf, math.inf)

@@ -1,0 +1,76 @@
+"""What a job says about itself, so that analysis can find it and read its counts."""
+
+import dataclasses
+import enum
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+class Purpose(enum.StrEnum):
+    """The purposes of the jobs that `reanalyse` reads."""
+
+    INPUT_PURITY = "input purity"
+    PURITY = "purity"
+    FOLD = "fold"
+    READOUT_CALIBRATION = "readout calibration"
+    PURITY_CALIBRATION = "purity calibration"
+
+
+@dataclasses.dataclass(frozen=True)
+class JobDetail:
+    """The `detail` of a job. What does not apply is None. `detail["outcome"]` works too.
+
+    Attributes:
+        request: Shared by the jobs that one sweep was cut into.
+        part: Which of those this is, from 0.
+        evaluation: Shared by the jobs of one call of `evaluate`.
+        calibration: Shared by a figure's jobs and by those that calibrate it.
+        blocks: The sizes of the blocks that a swap test is meant for.
+        width: The qubits in each half of a fold or a read-out.
+        readout: The kind of read-out.
+        sample: For each row of the job's data, its row in the data set.
+        outcome: For each row, the g that it is postselected on.
+        flip: For each row, the bits that the remedy for disjoint supports flips.
+        stabilizers: For each row of a purity calibration, the stabilizers of its reference state.
+    """
+
+    request: str | None = None
+    part: int | None = None
+    evaluation: str | None = None
+    calibration: str | None = None
+    blocks: Sequence[int] | None = None
+    width: int | None = None
+    readout: str | None = None
+    sample: Sequence[int] | None = None
+    outcome: Sequence[int] | None = None
+    flip: Sequence[int] | None = None
+    stabilizers: Sequence[Sequence[Sequence[int]]] | None = None
+
+    def __getitem__(self, name: str) -> Any:
+        return self.to_dict()[name]
+
+    def of_rows(self, rows: slice) -> "JobDetail":
+        """The detail of a job that has only these rows of the data."""
+        by_row = {name: self.to_dict()[name][rows] for name in _BY_ROW if name in self.to_dict()}
+        return dataclasses.replace(self, **by_row)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["JobDetail"]) -> "JobDetail":
+        """The reverse of `of_rows`."""
+        names = [name for name in _BY_ROW if name in parts[0].to_dict()]
+        by_row: dict[str, Any] = {
+            name: [value for part in parts for value in part[name]] for name in names
+        }
+        return dataclasses.replace(parts[0], **by_row)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that apply, as JSON values."""
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> "JobDetail":
+        """The detail of a stored job."""
+        return cls(**{field.name: stored.get(field.name) for field in dataclasses.fields(cls)})
+
+
+_BY_ROW = ("sample", "outcome", "flip", "stabilizers")

@@ -1,0 +1,79 @@
+"""What a finished run leaves in its store."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
+
+import pandas as pd
+
+from cirq_subpure.arrays import Reals
+from cirq_subpure.estimates.summary import Figure, as_columns
+
+if TYPE_CHECKING:
+    from cirq_subpure.datasets.scaling import ScalerState
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Metrics:
+    """A run's columns of `Store.runs`. Each `Figure` is two of them, and a None is left out."""
+
+    input_purity: Figure | None = None
+    purity: Figure | None = None
+    acceptance: Figure | None = None
+    fidelity: Figure | None = None
+    raw_input_purity: Figure | None = None
+    raw_purity: Figure | None = None
+    raw_acceptance: Figure | None = None
+    raw_fidelity: Figure | None = None
+    test_accuracy: Figure | None = None
+
+    baseline_accuracy: Figure | None = None
+    majority_accuracy: Figure | None = None
+    no_encoder_fidelity: Figure | None = None
+    autoencoder_fidelity: Figure | None = None
+    autoencoder_ceiling: Figure | None = None
+
+    evaluated_on: str | None = None
+    n_qubits: int | None = None
+    n_qubits_out: int | None = None
+    fitted_depth: int | None = None
+    two_qubit_gates: int | None = None
+    n_train: int | None = None
+    n_test: int | None = None
+    encoder_run_id: str | None = None
+    notes: str | None = None
+
+    def with_figures(self, figures: Mapping[str, Figure], **others: Any) -> "Metrics":
+        """A copy that also has these figures and values."""
+        return dataclasses.replace(self, **{**figures, **others})
+
+    def to_columns(self) -> dict[str, object]:
+        """JSON values by column."""
+        known = {name: value for name, value in vars(self).items() if value is not None}
+        figures = {name: value for name, value in known.items() if isinstance(value, Figure)}
+        return as_columns(figures) | {name: known[name] for name in known if name not in figures}
+
+
+class ModelState(TypedDict):
+    """The `model` attachment: the `to_dict` of each fitted part."""
+
+    scaler: NotRequired["ScalerState"]
+    encoder: dict[str, Any]
+    classifier: NotRequired[dict[str, Any]]
+
+
+class Pictures(TypedDict):
+    """The `pictures` attachment: samples as (samples, height, width), and their round trips."""
+
+    original: Reals
+    decoded: Reals
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Results:
+    """All of it. `samples` has a row for each sample of the split `metrics.evaluated_on`."""
+
+    metrics: Metrics
+    model: ModelState
+    samples: pd.DataFrame | None = None
+    pictures: Pictures | None = None

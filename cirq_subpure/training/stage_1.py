@@ -1,0 +1,281 @@
+"""Stage 1's strategies: one ansatz, an ansatz that grows, and the best unitary of any depth."""
+
+import abc
+import contextlib
+import dataclasses
+import functools
+import math
+import time
+from collections.abc import Callable
+
+import cirq
+import numpy as np
+import pandas as pd
+
+from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.backends.exact import compile_ansatz, matrix_gates
+from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.ansatz import NAMED_ANSATZES, Ansatz
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.encoder import FittedEncoder
+from cirq_subpure.errors import AllowanceError
+from cirq_subpure.options.settings import Settings
+from cirq_subpure.training import dense, depth
+from cirq_subpure.training.angles import best_angles
+from cirq_subpure.training.fine_tuning import fine_tune
+from cirq_subpure.training.matrices import MatrixCircuit
+from cirq_subpure.training.objectives import COSTS, as_ansatz, stage_1_loss
+from cirq_subpure.training.schedules import Schedule, schedule_for
+from cirq_subpure.training.trace import Trace
+
+# Of a limited budget, the shares that training and then alignment may use. The rest is left for
+# evaluating the encoder and for a classifier.
+_TRAINING_SHARE, _ALIGNMENT_SHARE = 0.6, 0.1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Task:
+    """What Stage 1 is asked to purify, where, and with which settings."""
+
+    states: States
+    cut: Cut
+    blocks: tuple[range, ...]
+    settings: Settings
+    backend: Backend
+    rng: np.random.Generator
+    trace: Trace
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ExactWork:
+    """The gradients of a fit on the exact backend, if no start succeeds.
+
+    Attributes:
+        circuit: What they are taken through.
+        n_circuits: How often a sample goes through it.
+        seconds: How long that takes on this machine.
+    """
+
+    circuit: cirq.AbstractCircuit
+    n_circuits: int
+    seconds: float
+
+
+class Strategy(abc.ABC):
+    """A way to find the circuit. Making one refuses settings that it cannot work with.
+
+    Attributes:
+        depths: With `depth="auto"`, the held-out purity at each depth tried.
+    """
+
+    depths: pd.DataFrame | None = None
+
+    @staticmethod
+    def choose(
+        settings: Settings,
+        own: Ansatz | cirq.AbstractCircuit | None,
+        n_qubits: int,
+        backend: Backend,
+    ) -> "Strategy":
+        """The strategy that the settings ask for.
+
+        Args:
+            settings: Those of the encoder.
+            own: The user's own ansatz, in place of the one that the settings name.
+            n_qubits: The size of the data.
+            backend: Where it will train.
+        """
+        if settings.cost == "entropy":
+            backend.require_state_vectors("The entropy cost")
+        if settings.fine_tune:
+            backend.require_state_vectors("Fine-tuning")
+        if own is not None:
+            return OneAnsatz(as_ansatz(own, n_qubits), None, settings, backend)
+        if settings.ansatz == "dense":
+            return Dense(settings, backend)
+        build = functools.partial(NAMED_ANSATZES[settings.ansatz], n_qubits)
+        if isinstance(settings.depth, int):
+            return OneAnsatz(build(settings.depth), settings.depth, settings, backend)
+        return Growing(build, settings, backend)
+
+    @abc.abstractmethod
+    def fit(self, task: Task, start: FittedEncoder | None) -> FittedEncoder:
+        """Purifies and aligns, and if asked fine-tunes. With `start`, trains that further."""
+
+    @abc.abstractmethod
+    def n_angles(self, states: States) -> int:
+        """The most parameters that it may train."""
+
+    @abc.abstractmethod
+    def exact_work(self, task: Task) -> ExactWork:
+        """What `fit` costs on the exact backend, from timing one gradient."""
+
+
+class _Angles(Strategy):
+    """Trains the angles of a circuit."""
+
+    def __init__(self, settings: Settings, backend: Backend, *, is_sinusoidal: bool) -> None:
+        self._schedule: Schedule = schedule_for(backend, settings, is_sinusoidal=is_sinusoidal)
+
+    @property
+    @abc.abstractmethod
+    def _largest(self) -> Ansatz: ...
+
+    @abc.abstractmethod
+    def _search(self, task: Task) -> tuple[Ansatz, Reals, int | None]:
+        """An ansatz, its angles and its depth."""
+
+    def fit(self, task: Task, start: FittedEncoder | None) -> FittedEncoder:
+        training = dataclasses.replace(task, backend=task.backend.share(_TRAINING_SHARE))
+        if start is None:
+            ansatz, angles, layers = self._search(training)
+        else:
+            ansatz, layers = start.ansatz, start.depth
+            angles = self._train(training, ansatz, start.angles)
+        fitted = _aligned(task, ansatz, angles, layers)
+        return self._fine_tuned(task, fitted) if task.settings.fine_tune else fitted
+
+    def n_angles(self, states: States) -> int:
+        return len(self._largest.names)
+
+    def exact_work(self, task: Task) -> ExactWork:
+        schedule, n_samples = self._schedule, len(task.states)
+        screened = min(n_samples, schedule.screen.batch_size or n_samples)
+        n_circuits = schedule.restarts.most * schedule.screen.steps * screened
+        n_circuits += schedule.final.steps * n_samples
+        probe = task.backend.purity_probe(task.states, self._largest, task.blocks)
+        angles = np.zeros(len(self._largest.names))
+        seconds = timed(lambda: probe.value_and_gradient(angles, None, None))
+        return ExactWork(self._largest.circuit, n_circuits, seconds * n_circuits / n_samples)
+
+    def _train(self, task: Task, ansatz: Ansatz, start: Reals | None = None) -> Reals:
+        sizes = [len(block) for block in task.blocks]
+        objective = COSTS[task.settings.cost](
+            ansatz, task.states, n_a=task.cut.n_a, blocks=sizes, backend=task.backend
+        )
+        return best_angles(objective, self._schedule, task.rng, task.trace, start)
+
+    def _fine_tuned(self, task: Task, fitted: FittedEncoder) -> FittedEncoder:
+        local = [_matrix(cirq.Circuit(gate)) for gate in fitted.alignment.all_operations()]
+        program = compile_ansatz(fitted.ansatz, task.cut.n_qubits)
+        start = MatrixCircuit(program, fitted.angles, task.blocks, local)
+        tuned = fine_tune(start, task.states.vectors, task.cut, task.trace)
+        alignment = matrix_gates(tuned.unitaries, task.blocks, "Align")
+        return dataclasses.replace(fitted, angles=tuned.angles, alignment=alignment)
+
+
+class OneAnsatz(_Angles):
+    """A user's circuit, or a named one at a given depth."""
+
+    def __init__(
+        self, ansatz: Ansatz, layers: int | None, settings: Settings, backend: Backend
+    ) -> None:
+        # Finding that out takes long beside an exact fit, which has no use for it.
+        is_sinusoidal = backend.takes_shots and ansatz.has_plain_angles
+        super().__init__(settings, backend, is_sinusoidal=is_sinusoidal)
+        self._ansatz, self._layers = ansatz, layers
+
+    @property
+    def _largest(self) -> Ansatz:
+        return self._ansatz
+
+    def _search(self, task: Task) -> tuple[Ansatz, Reals, int | None]:
+        return self._ansatz, self._train(task, self._ansatz), self._layers
+
+
+class Growing(_Angles):
+    """`depth="auto"`."""
+
+    def __init__(
+        self, build: Callable[[int], Ansatz], settings: Settings, backend: Backend
+    ) -> None:
+        super().__init__(settings, backend, is_sinusoidal=True)
+        self._build = build
+
+    @functools.cached_property
+    def _largest(self) -> Ansatz:
+        return self._build(depth.DEPTHS[-1])
+
+    def _search(self, task: Task) -> tuple[Ansatz, Reals, int | None]:
+        def train(ansatz: Ansatz, states: States, backend: Backend) -> Reals:
+            return self._train(dataclasses.replace(task, states=states, backend=backend), ansatz)
+
+        solved = self._schedule.restarts.solved
+        layers, angles, self.depths = depth.grow(
+            self._build, train, task.states, task.blocks, task.backend, solved, task.rng
+        )
+        ansatz = self._build(layers)
+        # The samples that judged the depths can now be trained on too, if the budget allows.
+        with contextlib.suppress(AllowanceError):
+            angles = self._train(task, ansatz, angles)
+        return ansatz, angles, layers
+
+
+class Dense(Strategy):
+    """One matrix on the whole register."""
+
+    def __init__(self, settings: Settings, backend: Backend) -> None:
+        backend.require_state_vectors("The dense ansatz")
+        is_lbfgs = settings.optimizer in ("auto", "lbfgs")
+        if not is_lbfgs or settings.learning_rate or settings.batch_size:
+            raise ValueError(
+                "The dense ansatz is trained by L-BFGS on all the samples, so it takes no other "
+                "optimizer, and no learning_rate or batch_size."
+            )
+
+    def fit(self, task: Task, start: FittedEncoder | None) -> FittedEncoder:
+        settings, vectors = task.settings, task.states.vectors
+        unitary = dense.best_unitary(
+            vectors,
+            task.cut,
+            stage_1_loss(settings.cost, task.blocks),
+            rng=task.rng,
+            trace=task.trace,
+            restarts=settings.restarts,
+            max_steps=settings.max_steps,
+            start=None if start is None else _matrix(start.circuit),
+        )
+        fitted = _aligned(task, _as_ansatz(unitary, task.cut), np.zeros(0), None)
+        is_tuned = len(task.blocks) == 2 if settings.fine_tune is None else settings.fine_tune
+        if not is_tuned:
+            return fitted
+        tuned = fine_tune(MatrixCircuit.of(_matrix(fitted.circuit)), vectors, task.cut, task.trace)
+        ansatz = _as_ansatz(tuned.unitaries[0], task.cut)
+        return dataclasses.replace(fitted, ansatz=ansatz, alignment=cirq.Circuit())
+
+    def n_angles(self, states: States) -> int:
+        return math.comb(2**states.n_qubits, 2) if states.is_real else 4**states.n_qubits
+
+    def exact_work(self, task: Task) -> ExactWork:
+        vectors = task.states.vectors
+        dense.check_size(vectors)
+        identity = np.eye(vectors.shape[1], dtype=vectors.dtype)
+        loss = stage_1_loss(task.settings.cost, task.blocks)
+        circuit, no_move = MatrixCircuit.of(identity), np.zeros(identity.size)
+        seconds = timed(lambda: circuit.loss_and_gradient(vectors, loss, no_move))
+        steps = task.settings.max_steps or dense.DEFAULT_STEPS
+        gate = _as_ansatz(identity, task.cut).circuit
+        return ExactWork(gate, steps * len(vectors), steps * seconds)
+
+
+def timed(action: Callable[[], object]) -> float:
+    """The seconds that a second call takes. The first compiles."""
+    action()
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def _aligned(task: Task, ansatz: Ansatz, angles: Reals, layers: int | None) -> FittedEncoder:
+    backend = task.backend.share(_ALIGNMENT_SHARE)
+    alignment = backend.alignment(task.states, ansatz.resolve(angles), task.blocks, task.rng)
+    return FittedEncoder(ansatz, angles, alignment, task.cut, task.blocks, layers)
+
+
+def _as_ansatz(unitary: Amplitudes, cut: Cut) -> Ansatz:
+    return Ansatz(matrix_gates([unitary], [range(cut.n_qubits)], "Dense"))
+
+
+def _matrix(circuit: cirq.Circuit) -> Amplitudes:
+    return np.real_if_close(circuit.unitary())
