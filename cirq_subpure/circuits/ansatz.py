@@ -9,6 +9,7 @@ import sympy
 from numpy.typing import ArrayLike
 
 from cirq_subpure.arrays import Reals
+from cirq_subpure.checks import whole_number
 from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.rotations import RotationForm
 
@@ -73,12 +74,13 @@ class Ansatz:
 def on_line_qubits(circuit: cirq.AbstractCircuit) -> tuple[cirq.Circuit, int]:
     """Checks that `circuit` is unitary, and returns a copy on line qubits with their number."""
     qubits = sorted(circuit.all_qubits())
-    if qudits := [qubit for qubit in qubits if qubit.dimension != 2]:
+    qudits = [qubit for qubit in qubits if qubit.dimension != 2]
+    if qudits:
         raise ValueError(f"Only qubits are supported, and the circuit acts on {qudits[0]}.")
     # Any value will do for the check; this one is unlikely to be a pole of an expression.
     anywhere = cirq.ParamResolver(dict.fromkeys(cirq.parameter_names(circuit), 0.37))
     for operation in circuit.all_operations():
-        if isinstance(operation.gate, cirq.EigenGate):
+        if isinstance(operation.gate, cirq.EigenGate | cirq.GlobalPhaseGate):
             continue
         if not cirq.has_unitary(cirq.resolve_parameters(operation, anywhere)):
             raise ValueError(f"The circuit must be unitary, and {operation} is not.")
@@ -132,9 +134,7 @@ def _layered(
     complex_gates: bool,
     entanglers: Iterable[Callable[[list[cirq.LineQubit]], Iterable[cirq.Operation]]],
 ) -> Ansatz:
-    for name, value, least in (("n_qubits", n_qubits, 1), ("depth", depth, 0)):
-        if not isinstance(value, int | np.integer) or value < least:
-            raise ValueError(f"{name} must be a whole number of at least {least}, got {value!r}.")
+    n_qubits, depth = whole_number("n_qubits", n_qubits), whole_number("depth", depth, least=0)
     qubits = cirq.LineQubit.range(n_qubits)
     operations: list[cirq.Operation] = []
     for layer, entangle in enumerate(list(entanglers) * depth):

@@ -148,3 +148,19 @@ def test_prepared_states_refuse_a_sweep_that_would_lose_samples():
         sp.PreparedStates(circuit, cirq.Points("s", [1, 2]) + cirq.Points("t", [1, 2, 3]))
     with pytest.raises(ValueError, match="symbol t"):
         sp.PreparedStates(circuit, cirq.Points("s", [1, 2]))
+
+
+def test_jobs_in_flight_together_come_back_in_order():
+    events = []
+
+    class Eager(SmallJobs):
+        jobs_in_flight = 2
+
+        def submit(self, job):
+            events.append("submit")
+            collect = super().submit(job)
+            return lambda: events.append("collect") or collect()
+
+    counts = Eager(sp.SweepSimulator(), 5).measure(CIRCUIT, DATA, SETTINGS, purpose="test")
+    assert counts.outcome.tolist() == [1, 1, 0, 1, 3, 3, 2, 3, 1, 1, 0, 1]
+    assert events == ["submit", "submit", "collect", "submit", "collect", "collect"]

@@ -138,3 +138,12 @@ def test_help_and_reading_a_store_load_neither_cirq_nor_numba(tmp_path):
 
 def test_every_public_name_resolves():
     assert all(getattr(sp, name) is not None for name in sp.__all__)
+
+
+def test_an_escape_character_in_a_label_is_shown_as_text(subpure):
+    rows = pd.DataFrame(np.random.default_rng(0).random((20, 4)), columns=list("abcd"))
+    rows.assign(kind=["\x1b[31mred", "plain"] * 10).to_csv("odd.csv", index=False)
+    row = json.loads(subpure("run", "odd.csv", "--label", "kind", "--depth", "0", "--json")[1])
+    out = subpure("apply", row["run_id"], "odd.csv")[1]
+    assert "\\x1b[31mred" in out
+    assert "\x1b" not in out

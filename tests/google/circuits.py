@@ -30,7 +30,9 @@ def states(n_qubits, count=2, *, product=False, is_complex=False, seed=0):
 
 def swap_test(ansatz, **kinds):
     n_qubits = ansatz.n_qubits
-    return SampledPurity(None, states(n_qubits, **kinds), ansatz, Cut.of(n_qubits).halves).circuit
+    return SampledPurity(
+        sp.Sampled(sp.SweepSimulator()), states(n_qubits, **kinds), ansatz, Cut.of(n_qubits).halves
+    ).circuit
 
 
 def encoding(n_qubits, depth=2, *, matrices=False):

@@ -6,14 +6,14 @@ import cirq_subpure as sp
 
 QUICK = {"depth": 1, "restarts": 1, "max_steps": 5}
 OF_STATES = {
-    "check_complex_data": "Complex amplitudes are valid data.",
     "check_fit2d_predict1d": "A vector is one state.",
     "check_estimators_dtypes": "Its data has a row of zeros, which is no state.",
     "check_dtype_object": "Entries that are not numbers raise ValueError, like all bad data.",
 }
+COMPLEX = {"check_complex_data": "Complex amplitudes are valid data."}
 EXEMPT = {
-    sp.SubsystemEncoder: {**OF_STATES, "check_fit1d": "A vector is one state."},
-    sp.RepeatedEncoder: OF_STATES,
+    sp.SubsystemEncoder: {**OF_STATES, **COMPLEX, "check_fit1d": "A vector is one state."},
+    sp.RepeatedEncoder: OF_STATES | COMPLEX,
     sp.CompressedClassifier: {
         **OF_STATES,
         "check_classifiers_train": "Its blobs differ by sign and length, which a state drops.",

@@ -189,3 +189,11 @@ def test_a_fit_with_a_users_ansatz_is_recorded_and_loads_again(tmp_path, angle):
     np.testing.assert_allclose(
         sp.load_model(store, encoder.run_id_).transform(X), encoder.transform(X)
     )
+
+
+def test_fitted_angles_cannot_be_changed_in_vain():
+    encoder = sp.SubsystemEncoder(depth=1, restarts=1).fit(random_states(2, 2))
+    with pytest.raises(AttributeError, match="angles_ cannot be set"):
+        encoder.angles_ = np.zeros(2)
+    with pytest.raises(ValueError, match="read-only"):
+        encoder.angles_[0] = 0

@@ -1,9 +1,17 @@
+import contextlib
+import json
+from unittest import mock
+
 import cirq
 import numpy as np
 import pandas as pd
 import pytest
 
 import cirq_subpure as sp
+from cirq_subpure.recording.journal import open_run
+from cirq_subpure.runs.data import load_split
+from cirq_subpure.runs.run import identify, perform
+from cirq_subpure.store import Record
 from tests.reference import final_state, purity
 
 SMALL = {"data": "scrambled:4:1", "n_samples": 60, "depth": 1, "restarts": 2}
@@ -195,3 +203,30 @@ def test_a_few_entangled_samples_are_not_called_a_product(tmp_path, store):
 def test_apply_keeps_to_the_runs_classes(store):
     row = sp.run({"data": "digits", "classes": "3,6", "depth": 0, "baselines": False}, store)
     assert set(sp.apply(store, row["run_id"], "digits")["label"]) == {3, 6}
+
+
+def test_training_jobs_name_training_rows(store):
+    sp.run(SHOTS, store)
+    held_out = set(store.samples()["sample"])
+    jobs = store.jobs()
+    rows = jobs["detail"].map(lambda text: set(json.loads(text)["sample"]))
+    is_training = jobs["purpose"].isin(["purity scan", "purity gradient", "read-out gradient"])
+    trained_on = set().union(*rows[is_training])
+    assert trained_on == set(range(60)) - held_out
+
+
+def test_a_run_can_be_written_to_something_that_is_no_store(store):
+    record = mock.create_autospec(Record, instance=True, run_id="own", done=False)
+    record.find_job.return_value = record.attachment.return_value = None
+
+    class Own:
+        def record(self, settings, data_fingerprint):
+            return contextlib.nullcontext(record)
+
+    settings = sp.Settings(**SHOTS)
+    with open_run(Own(), *identify(settings)) as journal:
+        perform(settings, load_split(settings), journal)
+    expected = sp.run(settings, store)
+    (metrics,) = record.finish.call_args.args
+    assert metrics == {name: expected[name] for name in metrics}
+    assert record.finish_job.call_count == len(store.jobs())

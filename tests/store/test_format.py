@@ -73,3 +73,10 @@ def test_its_models_load_and_the_exact_one_predicts_as_it_did(store):
     samples = store.samples(exact).query("split == 'test'")
     predicted = sp.load_model(store, exact).predict(X[samples["sample"]])
     assert predicted.tolist() == samples["predicted"].tolist()
+
+
+def test_its_shots_can_be_analysed_again(store):
+    _, sampled = store.runs()["run_id"]
+    stored, again = store.samples(sampled).set_index("sample"), sp.reanalyse(store, sampled)
+    for column in ("input_purity", "purity", "acceptance"):
+        np.testing.assert_allclose(again[column], stored[column])

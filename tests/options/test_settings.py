@@ -1,0 +1,64 @@
+import inspect
+
+import numpy as np
+import pytest
+
+import cirq_subpure as sp
+from cirq_subpure.circuits.ansatz import NAMED_ANSATZES
+from cirq_subpure.options.settings import OPTIONS
+from cirq_subpure.training import schedules
+from cirq_subpure.training.objectives import COSTS
+
+
+def test_every_choice_has_its_code_and_all_code_is_a_choice():
+    assert set(OPTIONS["ansatz"].choices) == {*NAMED_ANSATZES, "dense"}
+    assert set(OPTIONS["cost"].choices) == set(COSTS)
+    assert set(OPTIONS["optimizer"].choices) == {"auto", *schedules.EXACT, *schedules.SAMPLED}
+
+
+@pytest.mark.parametrize(
+    ("group", "estimator"),
+    [("Encoder", sp.SubsystemEncoder), ("Classifier", sp.CompressedClassifier)],
+)
+def test_the_estimators_have_the_options_and_their_defaults(group, estimator):
+    parameters = inspect.signature(estimator).parameters
+    defaults = sp.Settings().arguments(group)
+    assert {name: parameters[name].default for name in defaults} == defaults
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("ansatz", "BRICK", "Did you mean 'brick'"),
+        ("depth", "atuo", "Did you mean 'auto'"),
+        ("depth", 1.5, "depth must be a whole number"),
+        ("restarts", True, "restarts must be a whole number"),
+        ("learning_rate", float("nan"), "learning_rate must be a positive number"),
+        ("fine_tune", "no", "fine_tune must be true or false"),
+    ],
+)
+def test_settings_and_the_estimator_refuse_alike(name, value, message):
+    with pytest.raises(ValueError, match=message):
+        sp.Settings(**{name: value})
+    with pytest.raises(ValueError, match=message):
+        sp.SubsystemEncoder(**{name: value}).fit(np.eye(4))
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "kept"),
+    [
+        ("test_size", "1.0", 1.0),
+        ("test_size", "1", 1),
+        ("test_size", 20.0, 20),
+        ("label", "3", "3"),
+        ("label", -1, -1),
+        ("seed", 0.0, 0),
+        ("seed", str(2**70), 2**70),
+        ("learning_rate", 1, 1.0),
+        ("decode", np.True_, True),
+        ("classes", [3, 6], "3,6"),
+    ],
+)
+def test_canonical_forms(name, given, kept):
+    value = getattr(sp.Settings(**{name: given}), name)
+    assert (value, type(value)) == (kept, type(kept))
