@@ -13,7 +13,12 @@ from cirq_subpure.checks import did_you_mean, listed
 Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]
 
-_SHORT_ERROR_NAMES = {"purity": ["stderr"]}
+# For each figure that a processor's backend mitigates, the column that keeps it as measured.
+RAW = {
+    name: f"raw_{name}"
+    for name in ("input_purity", "purity", "acceptance", "fidelity", "amplified")
+}
+_SHORT_ERROR_NAMES = {"purity": ["stderr"], "raw_purity": ["raw_stderr"]}
 
 
 def require(frame: pd.DataFrame, *names: str | None) -> None:
@@ -56,6 +61,20 @@ def is_measured(frame: pd.DataFrame, *names: str) -> bool:
         return False
     has_all = np.all([frame[name].notna() for name in names], axis=0)
     return bool(has_all.any())
+
+
+def has_numbers(column: pd.Series) -> bool:
+    """Whether all the values that are not missing are numbers, and one is finite."""
+    if column.dtype == object:
+        column = column.dropna().infer_objects()
+    if not pd.api.types.is_numeric_dtype(column):
+        return False
+    return bool(np.isfinite(column.to_numpy(dtype=float, na_value=np.nan)).any())
+
+
+def has_raw(frame: pd.DataFrame, name: str) -> bool:
+    """Whether some row has this figure as it was before mitigation."""
+    return name in RAW and RAW[name] in frame and has_numbers(frame[RAW[name]])
 
 
 def measured(frame: pd.DataFrame, *names: str) -> pd.DataFrame:

@@ -24,6 +24,9 @@ _AXIS_NAMES = {
     "total_repetitions": "shots so far",
     "test_accuracy": "test accuracy",
     "input_purity": "input purity",
+    "test_accuracy_at_repetitions": "test accuracy from shots",
+    "two_qubit_gates": "two-qubit gates",
+    "copies_per_decode": "input copies per decoded state",
 }
 
 

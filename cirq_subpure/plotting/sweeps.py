@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 
 from cirq_subpure.plotting import columns, drawing
 from cirq_subpure.plotting.columns import Floats
@@ -28,6 +29,7 @@ def metric_against_setting(
     Runs that agree in `setting` and `hue` are averaged, whatever else differs between them. The
     error is the standard error over those runs, or what a column `<metric>_stderr` implies if that
     is larger. Runs that did not finish or lack the metric are left out, and counted on the plot.
+    A mitigated metric has its raw figure beside it, with hollow markers.
 
     Args:
         runs: `Store.runs()`, or what `sweep` returned.
@@ -137,12 +139,26 @@ def _draw_means(
         drawing.band(ax, places, mean - stderr, mean + stderr, color)
     elif stderr.any():
         ax.errorbar(places, mean, stderr, fmt="none", color=color, capsize=3)
+    notes = []
+    if columns.has_raw(rows, metric):
+        _draw_raw_means(ax, rows, x, columns.RAW[metric], color, joined=joined)
+        notes.append("hollow: raw, without mitigation")
     if len(rows) == len(places):
-        return [drawing.ERROR] if stderr.any() else []
+        return [drawing.ERROR, *notes] if stderr.any() else notes
     if len(rows) <= _MOST_DOTS:
         # Local optima split runs into clusters, which a mean alone would hide.
         ax.scatter(x, columns.numbers(rows, metric), s=7, color=color, alpha=0.4, linewidths=0)
-    return [_POOLED]
+    return [_POOLED, *notes]
+
+
+def _draw_raw_means(
+    ax: Axes, rows: pd.DataFrame, x: Floats, column: str, color: ColorType, *, joined: bool
+) -> None:
+    raw = columns.means(rows, column, [x])
+    style = "o--" if joined else "o"
+    ax.errorbar(
+        raw.index, raw["mean"], raw["stderr"], fmt=style, color=color, mfc="white", ms=4.5, lw=0.9
+    )
 
 
 def _is_uneven(places: Floats) -> bool:

@@ -10,15 +10,20 @@ import pandas as pd
 
 from cirq_subpure.estimates.comparison import Comparison
 from cirq_subpure.plotting import columns
-from cirq_subpure.report.cells import MOST_ROWS, Run
+from cirq_subpure.report.cells import MOST_ROWS, Run, heading
 from cirq_subpure.report.family import Family
 
 _FIDELITIES = {
     "no_encoder_fidelity": "no encoder",
+    "constant_fidelity": "one constant state",
     "autoencoder_fidelity": "trash-qubit autoencoder",
     "autoencoder_ceiling": "autoencoder ceiling",
 }
-_ACCURACIES = {"baseline_accuracy": "classical baseline", "majority_accuracy": "commonest class"}
+_ACCURACIES = {
+    "baseline_accuracy": "classical baseline",
+    "no_circuit_accuracy": "regression with no circuit",
+    "majority_accuracy": "commonest class",
+}
 
 
 @dataclass(frozen=True)
@@ -71,12 +76,14 @@ class Contest:
     Attributes:
         metric: Our column.
         rivals: The baselines that some run measured.
+        headings: Of our column, the rivals', and the companions of each.
         runs: The runs to list, which are those where we do worst.
         n_runs: How many runs have a comparison.
     """
 
     metric: str
     rivals: list[Rival]
+    headings: list[str]
     runs: list[Run]
     n_runs: int
 
@@ -106,7 +113,10 @@ def _contest(family: Family, metric: str, titles: Mapping[str, str]) -> Contest 
     strongest = np.fmax.reduce([columns.numbers(done, rival.name) for rival in rivals])
     leads = pd.Series(columns.numbers(done, metric) - strongest, done.index).dropna()
     worst = leads.sort_values(kind="stable").index[:MOST_ROWS]
-    return Contest(metric, rivals, family.in_order(done.loc[worst]), len(leads))
+    headings = ["ours", *map(heading, family.companions(metric))]
+    for rival in rivals:
+        headings += [rival.title, *map(heading, family.companions(rival.name))]
+    return Contest(metric, rivals, headings, family.in_order(done.loc[worst]), len(leads))
 
 
 def _comparisons(runs: pd.DataFrame, ours: str, theirs: str) -> dict[str, Comparison]:

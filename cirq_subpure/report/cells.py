@@ -55,6 +55,11 @@ def estimate(value: float, stderr: float = 0) -> Cell:
     return Cell(text, error if has_error else "", is_number=True)
 
 
+def count(value: int) -> Cell:
+    """A whole number."""
+    return Cell(f"{value:,}", is_number=True)
+
+
 def metric(run: Run, name: str) -> Cell:
     """Whatever a run recorded under `name`, with its error if it has one."""
     value = run[name]
@@ -64,7 +69,7 @@ def metric(run: Run, name: str) -> Cell:
         stderr = run.get(f"{name}_stderr")
         return estimate(value, stderr if isinstance(stderr, int | float) else 0)
     if type(value) is int:
-        return Cell(f"{value:,}", is_number=True)
+        return count(value)
     return Cell(columns.name_of(value))
 
 

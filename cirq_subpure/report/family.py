@@ -1,5 +1,6 @@
 """Runs of one kind, and what differs between them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +15,14 @@ CONTENT = "data or code"
 _MOST_MAIN_METRICS = 6
 _MOST_COLUMNS = 5
 _SEEDS = ("seed", "random_state")
+_HEADLINES = (*HEADLINE_METRICS, "loader_fidelity", "evaluated_on")
+_COSTS = ("seconds", "processor_seconds", "n_jobs", "n_points")
+# What a figure would mislead without, and so is never shown without.
+_COMPANIONS = {name: [raw] for name, raw in columns.RAW.items()} | {
+    "fidelity": [columns.RAW["fidelity"], "two_qubit_gates", "copies_per_decode"],
+    "test_accuracy": ["test_accuracy_at_repetitions"],
+    "baseline_accuracy": ["baseline_model"],
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +47,36 @@ class Family:
         return self.runs[self.runs["status"] == "done"]
 
     @cached_property
-    def main(self) -> list[str]:
-        """The method's own metrics, and on which split, or else the first few of the user's."""
-        headline = [name for name in self.metrics if name in (*HEADLINE_METRICS, "evaluated_on")]
-        if headline and "function" not in self.settings:
-            return headline
+    def leading(self) -> list[str]:
+        """The method's own metrics, measured or not, or else the first few of the user's."""
+        if "function" not in self.settings and self.with_companions(_HEADLINES):
+            return list(_HEADLINES)
         return self.metrics[:_MOST_MAIN_METRICS]
+
+    @cached_property
+    def main(self) -> list[str]:
+        """The leading metrics with their companions."""
+        return self.with_companions(self.leading)
+
+    @cached_property
+    def costs(self) -> list[str]:
+        """What the finished runs recorded of the time and the jobs that they took."""
+        recorded = [name for name in _COSTS if columns.is_measured(self.done, name)]
+        return [name for name in recorded if name not in self.settings]
+
+    def companions(self, metric: str) -> list[str]:
+        """The measured columns that belong beside a metric, such as its raw figure."""
+        return [name for name in _COMPANIONS.get(metric, []) if name in self.metrics]
+
+    def with_companions(self, metrics: Iterable[str]) -> list[str]:
+        """Each measured metric, then its companions, which stay even if it was withheld."""
+        names = [name for metric in metrics for name in (metric, *self.companions(metric))]
+        return [name for name in dict.fromkeys(names) if name in self.metrics]
 
     @cached_property
     def numeric(self) -> list[str]:
         """The metrics that finished runs measured as numbers."""
-        return [name for name in self.metrics if _has_numbers(self.done[name])]
+        return [name for name in self.metrics if columns.has_numbers(self.done[name])]
 
     @cached_property
     def codes(self) -> pd.DataFrame:
@@ -153,14 +181,6 @@ def _told_apart(runs: pd.DataFrame, settings: list[str]) -> tuple[pd.DataFrame, 
 
 def _numbered(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return pd.DataFrame({name: columns.category_codes(runs[name]) for name in names}, runs.index)
-
-
-def _has_numbers(column: pd.Series) -> bool:
-    if column.dtype == object:
-        column = column.dropna().infer_objects()
-    if not pd.api.types.is_numeric_dtype(column):
-        return False
-    return bool(np.isfinite(column.to_numpy(dtype=float, na_value=np.nan)).any())
 
 
 def _is_remark(name: str, metrics: list[str]) -> bool:

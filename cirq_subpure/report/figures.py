@@ -17,6 +17,8 @@ from cirq_subpure.store import Store
 _MOST_SETTINGS = 4
 _MOST_METRICS = 3
 _MOST_LINES = 8
+# Acceptance matters less than the rest, and the other two say nothing about the encoder.
+_PLOTTED_LAST = {"acceptance": 1, "input_purity": 2, "loader_fidelity": 3}
 
 
 @dataclass(frozen=True)
@@ -71,18 +73,22 @@ def data_url(plot: Plot) -> str:
 
 def sweeps(family: Family) -> Sweeps | None:
     """The leading metrics against each setting that was swept."""
-    metrics = [name for name in family.main if name in family.numeric]
+    metrics = _plotted_metrics(family)
     swept = _swept(family) if metrics else {}
     if not swept:
         return None
-    # Input purity is the data's, and acceptance matters less than the rest.
-    metrics.sort(key=lambda name: (name == "input_purity", name == "acceptance"))
     settings = list(swept)
-    plotted = [
-        _sweep(family, swept[setting], setting, metrics[:_MOST_METRICS])
-        for setting in settings[:_MOST_SETTINGS]
-    ]
+    plotted = [_sweep(family, swept[name], name, metrics) for name in settings[:_MOST_SETTINGS]]
     return Sweeps(plotted, settings[_MOST_SETTINGS:])
+
+
+def _plotted_metrics(family: Family) -> list[str]:
+    leading = [name for name in family.leading if name in family.numeric]
+    leading.sort(key=lambda name: _PLOTTED_LAST.get(name, 0))
+    metrics = family.with_companions(leading[:_MOST_METRICS])
+    # A raw figure is drawn on the plot of its mitigated one.
+    drawn = [columns.RAW[name] for name in metrics if name in columns.RAW]
+    return [name for name in metrics if name in family.numeric and name not in drawn]
 
 
 def _sweep(family: Family, runs: pd.DataFrame, setting: str, metrics: list[str]) -> Sweep:

@@ -101,17 +101,21 @@ def means_over_seeds(family: Family) -> MeansOverSeeds | None:
 def _means(runs: pd.DataFrame, metric: str, combination: pd.Series) -> list[Mean]:
     """The metric's mean for each of the first combinations, in order."""
     summary = columns.means(runs, metric, [combination.to_numpy()])
-    return [
-        Mean(cells.estimate(mean, stderr), int(count))
-        for mean, stderr, count in summary.to_numpy()[:MOST_ROWS]
-    ]
+    is_count = pd.api.types.is_integer_dtype(runs[metric])
+    means = []
+    for mean, stderr, n_runs in summary.to_numpy()[:MOST_ROWS]:
+        is_whole = is_count and stderr == 0
+        cell = cells.count(round(mean)) if is_whole else cells.estimate(mean, stderr)
+        means.append(Mean(cell, int(n_runs)))
+    return means
 
 
 def results(family: Family) -> Results | None:
     """The latest finished runs, in the order of their settings."""
     if family.done.empty:
         return None
-    others = [name for name in family.metrics if name not in family.main]
+    shown = {*family.main, *family.costs}
+    others = [name for name in family.with_companions(family.metrics) if name not in shown]
     return Results(family.in_order(family.done.tail(MOST_ROWS)), family.main, others)
 
 

@@ -105,7 +105,9 @@ def _templates() -> jinja2.Environment:
         # Folding constants costs more in compilation than it saves in one rendering.
         optimized=False,
     )
-    templates.globals.update(MOST_ROWS=cells.MOST_ROWS, metric=cells.metric)
+    templates.globals.update(
+        MOST_ROWS=cells.MOST_ROWS, RAW_COLUMNS=columns.RAW.values(), metric=cells.metric
+    )
     templates.filters.update(
         clipped=drawing.clipped,
         counted=counted,

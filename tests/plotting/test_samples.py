@@ -35,6 +35,22 @@ def test_purity_puts_the_input_on_x(ax):
     assert ax.get_ylim()[1] > 1.1
 
 
+def test_raw_acceptance_is_drawn_beside_the_mitigated(ax):
+    samples = pd.DataFrame({"acceptance": [0.5, 0.7], "raw_acceptance": [0.6, 0.2]})
+    plotting.acceptance(samples.assign(raw_acceptance_stderr=0.1), ax)
+    assert legend_of(ax) == ["mean 0.6, lowest 0.5", "raw mean 0.4, lowest 0.2"]
+    assert [line.get_linestyle() for line in ax.lines] == ["-", "--"]
+    assert band_at(ax, 1) == pytest.approx((0.5, 0.7))
+
+
+def test_raw_purities_are_drawn_beside_the_mitigated(ax):
+    mitigated = {"input_purity": [0.5], "purity": [1.0]}
+    raw = {"raw_input_purity": [0.4], "raw_purity": [0.8], "raw_stderr": [0.1]}
+    plotting.purity_before_and_after(pd.DataFrame(mitigated | raw), ax)
+    assert legend_of(ax) == ["mean 0.5000 → 1.0000", "raw mean 0.4000 → 0.8000"]
+    np.testing.assert_allclose(ax.collections[-1].get_segments()[0], [[0.4, 0.7], [0.4, 0.9]])
+
+
 def test_confusion_matches_scikit_learn_on_the_test_split(ax):
     test = sample_frame(300, range(12))
     both = pd.concat([sample_frame(50, range(3)).assign(split="train"), test.assign(split="test")])

@@ -70,3 +70,10 @@ def test_landscape_of_two_symbols_is_not_transposed(ax):
     assert "0.25" in note_of(ax)
     with pytest.raises(ValueError, match="symbols="):
         plotting.landscape(scan.assign(c=range(6)), ax)
+
+
+def test_a_mitigated_metric_has_its_raw_means_beside_it(ax):
+    runs = pd.DataFrame({"depth": [1, 1, 2, 3], "purity": 1.0, "raw_purity": [0.7, 0.9, 0.6, None]})
+    plotting.metric_against_setting(runs, "purity", "depth", ax)
+    assert ax.lines[1].get_xydata()[:2].ravel() == pytest.approx([1, 0.8, 2, 0.6])
+    assert "hollow: raw" in note_of(ax)

@@ -1,4 +1,5 @@
 import base64
+import itertools
 import subprocess
 import sys
 from html.parser import HTMLParser
@@ -238,12 +239,109 @@ def test_runs_from_before_an_edit_are_not_averaged_with_those_after(store):
     assert ["older (1)", "2", "1.50 ± 0.50"] in rows
 
 
+def beside(page, heading, count=1):
+    """In each table that has this column, the first row's cells from there on, by heading."""
+    found = []
+    for head, row in itertools.pairwise(page.rows):
+        if heading in head and ("run" in head or "runs" in head):
+            at = head.index(heading)
+            found.append(dict(zip(head[at : at + count + 1], row[at:], strict=False)))
+    return found
+
+
+@pytest.mark.parametrize("name", ["input_purity", "purity", "acceptance", "fidelity"])
+@pytest.mark.parametrize("maker", [{"data": "bas:4"}, {"function": "score"}])
+def test_a_raw_figure_follows_its_mitigated_one_in_means_and_results(store, name, maker):
+    for seed in (0, 1):
+        raw = {f"raw_{name}": 0.6 + 0.1 * seed, f"raw_{name}_stderr": 0.02}
+        add_run(store, maker | {"seed": seed}, {name: 0.9} | dict.fromkeys("abcdefg", 1) | raw)
+    heading = name.replace("_", " ")
+    assert beside(Page(store, figures=0), heading) == [
+        {heading: "0.9000", f"raw {heading}": "0.650 ± 0.050"},
+        {heading: "0.9000", f"raw {heading}": "0.600 ± 0.020"},
+    ]
+
+
+def test_a_raw_figure_stays_when_the_mitigated_one_is_withheld(store):
+    run = add_run(store, {}, {"input_purity": 0.5, "purity": None, "raw_purity": 0.25})
+    assert [run[:8], "0.5000", "0.2500"] in Page(store).rows
+
+
+def test_fidelity_never_stands_without_its_costs(store):
+    ours = {"fidelity": 0.95, "raw_fidelity": 0.8, "constant_fidelity": 0.99}
+    costs = {"two_qubit_gates": 1868, "copies_per_decode": 6.0, "copies_per_decode_stderr": 0.5}
+    for depth, seed in itertools.product((1, 2), (0, 1)):
+        add_run(store, {"depth": depth, "seed": seed}, ours | costs)
+    page = Page(store, figures=0)
+    shown = {
+        "raw fidelity": "0.8000",
+        "two qubit gates": "1,868",
+        "copies per decode": "6.00 ± 0.50",
+    }
+    assert beside(page, "fidelity", 3) == [
+        {"fidelity": "0.9500"} | shown | {"copies per decode": "6.00 ± 0.35"},
+        {"fidelity": "0.9500"} | shown,
+    ]
+    assert beside(page, "ours", 4) == [
+        {"ours": "0.9500"} | shown | {"one constant state": "0.9900 we lose"}
+    ]
+    assert "One constant state, 4 runs: we lose 4 by up to 0.04" in page.text
+    assert "g and the ancilla are chosen for each sample" in page.text
+    assert [image["alt"] for image in page.images] == [
+        f"{name} against depth" for name in ("fidelity", "two qubit gates", "copies per decode")
+    ]
+
+
+def test_accuracy_from_shots_and_its_rivals_beside_an_old_run_without_them(store):
+    old = {"test_accuracy": 0.97, "baseline_accuracy": 0.67}
+    new = {"test_accuracy_at_repetitions": 0.56, "no_circuit_accuracy": 0.99}
+    first = add_run(store, {"seed": 0}, old | new | {"baseline_model": "<i>SVM"})[:8]
+    second = add_run(store, {"seed": 1}, old)[:8]
+    page = Page(store, figures=0)
+    assert [[cell.strip() for cell in row] for row in page.rows[-3:]] == [
+        [
+            *("run", "seed", "ours", "test accuracy at repetitions"),
+            *("classical baseline", "baseline model", "regression with no circuit"),
+        ],
+        [first, "0", "0.9700", "0.5600", "0.6700 we win", "<i>SVM", "0.9900 we lose"],
+        [second, "1", "0.9700", "–", "0.6700 we win", "–", "–"],
+    ]
+    assert ["2", "0.9700", "0.5600 (of 1)"] in page.rows
+    assert "Regression with no circuit, 1 run: we lose 1" in page.text
+
+
+def test_loading_and_processor_costs(store):
+    costs = {"n_jobs": 12, "n_points": 3400, "processor_seconds": 612.5}
+    many = {f"m{index}": 0 for index in range(50)}
+    add_run(store, {"seed": 0}, {"purity": 0.9, "loader_fidelity": 0.99} | many | costs)
+    add_run(store, {"seed": 1}, {"purity": 0.9})
+    page = Page(store, figures=0)
+    assert beside(page, "purity")[-1] == {"purity": "0.9000", "loader fidelity": "0.9900"}
+    assert beside(page, "processor seconds", 2) == [
+        {"processor seconds": "612.5", "n jobs": "12", "n points": "3,400"}
+    ]
+
+
+def test_old_runs_get_no_empty_columns_or_idle_notes(store):
+    add_run(store, {}, {"fidelity": 0.9, "no_encoder_fidelity": 0.5, "raw_fidelity": None})
+    page = Page(store, figures=0)
+    assert [row for row in page.rows if row[0] == "run"] == [
+        ["run", "fidelity"],
+        ["run", "seconds", "no encoder fidelity"],
+        ["run", "ours", "no encoder"],
+    ]
+    assert "mitigated" not in page.text
+    assert "ancilla" not in page.text
+
+
 VALUES = st.sampled_from(
     [None, True, 0, 2, 2**70, -0.5, 1e-9, float("inf"), "", "a", [1], {"a": 1}]
 )
 SETTINGS = st.dictionaries(st.sampled_from(["data", "seed", "x", "status"]), VALUES, max_size=2)
 METRICS = st.dictionaries(
-    st.sampled_from(["fidelity", "autoencoder_ceiling", "notes", "x"]), VALUES, max_size=3
+    st.sampled_from(["fidelity", "raw_fidelity", "autoencoder_ceiling", "n_jobs", "notes", "x"]),
+    VALUES,
+    max_size=3,
 )
 
 
