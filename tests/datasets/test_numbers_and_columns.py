@@ -165,6 +165,11 @@ def test_headers_made_of_digits(read_text, header):
     assert read_text(f"{header}\n.5,.5,.5,.5").feature_names == header.split(",")
 
 
+def test_a_blank_first_name_alone_does_not_make_a_header(read_text):
+    with pytest.raises(ValueError, match=r"Line 1 .* no value in column 0"):
+        read_text(",2,3,4,5\n8,1,9,6,1\n4,4,7,1,0")
+
+
 def test_an_empty_cell_between_tabs_is_still_missing(read_text):
     with pytest.raises(ValueError, match=r"Line 1 .* no value in column 1"):
         read_text("1\t\t3\t4\n1\t2\t\t4\n1\t2\t3\t")

@@ -83,9 +83,6 @@ def read_npz(path: Path, part: str | None, request: Request) -> Dataset:
         if name != label
     }
     chosen = _choose_part(part, names, ranks, "array", request)
-    others = [name for name in names if name not in (chosen, label)]
-    if others:
-        request.notes.append(f"Read the array {chosen!r}, and left out {listed(others)}.")
     for name in (chosen, label):
         if name is not None and arrays[name].dtype.hasobject:
             raise ValueError(
@@ -110,23 +107,25 @@ def _choose_part(
     part: str | None, names: list[str], ranks: dict[str, int], noun: str, request: Request
 ) -> str:
     """The array or sheet named `part`, or else the only one of the highest rank above 0."""
+    highest = max([1, *ranks.values()])
+    found = [name for name, rank in ranks.items() if rank == highest]
     if part is not None:
         position = match_name(part, names, request.name)
-        if position is None:
-            raise ValueError(f"{request.name} has no {noun} {part!r}. It has {listed(names)}.")
-        return names[position]
-    highest = max([1, *ranks.values()])
-    tables = [name for name, rank in ranks.items() if rank == highest]
-    if len(tables) > 1:
+        found = [] if position is None else [names[position]]
+    if not found:
+        wanted = "with rows of numbers" if part is None else repr(part)
         raise ValueError(
-            f"{request.name} has data in the {noun}s {listed(tables)}. Name one after a colon, as "
-            f"in {request.name}:{tables[0]}."
+            f"{request.name} has no {noun} {wanted}. It has {listed(names) or 'none'}."
         )
-    if not tables:
+    if len(found) > 1:
         raise ValueError(
-            f"{request.name} has no {noun} with rows of numbers; it has {listed(names) or 'none'}."
+            f"{request.name} has data in the {noun}s {listed(found)}. Name one after a colon, as "
+            f"in {request.name}:{found[0]}."
         )
-    return tables[0]
+    others = [name for name in ranks if name != found[0]]
+    if others:
+        request.notes.append(f"Read the {noun} {found[0]!r}, and left out {listed(others)}.")
+    return found[0]
 
 
 def _from_array(
@@ -220,11 +219,9 @@ def read_workbook(path: Path, part: str | None, request: Request) -> Dataset:
     ranks = {
         name: max((min(sum(map(is_number, row)), 2) for row in head), default=0)
         for name, head in heads.items()
+        if head
     }
     chosen = _choose_part(part, list(sheets), ranks, "sheet", request)
-    others = [name for name, head in heads.items() if head and name != chosen]
-    if others:
-        request.notes.append(f"Read the sheet {chosen!r}, and left out {listed(others)}.")
     header, start = find_layout(heads[chosen], request)
     rows = sheets[chosen].iloc[start:]
     names = None if header is None else column_names(heads[chosen][header], rows.shape[1])

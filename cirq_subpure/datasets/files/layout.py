@@ -141,7 +141,7 @@ def _names_are_numbers(rows: Sequence[Row], request: Request) -> bool:
         return True
 
     series = _series(first) if below and not _series(below[0]) else []
-    if series and is_blank(first[0]) and not is_blank(below[0][0]):
+    if series[:1] == [0] and is_blank(first[0]) and not is_blank(below[0][0]):
         return True
     if len(series) < 3 and not heads_text:
         return False

@@ -49,10 +49,10 @@ def read_text(path: Path, request: Request) -> Body:
     header = None if header_at is None else head[header_at]
     rows = dict(itertools.islice(rows.items(), start, None))
     # numpy.savetxt writes the names in a comment just above the data.
-    above = _split(comments.get(min(rows) - 1, ""), separator)
+    above = comments.get(min(rows) - 1, "").split(None if separator == " " else separator)
     has_names = len(above) == len(head[start]) and all(map(is_word, above))
     if has_names and header is None and request.header is not False:
-        header = above
+        header = [name.strip().strip('"') for name in above]
         del comments[min(rows) - 1]
     if comments:
         request.notes.append(f"Left out {counted(len(comments), 'comment line')}.")
@@ -117,18 +117,13 @@ def _rows(lines: list[str], separator: str, name: str) -> _Rows:
     )
 
 
-def _split(line: str, separator: str) -> list[str]:
-    if separator == " ":
-        line = line.replace("\t", " ").strip()
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-
-
 def _merit(lines: list[str], separator: str) -> float:
     """The share of the cells that `separator` turns into numbers, summed over the first rows."""
     starts = (line[:2000] for line in lines if line.strip() and not line.startswith("# "))
     merit = 0.0
     for start in itertools.islice(starts, HEAD_ROWS):
-        cells = _split(start, separator)
+        line = " ".join(start.split()) if separator == " " else start
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
         filled = _filled(cells)
         # Spaces that leave a piece such as "kg,6" lie inside the cells of another separator.
         if separator == " " and any(map(is_word, filter(_UNSPLIT.fullmatch, filled))):
