@@ -5,6 +5,7 @@ import cirq_google
 import numpy as np
 import scipy.stats
 
+import cirq_subpure as sp
 from cirq_subpure.backends.sampled.purity import SampledPurity
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import folding
