@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from cirq_subpure.checks import printable
 from cirq_subpure.cli.options import StoreOption
 
 _COLUMNS = [
@@ -21,9 +22,7 @@ def runs(store: StoreOption = Path("runs.db")) -> None:
     """List a store's runs, oldest first."""
     from cirq_subpure.store import Store
 
-    print(
-        Store(store)
-        .runs()
-        .filter(_COLUMNS)
-        .to_string(index=False, na_rep="", float_format="{:.4f}".format)
-    )
+    table = Store(store).runs().filter(_COLUMNS)
+    for name in table.select_dtypes(include=["object", "str"]):
+        table[name] = table[name].map(printable, na_action="ignore")
+    print(table.to_string(index=False, na_rep="", float_format="{:.4f}".format))

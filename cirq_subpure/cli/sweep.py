@@ -1,12 +1,18 @@
-"""`subpure sweep`."""
+"""`subpure sweep`. What is slow to import waits until it runs, so that `--help` is quick."""
 
+import math
 import os
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich import box
+from rich.table import Table
+
+from cirq_subpure.checks import printable
+from cirq_subpure.cli.display import console
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +52,6 @@ def sweep(
 
 def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> bool:
     from rich import progress
-    from rich.console import Console
 
     from cirq_subpure.options.settings import setting_name
     from cirq_subpure.sweeps.grid import read_grid
@@ -54,15 +59,15 @@ def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> 
     from cirq_subpure.sweeps.sweep import sweep as run_sweep
 
     settings = read_grid(grid)
-    console = Console(stderr=True)
+    stderr = console(stderr=True)
     bar = progress.Progress(
         progress.TextColumn("{task.description}"),
         progress.BarColumn(),
         progress.MofNCompleteColumn(),
         progress.TimeElapsedColumn(),
-        console=console,
+        console=stderr,
         transient=True,
-        disable=not console.is_terminal,
+        disable=not stderr.is_terminal,
     )
     task = bar.add_task("Points", total=None)
     latest = SweepProgress(total=0, reused=0)
@@ -86,15 +91,11 @@ def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> 
     )
     failed = results[results["status"] != "done"]
     for error, count in failed["error"].value_counts().head(_MAX_ERRORS).items():
-        typer.echo(f"{count} failed with {error}", err=True)
+        typer.echo(f"{count} failed with {printable(error)}", err=True)
     return failed.empty
 
 
 def _print_table(results: "pd.DataFrame", swept: Sequence[str]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
 
     shown = results.head(_MAX_ROWS).assign(
         run=lambda rows: rows["run_id"].str[:8],
@@ -106,13 +107,12 @@ def _print_table(results: "pd.DataFrame", swept: Sequence[str]) -> None:
     for name in ["run", *swept, "status", *metrics]:
         table.add_column(name, justify="right" if name in metrics else "left", overflow="fold")
     for _, row in shown.iterrows():
-        # As Text, a value such as [red] is not read as markup.
-        labels = [Text(str(row[name])) for name in ["run", *swept, "status"]]
+        labels = [printable(row[name]) for name in ["run", *swept, "status"]]
         table.add_row(*labels, *(_figure(row[name]) for name in metrics))
     if len(results) > len(shown):
         table.caption = f"and {len(results) - len(shown):,} more; see `subpure report`"
-    Console().print(table)
+    console().print(table)
 
 
-def _figure(value: Any) -> str:
-    return f"{value:.4f}" if value == value else "-"
+def _figure(value: float) -> str:
+    return "-" if math.isnan(value) else f"{value:.4f}"

@@ -2,20 +2,24 @@
 
 import collections
 import dataclasses
+import time
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
-from typing import Any, Protocol
+from typing import Protocol
 
 from cirq_subpure.errors import StoreError
 from cirq_subpure.store import Store, locks, run_id_of
 from cirq_subpure.sweeps.workers import Workers
 
+# How often to look for workers that have joined.
+_POLL_SECONDS = 0.5
+
 
 class Point(Protocol):
     """One run of a sweep."""
 
-    def identify(self) -> tuple[Mapping[str, Any], str]:
+    def identify(self) -> tuple[Mapping[str, object], str]:
         """The settings and the fingerprint that name it in a store, given the files here now."""
 
     def check(self) -> None:
@@ -30,7 +34,7 @@ class Task:
     """A point, with what named it when the sweep began."""
 
     point: Point
-    settings: Mapping[str, Any]
+    settings: Mapping[str, object]
     fingerprint: str
 
     @property
@@ -54,8 +58,9 @@ def dispatch(tasks: Sequence[Task], workers: Workers, store: Store) -> Iterator[
                     waiting.append(task)
                 else:
                     running[workers.submit(_attempt, task, store, sweep_lock)] = task
-            # With no workers yet, a future that never ends makes this a pause.
-            ended, _ = futures.wait(running or [futures.Future()], 0.5, futures.FIRST_COMPLETED)
+            if not running:
+                time.sleep(_POLL_SECONDS)
+            ended, _ = futures.wait(running, _POLL_SECONDS, futures.FIRST_COMPLETED)
             for future in ended:
                 task = running.pop(future)
                 _collect(future, task, store)
@@ -70,7 +75,8 @@ def _attempt(task: Task, store: Store, sweep_lock: str) -> None:
             "system with working locks that every worker mounts at the same path."
         )
     try:
-        if task.point.identify()[1] != task.fingerprint:
+        _, fingerprint = task.point.identify()
+        if fingerprint != task.fingerprint:
             raise ValueError(
                 "Its data file changed during the sweep, or a worker sees another at that path. "
                 "Run the sweep again; on a cluster, give an absolute path that all workers share."

@@ -8,14 +8,13 @@ import os
 import types
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 import numpy as np
 
+from cirq_subpure.checks import did_you_mean
 from cirq_subpure.digests import file_digest
-from cirq_subpure.store import Store, packing
-from cirq_subpure.sweeps.grid import refuse_unknown
+from cirq_subpure.store import Recorder, packing
 from cirq_subpure.sweeps.identity import Fingerprinter
 
 
@@ -29,19 +28,19 @@ class FunctionPoint:
         call: The function and its arguments.
     """
 
-    settings: dict[str, Any]
+    settings: dict[str, object]
     fingerprint: str
     call: "_Call"
 
-    def identify(self) -> tuple[Mapping[str, Any], str]:
+    def identify(self) -> tuple[Mapping[str, object], str]:
         """The settings, and a fingerprint that covers any files that they name."""
-        files = [file_digest(path) for path in _files(self.call.arguments.values())]
+        files = [file_digest(path) for path in _named_files(self.call.arguments.values())]
         return self.settings, packing.digest(" ".join([self.fingerprint, *files]).encode())
 
     def check(self) -> None:
         """Only the function can judge the values of its arguments."""
 
-    def run(self, store: Store) -> None:
+    def run(self, store: Recorder) -> None:
         """Calls the function, unless that was done before."""
         with store.record(*self.identify()) as record:
             if not record.done:
@@ -50,11 +49,11 @@ class FunctionPoint:
 
 @dataclasses.dataclass(frozen=True)
 class _Call:
-    function: Callable[..., Any]
-    arguments: dict[str, Any]
+    function: Callable[..., object]
+    arguments: dict[str, object]
     modules: set[types.ModuleType] = dataclasses.field(default_factory=set)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # The user's code travels whole. By name, a worker could run another version of it.
         with contextlib.ExitStack() as stack:
             for module in self.modules:
@@ -69,7 +68,7 @@ def _load_call(data: bytes) -> _Call:
 
 
 def function_points(
-    function: Callable[..., Any], grid: Sequence[Mapping[str, Any]]
+    function: Callable[..., object], grid: Sequence[Mapping[str, object]]
 ) -> list[FunctionPoint]:
     """A point for each set of arguments, once all are known to fit the function."""
     if not callable(function):
@@ -81,7 +80,7 @@ def function_points(
     points = []
     for settings in grid:
         arguments = _arguments(signature, name, settings)
-        shown = {key: _shown(value, fingerprint) for key, value in arguments.items()}
+        shown = {key: _as_setting(value, fingerprint) for key, value in arguments.items()}
         points.append(
             FunctionPoint(
                 {"function": name} | shown,
@@ -93,55 +92,60 @@ def function_points(
 
 
 def _arguments(
-    signature: inspect.Signature, name: str, settings: Mapping[str, Any]
-) -> dict[str, Any]:
+    signature: inspect.Signature, name: str, settings: Mapping[str, object]
+) -> dict[str, object]:
     parameters = signature.parameters
     if "function" in settings:
         raise ValueError("A setting cannot be called `function`, a column of results. Rename it.")
-    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
-        refuse_unknown(settings, parameters, f"{name}()")
+    takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    for key in settings:
+        if key not in parameters and not takes_any_keyword:
+            hint = did_you_mean(key, parameters) or "It takes none."
+            raise ValueError(f"{name}() has no setting {key!r}. {hint}")
     try:
         signature.bind(**settings)
     except TypeError as error:
         raise ValueError(f"The grid does not fit {name}{signature}: {error}.") from error
-    return {
-        key: int(value) if _means_integer(parameters.get(key), value) else value
-        for key, value in settings.items()
-    }
+    arguments = dict(settings)
+    for key, value in settings.items():
+        wants_integer = key in parameters and _takes_integer(parameters[key])
+        if wants_integer and isinstance(value, float) and value.is_integer():
+            arguments[key] = int(value)
+    return arguments
 
 
-def _means_integer(parameter: inspect.Parameter | None, value: Any) -> bool:
-    if parameter is None or not (isinstance(value, float) and value.is_integer()):
-        return False
+def _takes_integer(parameter: inspect.Parameter) -> bool:
     if parameter.annotation is parameter.empty:
         return type(parameter.default) is int
     return parameter.annotation in (int, int | None, "int", "int | None")
 
 
-def _shown(value: Any, fingerprint: Fingerprinter) -> Any:
+def _as_setting(value: object, fingerprint: Fingerprinter) -> object:
+    """An argument as JSON values: itself if it is small and plain, or else a name and a hash."""
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, list | tuple) and len(value) <= 100:
-        return [_shown(each, fingerprint) for each in value]
+        return [_as_setting(each, fingerprint) for each in value]
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {key: _shown(each, fingerprint) for key, each in value.items()}
-    return f"{getattr(value, '__name__', type(value).__name__)}:{fingerprint(value)[:8]}"
+        return {key: _as_setting(each, fingerprint) for key, each in value.items()}
+    name = getattr(value, "__name__", type(value).__name__)
+    return f"{name}:{fingerprint(value)[:8]}"
 
 
-def _files(values: Iterable[Any]) -> list[Path]:
+def _named_files(values: Iterable[object]) -> list[Path]:
     files = []
     for value in values:
         if isinstance(value, list | tuple | dict):
-            files += _files(value.values() if isinstance(value, dict) else value)
+            files += _named_files(value.values() if isinstance(value, dict) else value)
         # Unlike Path.is_file, this is simply False for text too long to be a path.
         elif isinstance(value, str | Path) and os.path.isfile(value):  # noqa: PTH113
             files.append(Path(value))
     return sorted(files)
 
 
-def _metrics(result: Any) -> Mapping[str, Any]:
+def _metrics(result: object) -> Mapping[str, object]:
     if isinstance(result, Mapping):
         return result
     if isinstance(result, numbers.Real | np.bool_) or getattr(result, "shape", None) == ():

@@ -1,11 +1,10 @@
 """A grid, in any of its spellings, as a list of points."""
 
-import difflib
 import itertools
 import math
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Set, ValuesView
+from collections.abc import Collection, Iterable, Iterator, Mapping, Set, ValuesView
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +37,8 @@ def read_grid(path: str | os.PathLike[str]) -> dict[str, Any]:
     swept = fixed.pop("grid", {})
     if not isinstance(swept, dict):
         raise ValueError(f"`grid` in {path} is {swept!r}. Make it a [grid] table of lists.")
+    if not fixed and not swept:
+        raise ValueError(f'{path} has no settings. Give at least one, such as data = "bas:8".')
     for name, value in fixed.items():
         if isinstance(value, dict):
             raise ValueError(f"{path} has an unknown table [{name}]. Did you mean [grid]?")
@@ -46,16 +47,20 @@ def read_grid(path: str | os.PathLike[str]) -> dict[str, Any]:
     return _read_table(fixed, path) | {"grid": _read_table(swept, path)}
 
 
-def _read_table(table: Mapping[str, Any], path: Path) -> dict[str, Any]:
+def _read_table(table: Mapping[str, object], path: Path) -> dict[str, object]:
     for key in _SWEEP_OPTIONS:
         if key in table:
             raise ValueError(f"`{key}` in {path} is not a setting of a run. Pass it as --{key}.")
-    return {key: _beside(path, value) if key == "data" else value for key, value in table.items()}
+    settings = dict(table)
+    if "data" in settings:
+        settings["data"] = _located(settings["data"], path)
+    return settings
 
 
-def _beside(grid_path: Path, data: Any) -> Any:
+def _located(data: object, grid_path: Path) -> object:
+    """A `data` setting, with the full path of any file that it names."""
     if isinstance(data, list):
-        return [_beside(grid_path, each) for each in data]
+        return [_located(each, grid_path) for each in data]
     if not isinstance(data, str) or not data:
         return data
     for path in (grid_path.parent / data, Path(data).expanduser()):
@@ -76,11 +81,12 @@ def _is_built_in(data: str) -> bool:
 
 
 def expand(
-    grid: "Mapping[str, Any] | cirq.Sweep", fixed: Mapping[str, Any]
-) -> list[dict[str, Any]]:
+    grid: "Mapping[str, object] | cirq.Sweep", fixed: Mapping[str, object]
+) -> list[dict[str, object]]:
     """The settings at each point. In a dict, the last list varies fastest."""
     if isinstance(grid, Mapping):
-        if isinstance(swept := grid.get("grid"), Mapping):
+        swept = grid.get("grid")
+        if isinstance(swept, Mapping):
             outer = {name: value for name, value in grid.items() if name != "grid"}
             _refuse_repeats(outer, fixed)
             return expand(swept, {**fixed, **outer})
@@ -88,27 +94,29 @@ def expand(
     else:
         points = _from_cirq(grid)
     _refuse_repeats(points[0], fixed)
-    return [{name: _plain(value) for name, value in {**fixed, **point}.items()} for point in points]
+    return [_with_python_scalars({**fixed, **point}) for point in points]
 
 
-def _product(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
+def _product(grid: Mapping[str, object]) -> list[dict[str, object]]:
     axes = {name: _axis(name, values) for name, values in grid.items()}
     _check_size(math.prod(len(axis) for axis in axes.values()))
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
 
 
-def _axis(name: str, values: Any) -> Any:
+def _axis(name: str, values: object) -> Collection[object]:
+    """The values that a setting takes: those of a list or the like, or else just the one."""
     if isinstance(values, Set | Iterator | ValuesView):
         raise ValueError(f"`{name}` is a {type(values).__name__}. To sweep it, make it a list.")
-    is_vector = isinstance(values, np.ndarray | pd.Series | pd.Index) and values.ndim == 1
-    if not (is_vector or isinstance(values, list | tuple | range)):
+    if not isinstance(values, list | tuple | range | np.ndarray | pd.Series | pd.Index):
+        return [values]
+    if isinstance(values, np.ndarray) and values.ndim != 1:
         return [values]
     if len(values) == 0:
         raise ValueError(f"The grid has no values for `{name}`. List at least one, or drop it.")
     return values
 
 
-def _from_cirq(sweep: Any) -> list[dict[str, Any]]:
+def _from_cirq(sweep: object) -> list[dict[str, object]]:
     # Imported here because resuming a sweep from a grid file needs no Cirq.
     import cirq
 
@@ -120,15 +128,18 @@ def _from_cirq(sweep: Any) -> list[dict[str, Any]]:
     return [{str(key): _snapped(value) for key, value in point} for point in sweep.param_tuples()]
 
 
-def _snapped(value: Any) -> Any:
+def _snapped(value: object) -> object:
     # Linspace can miss a whole number by a rounding error.
     if isinstance(value, float) and math.isclose(value, np.rint(value), rel_tol=1e-14):
         return float(np.rint(value))
     return value
 
 
-def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+def _with_python_scalars(settings: Mapping[str, object]) -> dict[str, object]:
+    return {
+        name: value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
+        for name, value in settings.items()
+    }
 
 
 def _check_size(n_points: int) -> None:
@@ -140,17 +151,7 @@ def _check_size(n_points: int) -> None:
         )
 
 
-def _refuse_repeats(names: Iterable[str], given: Mapping[str, Any]) -> None:
+def _refuse_repeats(names: Iterable[str], given: Mapping[str, object]) -> None:
     for name in names:
         if name in given:
             raise ValueError(f"The setting `{name}` is given twice. Keep one of them.")
-
-
-def refuse_unknown(names: Iterable[str], known: Iterable[str], owner: str) -> None:
-    """Refuses the first of `names` that is not `known`, offering the nearest that is."""
-    known = list(known)
-    for name in names:
-        if name not in known:
-            nearest = difflib.get_close_matches(str(name), known, n=1, cutoff=0)
-            hint = f"Did you mean `{nearest[0]}`?" if nearest else "It takes none."
-            raise ValueError(f"{owner} has no setting `{name}`. {hint}")

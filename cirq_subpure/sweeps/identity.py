@@ -1,7 +1,7 @@
 """A fingerprint of a user's function: its code, and all the code and data that it refers to.
 
-Pickles will not do. They name an importable function without its code, and they differ between
-processes for equal sets.
+Pickles will not do, nor will `joblib.hash`, which rests on them. They name an importable function
+without its code, differ between processes for equal frozen sets, and differ for equal DataFrames.
 """
 
 import contextlib
@@ -23,12 +23,13 @@ import pandas as pd
 
 from cirq_subpure.digests import file_digest
 
-_ATOMS = (type(None), bool, int, float, complex, str, bytes, type(...))
+_HASHED_BY_REPR = (type(None), bool, int, float, complex, str, bytes, type(...))
 # Python's own book-keeping in a class, some of which changes with use or with line numbers.
-_CLASS_NOISE = frozenset(
+_CLASS_BOOKKEEPING = frozenset(
     {"__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__", "__firstlineno__"}
     | {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "_abc_impl"}
 )
+_NAMING_OPERATIONS = [dis.opname[opcode] for opcode in dis.hasname]
 _LIBRARY_FOLDERS = (
     *(sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()),
     str(Path(__file__).parents[1]),
@@ -45,18 +46,19 @@ class Fingerprinter:
     def __init__(self) -> None:
         self.modules: set[types.ModuleType] = set()
         # Holding each object keeps its id from being used again.
-        self._seen: dict[int, tuple[Any, str]] = {}
+        self._seen: dict[int, tuple[object, str]] = {}
 
-    def __call__(self, value: Any) -> str:
-        if type(value) in _ATOMS:
+    def __call__(self, value: object) -> str:
+        if type(value) in _HASHED_BY_REPR:
             return _hash(repr(value).encode())
         if id(value) not in self._seen:
+            # This stands for the object wherever it contains itself.
             self._seen[id(value)] = (value, f"cycle {getattr(value, '__qualname__', '')}")
             parts = [type(value).__qualname__, *map(self, self._parts(value))]
             self._seen[id(value)] = (value, _hash(" ".join(parts).encode()))
         return self._seen[id(value)][1]
 
-    def _parts(self, value: Any) -> list[Any]:
+    def _parts(self, value: Any) -> list[object]:
         """What `value` is made of."""
         kind = type(value)
         if kind in (list, tuple):
@@ -64,7 +66,7 @@ class Fingerprinter:
         if kind in (dict, types.MappingProxyType):
             return list(value.items())
         if kind in (set, frozenset):
-            return sorted(map(self, value))
+            return [*sorted(map(self, value))]
         if kind in (np.ndarray, np.memmap):
             content = value.tolist() if value.dtype.hasobject else _hash(value.tobytes())
             return [str(value.dtype), value.shape, content]
@@ -83,7 +85,7 @@ class Fingerprinter:
         if kind is types.MethodType:
             return [value.__func__, value.__self__]
         if isinstance(value, types.ModuleType):
-            self._is_users(value.__name__)
+            self._note_module(value.__name__)
             return [value.__name__]
         if isinstance(value, type):
             return self._class_parts(value)
@@ -95,38 +97,43 @@ class Fingerprinter:
             return [value.__func__]
         if kind.__module__.startswith("numba.") and hasattr(value, "py_func"):
             return [value.py_func]
-        # Cirq's objects fill caches as they are used, which their JSON leaves out.
-        if kind.__module__.startswith(("cirq.", "cirq_google.")) and hasattr(kind, "_json_dict_"):
+        if kind.__module__.startswith(("cirq.", "cirq_google.")):
+            # Not all of Cirq's objects have JSON.
             with contextlib.suppress(TypeError, ValueError):
-                return [kind, dict(value._json_dict_())]
-        return [kind, *_reduced(value)]
+                return [kind, _cirq_fields(value)]
+        return [kind, *_pickled_parts(value)]
 
-    def _function_parts(self, function: types.FunctionType) -> list[Any]:
-        code = function.__code__
-        closure = [_contents(cell) for cell in function.__closure__ or ()]
+    def _function_parts(self, function: types.FunctionType) -> list[object]:
+        closure = [_cell_contents(cell) for cell in function.__closure__ or ()]
         defaults = [function.__defaults__, function.__kwdefaults__]
         # A decorator's wrapper bears the name of one module and has the globals of another.
-        self._is_users(function.__module__)
+        self._note_module(function.__module__)
         if not self._is_users(function.__globals__.get("__name__")):
-            name = [function.__module__, function.__qualname__, code]
-            wrapped = getattr(function, "__wrapped__", None)
-            if wrapped is not None and not self._is_users(getattr(wrapped, "__module__", None)):
-                return name
-            return [*name, wrapped, *(closure + defaults if "<locals>" in code.co_qualname else [])]
-        instructions = list(_instructions(code))
-        names = {each.argval for each in instructions if each.opcode in dis.hasname}
-        loaded = {
-            each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-        }
+            return self._library_function_parts(function, [*closure, *defaults])
+        names = _names_in(function.__code__, *_NAMING_OPERATIONS)
+        loaded = set(_names_in(function.__code__, "LOAD_GLOBAL", "LOAD_NAME"))
         used = [function.__globals__[name] for name in sorted(loaded & set(function.__globals__))]
-        imports = [each.argval for each in instructions if each.opname == "IMPORT_NAME"]
+        imports = _names_in(function.__code__, "IMPORT_NAME")
         return [
-            *(function.__qualname__, code, closure, defaults, used, vars(function)),
-            self._members([*used, *closure], sorted(names)),
-            [_sources(name.partition(".")[0]) for name in imports if name],
+            *(function.__qualname__, function.__code__, closure, defaults, used, vars(function)),
+            self._members([*used, *closure], sorted(set(names))),
+            [_source_digests(name.partition(".")[0]) for name in imports if name],
         ]
 
-    def _members(self, values: list[Any], names: list[str]) -> list[Any]:
+    def _library_function_parts(
+        self, function: types.FunctionType, captured: list[object]
+    ) -> list[object]:
+        """Its name and code, and what it may have been given by the user."""
+        parts: list[object] = [function.__module__, function.__qualname__, function.__code__]
+        wrapped = getattr(function, "__wrapped__", None)
+        if wrapped is not None and not self._is_users(getattr(wrapped, "__module__", None)):
+            return parts
+        parts.append(wrapped)
+        if "<locals>" in function.__code__.co_qualname:
+            parts += captured
+        return parts
+
+    def _members(self, values: list[object], names: list[str]) -> list[object]:
         """Whatever `module.name` could mean, for the user's modules among `values`."""
         found = list(values)
         visited = set()
@@ -138,22 +145,29 @@ class Fingerprinter:
                 found += [vars(value)[name] for name in names if name in vars(value)]
         return found[len(values) :]
 
-    def _class_parts(self, kind: type) -> list[Any]:
+    def _class_parts(self, kind: type) -> list[object]:
         if not self._is_users(kind.__module__):
             return [kind.__module__, kind.__qualname__]
-        members = {name: member for name, member in vars(kind).items() if name not in _CLASS_NOISE}
+        members = {
+            name: member for name, member in vars(kind).items() if name not in _CLASS_BOOKKEEPING
+        }
         return [kind.__qualname__, kind.__bases__, members]
 
     def _is_users(self, module_name: str | None) -> bool:
+        """Whether a module holds the user's code, as a script or a notebook does."""
+        self._note_module(module_name)
+        module = sys.modules.get(module_name or "")
+        return module is None or module_name == "__main__" or module in self.modules
+
+    def _note_module(self, module_name: str | None) -> None:
+        """Adds a module to `modules` if it is in the user's files."""
         module = sys.modules.get(module_name or "")
         if module is None or module_name == "__main__":
-            return True
+            return
         if hasattr(module, "__file__") or hasattr(module, "__path__"):
-            places = [getattr(module, "__file__", None) or next(iter(module.__path__), "")]
-            if not _is_library(places[0]):
+            place = getattr(module, "__file__", None) or next(iter(module.__path__), "")
+            if not _is_library(place):
                 self.modules.add(module)
-                return True
-        return False
 
 
 def _hash(data: bytes) -> str:
@@ -166,8 +180,8 @@ def _is_library(path: str) -> bool:
     return any(place.is_relative_to(Path(folder).resolve()) for folder in _LIBRARY_FOLDERS)
 
 
-def _sources(package: str) -> list[str]:
-    """The files of a module of the user's that a function imports only once it is called."""
+def _source_digests(package: str) -> list[str]:
+    """Hashes of the files of a module of the user's, which a function imports when called."""
     spec = None if package == "__main__" else importlib.util.find_spec(package)
     if spec is None:
         return []
@@ -178,18 +192,32 @@ def _sources(package: str) -> list[str]:
     return [file_digest(file) for file in files]
 
 
-def _instructions(code: types.CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
+def _names_in(code: types.CodeType, *operations: str) -> list[str]:
+    """The names on which `code`, and any function defined in it, does these operations."""
+    names = [each.argval for each in dis.get_instructions(code) if each.opname in operations]
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _instructions(constant)
+            names += _names_in(constant, *operations)
+    return names
 
 
-def _contents(cell: types.CellType) -> Any:
+def _cell_contents(cell: types.CellType) -> object:
     return None if cell == types.CellType() else cell.cell_contents
 
 
-def _reduced(value: Any) -> list[Any]:
+def _cirq_fields(value: object) -> object:
+    """The top level of a Cirq object's JSON, which leaves out the caches that it fills with use.
+
+    The whole of `cirq.to_json` would name a gate of the user's without its code, or refuse it.
+    """
+    # Imported here because a function that uses no Cirq should not wait for it.
+    from cirq.protocols.json_serialization import CirqEncoder
+
+    return CirqEncoder().default(value)
+
+
+def _pickled_parts(value: object) -> list[object]:
+    """What pickle would save of `value`."""
     reducer = copyreg.dispatch_table.get(type(value))
     try:
         recipe = reducer(value) if reducer else value.__reduce_ex__(4)

@@ -7,17 +7,19 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from cirq_subpure.errors import StoreError
 from cirq_subpure.store import Store, locks
+from cirq_subpure.sweeps.cluster import Cluster
 from cirq_subpure.sweeps.dispatch import Point, Task, dispatch
 from cirq_subpure.sweeps.function import function_points
 from cirq_subpure.sweeps.grid import expand, read_grid
+from cirq_subpure.sweeps.processes import Processes
 from cirq_subpure.sweeps.runs import run_points
-from cirq_subpure.sweeps.workers import open_workers
+from cirq_subpure.sweeps.workers import ThisProcess, Workers
 
 if TYPE_CHECKING:
     import cirq
@@ -45,14 +47,14 @@ class FailedPointsWarning(RuntimeWarning):
 
 
 def sweep(
-    grid: "Mapping[str, Any] | cirq.Sweep | str | os.PathLike[str]",
+    grid: "Mapping[str, object] | cirq.Sweep | str | os.PathLike[str]",
     *,
-    function: Callable[..., Any] | None = None,
+    function: Callable[..., object] | None = None,
     store: str | os.PathLike[str] | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     on_progress: Callable[[SweepProgress], None] | None = None,
-    **fixed: Any,
+    **fixed: object,
 ) -> pd.DataFrame:
     """Does a run at each point of a grid, except where the store already has it.
 
@@ -83,10 +85,12 @@ def sweep(
         raise ValueError(f"jobs is {jobs!r}. Give a whole number from 1, or -1 for every core.")
     if scheduler is not None and store is None:
         raise ValueError("A sweep on a cluster needs store=, at a path that all its workers share.")
-    settings = expand(read_grid(grid) if isinstance(grid, str | os.PathLike) else grid, fixed)
-    tasks = [Task(point, *point.identify()) for point in _points(settings, function)]
+    if isinstance(grid, str | os.PathLike):
+        grid = read_grid(grid)
+    points = _points(expand(grid, fixed), function)
+    tasks = [Task(point, *point.identify()) for point in points]
     with _opened(store) as opened:
-        _complete(tasks, opened, jobs, scheduler, on_progress or (lambda progress: None))
+        _run_missing(tasks, opened, jobs, scheduler, on_progress or (lambda progress: None))
         results = opened.runs([task.run_id for task in tasks])
     failed = results[results["status"] != "done"]
     if len(failed):
@@ -100,7 +104,7 @@ def sweep(
 
 
 def _points(
-    settings: Sequence[Mapping[str, Any]], function: Callable[..., Any] | None
+    settings: Sequence[Mapping[str, object]], function: Callable[..., object] | None
 ) -> Sequence[Point]:
     return run_points(settings) if function is None else function_points(function, settings)
 
@@ -119,7 +123,16 @@ def _opened(path: str | os.PathLike[str] | None) -> Iterator[Store]:
             locks.remove_leftovers(store.path)
 
 
-def _complete(
+def open_workers(jobs: int | None, scheduler: str | None) -> Workers:
+    """The workers that `sweep`'s options ask for."""
+    if scheduler is not None:
+        return Cluster(scheduler, None if jobs == -1 else jobs)
+    if jobs is None or jobs == 1:
+        return ThisProcess()
+    return Processes(jobs)
+
+
+def _run_missing(
     tasks: Sequence[Task],
     store: Store,
     jobs: int | None,

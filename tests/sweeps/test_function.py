@@ -74,7 +74,7 @@ def test_linspace_gives_integers_to_parameters_that_ask_for_them():
 @pytest.mark.parametrize(
     ("grid", "options", "message"),
     [
-        ({"dept": [1]}, {}, "no setting `dept`. Did you mean `depth`"),
+        ({"dept": [1]}, {}, "no setting 'dept'. Did you mean 'depth'"),
         ({"seed": [1]}, {}, "missing a required argument: 'depth'"),
         ({"depth": [1]}, {"jobs": 0}, "jobs is 0"),
     ],

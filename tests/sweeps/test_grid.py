@@ -75,6 +75,8 @@ def test_a_part_of_a_file_is_found_too(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("", "has no settings"),
+        ("# To do.\n[grid]\n", "has no settings"),
         ("depth = ", "not valid TOML"),
         ("[gird]\ndepth = [1]", r"Did you mean \[grid\]"),
         ("grid = 3", "table of lists"),

@@ -113,6 +113,31 @@ def test_what_it_closes_over_counts_by_content(make):
     assert closing_over(make(1)) == closing_over(make(1)) != closing_over(make(2))
 
 
+def test_equal_frames_are_the_same_however_they_were_built():
+    grown = pd.DataFrame({"a": [1.0, 2.0]})
+    grown["b"] = [3.0, 4.0]
+    assert fingerprint(grown) == fingerprint(pd.DataFrame([[1.0, 3], [2, 4.0]], columns=["a", "b"]))
+
+
+def test_the_code_of_a_users_gate_in_a_circuit_counts():
+    source = """
+import cirq
+
+class Gate(cirq.testing.SingleQubitGate):
+    def _unitary_(self):
+        return cirq.unitary(cirq.X)
+
+    def _json_dict_(self):
+        return {}
+
+CIRCUIT = cirq.Circuit(Gate().on(cirq.LineQubit(0)))
+
+def function():
+    return CIRCUIT
+"""
+    assert of_source(source) == of_source(source) != of_source(source.replace("cirq.X", "cirq.Y"))
+
+
 def test_using_a_circuit_does_not_change_it():
     circuit = cirq.Circuit(cirq.H(cirq.LineQubit(0)))
     before = fingerprint(circuit)

@@ -170,6 +170,14 @@ def test_the_command_lists_every_point_and_fails_if_one_did():
     assert pd.read_csv("out/runs.csv")["status"].tolist() == ["failed", "done"]
 
 
+def test_control_characters_are_shown_as_text():
+    Path("grid.toml").write_text('[grid]\ndata = ["\\u001b[2J[red].csv"]')
+    for command in (["sweep", "grid.toml"], ["runs"]):
+        result = CliRunner().invoke(app, command, color=True)
+        assert r"\x1b[2J[red].csv" in result.stdout
+        assert "\x1b[2J" not in result.output
+
+
 def test_a_finished_sweep_is_resumed_without_cirq_or_numba(reference):
     script = (
         "import sys, cirq_subpure as sp\n"

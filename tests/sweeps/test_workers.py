@@ -40,10 +40,13 @@ def most_threads():
     return max(numba.get_num_threads(), threads.count(), *pools)
 
 
-def test_a_crashed_worker_costs_only_its_own_point(tmp_path, monkeypatch):
+@pytest.fixture
+def no_thread_limits(monkeypatch):
     for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"):
         monkeypatch.delenv(name, raising=False)
 
+
+def test_a_crashed_worker_costs_only_its_own_point(tmp_path, no_thread_limits):
     def work(x):
         if x == 1:
             os.kill(os.getpid(), signal.SIGKILL)
@@ -56,6 +59,27 @@ def test_a_crashed_worker_costs_only_its_own_point(tmp_path, monkeypatch):
     assert results["threads"].max() <= max(1, os.cpu_count() // 2)
     assert not any(psutil.pid_exists(process) for process in results["process"].dropna())
     assert [path.name for path in tmp_path.iterdir()] == ["runs.db"]
+
+
+def test_a_script_needs_no_main_guard_and_is_left_as_it_was(tmp_path):
+    script = """
+import multiprocessing, os, sys
+import joblib
+from cirq_subpure.sweeps.sweep import sweep
+
+def squares():
+    return sweep({"x": [2, 3]}, function=lambda x: x * x, jobs=2)["value"].tolist()
+
+environment = dict(os.environ)
+print(squares())
+assert sys.modules["__main__"].squares is squares
+assert multiprocessing.get_start_method(allow_none=True) is None
+assert os.environ == environment
+print(*joblib.Parallel(2)([joblib.delayed(squares)()]))
+"""
+    (tmp_path / "script.py").write_text(script)
+    process = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True)
+    assert (process.stdout, process.stderr) == (b"[4, 9]\n" * 2, b"")
 
 
 @pytest.mark.parametrize("interrupt", [False, True])
@@ -118,7 +142,7 @@ def dask_cluster(folder, n_workers=2):
             process.wait()
 
 
-def test_a_killed_dask_worker_loses_nothing(tmp_path):
+def test_a_killed_dask_worker_loses_nothing(tmp_path, no_thread_limits):
     folder = str(tmp_path)
 
     def work(x):
@@ -127,7 +151,7 @@ def test_a_killed_dask_worker_loses_nothing(tmp_path):
         if x == 3 and not Path(folder, "killed").exists():
             Path(folder, "killed").touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        return {"square": x * x, "threads": most_threads()}
+        return {"square": x * x, "threads": most_threads(), "omp": os.getenv("OMP_NUM_THREADS")}
 
     with dask_cluster(tmp_path / "dask") as (address, workers):
         store = tmp_path / "runs.db"
@@ -135,14 +159,15 @@ def test_a_killed_dask_worker_loses_nothing(tmp_path):
         assert {worker.poll() for worker in workers} == {None, -signal.SIGKILL}
     assert results["square"].tolist() == [0, 1, 4, 9, 16, 25]
     assert set(results["threads"]) == {1}
+    assert results["omp"].isna().all()
     assert sorted((tmp_path / "calls").read_text().split()) == list("0123345")
     assert list(tmp_path.glob("runs.db-*")) == []
 
 
 def test_a_worker_that_sees_another_file_at_the_stores_path_is_refused(tmp_path, monkeypatch):
     class Elsewhere(workers.ThisProcess):
-        def submit(self, function, task, store, beacon):
-            return super().submit(function, task, Store(tmp_path / "other.db"), beacon)
+        def submit(self, function, task, store, sweep_lock):
+            return super().submit(function, task, Store(tmp_path / "other.db"), sweep_lock)
 
     monkeypatch.setattr(sweeps, "open_workers", lambda jobs, scheduler: Elsewhere())
     with pytest.raises(StoreError, match="A worker does not share"):

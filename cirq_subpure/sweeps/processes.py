@@ -1,0 +1,157 @@
+"""Workers that a sweep starts on this machine."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import types
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
+
+import cloudpickle
+import psutil
+
+from cirq_subpure.startup import collect_garbage_seldom
+from cirq_subpure.sweeps.thread_limits import limit_threads
+
+_THREAD_VARIABLES = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
+    "LOKY_MAX_CPU_COUNT",
+)
+_WATCH_SECONDS = 0.05
+# Starting a worker swaps settings of the whole process, which two sweeps must not do at once.
+_starting = threading.Lock()
+
+
+class Processes:
+    """Local processes, each in a pool of its own so that a crash costs only its own call.
+
+    Args:
+        jobs: How many, or -1 for one on each core.
+    """
+
+    def __init__(self, jobs: int) -> None:
+        # Imported here because it would add a tenth to the time of resuming a finished sweep.
+        import joblib
+
+        self._jobs: int = joblib.cpu_count() if jobs == -1 else jobs
+        self._n_threads = _threads_allowed(max(1, joblib.cpu_count() // self._jobs))
+        self._latest_calls: dict[_Worker, Future[None]] = {}
+
+    def capacity(self) -> int:
+        return self._jobs
+
+    def submit(self, function: Callable[..., None], *args: object) -> Future[None]:
+        try:
+            call = cloudpickle.dumps((function, args))
+        except Exception as error:
+            # As in any pool, what cannot be sent fails its own call and no other.
+            unsent: Future[None] = Future()
+            unsent.set_exception(error)
+            return unsent
+        idle = [worker for worker, latest in self._latest_calls.items() if latest.done()]
+        for worker in idle:
+            try:
+                return self._submit_to(worker, call)
+            except BrokenExecutor:
+                del self._latest_calls[worker]
+        return self._submit_to(_Worker(self._n_threads), call)
+
+    def close(self) -> None:
+        for worker in self._latest_calls:
+            worker.kill()
+
+    def _submit_to(self, worker: "_Worker", call: bytes) -> Future[None]:
+        self._latest_calls[worker] = worker.pool.submit(_make_call, call, self._n_threads)
+        return self._latest_calls[worker]
+
+
+class _Worker:
+    """A pool of one process, which starts at once."""
+
+    def __init__(self, n_threads: int) -> None:
+        with _starting, _main_module_hidden(), _spawn_as_default(), _ctrl_c_ignored():
+            setup = (os.getpid(), n_threads)
+            self.pool = ProcessPoolExecutor(1, initializer=_set_up_worker, initargs=setup)
+            self._process_id = self.pool.submit(os.getpid)
+
+    def kill(self) -> None:
+        """Ends the process and those that it started, without waiting for its call."""
+        with contextlib.suppress(BrokenExecutor, psutil.NoSuchProcess):
+            process = psutil.Process(self._process_id.result())
+            # If it has died, its id may have gone to a stranger.
+            if any(child.pid == process.pid for child in multiprocessing.active_children()):
+                for each in [process, *process.children(recursive=True)]:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        each.kill()
+        self.pool.shutdown()
+
+
+def _threads_allowed(share: int) -> int:
+    """A worker's share of the cores, or any lower limit that the user set."""
+    settings = [os.environ.get(name, "") for name in _THREAD_VARIABLES]
+    limits = [int(text) for text in settings if text.isdigit() and int(text) > 0]
+    return min([share, *limits])
+
+
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """Processes spawned here do not run the user's script again, so it needs no main guard."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+@contextlib.contextmanager
+def _spawn_as_default() -> Iterator[None]:
+    """Processes started here are spawned, since forking one that has threads is unsafe.
+
+    A spawn context would not do: it fixes the default for good, and hands it to the child, which
+    fails if that is another library's, as it is in a worker of joblib.
+    """
+    default = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        yield
+    finally:
+        multiprocessing.set_start_method(default, force=True)
+
+
+@contextlib.contextmanager
+def _ctrl_c_ignored() -> Iterator[None]:
+    """Processes started here ignore Ctrl-C from birth, so that only their parent answers it."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _set_up_worker(parent_id: int, n_threads: int) -> None:
+    # These bind the libraries that the worker has yet to load.
+    os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(n_threads)))
+    collect_garbage_seldom()
+    threading.Thread(target=_end_with_parent, args=(parent_id,), daemon=True).start()
+
+
+def _end_with_parent(parent_id: int) -> None:
+    """Ends this worker when its parent ends, however abruptly."""
+    # POSIX gives an orphan a new parent. Windows keeps the id of the dead one.
+    while os.getppid() == parent_id and psutil.pid_exists(parent_id):
+        time.sleep(_WATCH_SECONDS)
+    os._exit(1)
+
+
+def _make_call(call: bytes, n_threads: int) -> None:
+    function, args = cloudpickle.loads(call)
+    limit_threads(n_threads)
+    function(*args)
