@@ -22,9 +22,6 @@ class Point(Protocol):
     def identify(self) -> tuple[Mapping[str, object], str]:
         """The settings and the fingerprint that name it in a store, given the files here now."""
 
-    def check(self) -> None:
-        """Raises a ValueError if it plainly cannot run."""
-
     def run(self, store: Store) -> None:
         """Does what is left of it."""
 

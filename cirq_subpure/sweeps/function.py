@@ -37,9 +37,6 @@ class FunctionPoint:
         files = [file_digest(path) for path in _named_files(self.call.arguments.values())]
         return self.settings, packing.digest(" ".join([self.fingerprint, *files]).encode())
 
-    def check(self) -> None:
-        """Only the function can judge the values of its arguments."""
-
     def run(self, store: Recorder) -> None:
         """Calls the function, unless that was done before."""
         with store.record(*self.identify()) as record:

@@ -142,8 +142,6 @@ def _run_missing(
     statuses = store.statuses() if store.path.exists() else {}
     distinct = {task.run_id: task for task in tasks}
     missing = [task for task in distinct.values() if statuses.get(task.run_id) != "done"]
-    for task in missing:
-        task.point.check()
     # New points go first, so that one which kills the process cannot block the rest for ever.
     missing.sort(key=lambda task: task.run_id in statuses)
     progress = SweepProgress(total=len(distinct), reused=len(distinct) - len(missing))
