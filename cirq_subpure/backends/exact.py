@@ -15,6 +15,7 @@ from cirq_subpure.backends.protocol import Backend, Batch
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.light_cone import LightCone
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.estimates.postselection import amplification_rounds
 from cirq_subpure.recording.details import Purpose
@@ -40,7 +41,9 @@ class Exact(Backend):
         return dataclasses.replace(self, journal=journal)
 
     def purity_probe(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> "_Purity":
-        return _Purity(states.vectors, compile_ansatz(ansatz, states.n_qubits), blocks)
+        qubits = cirq.LineQubit.range(states.n_qubits)
+        program = Program(LightCone.of(ansatz.circuit, blocks).kept, qubits, ansatz.names)
+        return _Purity(states.vectors, program, blocks)
 
     def alignment(
         self,

@@ -6,7 +6,7 @@ fewer shots a point than the backend's own figure; an exact backend ignores it.
 
 import abc
 from collections.abc import Callable, Sequence
-from typing import Protocol, Self
+from typing import Protocol, Self, TypeVar
 
 import cirq
 import numpy as np
@@ -24,6 +24,7 @@ from cirq_subpure.recording.details import Purpose
 from cirq_subpure.recording.journal import Journal
 
 Batch = Integers | None
+Result = TypeVar("Result")
 _FIRST_COLUMNS = ["input_purity", "purity", "stderr", "acceptance", "fidelity"]
 
 
@@ -137,16 +138,19 @@ class Backend(abc.ABC):
     ) -> pd.DataFrame:
         """Both stages, as `SubsystemEncoder.evaluate` describes."""
         untouched = self.purity_probe(states, Ansatz(cirq.Circuit()), encoder.blocks)
-        before = as_input(untouched.estimate(np.zeros(0), Purpose.INPUT_PURITY))
+        before = untouched.estimate(np.zeros(0))
         after = self.purity_probe(states, encoder.ansatz, encoder.blocks).estimate(encoder.angles)
         folded = self.fold(states, encoder.circuit, encoder.cut, amplify=amplify, decode=decode)
-        frame = pd.concat([after, before, folded], axis=1)
-        frame.index = pd.Index(states.rows, name="sample")
-        return frame[[*_FIRST_COLUMNS, *frame.columns.drop(_FIRST_COLUMNS)]]
+        return evaluation_frame(states, before, after, folded)
 
-    def evaluation_cost(self, n_samples: int, *, decode: bool) -> Cost:
-        """About the most that `evaluate` takes."""
-        return Cost()
+    def whole(self, measurement: Callable[[Self], Result]) -> Result:
+        """Makes a measurement of several requests, none of which is sent unless all will fit.
+
+        Raises:
+            BudgetError: If they would pass the budget.
+            LimitError: If a circuit does not fit the device.
+        """
+        return measurement(self)
 
     @property
     def used(self) -> Cost:
@@ -190,3 +194,12 @@ class Backend(abc.ABC):
                 f"{what} needs state vectors, which a sampler cannot give. Fit on the exact "
                 "backend; the fitted model can then be evaluated on any other."
             )
+
+
+def evaluation_frame(
+    states: States, before: pd.DataFrame, after: pd.DataFrame, folded: pd.DataFrame
+) -> pd.DataFrame:
+    """The result of `evaluate`, from the purities before and after Stage 1, and from Stage 2."""
+    frame = pd.concat([after, as_input(before), folded], axis=1).assign(loader_fidelity=1.0)
+    frame.index = pd.Index(states.rows, name="sample")
+    return frame[[*_FIRST_COLUMNS, *frame.columns.drop(_FIRST_COLUMNS)]]

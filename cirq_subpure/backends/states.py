@@ -3,7 +3,6 @@
 import abc
 import functools
 import hashlib
-from collections.abc import Callable
 from typing import Any
 
 import cirq
@@ -19,8 +18,6 @@ from cirq_subpure.circuits.loader import Preparation, amplitude_loader
 from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.simulation.statevector.program import Program
-
-Loader = Callable[[Amplitudes], Preparation]
 
 
 class States(abc.ABC):
@@ -66,11 +63,12 @@ class States(abc.ABC):
         """The state vectors. A sampled backend never asks for them."""
 
     @abc.abstractmethod
-    def preparation(self, loader: Loader = amplitude_loader) -> Preparation:
+    def preparation(self, infidelity: float | None = None) -> Preparation:
         """One circuit for all samples, and a row of angles for each.
 
         Args:
-            loader: Makes that, for samples that have only their amplitudes.
+            infidelity: What loading may lose of samples that have only their amplitudes. With
+                None, they are loaded exactly.
         """
 
     @property
@@ -93,16 +91,13 @@ Data = ArrayLike | States
 class _Encoded(States):
     def __init__(self, vectors: Amplitudes, rows: Integers, form: InputForm) -> None:
         self._vectors, self.rows, self.form = vectors, rows, form
-        self._preparations: dict[Loader, Preparation] = {}
 
     @property
     def vectors(self) -> Amplitudes:
         return self._vectors
 
-    def preparation(self, loader: Loader = amplitude_loader) -> Preparation:
-        if loader not in self._preparations:
-            self._preparations[loader] = loader(self._vectors)
-        return self._preparations[loader]
+    def preparation(self, infidelity: float | None = None) -> Preparation:
+        return amplitude_loader(self._vectors)
 
     @property
     def is_real(self) -> bool:
@@ -128,6 +123,7 @@ class PreparedStates(States):
 
     def __init__(self, circuit: cirq.AbstractCircuit, sweep: cirq.Sweepable) -> None:
         self._source = Ansatz(circuit)
+        self._form = RotationForm(self._source.circuit, self._source.names, "x")
         _refuse_unequal_zips(sweep)
         self._table = Table.from_sweep(sweep, self._source.names)
         self.form, self.rows = InputForm(self._source.n_qubits), np.arange(len(self._table))
@@ -148,26 +144,22 @@ class PreparedStates(States):
         zeros[:, 0] = 1
         return self._program.apply(zeros, self._table.values)
 
-    def preparation(self, loader: Loader = amplitude_loader) -> Preparation:
-        return self._own_preparation
-
-    @functools.cached_property
-    def _own_preparation(self) -> Preparation:
-        form = RotationForm(self._source.circuit, self._source.names, "x")
-        table = Table(form.names, form.angles(self._table.values))
-        return Preparation(form.circuit, table, self.n_qubits)
+    def preparation(self, infidelity: float | None = None) -> Preparation:
+        table = Table(self._form.names, self._form.angles(self._table.values))
+        return Preparation(self._form.circuit, table, self.n_qubits)
 
     @property
     def is_real(self) -> bool:
         return self._program.is_real
 
     def fingerprint(self) -> str:
-        text = serialization.to_json(self._own_preparation.circuit).encode()
-        return hashlib.sha256(text + self._own_preparation.table.values.tobytes()).hexdigest()
+        text = serialization.to_json(self.preparation().circuit).encode()
+        return hashlib.sha256(text + self.preparation().table.values.tobytes()).hexdigest()
 
     def _select(self, positions: Integers) -> States:
         selected = PreparedStates.__new__(PreparedStates)
         selected._source, selected._table = self._source, self._table[positions]
+        selected._form = self._form
         selected.form, selected.rows = self.form, self.rows[positions]
         return selected
 

@@ -30,6 +30,11 @@ class Preparation:
     table: Table
     n_qubits: int
 
+    @property
+    def fidelities(self) -> Reals:
+        """The fidelity of each state that is made to the one that is meant."""
+        return np.ones(len(self.table))
+
 
 def amplitude_loader(states: Amplitudes) -> Preparation:
     """Loads unit vectors up to global phase, a half at a time if all of them allow it.

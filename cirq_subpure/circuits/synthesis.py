@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import cirq
+import numpy as np
 
 
 def to_gates(circuit: cirq.AbstractCircuit) -> cirq.Circuit:
@@ -35,3 +36,8 @@ def _elementary(operation: cirq.Operation) -> Iterable[cirq.Operation]:
         return [operation] if qubits else []
     parts = cirq.quantum_shannon_decomposition(qubits, cirq.unitary(operation).astype(complex))
     return [part for part in parts if part.qubits]
+
+
+def is_real_circuit(circuit: cirq.Circuit) -> bool:
+    """Whether every gate of a circuit without symbols is a real matrix."""
+    return all(np.allclose(cirq.unitary(op).imag, 0) for op in circuit.all_operations())

@@ -24,8 +24,9 @@ class Comparison:
     def of(
         cls, ours: float, our_stderr: float | None, theirs: float, their_stderr: float | None
     ) -> "Comparison":
-        """Compares two figures. An error of None counts as 0."""
-        return cls(ours - theirs, math.hypot(our_stderr or 0, their_stderr or 0))
+        """Compares two figures. An error that is not known, None or NaN, counts as 0."""
+        known = [error for error in (our_stderr, their_stderr) if error and math.isfinite(error)]
+        return cls(ours - theirs, math.hypot(*known))
 
     @property
     def wins(self) -> bool:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from cirq_subpure.estimates.means import share_with_error
 
-_FIGURES = ("input_purity", "purity", "acceptance", "fidelity", "amplified")
+_FIGURES = ("input_purity", "purity", "acceptance", "fidelity", "amplified", "loader_fidelity")
 
 
 class Figure(NamedTuple):

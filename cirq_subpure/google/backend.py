@@ -1,26 +1,35 @@
 """The sampled backend for a Google processor."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypedDict
 
 import cirq
 import cirq_google
-import pandas as pd
 
-from cirq_subpure.backends.sampled.backend import Sampled
+from cirq_subpure.arrays import Reals
+from cirq_subpure.backends.sampled.backend import PendingFrame, Sampled
 from cirq_subpure.backends.sampled.jobs import Job
-from cirq_subpure.backends.sampled.purity import SampledPurity
+from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.backends.states import States
-from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.google import preflight
 from cirq_subpure.google.chip import Chip
 from cirq_subpure.google.compiler.pipeline import compile_for
 from cirq_subpure.google.mitigated import MitigatedFold, MitigatedPurity
-from cirq_subpure.recording.cost import Cost
 
-_CALIBRATION_POINTS = 150
+LOADER_INFIDELITY = 1e-9
+
+
+class ProcessorOptions(TypedDict, total=False):
+    """The arguments of `Processor` that `virtual` and `processor` pass on."""
+
+    mitigate: bool
+    max_seconds: float | None
+    loader_infidelity: float | None
+    light_cone: bool
+    qubits: Iterable[Any] | None
+    exclude: Iterable[Any]
 
 
 class Processor(Sampled):
@@ -37,12 +46,17 @@ class Processor(Sampled):
         name: What the processor is called in a store.
         mitigate: Correct reported figures, and keep the raw ones in `raw_` columns.
         max_repetitions: A budget for all shots, calibration included. See `Sampled`.
+        max_seconds: A budget of processor time, by Google's estimator.
+        loader_infidelity: What the fitted loader may lose of each state; None for the closed form.
+        light_cone: Leave out of swap tests the gates that cannot change the purity.
         qubits: Use only these, each a `cirq.GridQubit` or a (row, column).
         exclude: Qubits to avoid, and couplers to avoid as pairs of qubits.
 
     Attributes:
         chip: The usable qubits and couplers, with their errors.
     """
+
+    has_device_limits = True
 
     def __init__(
         self,
@@ -54,10 +68,20 @@ class Processor(Sampled):
         name: str,
         mitigate: bool = True,
         max_repetitions: int | None = None,
+        max_seconds: float | None = None,
+        loader_infidelity: float | None = LOADER_INFIDELITY,
+        light_cone: bool = True,
         qubits: Iterable[Any] | None = None,
         exclude: Iterable[Any] = (),
     ) -> None:
-        super().__init__(sampler, repetitions, max_repetitions=max_repetitions)
+        super().__init__(
+            sampler,
+            repetitions,
+            max_repetitions=max_repetitions,
+            max_seconds=max_seconds,
+            loader_infidelity=loader_infidelity,
+            light_cone=light_cone,
+        )
         if mitigate not in (True, False):
             raise ValueError(f"mitigate must be True or False, got {mitigate!r}.")
         self.name, self.mitigate = name, bool(mitigate)
@@ -93,22 +117,19 @@ class Processor(Sampled):
         """Google's rough estimate of the job's time on a real processor, with no queue."""
         return _estimated_seconds(job.circuit, job.points, job.repetitions)
 
-    def purity_probe(
-        self, states: States, ansatz: Ansatz, blocks: Sequence[range]
-    ) -> SampledPurity:
-        return (MitigatedPurity if self.mitigate else SampledPurity)(self, states, ansatz, blocks)
-
-    def fold(
-        self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
-    ) -> pd.DataFrame:
+    def start_purity(self, test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
         if not self.mitigate:
-            return super().fold(states, encoder, cut, amplify=amplify, decode=decode)
-        return MitigatedFold(self, states, encoder, cut).measure(amplify=amplify, decode=decode)
+            return super().start_purity(test, angles, purpose)
+        frame = MitigatedPurity(self, test).estimate(angles, purpose)
+        return lambda: frame
 
-    def evaluation_cost(self, n_samples: int, *, decode: bool) -> Cost:
-        cost = super().evaluation_cost(n_samples, decode=decode)
-        calibrations = _CALIBRATION_POINTS * max(self.repetitions, 100) * self.mitigate
-        return cost + Cost(shots=min(cost.shots / 2, calibrations))
+    def start_fold(
+        self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
+    ) -> PendingFrame:
+        if not self.mitigate:
+            return super().start_fold(states, encoder, cut, amplify=amplify, decode=decode)
+        frame = MitigatedFold(self, states, encoder, cut).measure(amplify=amplify, decode=decode)
+        return lambda: frame
 
     def describe(self) -> dict[str, object]:
         own = {"backend": self.name, "chip": self.chip.fingerprint, "mitigate": self.mitigate}

@@ -5,7 +5,7 @@ Training is left raw: noise only scales its gradient, and a correction would add
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import cirq
 import numpy as np
@@ -14,10 +14,8 @@ import sympy
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.sampled.fold import Columns, SampledFold, Share
-from cirq_subpure.backends.sampled.purity import SampledPurity
 from cirq_subpure.backends.sampled.runner import Runner
-from cirq_subpure.backends.states import States
-from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.mitigation import purity
@@ -33,26 +31,27 @@ _BUDGET_SHARE = 0.1
 _FEWEST_REPETITIONS = 100
 
 
-class MitigatedPurity(SampledPurity):
+class MitigatedPurity:
     """A swap test that measures a calibration with each estimate, on states like its own."""
 
-    def __init__(
-        self, runner: Runner, states: States, ansatz: Ansatz, blocks: Sequence[range]
-    ) -> None:
-        super().__init__(runner, states, ansatz, blocks)
-        self._copies = first, second = [
-            CliffordForm([self.preparation.circuit, form.circuit], states.n_qubits)
-            for form in self.forms
-        ]
+    def __init__(self, runner: Runner, test: SwapTest) -> None:
+        self.runner, self.test, self.blocks, self.forms = runner, test, test.blocks, test.forms
+        loaded, n_qubits = test.loaded(), test.states.n_qubits
+        self.circuit, self.table, self.detail = loaded.circuit, loaded.table, loaded.detail
+        self._copies = first, second = [CliffordForm(copy, n_qubits) for copy in loaded.copies]
         if (constants := first.constants).names:
             # References must run the very circuit that the samples do.
-            self.circuit = swap_test(first.operations(), second.operations(), states.n_qubits)
-            self.table = self.table.beside(constants[np.zeros(len(states), np.int64)])
+            self.circuit = swap_test(first.operations(), second.operations(), n_qubits)
+            self.table = self.table.beside(constants[np.zeros(len(self.table), np.int64)])
 
-    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
+    def estimate(self, angles: Reals, purpose: str) -> pd.DataFrame:
         self.detail = dataclasses.replace(self.detail, calibration=self.runner.new_label())
-        # The samples go first, so that a budget too small for them costs nothing.
-        counts = self.measure(angles, purpose)
+        rotations = self.forms[0].angles(angles[None])
+        settings = self.test.settings(rotations, rotations)
+        counts = self.runner.measure(
+            self.circuit, self.table, settings, purpose=purpose, detail=self.detail
+        )
+        self.detail = dataclasses.replace(self.detail, sample=None)
         frame = purity.mitigated_frame(counts, self.blocks, self._calibrate(angles))
         if self.runner.rehearsed is not None:
             return frame.assign(

@@ -1,14 +1,13 @@
 """Google's virtual processors: a real device's layout and calibration, simulated here."""
 
 import functools
-from collections.abc import Iterable
-from typing import Any
+from typing import Unpack
 
 import cirq
 import cirq_google
 from cirq_google.engine import virtual_engine_factory as factory
 
-from cirq_subpure.google.backend import Processor
+from cirq_subpure.google.backend import Processor, ProcessorOptions
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 
@@ -17,11 +16,9 @@ def virtual(
     repetitions: int = 1000,
     seed: int | None = None,
     *,
-    mitigate: bool = True,
     max_repetitions: int | None = None,
-    qubits: Iterable[Any] | None = None,
-    exclude: Iterable[Any] = (),
     cross_check: bool = False,
+    **options: Unpack[ProcessorOptions],
 ) -> Processor:
     """A backend with Google's noise model of a processor. It needs no account and no network.
 
@@ -29,12 +26,10 @@ def virtual(
         name: "willow_pink", "weber" or "rainbow".
         repetitions: The shots at each point behind a reported figure.
         seed: Makes the shots repeatable.
-        mitigate: Correct reported figures, and keep the raw ones in `raw_` columns.
         max_repetitions: A budget for all shots, calibration included. See `Sampled`.
-        qubits: Use only these, each a `cirq.GridQubit` or a (row, column).
-        exclude: Qubits to avoid, and couplers to avoid as pairs of qubits.
         cross_check: Sample on Google's own virtual engine in place of `SweepSimulator`. It is far
             slower, and slower still without qsimcirq.
+        **options: Those of `Processor`, such as `mitigate`, `loader_infidelity` and `qubits`.
 
     Raises:
         ValueError: If there is no such processor, or it lacks a pinned or excluded qubit.
@@ -54,10 +49,8 @@ def virtual(
         calibration,
         repetitions,
         name=f"qvm:{name}",
-        mitigate=mitigate,
         max_repetitions=max_repetitions,
-        qubits=qubits,
-        exclude=exclude,
+        **options,
     )
 
 

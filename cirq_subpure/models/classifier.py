@@ -13,10 +13,10 @@ from sklearn.utils.validation import column_or_1d
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend
-from cirq_subpure.backends.sampled.fold import is_real_circuit
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout
+from cirq_subpure.circuits.synthesis import is_real_circuit
 from cirq_subpure.datasets.dataset import Labels
 from cirq_subpure.models.base import Model, digest
 from cirq_subpure.models.encoder import SubsystemEncoder

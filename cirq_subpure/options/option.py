@@ -1,6 +1,7 @@
 """What an option may be, and the one form that its value is kept in."""
 
 import dataclasses
+import math
 import numbers
 import os
 import re
@@ -26,6 +27,7 @@ class Option:
         choices: The words that it may be, with capitals for a part that is free. Empty for any.
         least: The smallest whole number that it may be; None for no bound. Any other number must
             be above 0.
+        below: A bound on a number that need not be whole.
         is_list: Whether a list will do for text that has commas between its items.
         has_effect: Whether a run with some `Settings` makes any use of it.
     """
@@ -37,6 +39,7 @@ class Option:
     help: str
     choices: tuple[str, ...] = ()
     least: int | None = 1
+    below: float = math.inf
     is_list: bool = False
     has_effect: Callable[[Any], bool] = lambda settings: True
 
@@ -94,7 +97,10 @@ class Option:
         # As a test size, 1.0 is a share and 1 a count.
         is_count = isinstance(value, int) or (float(value) > 1 and float(value).is_integer())
         if float in self.kinds and not (int in self.kinds and is_count):
-            return checks.positive_number(name, value)
+            number = checks.positive_number(name, value)
+            if number >= self.below:
+                raise ValueError(f"{name} must be below {self.below}, got {value!r}.")
+            return number
         return checks.whole_number(name, value, self.least)
 
     def _is_a_choice(self, text: str) -> bool:

@@ -107,6 +107,22 @@ class Settings:
     max_repetitions: int | None = _option(
         None, "Backend", "A budget for all the run's shots.", has_effect=_takes_shots
     )
+    max_seconds: float | None = _option(
+        None, "Backend", "A budget of processor time.", has_effect=_is_on_a_processor
+    )
+    loader_infidelity: float | None = _option(
+        None,
+        "Backend",
+        "What a fitted loader may lose of each state; 1e-9 by default on a processor.",
+        below=1,
+        has_effect=_takes_shots,
+    )
+    light_cone: bool = _option(
+        True,
+        "Backend",
+        "Leave out of swap tests the gates that cannot change the purity.",
+        has_effect=_takes_shots,
+    )
     decode: bool = _option(False, "Backend", "From shots, measure fidelity by running the decoder.")
     mitigate: bool = _option(
         True, "Backend", "On a processor, mitigate errors.", has_effect=_is_on_a_processor

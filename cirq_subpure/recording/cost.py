@@ -36,6 +36,11 @@ class Cost:
     def __sub__(self, other: "Cost") -> "Cost":
         return self + other * -1
 
+    @property
+    def is_limited(self) -> bool:
+        """Whether it is finite in shots or in seconds."""
+        return math.isfinite(min(self.shots, self.seconds))
+
     def at_most(self, other: "Cost") -> "Cost":
         """The lesser of each amount."""
         return Cost(*map(min, vars(self).values(), vars(other).values()))
@@ -48,3 +53,17 @@ class Cost:
 
 
 UNLIMITED = Cost(math.inf, math.inf, math.inf, math.inf)
+
+
+@dataclasses.dataclass(frozen=True)
+class Prices:
+    """The processor seconds of one job, of each point in it, and of each shot at a point."""
+
+    job: float = 0
+    point: float = 0
+    shot: float = 0
+
+    def cost(self, points: float, repetitions: float, jobs: float = 1) -> Cost:
+        """Of some points in all, each with some repetitions, in some jobs."""
+        shots = points * repetitions
+        return Cost(shots, jobs * self.job + points * self.point + shots * self.shot, jobs, points)

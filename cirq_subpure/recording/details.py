@@ -26,6 +26,8 @@ class JobDetail:
         evaluation: Shared by the jobs of one call of `evaluate`.
         calibration: Shared by a figure's jobs and by those that calibrate it.
         blocks: The sizes of the blocks that a swap test is meant for.
+        spoilt_cuts: The values of n_a that its shots say nothing of, because gates across them
+            were left out.
         width: The qubits in each half of a fold or a read-out.
         readout: The kind of read-out.
         sample: For each row of the job's data, its row in the data set.
@@ -39,6 +41,7 @@ class JobDetail:
     evaluation: str | None = None
     calibration: str | None = None
     blocks: Sequence[int] | None = None
+    spoilt_cuts: Sequence[int] | None = None
     width: int | None = None
     readout: str | None = None
     sample: Sequence[int] | None = None

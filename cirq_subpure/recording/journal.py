@@ -118,7 +118,12 @@ class Journal:
         self.record.attach("model", results.model)
         if results.pictures is not None:
             self.record.attach("pictures", results.pictures)
-        totals = {"total_repetitions": int(self.used.shots)}
+        totals = {
+            "total_repetitions": int(self.used.shots),
+            "n_jobs": int(self.used.jobs),
+            "n_points": int(self.used.points),
+            "processor_seconds": self.used.seconds,
+        }
         self.record.finish(results.metrics.to_columns() | totals)
 
     def _next_id(self, content: str) -> str:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Metrics:
-    """A run's columns of `Store.runs`. Each `Figure` is two of them, and a None is left out."""
+    """A run's columns of `Store.runs`. Each `Figure` is two of them, or none if it is None."""
 
     input_purity: Figure | None = None
     purity: Figure | None = None
@@ -25,6 +25,7 @@ class Metrics:
     raw_purity: Figure | None = None
     raw_acceptance: Figure | None = None
     raw_fidelity: Figure | None = None
+    loader_fidelity: Figure | None = None
     test_accuracy: Figure | None = None
 
     baseline_accuracy: Figure | None = None
@@ -49,9 +50,14 @@ class Metrics:
 
     def to_columns(self) -> dict[str, object]:
         """JSON values by column."""
-        known = {name: value for name, value in vars(self).items() if value is not None}
-        figures = {name: value for name, value in known.items() if isinstance(value, Figure)}
-        return as_columns(figures) | {name: known[name] for name in known if name not in figures}
+        columns: dict[str, object] = {}
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, Figure):
+                columns.update(as_columns({field.name: value}))
+            elif field.type != Figure | None:
+                columns[field.name] = value
+        return columns
 
 
 class ModelState(TypedDict):

@@ -14,20 +14,27 @@ def make_backend(settings: Settings) -> Backend:
     if kind == "exact":
         return Exact()
     if kind == "shots":
-        return Sampled(SweepSimulator(seed=settings.seed), repetitions, max_repetitions=budget)
+        return Sampled(
+            SweepSimulator(seed=settings.seed),
+            repetitions,
+            max_repetitions=budget,
+            loader_infidelity=settings.loader_infidelity,
+            light_cone=settings.light_cone,
+        )
     # Imported late, since cirq_google takes long to load and most runs do without it.
     from cirq_subpure import google
+    from cirq_subpure.google.backend import LOADER_INFIDELITY, ProcessorOptions
 
-    if kind == "qvm":
-        return google.virtual(
-            name, repetitions, settings.seed, mitigate=settings.mitigate, max_repetitions=budget
-        )
-    project, _, processor = name.partition("/")
-    return google.processor(
-        google.connect(project),
-        processor,
-        repetitions,
-        budget,
-        device_config_name=settings.device_config,
+    options = ProcessorOptions(
         mitigate=settings.mitigate,
+        max_seconds=settings.max_seconds,
+        loader_infidelity=settings.loader_infidelity or LOADER_INFIDELITY,
+        light_cone=settings.light_cone,
+    )
+    if kind == "qvm":
+        return google.virtual(name, repetitions, settings.seed, max_repetitions=budget, **options)
+    project, _, processor = name.partition("/")
+    engine, config = google.connect(project), settings.device_config
+    return google.processor(
+        engine, processor, repetitions, budget, device_config_name=config, **options
     )

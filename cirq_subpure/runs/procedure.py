@@ -6,14 +6,17 @@ import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.errors import BudgetError
 from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.options.settings import Settings
-from cirq_subpure.recording.cost import Cost
+from cirq_subpure.recording.cost import UNLIMITED, Cost
 from cirq_subpure.runs.data import Split
 
 _MOST_RESERVED = 0.8
+# A trained encoder's circuits may be a little longer than the rehearsed one's.
+_MARGIN = 1.05
 
 
 class Procedure:
@@ -28,6 +31,8 @@ class Procedure:
     def __init__(self, settings: Settings, split: Split, backend: Backend) -> None:
         self.settings, self.split, self.backend = settings, split, backend
         self.warnings: list[str] = []
+        self._reserves = Cost(), Cost()
+        self._evaluated = self._predicted = Cost()
         self.encoder = SubsystemEncoder(
             **settings.arguments("Encoder"), backend=backend, random_state=settings.seed
         )
@@ -45,6 +50,9 @@ class Procedure:
 
     def measure(self) -> pd.DataFrame:
         """Does everything that needs the backend, and returns a row for each held-out sample."""
+        self.check()
+        if isinstance(self.backend, Runner) and self.backend.may_refuse:
+            self._reserve(self.backend)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", ConvergenceWarning)
             samples = self._measure()
@@ -52,31 +60,41 @@ class Procedure:
         return samples
 
     def _measure(self) -> pd.DataFrame:
-        train, test, split = self.split.train, self.split.test, self.split
-        self.check()
-        to_evaluate, to_predict = self._reserves()
+        train, test, labels_of = self.split.train, self.split.test, self.split.labels_of
+        to_evaluate, to_predict = self._reserves
         self.encoder.fit(train, backend=self._keeping(to_evaluate + to_predict))
+        before = self.backend.used
         samples = self.encoder.evaluate(test, decode=self.settings.decode)
+        self._evaluated = self.backend.used - before
         if self.classifier is None:
             return samples
-        self.classifier.fit(train, split.labels_of(train), backend=self._keeping(to_predict))
-        return samples.assign(label=split.labels_of(test), predicted=self.classifier.predict(test))
+        self.classifier.fit(train, labels_of(train), backend=self._keeping(to_predict))
+        before = self.backend.used
+        predicted = self.classifier.predict(test)
+        self._predicted = self.backend.used - before
+        return samples.assign(label=labels_of(test), predicted=predicted)
 
     def _keeping(self, reserve: Cost) -> Backend:
         return self.backend.limited(self.backend.left - reserve)
 
-    def _reserves(self) -> tuple[Cost, Cost]:
-        """What the held-out samples will need, which training must therefore leave."""
-        settings, n_test = self.settings, len(self.split.test)
-        to_evaluate = self.backend.evaluation_cost(n_test, decode=settings.decode)
-        # The joint read-out has three pilots of its own.
-        points = 0 if self.classifier is None else 4 if settings.readout == "joint" else 1
-        to_predict = Cost(shots=n_test * points * (self.backend.repetitions or 0))
-        needed = to_evaluate + to_predict
-        if needed.share_of(self.backend.left) > _MOST_RESERVED:
-            raise BudgetError(
-                f"Measuring {n_test:,} held-out samples takes {needed.shots:,.0f} shots, which "
-                f"leaves too few of max_repetitions={settings.max_repetitions:,} to train with. "
-                f"Raise it to {needed.shots / _MOST_RESERVED:,.0f} or more, or lower repetitions."
-            )
-        return to_evaluate, to_predict
+    def _reserve(self, backend: Runner) -> None:
+        """Rehearses the held-out measurements, which must fit the device and the budget."""
+        try:
+            trial = self._trial(backend.rehearsal())
+        except BudgetError:
+            # This finds by how much it falls short.
+            trial = self._trial(backend.rehearsal(UNLIMITED))
+        self._reserves = trial._evaluated * _MARGIN, trial._predicted * _MARGIN
+        needed = (trial._evaluated + trial._predicted) * (1 / _MOST_RESERVED)
+        if needed.share_of(backend.left) > 1:
+            what = f"Measuring {len(self.split.test):,} held-out samples, with a little training,"
+            raise BudgetError(backend.budget.shortfall(what, needed, backend.left))
+
+    def _trial(self, rehearsal: Backend) -> "Procedure":
+        trial = Procedure(self.settings, self.split, rehearsal)
+        for model in (trial.encoder, trial.classifier):
+            if model is not None:
+                model.set_params(restarts=1, max_steps=1)
+        with warnings.catch_warnings(action="ignore"):
+            trial._measure()
+        return trial

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -60,6 +61,14 @@ def _purity(
             raise ValueError(f"n_a must be from 1 to {edges[-1] - 1}, got {n_a!r}.")
         edges = [0, int(n_a), edges[-1]]
     blocks = list(itertools.starmap(range, itertools.pairwise(edges)))
+    if n_a in (swap_test.detail.spoilt_cuts or ()):
+        warnings.warn(
+            f"The {purpose} at n_a={n_a} is NaN: its swap test left out gates across that cut, "
+            "which could not change the purity at the run's own. Measure with light_cone=False "
+            "(--no-light-cone) to analyse any cut.",
+            stacklevel=3,
+        )
+        return purity_frame(swap_test.counts, blocks).set_axis(_samples(swap_test)) * np.nan
     if not mitigate:
         return purity_frame(swap_test.counts, blocks).set_axis(_samples(swap_test))
     references = evaluation.calibration(swap_test, Purpose.PURITY_CALIBRATION)

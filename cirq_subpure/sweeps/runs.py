@@ -23,9 +23,6 @@ class RunPoint:
             # Running the point meets the same error, which is then recorded under this name.
             return self.settings.to_mapping(), ""
 
-    def check(self) -> None:
-        """Its settings were checked when they were made."""
-
     def run(self, store: Store) -> None:
         """Does what is left of the run."""
         run(self.settings, store)

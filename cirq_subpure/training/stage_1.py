@@ -19,6 +19,7 @@ from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import NAMED_ANSATZES, Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
+from cirq_subpure.circuits.light_cone import trimmed
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.training import dense, depth
@@ -150,11 +151,17 @@ class _Angles(Strategy):
         return ExactWork(self._largest.circuit, n_circuits, seconds * n_circuits / n_samples)
 
     def _train(self, task: Task, ansatz: Ansatz, start: Reals | None = None) -> Reals:
+        """Angles that cannot change the purity stay as they start, or at 0."""
+        live = trimmed(ansatz, task.blocks)
+        is_live = np.isin(ansatz.names, live.names)
         sizes = [len(block) for block in task.blocks]
         objective = COSTS[task.settings.cost](
-            ansatz, task.states, n_a=task.cut.n_a, blocks=sizes, backend=task.backend
+            live, task.states, n_a=task.cut.n_a, blocks=sizes, backend=task.backend
         )
-        return best_angles(objective, self._schedule, task.rng, task.trace, start)
+        angles = np.zeros(len(ansatz.names)) if start is None else start.copy()
+        first = None if start is None else start[is_live]
+        angles[is_live] = best_angles(objective, self._schedule, task.rng, task.trace, first)
+        return angles
 
     def _fine_tuned(self, task: Task, fitted: FittedEncoder) -> FittedEncoder:
         local = [_matrix(cirq.Circuit(gate)) for gate in fitted.alignment.all_operations()]

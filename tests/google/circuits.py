@@ -6,7 +6,7 @@ import numpy as np
 import scipy.stats
 
 import cirq_subpure as sp
-from cirq_subpure.backends.sampled.purity import SampledPurity
+from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import folding
 from cirq_subpure.circuits.ansatz import ladder_ansatz
@@ -31,9 +31,9 @@ def states(n_qubits, count=2, *, product=False, is_complex=False, seed=0):
 
 def swap_test(ansatz, **kinds):
     n_qubits = ansatz.n_qubits
-    return SampledPurity(
-        sp.Sampled(sp.SweepSimulator()), states(n_qubits, **kinds), ansatz, Cut.of(n_qubits).halves
-    ).circuit
+    backend = sp.Sampled(sp.SweepSimulator(), light_cone=False)
+    test = SwapTest(backend, states(n_qubits, **kinds), ansatz, Cut.of(n_qubits).halves)
+    return test.loaded().circuit
 
 
 def encoding(n_qubits, depth=2, *, matrices=False):

@@ -203,10 +203,11 @@ def test_only_estimates_are_calibrated_and_that_keeps_to_a_tenth_of_the_budget()
     objective = sp.PurityObjective(LADDER, states(4, product=True), backend=backend)
     objective.value_and_gradient(ANGLES)
     assert [job.purpose for job, _ in backend.jobs] == ["purity gradient"]
+    left = backend.remaining
     objective.estimate(ANGLES)
     jobs = [job for job, _ in backend.jobs if job.purpose.endswith("calibration")]
     assert len(jobs) == 2
-    assert 8000 < sum(job.points * job.repetitions for job in jobs) <= 10_000
+    assert 0.08 * left < sum(job.points * job.repetitions for job in jobs) <= 0.1 * left
 
 
 @pytest.mark.filterwarnings("error")

@@ -122,7 +122,7 @@ def test_analysing_again_gives_the_same_figures(store, backend):
 
 
 def test_another_cut_and_another_outcome_need_no_new_shots(store):
-    run_id = sp.run(SHOTS, store)["run_id"]
+    run_id = sp.run({**SHOTS, "light_cone": False}, store)["run_id"]
     n_jobs, encoder = len(store.jobs()), sp.load_model(store, run_id).encoder_
     frame = sp.reanalyse(store, run_id, n_a=1)
     X = sp.datasets.resolve("scrambled:4:1", n_samples=60).X[frame.index]
@@ -185,7 +185,7 @@ def test_a_budget_keeps_back_what_the_held_out_samples_need(store, backend):
     row = sp.run(settings, store)
     assert row["total_repetitions"] <= 220_000
     assert "ended its training early" in row["notes"]
-    with pytest.raises(sp.BudgetError, match="12 held-out samples takes"):
+    with pytest.raises(sp.BudgetError, match="12 held-out samples"):
         sp.run({**settings, "max_repetitions": 100_000}, store)
 
 
@@ -230,3 +230,11 @@ def test_a_run_can_be_written_to_something_that_is_no_store(store):
     (metrics,) = record.finish.call_args.args
     assert metrics == {name: expected[name] for name in metrics}
     assert record.finish_job.call_count == len(store.jobs())
+
+
+def test_a_cut_that_the_light_cone_spoilt_gives_no_figure(store):
+    run_id = sp.run(SHOTS, store)["run_id"]
+    with pytest.warns(UserWarning, match="purity at n_a=3 is NaN.*light_cone=False"):
+        frame = sp.reanalyse(store, run_id, n_a=3)
+    assert frame["purity"].isna().all()
+    assert frame["acceptance"].notna().all()

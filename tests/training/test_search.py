@@ -64,5 +64,6 @@ def test_unsuitable_optimizers_are_refused():
     with pytest.raises(ValueError, match="sampled backend optimizer must be"):
         sp.SubsystemEncoder(optimizer="lbfgs", backend=sp.Sampled(cirq.Simulator())).fit(TRAIN)
     shared = cirq.Circuit(cirq.ry(sympy.Symbol("t")).on_each(cirq.LineQubit.range(4)))
+    shared.append(cirq.CZ(cirq.q(1), cirq.q(2)))
     with pytest.raises(ValueError, match="rotosolve needs"):
         sp.SubsystemEncoder(shared, optimizer="rotosolve").fit(TRAIN)

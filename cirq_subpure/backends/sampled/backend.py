@@ -1,22 +1,30 @@
 """The sampled backend: every figure is an estimate from the counts of a symbolic circuit."""
 
-import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Self
 
 import cirq
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.backends.sampled.fold import SampledFold, measure_alignment
+from cirq_subpure.arrays import Reals
+from cirq_subpure.backends.protocol import evaluation_frame
+from cirq_subpure.backends.sampled.alignment import measure_alignment
+from cirq_subpure.backends.sampled.fold import SampledFold
 from cirq_subpure.backends.sampled.purity import SampledPurity
 from cirq_subpure.backends.sampled.readout import SampledReadout
 from cirq_subpure.backends.sampled.runner import Runner
+from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
 from cirq_subpure.circuits.readouts import Readout
-from cirq_subpure.recording.cost import Cost
+from cirq_subpure.estimates.purity import purity_frame
+from cirq_subpure.recording.details import Purpose
+
+# Waits for jobs that were sent, and returns a row a sample.
+PendingFrame = Callable[[], pd.DataFrame]
 
 
 class Sampled(Runner):
@@ -28,12 +36,16 @@ class Sampled(Runner):
         max_repetitions: A budget for all the shots that this backend will ever send, shared with
             the estimators that scikit-learn clones. Training fits itself into what is left; a
             measurement that does not fit raises `BudgetError` before it sends anything.
+        max_seconds: A budget of processor time, for a sampler that states what its jobs take.
+        loader_infidelity: Load amplitudes with a fitted circuit that loses at most this much of
+            each state, in place of the exact closed form.
+        light_cone: Leave out of swap tests the gates that cannot change the purity.
     """
 
     def purity_probe(
         self, states: States, ansatz: Ansatz, blocks: Sequence[range]
     ) -> SampledPurity:
-        return SampledPurity(self, states, ansatz, blocks)
+        return SampledPurity(self, SwapTest(self, states, ansatz, blocks))
 
     def alignment(
         self,
@@ -47,7 +59,9 @@ class Sampled(Runner):
     def fold(
         self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
     ) -> pd.DataFrame:
-        return SampledFold(self, states, encoder, cut).measure(amplify=amplify, decode=decode)
+        return self.whole(
+            lambda each: each.start_fold(states, encoder, cut, amplify=amplify, decode=decode)()
+        )
 
     def readout_probe(
         self, states: States, encoder: cirq.Circuit, readout: Readout
@@ -57,10 +71,40 @@ class Sampled(Runner):
     def evaluate(
         self, states: States, encoder: FittedEncoder, *, amplify: bool, decode: bool
     ) -> pd.DataFrame:
-        labelled = copy.copy(self)
-        labelled._evaluation = self.new_label()
-        return Runner.evaluate(labelled, states, encoder, amplify=amplify, decode=decode)
+        untouched = SwapTest(self, states, Ansatz(cirq.Circuit()), encoder.blocks)
+        encoded = SwapTest(self, states, encoder.ansatz, encoder.blocks)
 
-    def evaluation_cost(self, n_samples: int, *, decode: bool) -> Cost:
-        # Two swap tests, a pilot and a fold.
-        return Cost(shots=n_samples * (4 + decode) * self.repetitions)
+        def measure(backend: Self) -> pd.DataFrame:
+            backend.evaluation = backend.new_label()
+            # Stage 2 goes first: its circuits are known only after a pilot, and may not fit.
+            folded = backend.start_fold(
+                states, encoder.circuit, encoder.cut, amplify=amplify, decode=decode
+            )
+            before = backend.start_purity(untouched, np.zeros(0), Purpose.INPUT_PURITY)
+            after = backend.start_purity(encoded, encoder.angles, Purpose.PURITY)
+            return evaluation_frame(states, before(), after(), folded())
+
+        frame = self.whole(measure)
+        return frame.assign(loader_fidelity=states.preparation(self.loader_infidelity).fidelities)
+
+    def start_purity(self, test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
+        """Sends the jobs behind reported purities. A processor overrides this to mitigate them.
+
+        Args:
+            test: The samples and the ansatz.
+            angles: The values of the ansatz's symbols.
+            purpose: A label for the record.
+        """
+        loaded, rotations = test.loaded(), test.forms[0].angles(angles[None])
+        settings = test.settings(rotations, rotations)
+        counts = self.start(
+            loaded.circuit, loaded.table, settings, purpose=purpose, detail=loaded.detail
+        )
+        return lambda: purity_frame(counts(), test.blocks)
+
+    def start_fold(
+        self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
+    ) -> PendingFrame:
+        """Takes the pilot shots of `fold`, and sends the rest of its jobs."""
+        frame = SampledFold(self, states, encoder, cut).measure(amplify=amplify, decode=decode)
+        return lambda: frame

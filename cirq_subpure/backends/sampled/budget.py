@@ -1,6 +1,5 @@
 """The one budget, which every view and clone of a backend draws on."""
 
-import math
 import threading
 
 from cirq_subpure.errors import BudgetError
@@ -31,6 +30,10 @@ class Budget:
         # A copy in another process cannot see what the original spends.
         return Cost() if self._is_copy else self.limit - self.used
 
+    def unused(self) -> "Budget":
+        """Another budget like this one, for a rehearsal."""
+        return Budget(self.limit, is_copy=self._is_copy)
+
     def charge(self, try_id: str, cost: Cost, purpose: str) -> None:
         """Adds a try that is about to be sent.
 
@@ -59,6 +62,12 @@ class Budget:
         """The message for `what`, whose `cost` is more than is `left` for it."""
         if self._is_copy:
             return f"{what} needs shots, and a pickled backend has no budget. Make a new one."
+        if cost.seconds > left.seconds:
+            return (
+                f"{what} needs {cost.seconds:,.0f} s of processor time, and "
+                f"{max(left.seconds, 0):,.0f} s are left for it of max_seconds="
+                f"{self.limit.seconds:,g}, failed jobs included. Raise it."
+            )
         return (
             f"{what} needs {cost.shots:,.0f} shots, and {max(left.shots, 0):,.0f} are left for it "
             f"of max_repetitions={self.limit.shots:,.0f}, failed jobs included. Raise it."
@@ -66,4 +75,4 @@ class Budget:
 
 
 def _copy(limit: Cost) -> Budget:
-    return Budget(limit, is_copy=not math.isinf(min(limit.shots, limit.seconds)))
+    return Budget(limit, is_copy=limit.is_limited)

@@ -45,7 +45,12 @@ class Job:
     @property
     def sweep(self) -> cirq.Sweep:
         """A product of two zips, which stays small however many points it has."""
-        parts = [t.to_sweep() for t in (self.data, self.settings) if t.names or len(t) > 1]
+        # The Engine would take points that set no symbol for a single one.
+        parts = [
+            table.to_sweep() if table.names else cirq.Points(f"{name}_row", range(len(table)))
+            for name, table in (("data", self.data), ("settings", self.settings))
+            if table.names or len(table) > 1
+        ]
         if len(parts) == 2:
             return cirq.Product(*parts)
         return parts[0] if parts else cirq.UnitSweep

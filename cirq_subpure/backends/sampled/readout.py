@@ -27,7 +27,7 @@ class SampledReadout:
     ) -> None:
         self._runner, self._readout = runner, readout
         self._form = RotationForm(readout.circuit, readout.names, "v")
-        preparation = states.preparation(runner.loader)
+        preparation = states.preparation(runner.loader_infidelity)
         before: list[cirq.OP_TREE] = [preparation.circuit, encoder]
         self._table, self._samples = preparation.table, states.rows
         self._outcomes: Integers | None = None

@@ -1,6 +1,5 @@
 """The way to a sampler: every sweep is chunked, budgeted, checked and recorded here."""
 
-import collections
 import contextlib
 import copy
 import dataclasses
@@ -9,7 +8,7 @@ import hashlib
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self
+from typing import Self, TypeVar
 
 import cirq
 import numpy as np
@@ -17,22 +16,23 @@ import numpy as np
 from cirq_subpure import checks
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.budget import Budget
+from cirq_subpure.backends.sampled.flight import Flight, Pending
 from cirq_subpure.backends.sampled.jobs import ONE_POINT, Job, chunks
-from cirq_subpure.backends.states import Loader
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.expressions import natural_order
-from cirq_subpure.circuits.loader import amplitude_loader
 from cirq_subpure.circuits.measuring import KEY
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import AllowanceError, SamplerError, SubpureError
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.recording.cost import UNLIMITED, Cost
+from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.cost import UNLIMITED, Cost, Prices
 from cirq_subpure.recording.details import JobDetail
 from cirq_subpure.recording.journal import Journal, random_id
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 # Waits for a job that was submitted, and returns the sampler's reply.
 Collect = Callable[[], Sequence[cirq.Result]]
+Result = TypeVar("Result")
 _SHOTS_PER_JOB = 1_000_000
 _CIRCUITS_KEPT = 32
 _NO_DETAIL = JobDetail()
@@ -62,30 +62,45 @@ class Runner(Backend):
 
     Attributes:
         budget: What all views have used, and may use.
-        loader: Makes the circuit that loads amplitudes.
         jobs: Each finished job that no store has, with its counts. Clear it to free the memory.
+        has_device_limits: Whether `compile` or `points_per_job` may refuse a request.
         jobs_in_flight: The most jobs that are submitted and not yet collected.
+        evaluation: The label of the call of `evaluate` that this view's jobs belong to.
         rehearsed: In a rehearsal, the jobs that would have been sent.
     """
 
     takes_shots = True
     has_state_vectors = False
+    has_device_limits = False
     jobs_in_flight = 1
     repetitions: int
 
     def __init__(
-        self, sampler: cirq.Sampler, repetitions: int = 1000, *, max_repetitions: int | None = None
+        self,
+        sampler: cirq.Sampler,
+        repetitions: int = 1000,
+        *,
+        max_repetitions: int | None = None,
+        max_seconds: float | None = None,
+        loader_infidelity: float | None = None,
+        light_cone: bool = True,
     ) -> None:
         if not hasattr(sampler, "run_sweep") or isinstance(sampler, type):
             raise ValueError(
                 f"sampler must be a cirq.Sampler, such as cirq.Simulator(), got {sampler!r}."
             )
-        if max_repetitions is not None:
-            max_repetitions = checks.whole_number("max_repetitions", max_repetitions)
-        self.sampler, self.max_repetitions = sampler, max_repetitions
-        self.repetitions = checks.whole_number("repetitions", repetitions)
-        self.budget = Budget(dataclasses.replace(UNLIMITED, shots=max_repetitions or math.inf))
-        self.loader: Loader = amplitude_loader
+        chosen = Settings(
+            repetitions=checks.whole_number("repetitions", repetitions),
+            max_repetitions=max_repetitions,
+            max_seconds=max_seconds,
+            loader_infidelity=loader_infidelity,
+            light_cone=light_cone,
+        )
+        self.sampler, self.repetitions = sampler, chosen.repetitions
+        self.max_repetitions, self.max_seconds = chosen.max_repetitions, chosen.max_seconds
+        self.loader_infidelity, self.light_cone = chosen.loader_infidelity, chosen.light_cone
+        shots, seconds = self.max_repetitions or math.inf, self.max_seconds or math.inf
+        self.budget = Budget(Cost(shots, seconds, math.inf, math.inf))
         self.jobs: list[tuple[Job, Counts]] = []
         self.rehearsed: list[Job] | None = None
         # Stands for a sampler whose settings cannot be seen, so that its stored shots are never
@@ -93,7 +108,8 @@ class Runner(Backend):
         self._token = random_id()
         self._compiled: dict[cirq.FrozenCircuit, Compiled] = {}
         self._ceiling = UNLIMITED
-        self._evaluation: str | None = None
+        self.evaluation: str | None = None
+        self._flight: Flight | None = None
 
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         """The circuit to send, with the same symbols and order of bits. Called once a circuit."""
@@ -123,11 +139,41 @@ class Runner(Backend):
             "sampler": self._token if self._simulator is None else self._simulator.describe(),
             "repetitions": self.repetitions,
             "max_repetitions": self.max_repetitions,
+            "max_seconds": self.max_seconds,
+            "loader_infidelity": self.loader_infidelity,
+            "light_cone": self.light_cone,
         }
 
     def cost(self, job: Job) -> Cost:
         """What one try at a job costs."""
         return Cost(job.points * job.repetitions, self.seconds(job), 1, job.points)
+
+    def prices(self, circuit: cirq.FrozenCircuit) -> Prices:
+        """The processor seconds of a job, a point and a shot of a circuit; 0 on a simulator."""
+        compiled = self.compiled(circuit).circuit
+
+        def seconds(n_points: int, repetitions: int) -> float:
+            points = Table((), np.zeros((n_points, 0)))
+            return self.seconds(Job("", "", compiled, points, ONE_POINT, repetitions, _NO_DETAIL))
+
+        # The time is linear in both, once a job has more than a few points.
+        shot = (seconds(10, 2) - seconds(10, 1)) / 10
+        point = (seconds(20, 1) - seconds(10, 1)) / 10 - shot
+        return Prices(job=seconds(10, 1) - 10 * (point + shot), point=point, shot=shot)
+
+    @property
+    def may_refuse(self) -> bool:
+        """Whether there is a budget to pass, or a device that a circuit may not fit."""
+        return self.left.is_limited or self.has_device_limits
+
+    def whole(self, measurement: Callable[[Self], Result]) -> Result:
+        if self._flight is not None:
+            return measurement(self)
+        if self.rehearsed is None and self.may_refuse:
+            self.rehearsal().whole(measurement)
+        view = copy.copy(self)
+        view._flight = Flight(self.jobs_in_flight)
+        return measurement(view)
 
     @property
     def used(self) -> Cost:
@@ -153,15 +199,18 @@ class Runner(Backend):
         view.repetitions = min(self.repetitions, repetitions or self.repetitions)
         return view
 
-    def rehearsal(self) -> Self:
+    def rehearsal(self, left: Cost | None = None) -> Self:
         """A copy that sends nothing, and lists in `rehearsed` the jobs that it would send.
 
         Its replies never look good enough to stop early, so every start is tried.
+
+        Args:
+            left: What it may use, if not what this backend has left.
         """
         view = self.recording(None)
         view.rehearsed = []
-        view.budget = Budget(self.budget.limit)
-        view.budget.used, view._ceiling = self.used, self.used + self.left
+        view.budget = self.budget.unused() if left is None else Budget(left)
+        view._ceiling = self.left if left is None else left
         return view
 
     def new_label(self) -> str:
@@ -195,7 +244,24 @@ class Runner(Backend):
         repetitions: int | None = None,
         detail: JobDetail = _NO_DETAIL,
     ) -> Counts:
-        """Runs a circuit at every pair of a row of `data` and a row of `settings`.
+        """`start`, and then the wait for its counts."""
+        return self.start(
+            circuit, data, settings, purpose=purpose, repetitions=repetitions, detail=detail
+        )()
+
+    def start(
+        self,
+        circuit: cirq.FrozenCircuit,
+        data: Table,
+        settings: Table = ONE_POINT,
+        *,
+        purpose: str,
+        repetitions: int | None = None,
+        detail: JobDetail = _NO_DETAIL,
+    ) -> Pending:
+        """Sends a circuit at every pair of a row of `data` and a row of `settings`.
+
+        Inside `whole`, the jobs of several calls are in flight together.
 
         Args:
             circuit: Ends in one measurement, as `circuits.measuring.measured` makes it.
@@ -204,6 +270,9 @@ class Runner(Backend):
             purpose: A label for the record.
             repetitions: The shots a point, if not the backend's own figure.
             detail: What to record with the jobs.
+
+        Returns:
+            A function that waits for the counts.
 
         Raises:
             ValueError: If the circuit has a symbol that neither table has.
@@ -220,13 +289,12 @@ class Runner(Backend):
         if needed.share_of(self.left) > 1:
             raise AllowanceError(self.budget.shortfall(f"The {purpose} job", needed, self.left))
 
-        parts = []
-        in_flight: collections.deque[Callable[[], Counts]] = collections.deque()
-        for job in self._named(jobs, compiled):
-            in_flight.append(self._start(job, compiled))
-            if len(in_flight) == self.jobs_in_flight:
-                parts.append(in_flight.popleft()())
-        return Counts.concatenate([*parts, *(collect() for collect in in_flight)])
+        flight = self._flight or Flight(self.jobs_in_flight)
+        parts = [
+            flight.send(functools.partial(self._begin, job, compiled))
+            for job in self._named(jobs, compiled)
+        ]
+        return lambda: Counts.concatenate([wait() for wait in parts])
 
     def compiled(self, circuit: cirq.FrozenCircuit) -> Compiled:
         """The result of `compile`, kept for the circuits used most recently."""
@@ -261,7 +329,7 @@ class Runner(Backend):
         ids = [self._job_id(job, compiled) for job in jobs]
         for part, (job, job_id) in enumerate(zip(jobs, ids, strict=True)):
             detail = dataclasses.replace(
-                job.detail, request=ids[0], part=part, evaluation=self._evaluation
+                job.detail, request=ids[0], part=part, evaluation=self.evaluation
             )
             yield dataclasses.replace(job, job_id=job_id, detail=detail)
 
@@ -271,7 +339,7 @@ class Runner(Backend):
         backend = json.dumps(self.describe(), sort_keys=True)
         return self.journal.job_id(f"{backend} {compiled.digest} {job.digest()}")
 
-    def _start(self, job: Job, compiled: Compiled) -> Callable[[], Counts]:
+    def _begin(self, job: Job, compiled: Compiled) -> Pending:
         """Sends a job, unless its counts are known already. The result waits for them."""
         if self.rehearsed is not None:
             self.budget.charge(job.job_id, self.cost(job), job.purpose)

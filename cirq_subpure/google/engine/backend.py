@@ -1,8 +1,7 @@
 """A processor on Google's Quantum Engine as a backend, budgeted and safe to resume."""
 
 import numbers
-from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import cirq
 import cirq_google
@@ -10,7 +9,7 @@ import cirq_google
 from cirq_subpure import checks
 from cirq_subpure.backends.sampled.jobs import Job
 from cirq_subpure.backends.sampled.runner import Collect
-from cirq_subpure.google.backend import Processor
+from cirq_subpure.google.backend import Processor, ProcessorOptions
 from cirq_subpure.google.engine.credentials import require_id
 from cirq_subpure.google.engine.ledger import Ledger
 from cirq_subpure.google.engine.remote import Remote, Revision, Survey
@@ -28,10 +27,8 @@ def processor(
     *,
     device_config_name: str | None = None,
     device_config_revision: Revision | None = None,
-    mitigate: bool = True,
-    qubits: Iterable[Any] | None = None,
-    exclude: Iterable[Any] = (),
     deadline: float = 3600,
+    **chosen: Unpack[ProcessorOptions],
 ) -> Processor:
     """A backend on a processor of the Quantum Engine. It fetches the device and its calibration.
 
@@ -47,10 +44,8 @@ def processor(
             resumed run submitted before.
         device_config_name: The device configuration; by default the processor's own.
         device_config_revision: A `cirq_google.engine.Run` or `Snapshot` to take it from.
-        mitigate: Correct reported figures, and keep the raw ones in `raw_` columns.
-        qubits: Use only these, each a `cirq.GridQubit` or a (row, column).
-        exclude: Qubits to avoid, and couplers to avoid as pairs of qubits.
         deadline: The most seconds to wait for one job, queue and outages included.
+        **chosen: The options of `Processor`, such as `mitigate`, `max_seconds` and `qubits`.
 
     Raises:
         ValueError: If there is no budget, no credentials, or no such processor or configuration.
@@ -77,9 +72,7 @@ def processor(
     options: dict[str, Any] = {
         "repetitions": repetitions,
         "max_repetitions": max_repetitions,
-        "mitigate": mitigate,
-        "qubits": qubits,
-        "exclude": exclude,
+        **chosen,
     }
     if isinstance(engine, cirq_google.Engine):
         remote = Remote(engine, processor_id, deadline)

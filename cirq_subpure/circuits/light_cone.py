@@ -1,0 +1,51 @@
+"""The gates that can change the purity of some blocks.
+
+A gate inside one block cannot, unless a gate across blocks comes after it and depends on it.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import cast
+
+import cirq
+
+from cirq_subpure.circuits.ansatz import Ansatz
+
+
+@dataclasses.dataclass(frozen=True)
+class LightCone:
+    """A circuit on line qubits as two that follow each other. The second changes no purity."""
+
+    kept: tuple[cirq.Operation, ...]
+    dropped: tuple[cirq.Operation, ...]
+
+    @classmethod
+    def of(cls, operations: cirq.OP_TREE, blocks: Sequence[range]) -> "LightCone":
+        """Divides the operations."""
+        block_of = {qubit: i for i, block in enumerate(blocks) for qubit in block}
+        kept, dropped = [], []
+        reached: set[int] = set()
+        for operation in reversed(list(cirq.flatten_to_ops(operations))):
+            qubits = _numbers(operation)
+            is_across = len({block_of[qubit] for qubit in qubits}) > 1
+            if is_across or not reached.isdisjoint(qubits):
+                reached.update(qubits)
+                kept.append(operation)
+            else:
+                dropped.append(operation)
+        return cls(tuple(reversed(kept)), tuple(reversed(dropped)))
+
+    def spoilt_cuts(self) -> list[int]:
+        """The values of n_a at which the kept gates alone may give another purity."""
+        spans = [_numbers(operation) for operation in self.dropped if operation.qubits]
+        return sorted({cut for span in spans for cut in range(min(span) + 1, max(span) + 1)})
+
+
+def trimmed(ansatz: Ansatz, blocks: Sequence[range]) -> Ansatz:
+    """The ansatz without the gates, and so the symbols, that cannot change the blocks' purity."""
+    cone = LightCone.of(ansatz.circuit, blocks)
+    return Ansatz(cirq.Circuit(cone.kept)) if cone.dropped else ansatz
+
+
+def _numbers(operation: cirq.Operation) -> list[int]:
+    return [cast(cirq.LineQubit, qubit).x for qubit in operation.qubits]
