@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any, TypedDict
+from typing import TypedDict, TypeVar
 
 import cirq
 import cirq_google
@@ -14,11 +14,12 @@ from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.google import preflight
-from cirq_subpure.google.chip import Chip
+from cirq_subpure.google.chip import Chip, QubitLike, QubitOrCoupler
 from cirq_subpure.google.compiler.pipeline import compile_for
 from cirq_subpure.google.mitigated import MitigatedFold, MitigatedPurity
 
 LOADER_INFIDELITY = 1e-9
+_Entry = TypeVar("_Entry")
 
 
 class ProcessorOptions(TypedDict, total=False):
@@ -28,8 +29,8 @@ class ProcessorOptions(TypedDict, total=False):
     max_seconds: float | None
     loader_infidelity: float | None
     light_cone: bool
-    qubits: Iterable[Any] | None
-    exclude: Iterable[Any]
+    qubits: Iterable[QubitLike] | None
+    exclude: Iterable[QubitOrCoupler]
 
 
 class Processor(Sampled):
@@ -71,8 +72,8 @@ class Processor(Sampled):
         max_seconds: float | None = None,
         loader_infidelity: float | None = LOADER_INFIDELITY,
         light_cone: bool = True,
-        qubits: Iterable[Any] | None = None,
-        exclude: Iterable[Any] = (),
+        qubits: Iterable[QubitLike] | None = None,
+        exclude: Iterable[QubitOrCoupler] = (),
     ) -> None:
         super().__init__(
             sampler,
@@ -146,7 +147,7 @@ def _estimated_seconds(circuit: cirq.FrozenCircuit, n_points: int, repetitions: 
     return cirq_google.engine.estimate_run_sweep_time(circuit, points, repetitions)
 
 
-def _listed(name: str, entries: Iterable[Any]) -> list[Any]:
+def _listed(name: str, entries: Iterable[_Entry]) -> list[_Entry]:
     if isinstance(entries, str) or not isinstance(entries, Iterable):
         raise ValueError(f"{name} must be a list of qubits, got {entries!r}.")
     return list(entries)

@@ -3,16 +3,22 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import TypeGuard
 
 import cirq
 import cirq_google
 import numpy as np
+from numpy.typing import NDArray
 from scipy.sparse.csgraph import shortest_path
 
 from cirq_subpure.arrays import Reals
 
+# A qubit may be written as its (row, column), and a coupler is a pair of qubits.
+QubitLike = cirq.GridQubit | Sequence[int]
+QubitOrCoupler = QubitLike | Collection[QubitLike]
+# The values of a calibration metric, by qubit or pair of qubits.
+_Metric = dict[tuple[cirq.GridQubit | str, ...], float]
 # Each two-qubit gate with its name in calibration metrics, and how many of it make a CZ.
 _ENTANGLERS: dict[cirq.Gate, tuple[str, int]] = {
     cirq.CZ: ("cz", 1),
@@ -91,7 +97,9 @@ class Chip:
         )
         return chip._keeping(np.isfinite(chip.pulse_error + chip.idle_error + chip.readout_error))
 
-    def restricted(self, qubits: Iterable[Any] | None, exclude: Iterable[Any]) -> "Chip":
+    def restricted(
+        self, qubits: Iterable[QubitLike] | None, exclude: Iterable[QubitOrCoupler]
+    ) -> "Chip":
         """The chip with only `qubits`, and without the qubits and couplers in `exclude`.
 
         Raises:
@@ -100,7 +108,7 @@ class Chip:
         allowed = set(self.qubits if qubits is None else map(self._qubit, qubits))
         coupler_error = self.coupler_error.copy()
         for entry in exclude:
-            if not _is_pair(entry):
+            if not is_coupler(entry):
                 allowed.discard(self._qubit(entry))
                 continue
             ends = frozenset(map(self._qubit, entry))
@@ -131,7 +139,7 @@ class Chip:
         text = f"{self.qubits} {self.entangler} {self.pulse_nanos} {self.entangler_nanos}"
         return hashlib.sha256(text.encode() + np.vstack(figures).tobytes()).hexdigest()[:16]
 
-    def _keeping(self, keep: Any) -> "Chip":
+    def _keeping(self, keep: NDArray[np.bool_]) -> "Chip":
         return dataclasses.replace(
             self,
             qubits=tuple(qubit for qubit, kept in zip(self.qubits, keep, strict=True) if kept),
@@ -141,7 +149,7 @@ class Chip:
             readout_error=self.readout_error[keep],
         )
 
-    def _qubit(self, given: Any) -> cirq.GridQubit:
+    def _qubit(self, given: object) -> cirq.GridQubit:
         for qubit in self.device.metadata.qubit_set:
             if given in (qubit, (qubit.row, qubit.col), [qubit.row, qubit.col]):
                 return qubit
@@ -151,12 +159,14 @@ class Chip:
         )
 
 
-def _is_pair(entry: Any) -> bool:
-    several = isinstance(entry, tuple | list | set | frozenset)
-    return several and all(isinstance(end, cirq.Qid | tuple | list) for end in entry)
+def is_coupler(entry: object) -> TypeGuard[Collection[QubitLike]]:
+    """Whether an entry of `exclude` holds qubits, and so is not one itself."""
+    if not isinstance(entry, tuple | list | set | frozenset):
+        return False
+    return all(isinstance(end, cirq.Qid | tuple | list) for end in entry)
 
 
-def _metric(calibration: cirq_google.Calibration | None, name: str) -> dict[Any, float]:
+def _metric(calibration: cirq_google.Calibration | None, name: str) -> _Metric:
     if calibration is None or name not in calibration:
         return {}
     values = {key: calibration.value_to_float(value) for key, value in calibration[name].items()}
@@ -165,7 +175,7 @@ def _metric(calibration: cirq_google.Calibration | None, name: str) -> dict[Any,
 
 def _best_entangler(
     device: cirq_google.GridDevice, calibration: cirq_google.Calibration | None
-) -> tuple[cirq.Gate, dict[Any, float]]:
+) -> tuple[cirq.Gate, _Metric]:
     """The calibrated gate that makes the best CZ. A device may accept gates that it never tuned."""
     errors = {
         gate: _metric(calibration, f"two_qubit_parallel_{name}_gate_xeb_pauli_error_per_cycle")

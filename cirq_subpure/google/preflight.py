@@ -4,15 +4,16 @@ import dataclasses
 
 import cirq
 import cirq_google
-from cirq_google.engine import engine_validator
 
 from cirq_subpure.backends.sampled.jobs import Job
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google.chip import Chip
 
 MAX_NANOS = 40_000
-# For the circuit, and as much again for the sweep: a streamed request carries both.
-MAX_BYTES = engine_validator.MAX_MESSAGE_SIZE // 2
+MAX_MOMENTS = 10_000
+MAX_SHOTS = 5_000_000
+# A message may have 10 MB, and a streamed request carries both the circuit and the sweep.
+MAX_BYTES = 5_000_000
 _SHALLOWER = "Use fewer qubits, a smaller depth, the brick ansatz, or no amplification."
 # A double and its tag for each value; the envelope of each symbol's list; the job's own fields.
 _BYTES_A_VALUE, _BYTES_A_SYMBOL, _BYTES_A_JOB = 9, 64, 10_000
@@ -47,10 +48,10 @@ def check_circuit(chip: Chip, circuit: cirq.FrozenCircuit) -> Figures:
     pairs = [sum(len(op.qubits) == 2 for op in moment) for moment in circuit[:-1]]
     nanos = sum(chip.entangler_nanos if count else chip.pulse_nanos for count in pairs)
     check_duration(nanos, sum(pairs))
-    if len(circuit) > engine_validator.MAX_MOMENTS:
+    if len(circuit) > MAX_MOMENTS:
         raise LimitError(
             f"The compiled circuit has {len(circuit):,} moments, and the limit is "
-            f"{engine_validator.MAX_MOMENTS:,}. {_SHALLOWER}"
+            f"{MAX_MOMENTS:,}. {_SHALLOWER}"
         )
     chip.device.validate_circuit(circuit)
     try:
@@ -83,13 +84,12 @@ def points_that_fit(job: Job, most: int) -> int:
     Raises:
         LimitError: If one point has too many repetitions.
     """
-    allowed = engine_validator.MAX_TOTAL_REPETITIONS
-    if job.repetitions > allowed:
+    if job.repetitions > MAX_SHOTS:
         raise LimitError(
-            f"A job may have {allowed:,} repetitions, and one point of this one has "
+            f"A job may have {MAX_SHOTS:,} repetitions, and one point of this one has "
             f"{job.repetitions:,}. Lower repetitions."
         )
-    points = min(most, allowed // job.repetitions)
+    points = min(most, MAX_SHOTS // job.repetitions)
     while points > 1 and _sweep_bytes(job, points) > MAX_BYTES:
         points //= 2
     return points

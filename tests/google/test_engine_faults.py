@@ -1,6 +1,7 @@
 """Faults on the way to the Engine end in the result of a faultless run, or in a clear error."""
 
 import itertools
+import random
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import grpc
 import numpy as np
 import pytest
 from cirq_google.api import v2
+from google.api_core import retry
 
 import cirq_subpure as sp
 from cirq_subpure.errors import BudgetError, SamplerError
@@ -57,7 +59,8 @@ def pauses(monkeypatch):
     """Replaces the client's clock with one that only its own pauses move, and lists them."""
     pauses = []
     clock = types.SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append)
-    monkeypatch.setattr(calls, "time", clock)
+    for module in (calls, retry.retry_base, retry.retry_unary):
+        monkeypatch.setattr(module, "time", clock)
     return pauses
 
 
@@ -101,7 +104,9 @@ def test_passing_refusals_are_outlasted(service, pauses, capsys, assert_as_if_fa
     codes = "UNAVAILABLE INTERNAL UNKNOWN DEADLINE_EXCEEDED RESOURCE_EXHAUSTED ABORTED CANCELLED"
     faults = {2 + i: refuse(Code[code]) for i, code in enumerate(codes.split())}
     service.before = dict.fromkeys(STEPS, lambda call: faults.get(call, int)())
+    global_state = random.getstate()
     assert_as_if_faultless(service, fit(backend_at(service.port, deadline=3600)))
+    assert random.getstate() == global_state
     assert capsys.readouterr().out == ""
 
 
@@ -111,8 +116,9 @@ def test_an_outage_backs_off_gives_up_and_resumes(
 ):
     service.before[step] = lambda call: refuse()() if call > 2 else None
     failure_of(backend_at(service.port, deadline=100), store, "after 100 s .* again later")
-    assert sum(pauses) == pytest.approx(100)
+    # It gives up in place of the pause that would pass the deadline.
     assert max(pauses) <= 10
+    assert 100 - 10 < sum(pauses) <= 100
     assert all(b > a for a, b in itertools.pairwise(pauses[:7]))
     assert service.calls[step] < 25
 

@@ -49,12 +49,14 @@ def test_a_long_circuit_is_refused_with_its_figures_and_nothing_is_spent(depth):
     assert backend.spent == 0
 
 
-@pytest.mark.parametrize(
-    ("module", "limit", "unit"),
-    [(engine_validator, "MAX_MOMENTS", "moments"), (preflight, "MAX_BYTES", "bytes")],
-)
-def test_moments_and_bytes_are_limited(monkeypatch, module, limit, unit):
-    monkeypatch.setattr(module, limit, 10)
+def test_the_limits_are_those_of_googles_validator():
+    assert preflight.MAX_MOMENTS == engine_validator.MAX_MOMENTS
+    assert 2 * preflight.MAX_BYTES == engine_validator.MAX_MESSAGE_SIZE
+
+
+@pytest.mark.parametrize(("limit", "unit"), [("MAX_MOMENTS", "moments"), ("MAX_BYTES", "bytes")])
+def test_moments_and_bytes_are_limited(monkeypatch, limit, unit):
+    monkeypatch.setattr(preflight, limit, 10)
     with pytest.raises(LimitError, match=f"{unit}, and the limit is 10"):
         sp.google.virtual("willow_pink").compile(swap_test(sp.ladder_ansatz(3, 2)))
 

@@ -1,7 +1,7 @@
 """A processor on Google's Quantum Engine as a backend, budgeted and safe to resume."""
 
-import numbers
-from typing import Any, Self, Unpack
+from collections.abc import Sequence
+from typing import Self, Unpack, cast
 
 import cirq
 import cirq_google
@@ -10,13 +10,24 @@ from cirq_subpure import checks
 from cirq_subpure.backends.sampled.jobs import Job
 from cirq_subpure.backends.sampled.runner import Collect
 from cirq_subpure.google.backend import Processor, ProcessorOptions
+from cirq_subpure.google.chip import QubitOrCoupler, is_coupler
 from cirq_subpure.google.engine.credentials import require_id
+from cirq_subpure.google.engine.device import CalibratedDevice, Revision
+from cirq_subpure.google.engine.fetching import fetch_device
+from cirq_subpure.google.engine.internals import Client
 from cirq_subpure.google.engine.ledger import Ledger
-from cirq_subpure.google.engine.remote import Remote, Revision, Survey
+from cirq_subpure.google.engine.submitting import Submitter
 from cirq_subpure.recording.journal import Journal
 from cirq_subpure.store import Record
 
 _READOUT_ERROR = "single_qubit_p11_error"
+
+
+class _Options(ProcessorOptions):
+    """Every argument that goes on to `Processor`."""
+
+    repetitions: int
+    max_repetitions: int
 
 
 def processor(
@@ -69,14 +80,11 @@ def processor(
             "A processor needs a shot budget. Set max_repetitions (--max-repetitions)."
         )
     deadline = checks.positive_number("deadline", deadline)
-    options: dict[str, Any] = {
-        "repetitions": repetitions,
-        "max_repetitions": max_repetitions,
-        **chosen,
-    }
+    options: _Options = {"repetitions": repetitions, "max_repetitions": max_repetitions, **chosen}
     if isinstance(engine, cirq_google.Engine):
-        remote = Remote(engine, processor_id, deadline)
-        return EngineProcessor(remote, device_config_name, device_config_revision, **options)
+        return EngineProcessor(
+            engine, processor_id, device_config_name, device_config_revision, deadline, **options
+        )
     return _on_virtual_engine(engine, processor_id, options)
 
 
@@ -88,17 +96,24 @@ class EngineProcessor(Processor):
     """
 
     def __init__(
-        self, remote: Remote, config_name: str | None, revision: Revision | None, **options: Any
+        self,
+        engine: cirq_google.Engine,
+        processor_id: str,
+        config_name: str | None,
+        revision: Revision | None,
+        deadline: float,
+        **options: Unpack[_Options],
     ) -> None:
-        self._remote, self._survey = remote, remote.survey(config_name, revision)
-        project, processor_id = remote.engine.project_id, remote.processor_id
+        client = Client(engine, processor_id)
+        self._submitter = Submitter(client, deadline)
+        self._device = fetch_device(client, config_name, revision, deadline)
         super().__init__(
             cirq_google.ProcessorSampler(
-                processor=remote.engine.get_processor(processor_id), **self._survey.selector
+                processor=engine.get_processor(processor_id), **vars(self._device.selector)
             ),
-            self._survey.grid_device(),
-            self._survey.calibration(),
-            name=f"engine:{project}/{processor_id}",
+            self._device.grid_device(),
+            self._device.calibration(),
+            name=f"engine:{engine.project_id}/{processor_id}",
             **options,
         )
         self._choices = {
@@ -125,7 +140,7 @@ class EngineProcessor(Processor):
 
     def submit(self, job: Job) -> Collect:
         self._ledger.refuse_if_strayed(job)
-        return self._remote.submit(job, self.cost(job), self._survey, self._ledger)
+        return self._submitter.submit(job, self.cost(job), self._device.selector, self._ledger)
 
     def tries(self, job: Job) -> list[str]:
         return self._ledger.settle(job)
@@ -133,27 +148,28 @@ class EngineProcessor(Processor):
     def __getstate__(self) -> dict[str, object]:
         # The Engine holds credentials, which a saved model must not. A pickle has no budget, so it
         # never needs them.
-        return super().__getstate__() | {"sampler": None, "_remote": None}
+        return super().__getstate__() | {"sampler": None, "_submitter": None}
 
     def _keep_to_calibration_of(self, record: Record) -> None:
         if len(self._ledger):
-            survey = Survey.from_attachment(record.attachment("calibration"))
-            if survey != self._survey:
-                self._survey, self._compiled = survey, {}
-                self.calibrate(survey.grid_device(), survey.calibration())
+            device = CalibratedDevice.load(record)
+            if device != self._device:
+                self._device, self._compiled = device, {}
+                self.calibrate(device.grid_device(), device.calibration())
         else:
             # Nothing is paid for yet, so nothing binds the run to an earlier calibration.
-            record.attach("calibration", self._survey.to_attachment())
+            self._device.save(record)
 
 
 def _on_virtual_engine(
-    engine: cirq_google.engine.AbstractEngine, processor_id: str, options: dict[str, Any]
+    engine: cirq_google.engine.AbstractEngine, processor_id: str, options: _Options
 ) -> Processor:
     try:
-        found: Any = engine.get_processor(processor_id)
+        found = cast(cirq_google.engine.SimulatedLocalProcessor, engine.get_processor(processor_id))
     except KeyError:
         raise ValueError(f"This virtual engine has no processor {processor_id!r}.") from None
-    device, calibration = found.get_device(), found.get_current_calibration()
+    device = cast(cirq_google.GridDevice, found.get_device())
+    calibration = found.get_current_calibration()
     if calibration and not any(error for (error,) in calibration.get(_READOUT_ERROR, {}).values()):
         # A noiseless engine's calibration has a T1 for two qubits only, which rules out the rest.
         calibration = None
@@ -162,10 +178,11 @@ def _on_virtual_engine(
     )
 
 
-def _label(entry: Any) -> str:
+def _label(entry: QubitOrCoupler) -> str:
     """A qubit as "4_3" and a coupler as "4_3-4_4", however it was written."""
+    if is_coupler(entry):
+        return "-".join(sorted(map(_label, entry)))
     if isinstance(entry, cirq.GridQubit):
-        entry = entry.row, entry.col
-    if all(isinstance(part, numbers.Real) for part in entry):
-        return "_".join(str(int(part)) for part in entry)
-    return "-".join(sorted(map(_label, entry)))
+        return f"{entry.row}_{entry.col}"
+    row, column = cast(Sequence[int], entry)
+    return f"{int(row)}_{int(column)}"

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import cirq_google
 from google.auth import impersonated_credentials
@@ -13,13 +12,16 @@ from google.auth.credentials import Credentials
 from google.oauth2 import credentials as user_credentials
 from google.oauth2 import service_account
 
+from cirq_subpure import checks
+
+_TOKEN = re.compile(r"(?i:bearer) \S+|ya29\.\S+|eyJ[\w-]+\.\S+")
 _VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS"
 SIGN_IN = (
     f"Run `gcloud auth application-default login`, or set {_VARIABLE} to the path of a "
     "service account's key file."
 )
 # Federated ("external_account") files are left out: they may name a metadata server or a command.
-_READERS: dict[str, Callable[[Any], Credentials]] = {
+_READERS: dict[str, Callable[[dict[str, object]], Credentials]] = {
     "authorized_user": user_credentials.Credentials.from_authorized_user_info,
     "service_account": service_account.Credentials.from_service_account_info,
     "impersonated_service_account": (
@@ -45,6 +47,12 @@ def require_id(name: str, value: str) -> None:
     """Refuses what cannot be one part of a resource's path."""
     if not isinstance(value, str) or not re.fullmatch(r"[^\s/]+", value):
         raise ValueError(f"{name} must be an id with no spaces or slashes, got {value!r}.")
+
+
+def redacted(message: str) -> str:
+    """A message from the service as part of one line, without anything shaped like a token."""
+    line = " ".join(message.split())
+    return checks.printable(_TOKEN.sub("[token]", line)).rstrip(".")
 
 
 def _credentials() -> Credentials:

@@ -1,0 +1,60 @@
+"""What the Quantum Engine says of a processor's device at one time, and how a run keeps it."""
+
+import dataclasses
+from typing import Self
+
+import cirq_google
+import numpy as np
+from cirq_google.api import v2
+
+from cirq_subpure.store import Record
+
+Revision = cirq_google.engine.Run | cirq_google.engine.Snapshot
+_ATTACHMENT = "calibration"
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceSelector:
+    """The fields of a job that choose the device configuration. Those not used are empty."""
+
+    run_name: str = ""
+    snapshot_id: str = ""
+    device_config_name: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class CalibratedDevice:
+    """A device with its calibration, as the Engine sent them.
+
+    Attributes:
+        specification: A serialised `DeviceSpecification`.
+        metrics: A serialised `MetricsSnapshot`; empty if the Engine has none.
+        selector: Sends a job to this device.
+    """
+
+    specification: bytes
+    metrics: bytes
+    selector: DeviceSelector
+
+    def grid_device(self) -> cirq_google.GridDevice:
+        specification = v2.device_pb2.DeviceSpecification.FromString(self.specification)
+        return cirq_google.GridDevice.from_proto(specification)
+
+    def calibration(self) -> cirq_google.Calibration | None:
+        if not self.metrics:
+            return None
+        return cirq_google.Calibration(v2.metrics_pb2.MetricsSnapshot.FromString(self.metrics))
+
+    def save(self, record: Record) -> None:
+        """Attaches this to a run."""
+        device = np.frombuffer(self.specification, np.uint8)
+        metrics = np.frombuffer(self.metrics, np.uint8)
+        selector = {name: value for name, value in vars(self.selector).items() if value}
+        record.attach(_ATTACHMENT, {"device": device, "metrics": metrics, **selector})
+
+    @classmethod
+    def load(cls, record: Record) -> Self:
+        """The one that was attached to a run."""
+        stored = dict(record.attachment(_ATTACHMENT))
+        device, metrics = stored.pop("device"), stored.pop("metrics")
+        return cls(device.tobytes(), metrics.tobytes(), DeviceSelector(**stored))

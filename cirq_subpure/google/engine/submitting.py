@@ -1,0 +1,125 @@
+"""Running a job on the Quantum Engine exactly once."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+import cirq
+from cirq_google.api import v2
+from cirq_google.cloud import quantum
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
+from cirq_subpure.backends.sampled.jobs import Job
+from cirq_subpure.backends.sampled.runner import Collect
+from cirq_subpure.errors import SamplerError
+from cirq_subpure.google.engine.calls import AlreadyExistsError, Calls, NotFoundError, NotYetError
+from cirq_subpure.google.engine.credentials import redacted
+from cirq_subpure.google.engine.device import DeviceSelector
+from cirq_subpure.google.engine.internals import Client
+from cirq_subpure.google.engine.ledger import Ledger, Submission
+from cirq_subpure.recording.cost import Cost
+
+_State = quantum.ExecutionStatus.State
+_RESUME = "Running again with the same store and seed"
+
+
+class _LostError(SamplerError):
+    """A submission will never give a usable result."""
+
+
+class Submitter:
+    """Sends jobs to the processor of `client`, and waits up to `deadline` seconds for each."""
+
+    def __init__(self, client: Client, deadline: float) -> None:
+        self._client, self._deadline = client, deadline
+
+    def submit(self, job: Job, cost: Cost, selector: DeviceSelector, ledger: Ledger) -> Collect:
+        """Sends `job`, unless its last submission may still give its results.
+
+        Args:
+            job: What to run.
+            cost: What one try at it costs.
+            selector: The device configuration to run it on.
+            ledger: The submissions of its run.
+
+        Raises:
+            BudgetError: If a new submission is needed and would pass the budget.
+            SamplerError: If the new submission fails too, or the deadline passes.
+        """
+
+        def send_new() -> Collect:
+            return self._send(job, ledger.open(job, cost), selector, ledger)
+
+        earlier = ledger.latest(job)
+        if earlier is None:
+            return send_new()
+        collect_earlier = self._send(job, earlier, selector, ledger)
+
+        def collect() -> Sequence[cirq.Result]:
+            with contextlib.suppress(_LostError):
+                return collect_earlier()
+            return send_new()()
+
+        return collect
+
+    def _send(
+        self, job: Job, submission: Submission, selector: DeviceSelector, ledger: Ledger
+    ) -> Collect:
+        name = submission.engine_id
+        task = f"running the {job.purpose} job {name}"
+        calls = Calls(self._deadline, task, f"It may still finish. {_RESUME} collects it.")
+        if not submission.accepted:
+            # The name is ours alone, so whatever has it came from a request whose reply was lost.
+            with contextlib.suppress(AlreadyExistsError):
+                calls.send(self._client.create_program, name, job.circuit)
+            with contextlib.suppress(AlreadyExistsError):
+                calls.send(self._client.create_job, name, name, job, selector)
+            ledger.accept(submission)
+        return functools.partial(self._collect, calls, job, submission)
+
+    def _collect(self, calls: Calls, job: Job, submission: Submission) -> Sequence[cirq.Result]:
+        name = submission.engine_id
+        try:
+            calls.repeat(lambda: _check(job, name, calls.send(self._client.job_status, name, name)))
+            reply = calls.send(self._client.job_result, name, name)
+        except NotFoundError:
+            raise _lost(job, name, "is no longer there") from None
+        return _read(job, name, reply.result.value)
+
+
+def _check(job: Job, name: str, status: quantum.ExecutionStatus) -> None:
+    """Returns only if the job has succeeded."""
+    if status.state == _State.CANCELLED:
+        raise _lost(job, name, "was cancelled")
+    if status.state == _State.FAILURE:
+        code, message = status.failure.error_code, status.failure.error_message
+        raise _lost(job, name, f"failed ({_name(code)}: {redacted(message)})")
+    if status.state != _State.SUCCESS:
+        raise NotYetError(f"its state is {_name(status.state)}")
+
+
+def _name(member: int) -> str:
+    # A service newer than the client may send a number that has no name here.
+    return str(getattr(member, "name", member))
+
+
+def _read(job: Job, name: str, message: bytes) -> Sequence[cirq.Result]:
+    # Given the measurements, Cirq orders bits by qubit; without them, as the reply happens to.
+    measurements = v2.find_measurements(job.circuit)
+    try:
+        sweeps = v2.results_from_proto(v2.result_pb2.Result.FromString(message), measurements)
+    except (DecodeError, KeyError, ValueError):
+        raise _lost(job, name, "returned a result with qubits or shots missing") from None
+    results = [result for sweep in sweeps for result in sweep]
+    try:
+        job.count(results)
+    except SamplerError as error:
+        raise _lost(job, name, f"returned a wrong result ({redacted(str(error))})") from None
+    return results
+
+
+def _lost(job: Job, name: str, what: str) -> _LostError:
+    return _LostError(
+        f"The Quantum Engine's {job.purpose} job {name} {what}. {_RESUME} retries it and keeps "
+        "the jobs before it."
+    )
