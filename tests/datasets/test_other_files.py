@@ -188,3 +188,8 @@ def test_a_folder_whose_classes_are_unclear(tmp_path, names, message):
 def test_a_missing_file():
     with pytest.raises(FileNotFoundError, match=r"nowhere\.csv"):
         load("nowhere.csv")
+
+
+def test_the_features_can_be_changed_in_place():
+    FRAME[:1].drop(columns="kind").to_parquet("t.parquet")
+    assert load("t.parquet")[0].flags.writeable

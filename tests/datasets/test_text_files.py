@@ -241,3 +241,20 @@ def test_what_numpy_writes_comes_back(tmp_path):
     dataset = read(tmp_path / "t.txt")
     np.testing.assert_array_equal(dataset.X, X)
     assert dataset.feature_names == list("abcd")
+
+
+@pytest.mark.parametrize("style", [(",", "."), (";", ",")])
+def test_a_tall_table_keeps_its_digits_and_the_spelling_of_its_labels(read_text, style):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 3)) * 10.0 ** rng.integers(-30, 30, size=(3000, 3))
+    y = rng.choice(["01", "1", "1.10", "1_1", "other"], size=3000)
+    frame = pd.DataFrame(X, columns=list("abc")).assign(remark="no_1", kind=y)
+    text = frame.to_csv(sep=style[0], decimal=style[1]) + "Source: us\n"
+    dataset = read_text(text, "kind")
+    np.testing.assert_array_equal(dataset.X, X)
+    np.testing.assert_array_equal(dataset.y, y)
+
+
+def test_commas_in_a_column_that_is_no_feature_do_not_set_the_decimal_mark(read_text):
+    text = "a\tb\tc\td\te\n1.234\t0.5\t1,2\t3,4\t5,6\n"
+    assert read_text(text, drop=list("cde")).X.tolist() == [[1.234, 0.5]]

@@ -11,6 +11,7 @@ from cirq_subpure.datasets.dataset import Dataset, Labels
 from cirq_subpure.datasets.encoding import narrowed
 from cirq_subpure.datasets.files.layout import LABEL_NAMES
 from cirq_subpure.datasets.files.request import Request, name_key
+from cirq_subpure.datasets.files.roles import counting_columns
 from cirq_subpure.datasets.images import flat_if_aligned
 
 _PART_NAMES = (["re", "im"], ["real", "imag"], ["real", "imaginary"])
@@ -52,7 +53,7 @@ def assemble(
         size = f"{counted(len(X), 'row')} of {counted(X.shape[1], 'feature')}"
     labels = "no label" if y is None else f"label from {label} ({len(np.unique(y)):,} distinct)"
     summary = f"Read {request.name}: {', '.join([size, labels, *remarks])}."
-    X = np.ascontiguousarray(narrowed(X))
+    X = np.require(narrowed(X), requirements=["C_CONTIGUOUS", "WRITEABLE"])
     return Dataset(X, y, request.name, [summary, *request.notes], image_shape, names)
 
 
@@ -98,9 +99,7 @@ def _doubts(
         return f"Column {names[column]!r}" if names else f"Feature {column}"
 
     if length >= _LEAST_PATTERN and not request.keep:
-        counters = [
-            int(i) for i in np.flatnonzero(X[1] - 1 == X[0]) if (np.diff(X[:, i]) == 1).all()
-        ]
+        counters = counting_columns(X)
         if length >= _LEAST_DISTINCT and len(np.unique(X[:, 0])) == length:
             counters += [0] if (X[:, 0] == X[:, 0].round()).all() else []
         if counters:

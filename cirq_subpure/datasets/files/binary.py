@@ -13,16 +13,24 @@ import pandas as pd
 from numpy.lib import format as npy
 
 from cirq_subpure import limits
-from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.checks import listed
 from cirq_subpure.datasets.dataset import Dataset
 from cirq_subpure.datasets.encoding import as_numbers, check_finite, describe_row
 from cirq_subpure.datasets.files.assembly import assemble
 from cirq_subpure.datasets.files.columns import to_dataset
 from cirq_subpure.datasets.files.labels import clean_labels
-from cirq_subpure.datasets.files.layout import HEAD_ROWS, Body, column_names, find_layout
-from cirq_subpure.datasets.files.numerals import is_blank, is_number, plain_number
+from cirq_subpure.datasets.files.layout import (
+    HEAD_ROWS,
+    Body,
+    Cells,
+    Mask,
+    column_names,
+    find_layout,
+)
+from cirq_subpure.datasets.files.numerals import is_blank, is_number
 from cirq_subpure.datasets.files.request import Request, as_position, match_name
+from cirq_subpure.datasets.files.text import plain_numbers
 from cirq_subpure.errors import LimitError
 
 
@@ -196,11 +204,19 @@ def read_parquet(path: Path, request: Request) -> Dataset:
 
 
 def _from_frame(frame: pd.DataFrame, request: Request) -> Dataset:
-    plain = np.full(frame.shape, np.nan)
-    real = [dtype.kind in "biuf" for dtype in frame.dtypes]
-    plain[:, real] = frame.loc[:, real].to_numpy(float, na_value=np.nan)
     names = list(map(str, frame.columns))
-    return to_dataset(Body(frame.to_numpy(object), plain, range(1, len(frame) + 1), names), request)
+    frame = frame.set_axis(range(len(names)), axis=1)
+    real = [dtype.kind in "biuf" for dtype in frame.dtypes]
+    plain = frame.loc[:, real].reindex(columns=frame.columns).to_numpy(float)
+    return to_dataset(_body(frame, plain, names), request)
+
+
+def _body(cells: pd.DataFrame, plain: Reals, names: list[str] | None) -> Body:
+    def saved(mask: Mask) -> Cells:
+        rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+        return cells.take(columns, axis=1).take(rows).to_numpy(object)[mask[np.ix_(rows, columns)]]
+
+    return Body(plain, saved, cells.index.to_numpy() + 1, names)
 
 
 def read_workbook(path: Path, part: str | None, request: Request) -> Dataset:
@@ -225,5 +241,5 @@ def read_workbook(path: Path, part: str | None, request: Request) -> Dataset:
     header, start = find_layout(heads[chosen], request)
     rows = sheets[chosen].iloc[start:]
     names = None if header is None else column_names(heads[chosen][header], rows.shape[1])
-    plain = rows.map(lambda cell: plain_number(str(cell))).to_numpy(float)
-    return to_dataset(Body(rows.to_numpy(object), plain, (rows.index + 1).tolist(), names), request)
+    plain = plain_numbers(map(str, rows.to_numpy().flat), ".").reshape(rows.shape)
+    return to_dataset(_body(rows, plain, names), request)

@@ -15,10 +15,10 @@ from cirq_subpure.datasets.encoding import narrowed
 from cirq_subpure.datasets.files import numerals, roles
 from cirq_subpure.datasets.files.assembly import assemble
 from cirq_subpure.datasets.files.labels import clean_labels
-from cirq_subpure.datasets.files.layout import Body, preview
+from cirq_subpure.datasets.files.layout import ALL, HEAD_ROWS, Body, preview
 from cirq_subpure.datasets.files.request import Column, Request, column_option
 
-_SUBTOTAL = re.compile(r"(?i)sub-?\s?totals?\b.*|grand totals?:?")
+_SUBTOTAL = re.compile(r"(?i)\s*(sub-?\s?totals?\b.*|grand totals?:?)\s*")
 _SUMMARY = re.compile(
     r"(?i)(totals?|totale|sums?|summe|gesamt|mean|average|avg|median|std|stdev|min|max|count)[.:]?"
 )
@@ -33,12 +33,13 @@ def to_dataset(body: Body, request: Request) -> Dataset:
     """
     body = _without_margins(body, request)
     label, columns = _label_and_features(body, request)
-    X, decimal = _features(body, columns, request)
+    decimal = request.decimal or _decimal_mark(body, columns, request)
+    X = _values(body, columns, decimal)
     if not np.isfinite(X).all():
         row, at = np.argwhere(~np.isfinite(X))[0]
         raise _cell_error(body, row, columns[at], decimal, request)
     place = functools.partial(_place, body, request=request)
-    y = None if label is None else clean_labels(body.cells[:, label], request, place, decimal)
+    y = None if label is None else clean_labels(body.cells(ALL, label), request, place, decimal)
     source = None if label is None else f"column {_title(body, label)!r}"
     remarks = [] if body.names else ["no header"]
     remarks += [_MARK_NAMES[decimal]] if decimal == "," else []
@@ -58,44 +59,43 @@ def _place(body: Body, row: int, request: Request) -> str:
 
 def _without_margins(body: Body, request: Request) -> Body:
     """Leaves out empty rows, unnamed empty columns, and the totals and notes below the data."""
-    unread = np.isnan(body.plain)
-    codes, distinct = pd.factorize(body.cells[unread], use_na_sentinel=False)
-    texts = [cell.strip() if isinstance(cell, str) else "" for cell in distinct]
-    blank, subtotal, summary = np.zeros((3, *unread.shape), dtype=bool)
+    unread = body.unread
+    if unread.size and not unread.any():
+        return body
+    codes, distinct = pd.factorize(body.saved(unread), use_na_sentinel=False)
+    blank, subtotal = np.zeros((2, *unread.shape), dtype=bool)
     blank[unread] = np.array([numerals.is_blank(cell) for cell in distinct])[codes]
-    subtotal[unread] = np.array([bool(_SUBTOTAL.fullmatch(text)) for text in texts])[codes]
-    summary[unread] = np.array([bool(_SUMMARY.fullmatch(text)) for text in texts])[codes]
+    subtotal[unread] = np.array([bool(_SUBTOTAL.fullmatch(str(cell))) for cell in distinct])[codes]
     left_out = subtotal.any(axis=1)
-    rows = np.flatnonzero(~blank.all(axis=1))
+    filled = ~blank.all(axis=1)
 
     def is_footer(row: int) -> bool:
-        for column in np.flatnonzero(summary[row]):
+        cells = body.cells(row, ALL)
+        for column in np.flatnonzero(unread[row]).tolist():
             # A word that other rows have too, such as the rating "average", is a class.
-            if body.cells[:, column].tolist().count(body.cells[row, column]) == 1:
+            is_summary = _SUMMARY.fullmatch(str(cells[column]).strip())
+            if is_summary and body.cells(ALL, column).tolist().count(cells[column]) == 1:
                 return True
         first, *others = np.flatnonzero(~blank[row])
-        is_note = not others and blank[:, :first].all() and numerals.is_word(body.cells[row, first])
+        is_note = not others and blank[:, :first].all() and numerals.is_word(cells[first])
         return bool(is_note or left_out[row])
 
-    left_out[list(itertools.takewhile(is_footer, rows[:0:-1]))] = True
+    left_out[list(itertools.takewhile(is_footer, np.flatnonzero(filled)[:0:-1]))] = True
     if left_out.any():
         request.notes.append(
             f"Left out totals or notes at {'line' if body.separator else 'row'} "
-            f"{listed(itertools.compress(body.row_numbers, left_out))}, starting with "
-            f"{preview(body.cells[np.argmax(left_out)])}."
+            f"{listed(body.row_numbers[left_out].tolist())}, starting with "
+            f"{preview(body.cells(int(np.argmax(left_out)), ALL).tolist())}."
         )
-    rows = rows[~left_out[rows]]
-    if len(rows) == 0:
+    rows = filled & ~left_out
+    if not rows.any():
         raise ValueError(f"{request.name} has no rows. It needs a row of numbers for each sample.")
-    used = ~blank[rows].all(axis=0) | np.array(body.names or "", dtype=object).astype(bool)
-    names = body.names and list(itertools.compress(body.names, used))
-    numbers = [body.row_numbers[row] for row in rows]
-    kept = np.ix_(rows, used)
-    return Body(body.cells[kept], body.plain[kept], numbers, names, body.separator)
+    is_named = np.array(body.names or "", dtype=object).astype(bool)
+    return body.part(rows, is_named | ~blank[rows].all(axis=0))
 
 
 def _label_and_features(body: Body, request: Request) -> tuple[int | None, list[int]]:
-    width = body.cells.shape[1]
+    width = body.plain.shape[1]
     label, drop, keep = request.find_columns(body.names, width)
     columns = [column for column in range(width) if column != label and column not in drop]
     found = roles.non_features(body, columns)
@@ -126,25 +126,31 @@ def _label_and_features(body: Body, request: Request) -> tuple[int | None, list[
     return label, features
 
 
-def _features(body: Body, columns: list[int], request: Request) -> tuple[Amplitudes, str]:
-    """The values under the decimal mark that reads more cells, and that mark."""
-    X = _values(body, columns, request.decimal or ".")
-    # 1.234 is taken at face value, except beside the semicolons that go with decimal commas.
-    doubtful = np.isnan(body.plain)[:, columns] | (body.separator == ";")
-    if request.decimal or not doubtful.any():
-        return X, request.decimal or "."
-    by_commas = _values(body, columns, ",")
-    lead = np.isfinite(by_commas).sum() - np.isfinite(X).sum()
-    ambiguous = np.argwhere(doubtful & np.isfinite(X) & np.isfinite(by_commas) & (by_commas != X))
-    if lead == 0 and len(ambiguous):
-        row, at = ambiguous[0]
-        small, large = sorted([abs(X[row, at]), abs(by_commas[row, at])])
+def _decimal_mark(body: Body, columns: list[int], request: Request) -> str:
+    """The mark that reads more of the features: in the first rows, or else in all."""
+    # 1.234 is taken at face value, except beside decimal commas or their semicolons.
+    beside_commas = body.decimal == "," or body.separator == ";"
+    doubtful = body.unread[:, columns] | beside_commas
+    if not doubtful.any():
+        return "."
+    head = body.part(np.arange(len(doubtful)) < HEAD_ROWS, np.full(body.plain.shape[1], True))
+    for table in (head, body):
+        by_points, by_commas = (_values(table, columns, mark) for mark in ".,")
+        lead = np.isfinite(by_commas).sum() - np.isfinite(by_points).sum()
+        if lead:
+            return "," if lead > 0 else "."
+    ambiguous = (
+        doubtful & np.isfinite(by_points) & np.isfinite(by_commas) & (by_commas != by_points)
+    )
+    if ambiguous.any():
+        row, at = np.argwhere(ambiguous)[0]
+        small, large = sorted([abs(by_points[row, at]), abs(by_commas[row, at])])
         raise ValueError(
-            f"{_place(body, row, request)} has {body.cells[row, columns[at]]!r} in column "
+            f"{_place(body, row, request)} has {body.cells(row, columns[at])[0]!r} in column "
             f"{_title(body, columns[at])!r}, which may mean {small:g} or {large:g}. Pass "
             "decimal='.' (--decimal .) or decimal=',' (--decimal ,)."
         )
-    return (by_commas, ",") if lead > 0 else (X, ".")
+    return "."
 
 
 def _values(body: Body, columns: list[int], decimal: str) -> Amplitudes:
@@ -154,18 +160,19 @@ def _values(body: Body, columns: list[int], decimal: str) -> Amplitudes:
         number = numerals.parse_number(cell, decimal)
         return roles.TRUTH.get(str(cell).strip().casefold(), np.nan) if number is None else number
 
-    X: Amplitudes = body.plain.take(columns, axis=1)
-    unread = np.isnan(X) | (decimal == ",")
+    is_feature = np.isin(np.arange(body.plain.shape[1]), columns)
+    unread = (body.unread if decimal == body.decimal else np.ones_like(body.unread)) & is_feature
+    X: Amplitudes = body.plain
     if unread.any():
-        codes, distinct = pd.factorize(body.cells[:, columns][unread], use_na_sentinel=False)
+        codes, distinct = pd.factorize(body.saved(unread), use_na_sentinel=False)
         values = narrowed(np.array([value(cell) for cell in distinct], dtype=complex))
         X = X.astype(values.dtype)
         X[unread] = values[codes]
-    return X
+    return X if is_feature.all() else X[:, is_feature]
 
 
 def _cell_error(body: Body, row: int, column: int, decimal: str, request: Request) -> ValueError:
-    cell, title = body.cells[row, column], _title(body, column)
+    cell, title = body.cells(row, column)[0], _title(body, column)
     fault = f"{str(cell)!r} in column {title!r}, which is not a finite number like 1.5 or 1-2j"
     if numerals.is_blank(cell):
         fault = f"no value in column {title!r}"

@@ -1,19 +1,23 @@
 """Finding the header and the first row of data among the top rows of a sheet or a text file."""
 
 import dataclasses
+import functools
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cirq_subpure.arrays import Reals
+from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.checks import counted
 from cirq_subpure.datasets.files.numerals import is_blank, is_number, is_numeral, is_word
 from cirq_subpure.datasets.files.request import Request, name_key
 
 Row = Sequence[object]
 Cells = NDArray[np.object_]
+Mask = NDArray[np.bool_]
+ALL = slice(None)
 HEAD_ROWS = 100
 # A pattern that holds for this many rows is no accident.
 MANY_ROWS = 10
@@ -31,18 +35,47 @@ class Body:
     """The part of a table below its header.
 
     Attributes:
-        cells: The cells as they were saved.
         plain: The value of each cell that is plainly a real number, and NaN for the others.
+        saved: The cells under a mask as they were saved, row by row. They are made on demand,
+            because an object for every cell takes ten times the memory of `plain`.
         row_numbers: Each row's number in the user's editor.
         names: A name for each column, or None without a header.
         separator: The separator, if this is a text file.
+        decimal: The decimal mark that `plain` assumes.
     """
 
-    cells: Cells
     plain: Reals
-    row_numbers: Sequence[int]
+    saved: Callable[[Mask], Cells]
+    row_numbers: Integers
     names: list[str] | None
     separator: str | None = None
+    decimal: str = "."
+
+    @functools.cached_property
+    def unread(self) -> Mask:
+        """The cells that are not plain."""
+        return np.isnan(self.plain)
+
+    def cells(self, rows: int | slice, columns: int | slice | list[int]) -> Cells:
+        """The saved cells of these rows and columns, row by row."""
+        mask = np.zeros_like(self.unread)
+        mask[rows, columns] = True
+        return self.saved(mask)
+
+    def part(self, rows: Mask, columns: Mask) -> "Body":
+        """The table of only these rows and columns."""
+        if rows.all() and columns.all():
+            return self
+        kept = np.outer(rows, columns)
+
+        def saved(mask: Mask) -> Cells:
+            whole = np.zeros_like(kept)
+            whole[kept] = mask.ravel()
+            return self.saved(whole)
+
+        plain = self.plain[np.ix_(rows, columns)]
+        names = self.names and list(itertools.compress(self.names, columns))
+        return Body(plain, saved, self.row_numbers[rows], names, self.separator, self.decimal)
 
 
 def column_names(row: Row, width: int) -> list[str]:

@@ -1,7 +1,7 @@
 """The cells of a table as numbers, however they are spelled."""
 
 import cmath
-import math
+import functools
 import numbers
 import re
 
@@ -27,15 +27,6 @@ _NOT_NUMERAL = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "--"}
-
-
-def plain_number(text: str) -> float:
-    """The value of a cell that Python reads as it stands, else NaN. Most cells take this way."""
-    try:
-        # Python would read 12_3 as 123.
-        return math.nan if "_" in text else float(text)
-    except ValueError:
-        return math.nan
 
 
 def parse_number(cell: object, mark: str = ".") -> complex | None:
@@ -72,6 +63,8 @@ def is_missing_word(cell: object) -> bool:
     return isinstance(cell, str) and cell.strip().casefold() in _MISSING_WORDS
 
 
+# The top rows of a table of pixels spell a few numbers many thousands of times.
+@functools.lru_cache(maxsize=1024, typed=True)
 def is_number(cell: object) -> bool:
     """Whether the cell is a finite number under either decimal mark."""
     values = (parse_number(cell, mark) for mark in OTHER_MARK)

@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.arrays import Reals
+from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.datasets.files import numerals
-from cirq_subpure.datasets.files.layout import HEAD_ROWS, MANY_ROWS, Body, Cells
+from cirq_subpure.datasets.files.layout import ALL, HEAD_ROWS, MANY_ROWS, Body, Cells
 from cirq_subpure.datasets.files.request import name_key
 
 TRUTH = {"true": 1.0, "false": 0.0}
@@ -31,19 +31,21 @@ _DWARFS = 100
 
 def non_features(body: Body, columns: list[int]) -> dict[int, str]:
     """What each of `columns` is that is no feature: "empty", "text", "date", ID or UNCLEAR."""
-    names = body.names or [""] * body.cells.shape[1]
-    has_no_plain_number = set(np.flatnonzero(np.isnan(body.plain).all(axis=0)))
+    names = body.names or [""] * body.plain.shape[1]
+    has_no_plain_number = set(np.flatnonzero(body.unread.all(axis=0)).tolist())
+    texts = [column for column in columns if column in has_no_plain_number]
+    cells = dict(zip(texts, body.cells(ALL, texts).reshape(len(body.plain), -1).T, strict=True))
     roles = {}
     for column in columns:
         role = _role_by_name(names[column], body.plain[:, column]) if names[column] else None
-        if column in has_no_plain_number:
-            role = role or _role_by_text(body.cells[:, column], body.separator)
+        if column in cells:
+            role = role or _role_by_text(cells[column], body.separator)
         if role != "empty" and body.names and column == 0 and not names[0]:
             role = ID
         if role:
             roles[column] = role
     numeric = [column for column in columns if column not in roles]
-    if len(body.cells) >= MANY_ROWS and len(numeric) > 1:
+    if len(body.plain) >= MANY_ROWS and len(numeric) > 1:
         roles |= _ids_by_value(body, numeric, names)
     return dict(sorted(roles.items()))
 
@@ -73,12 +75,13 @@ def _role_by_text(cells: Cells, separator: str | None) -> str | None:
 
 def _ids_by_value(body: Body, columns: list[int], names: list[str]) -> dict[int, str]:
     """The columns that count the rows, and a column of codes that dwarf every measurement."""
-    values = body.plain[:, columns]
+    counters = [at for at in counting_columns(body.plain) if body.plain[0, at] in (0, 1)]
+    roles = dict.fromkeys(set(counters) & set(columns), ID)
     # The first column of shuffled rows counts them out of order.
-    values[:, 0].sort()
-    counting = np.isin(values[0], [0, 1]) & (np.diff(values, axis=0) == 1).all(axis=0)
-    roles = {columns[at]: ID for at in np.flatnonzero(counting)}
-    if counting.all():
+    first = np.sort(body.plain[:, columns[0]])
+    if first[0] in (0, 1) and (np.diff(first) == 1).all():
+        roles[columns[0]] = ID
+    if len(roles) == len(columns):
         return {}
 
     measured = [column for column in columns if column not in roles]
@@ -91,6 +94,12 @@ def _ids_by_value(body: Body, columns: list[int], names: list[str]) -> dict[int,
         if any(signs):
             roles[largest] = ID if all(signs) else UNCLEAR
     return roles
+
+
+def counting_columns(values: Amplitudes) -> list[int]:
+    """The columns that rise by 1 from each row to the next."""
+    candidates = np.flatnonzero(values[1] - 1 == values[0])
+    return [int(at) for at in candidates[(np.diff(values[:, candidates], axis=0) == 1).all(axis=0)]]
 
 
 def _are_distinct_and_whole(values: Reals) -> bool:
