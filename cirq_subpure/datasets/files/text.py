@@ -26,8 +26,8 @@ from cirq_subpure.datasets.files.request import Request
 _SEPARATORS = {"\t": 1.0, ";": 1.0, ",": 1.0, "|": 1.0, " ": 0.75}
 _CHUNK_CHARACTERS = 2**24
 _BLOCK_CHARACTERS = 2**14
-# The text and three copies of the numbers, for the worst case of one-digit cells.
-_BYTES_PER_CHARACTER = 16
+# Measured on the worst case: one-digit cells between semicolons, read under both decimal marks.
+_BYTES_PER_CHARACTER = 20
 _IMAGINARY_PART = rf"-?[\d.,]+(?:[eE][-+]?\d+)?{UNIT}\b"
 # "1 -2i" alone may be two numbers, but not in a file that also has "1 +2i" or "1 - 2i".
 _SURELY_SPACED = re.compile(rf" (?:\+ *|- +){_IMAGINARY_PART}")
