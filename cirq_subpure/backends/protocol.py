@@ -64,12 +64,14 @@ class Backend(abc.ABC):
         takes_shots: Whether its figures have shot noise, and draw on a budget.
         has_state_vectors: Whether work on it may use the samples' state vectors.
         repetitions: The shots a point behind a reported figure, if it takes shots.
+        gate_error: The typical error of a two-qubit gate, if it is known.
         journal: The run that its work is written to and replayed from.
     """
 
     takes_shots: bool
     has_state_vectors: bool
     repetitions: int | None = None
+    gate_error = 0.0
     journal: Journal | None = None
 
     @abc.abstractmethod

@@ -1,9 +1,10 @@
 """What the method is compared with, on the same split. Each gives a figure for each test sample."""
 
-from cirq_subpure.baselines.classical import classical_predictions
+from cirq_subpure.baselines.classical import classical_predictions, no_circuit_predictions
 from cirq_subpure.baselines.quantum import (
     autoencoder_ceiling,
     autoencoder_fidelity,
+    constant_fidelity,
     no_encoder_fidelity,
 )
 
@@ -11,5 +12,7 @@ __all__ = [
     "autoencoder_ceiling",
     "autoencoder_fidelity",
     "classical_predictions",
+    "constant_fidelity",
+    "no_circuit_predictions",
     "no_encoder_fidelity",
 ]

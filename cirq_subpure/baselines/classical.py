@@ -1,44 +1,158 @@
-"""Classical classifiers on the uncompressed data."""
+"""What a competent person would try on the uncompressed data: a few scaled models, and the best."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
-from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.arrays import Amplitudes, Integers, Reals
+from cirq_subpure.datasets import amplitude_encode
 from cirq_subpure.datasets.dataset import Labels
+from cirq_subpure.models.observables import best_class, fit_observables, spread_over_classes
 from cirq_subpure.simulation.statevector import halves
 
 # A kernel machine's time grows with the square of its samples.
-_MOST_CLASSICAL_SAMPLES = 4000
+_MOST_FITTED, _MOST_JUDGED = 4000, 1000
+_FOLDS = 5
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Samples:
+    """The same samples as they were given, and as unit vectors."""
+
+    features: Amplitudes
+    amplitudes: Amplitudes
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Candidate:
+    name: str
+    accuracy: float
+    predict: Callable[[], Integers]
 
 
 def classical_predictions(
-    train: Amplitudes, labels: ArrayLike, test: Amplitudes, seed: int = 0
+    train: ArrayLike, labels: ArrayLike, test: ArrayLike, seed: int = 0
 ) -> Labels:
-    """The better of two support-vector machines on the uncompressed amplitudes.
+    """The predictions of the best of a few models, on the features and on their amplitudes.
 
-    One has scikit-learn's default radial kernel. The other's is the squared overlap, which like a
-    quantum measurement ignores a state's sign. A fifth of the training data chooses between them.
+    Args:
+        train: The training samples, as for `amplitude_encode`.
+        labels: Their labels.
+        test: The samples to predict.
+        seed: Seeds the cross-validation that chooses the model.
     """
-    order = np.random.default_rng(seed).permutation(len(train))[:_MOST_CLASSICAL_SAMPLES]
-    rows, is_complex = train[order], np.iscomplexobj(train) or np.iscomplexobj(test)
-    if is_complex:
-        rows, test = (np.array(vectors, complex, order="C").view(float) for vectors in (rows, test))
-    classes, codes = np.unique(np.asarray(labels)[order], return_inverse=True)
-    machines = [
-        SVC(C=10),
-        SVC(C=10, kernel=_squared_overlap if is_complex else "poly", degree=2, gamma=1),
-    ]
-    judged, fitted = np.split(np.arange(len(rows)), [len(rows) // 5])
-    if len(judged) and len(set(codes[fitted])) > 1:
-        machines.sort(
-            key=lambda m: -m.fit(rows[fitted], codes[fitted]).score(rows[judged], codes[judged])
-        )
-    predicted: Labels = classes[machines[0].fit(rows, codes).predict(test)]
+    known, unknown = (Samples(np.asarray(X), amplitude_encode(X)) for X in (train, test))
+    return best_classical(known, labels, unknown, seed)[1]
+
+
+def best_classical(
+    train: Samples, labels: ArrayLike, test: Samples, seed: int
+) -> tuple[str, Labels]:
+    """The name of the model that does best in cross-validation, and its predictions.
+
+    The arguments are those of `classical_predictions`.
+    """
+    classes, codes = np.unique(np.asarray(labels), return_inverse=True)
+    rows = spread_over_classes(codes, np.random.default_rng(seed))[:_MOST_FITTED]
+    train = Samples(train.features[rows], train.amplitudes[rows])
+    best = None
+    for candidate in _candidates(train, codes[rows], test, seed):
+        # A gain of one sample is chance, and the earlier models are the more usual ones.
+        if best is None or candidate.accuracy > best.accuracy + 1.5 / min(len(rows), _MOST_JUDGED):
+            best = candidate
+        if best.accuracy == 1:
+            break
+    assert best is not None
+    return best.name, classes[best.predict()]
+
+
+def no_circuit_predictions(train: Amplitudes, labels: ArrayLike, test: Amplitudes) -> Labels:
+    """The classifier's own logistic regression, on the outcomes of measuring the input as it is.
+
+    Args:
+        train: Unit vectors.
+        labels: Their labels.
+        test: The unit vectors to predict.
+    """
+    classes, codes = np.unique(np.asarray(labels), return_inverse=True)
+    rows = spread_over_classes(codes, np.random.default_rng(0))[:_MOST_FITTED]
+    observables, _ = fit_observables(halves.squared(train[rows])[None], codes[rows])
+    predicted: Labels = classes[best_class(halves.squared(test) @ observables)]
     return predicted
 
 
-def _squared_overlap(first: Reals, second: Reals) -> Reals:
-    """|⟨a|b⟩|² of complex vectors that scikit-learn holds as pairs of floats."""
-    a, b = (np.ascontiguousarray(rows).view(complex) for rows in (first, second))
-    return halves.squared(a @ halves.dagger(b))
+def _candidates(train: Samples, codes: Integers, test: Samples, seed: int) -> Iterator[_Candidate]:
+    known, unknown = _as_reals(train.features, test.features)
+    scaler = StandardScaler().fit(known)
+    known, unknown = scaler.transform(known), scaler.transform(unknown)
+    on_features = "on standardised features"
+    yield from _machines(f"radial SVM {on_features}", _radial, known, codes, unknown, (1, 10))
+    vectors, others = train.amplitudes, test.amplitudes
+    # Like a quantum measurement, this ignores a state's sign.
+    yield from _machines("squared-overlap SVM", _squared_overlap, vectors, codes, others, (10,))
+    vectors, others = _as_reals(vectors, others)
+    yield from _machines("radial SVM on amplitudes", _radial, vectors, codes, others, (10,))
+    yield from _machines(f"linear SVM {on_features}", _linear, known, codes, unknown, (1,))
+    # Each tree is judged on the samples that it was not grown from, in place of folds.
+    forest = RandomForestClassifier(oob_score=True, random_state=seed).fit(known, codes)
+    yield _Candidate("random forest", forest.oob_score_, lambda: forest.predict(unknown))
+
+
+def _machines(
+    name: str,
+    kernel: Callable[[Amplitudes, Amplitudes], Reals],
+    train: Amplitudes,
+    codes: Integers,
+    test: Amplitudes,
+    penalties: tuple[float, ...],
+) -> Iterator[_Candidate]:
+    gram = kernel(train, train)
+    for penalty in penalties:
+        machine = SVC(C=penalty, kernel="precomputed")
+
+        def predict(machine: SVC = machine) -> Integers:
+            machine.fit(gram, codes)
+            parts = np.array_split(test, -(-len(test) // _MOST_FITTED))
+            return np.concatenate([machine.predict(kernel(part, train)) for part in parts])
+
+        yield _Candidate(name, _cross_validated(machine, gram, codes[:_MOST_JUDGED]), predict)
+
+
+def _cross_validated(machine: SVC, gram: Reals, codes: Integers) -> float:
+    # Dealt out class by class. scikit-learn's own folds refuse classes of few samples.
+    fold_of = np.argsort(np.argsort(codes, kind="stable")) % _FOLDS
+    n_right = 0
+    for fold in np.unique(fold_of):
+        judged, fitted = np.flatnonzero(fold_of == fold), np.flatnonzero(fold_of != fold)
+        if len(set(codes[fitted])) > 1:
+            machine.fit(gram[np.ix_(fitted, fitted)], codes[fitted])
+            n_right += np.sum(machine.predict(gram[np.ix_(judged, fitted)]) == codes[judged])
+    return n_right / len(codes)
+
+
+def _radial(rows: Reals, train: Reals) -> Reals:
+    """With scikit-learn's default width."""
+    kernel: Reals = rbf_kernel(rows, train, gamma=1 / (train.shape[1] * (train.var() or 1)))
+    return kernel
+
+
+def _linear(rows: Reals, train: Reals) -> Reals:
+    kernel: Reals = rows @ train.T
+    return kernel
+
+
+def _squared_overlap(rows: Amplitudes, train: Amplitudes) -> Reals:
+    return halves.squared(rows @ halves.dagger(train))
+
+
+def _as_reals(train: Amplitudes, test: Amplitudes) -> tuple[Reals, Reals]:
+    """Flat rows, with real and imaginary parts side by side if either side has both."""
+    kind = np.result_type(train, test, float)
+    known, unknown = (np.array(X.reshape(len(X), -1), kind, order="C") for X in (train, test))
+    return known.view(float), unknown.view(float)

@@ -9,7 +9,6 @@ import sympy
 from cirq_subpure.circuits.ansatz import ladder_ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.folding import folded_qubits, indexed_swap
-from cirq_subpure.circuits.rotations import rotation_angle
 
 
 class Readout:
@@ -56,25 +55,20 @@ class Readout:
         cut = self.cut
         if self.kind == "joint":
             return cirq.FrozenCircuit(self._placed("v", [cut.index, *cut.a]))
+        halves = [*self._placed("v0", cut.a), *self._placed("v1", cut.b)]
         if self.kind == "split":
-            return cirq.FrozenCircuit(self._placed("v0", cut.a), self._placed("v1", cut.b))
-        return cirq.FrozenCircuit(cirq.H(cut.index), indexed_swap(cut), self._multiplexed())
+            return cirq.FrozenCircuit(halves)
+        # Before the swap V₀ and V₁ need no control, and leave the same state as they would after.
+        return cirq.FrozenCircuit(halves, cirq.H(cut.index), indexed_swap(cut))
+
+    def for_training(self) -> "Readout":
+        """The shortest read-out with the same symbols and the same distribution."""
+        if self.kind != "indexed":
+            return self
+        return Readout("split", self.cut, self.depth, complex_gates=self.complex_gates)
 
     def _placed(self, prefix: str, qubits: list[cirq.LineQubit]) -> Iterator[cirq.Operation]:
         renamed = {name: sympy.Symbol(f"{prefix}_{name}") for name in self.ansatz.names}
         place: dict[cirq.Qid, cirq.Qid] = {cirq.LineQubit(x): q for x, q in enumerate(qubits)}
         circuit = cirq.resolve_parameters_once(self.ansatz.circuit, renamed)
         return circuit.transform_qubits(place).all_operations()
-
-    def _multiplexed(self) -> Iterator[cirq.Operation]:
-        # V₀ and V₁ share their CNOTs, so only the rotations need the control.
-        for zero, one in zip(*(self._placed(v, self.cut.a) for v in ("v0", "v1")), strict=True):
-            if not (
-                isinstance(zero.gate, cirq.Ry | cirq.Rz) and isinstance(one.gate, cirq.Ry | cirq.Rz)
-            ):
-                yield zero
-                continue
-            first, second = rotation_angle(zero.gate), rotation_angle(one.gate)
-            for angle in ((first + second) / 2, (first - second) / 2):
-                yield type(zero.gate)(rads=angle).on(*zero.qubits)
-                yield cirq.CNOT(self.cut.index, *zero.qubits)

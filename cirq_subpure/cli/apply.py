@@ -7,10 +7,10 @@ from typing import Annotated
 import typer
 
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
-from cirq_subpure.options.settings import Settings
+from cirq_subpure.options.settings import READING_OPTIONS, Settings
 
 
-@with_settings("label", "backend", "repetitions", "seed")
+@with_settings(*READING_OPTIONS, "backend", "repetitions", "loader_infidelity", "seed")
 def apply(
     settings: Settings,
     run_id: Annotated[str, typer.Argument(help="A stored run, or the start of its id.")],
@@ -38,7 +38,8 @@ def apply(
             raise ValueError(f"--output would overwrite {source}. Name another file.")
     run_id = Store(store).run(run_id)["run_id"]
     where = make_backend(settings)
-    samples = stored.apply(store, run_id, data, label=settings.label, backend=where)
+    reading = {name: getattr(settings, name) for name in READING_OPTIONS}
+    samples = stored.apply(store, run_id, data, backend=where, **reading)
     metrics, notes, predicted = summarize(samples), samples.attrs["notes"], samples.get("predicted")
     if write is not None and output is not None:
         write(samples.reset_index(), output)

@@ -11,7 +11,7 @@ _COLUMNS = [
     "data",
     "backend",
     "ansatz",
-    "depth",
+    "fitted_depth",
     "seed",
     "purity",
     "test_accuracy",

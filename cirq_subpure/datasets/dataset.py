@@ -27,6 +27,7 @@ class Dataset:
         image_shape: (h, w) if the samples are images, whether or not `X` is flat.
         feature_names: The columns' names, if the source has them.
         test_size: The share of the samples that `split` holds out by default.
+        depth: The ansatz's layers in the experiment that the data comes from, if there is one.
     """
 
     X: Amplitudes
@@ -36,6 +37,7 @@ class Dataset:
     image_shape: tuple[int, int] | None = None
     feature_names: list[str] | None = None
     test_size: float = DEFAULT_TEST_SIZE
+    depth: int | None = None
 
 
 def fingerprint(X: ArrayLike, y: ArrayLike | None = None) -> str:

@@ -27,7 +27,7 @@ def _bas(n_samples: int | None, seed: int, size: int = 8) -> Dataset:
     X, y = generators.bars_and_stripes(size, n_samples, random_state=seed)
     share = "all " if len(X) == total else ""
     note = f"Bars and Stripes: {share}{len(X):,} distinct images of {size}×{size}."
-    dataset = Dataset(X, y, notes=[note], image_shape=(size, size))
+    dataset = Dataset(X, y, notes=[note], image_shape=(size, size), depth=_papers_depth(size))
     # The paper holds out 108 of its 508 images.
     return dataclasses.replace(dataset, test_size=108 / 508) if len(X) == total == 508 else dataset
 
@@ -35,7 +35,18 @@ def _bas(n_samples: int | None, seed: int, size: int = 8) -> Dataset:
 def _noisy_bas(n_samples: int | None, seed: int, size: int = 4, sigma: float = 0.5) -> Dataset:
     X, y = generators.bars_and_stripes(size, n_samples or 1200, noise=sigma, random_state=seed)
     note = f"Bars and Stripes: {len(X):,} images of {size}×{size}, ±1 with noise σ = {sigma:g}."
-    return Dataset(X, y, notes=[note], image_shape=(size, size), test_size=200 / 1200)
+    return Dataset(
+        X,
+        y,
+        notes=[note],
+        image_shape=(size, size),
+        test_size=200 / 1200,
+        depth=_papers_depth(size),
+    )
+
+
+def _papers_depth(size: int) -> int:
+    return 3 if size <= 8 else 5
 
 
 def _scrambled(n_samples: int | None, seed: int, qubits: int = 6, depth: int = 3) -> Dataset:

@@ -47,9 +47,10 @@ def mean_with_error(
 
 
 def accuracy(predicted: ArrayLike, truth: ArrayLike) -> Figure:
-    """The share of right predictions."""
+    """The share of right predictions. Several rows of them, for the same samples, are averaged."""
     is_right = np.asarray(truth) == np.asarray(predicted)
-    return Figure(*share_with_error(int(is_right.sum()), is_right.size))
+    n_samples = is_right.shape[-1]
+    return Figure(*share_with_error(float(is_right.sum() * n_samples / is_right.size), n_samples))
 
 
 def figures_of(samples: pd.DataFrame) -> dict[str, Figure]:

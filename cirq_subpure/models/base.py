@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.form import InputForm
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
@@ -108,6 +109,11 @@ class Model(BaseEstimator):  # type: ignore[misc]
                     f"{self.settings_[name]!r} to {now[name]!r}. Set warm_start=False."
                 )
         return True
+
+
+def training_backend(backend: Backend, settings: Settings) -> Backend:
+    """Where a model that is measured on `backend` is trained. Both are in the same run."""
+    return Exact(backend.journal) if settings.train_on == "exact" else backend
 
 
 def digest(*parts: object) -> str:

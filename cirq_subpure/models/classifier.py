@@ -1,6 +1,7 @@
 """The variational classifier on compressed states."""
 
 import copy
+import dataclasses
 from typing import Any, Self
 
 import numpy as np
@@ -11,16 +12,17 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import column_or_1d
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.exact import as_backend
+from cirq_subpure.backends.exact import Exact, as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.circuits.synthesis import is_real_circuit
 from cirq_subpure.datasets.dataset import Labels
-from cirq_subpure.models.base import Model, digest
+from cirq_subpure.models.base import Model, digest, training_backend
 from cirq_subpure.models.encoder import SubsystemEncoder
-from cirq_subpure.models.readout_fit import ReadoutFit, best_class
+from cirq_subpure.models.observables import best_class
+from cirq_subpure.models.readout_fit import ReadoutFit, distributions, frequencies
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
 from cirq_subpure.recording.results import Metrics, Results
@@ -38,15 +40,19 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
     Args:
         encoder: A fitted encoder is used as it is; otherwise a clone is fitted first. The default
             is `SubsystemEncoder()`.
-        readout: "split", "indexed" or "joint". See `Readout`.
+        readout: "indexed", "split" or "joint". See `Readout`.
         depth: The ladder layers in V; by default enough for the read-out and observable.
         observable: "z" is the paper's: the sign of one qubit's ⟨Z⟩, for two classes. "fitted"
             reads every qubit in the same shots, and learns a weight for each outcome.
+        repetitions: The shots that the model will be read with. Weights that are fitted on the
+            exact backend allow for their noise; on any other they are fitted to its own shots.
         optimizer: As for `SubsystemEncoder`, and so are the arguments that follow.
         restarts: The most starting points.
         max_steps: The most steps from one start.
         learning_rate: The first step size.
         batch_size: The samples in a step.
+        train_on: "exact" trains V by simulation, and fits only the weights on the backend. The
+            encoder's by default.
         warm_start: Train the fitted V further, on this or another backend.
         backend: The encoder's by default. It may be changed after fitting.
         store: A `Store`, or its path. The encoder's by default.
@@ -62,6 +68,7 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         run_id_: The run in `store`.
     """
 
+    classes_: Labels
     encoder_: SubsystemEncoder
     readout_: Readout
     angles_: Reals
@@ -74,11 +81,13 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         readout: str = Settings.readout,
         depth: int | None = None,
         observable: str = Settings.observable,
+        repetitions: int = Settings.repetitions,
         optimizer: str = Settings.classifier_optimizer,
         restarts: int | None = None,
         max_steps: int | None = None,
         learning_rate: float | None = None,
         batch_size: int | None = None,
+        train_on: str | None = None,
         warm_start: bool = False,
         backend: Backend | None = None,
         store: StoreLike | None = None,
@@ -88,11 +97,13 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         self.readout = readout
         self.depth = depth
         self.observable = observable
+        self.repetitions = repetitions
         self.optimizer = optimizer
         self.restarts = restarts
         self.max_steps = max_steps
         self.learning_rate = learning_rate
         self.batch_size = batch_size
+        self.train_on = train_on
         self.warm_start = warm_start
         self.backend = backend
         self.store = store
@@ -125,10 +136,10 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
 
         with self._own_run(where, identify) as own:
             where = where.recording(own or where.journal)
-            trace, rng = Trace("classifier", where), np.random.default_rng(seed)
-            fit = ReadoutFit(states, codes, encoder.circuit_, readout, settings.observable, rng)
-            schedule = classifier_schedule(where, settings)
-            self.angles_, self.observables_ = fit.run(where, schedule, trace, start)
+            trace = Trace("classifier", training_backend(where, settings))
+            rng = np.random.default_rng(seed)
+            fit = ReadoutFit(states, codes, encoder.circuit_, readout, settings, rng)
+            self.angles_, self.observables_ = fit.run(where, trace, start)
             self.classes_, self.encoder_, self.readout_ = classes, encoder, readout
             self.history_ = trace.to_frame()
             self._set_input_form(states.form)
@@ -152,21 +163,33 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
             The settings, the classes, and each sample's number among them.
         """
         settings = self._checked_settings()
-        classifier_schedule(backend, settings)
+        train_on = settings.train_on or getattr(self.encoder, "train_on", None)
+        settings = dataclasses.replace(settings, train_on=train_on)
+        classifier_schedule(training_backend(backend, settings), settings)
         return settings, *_number_labels(y, n_samples, settings.observable)
 
     def decision_function(self, X: Data) -> Reals:
         """Each class's expectation; for two classes one column, positive for `classes_[1]`."""
         states = self._states(X)
         backend = self._recording(self._backend())
-        probe = backend.readout_probe(states, self.encoder_.circuit_, self.readout_)
-        scores: Reals = probe.distributions(self.angles_[None], None, None)[0] @ self.observables_
+        circuits = self.encoder_.circuit_, self.readout_
+        (measured,) = distributions(backend, states, *circuits, self.angles_[None])
+        scores: Reals = measured @ self.observables_
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Data) -> Labels:
         """The labels, as they were given to `fit`."""
         best = best_class(self.decision_function(X))
         return self.classes_[best]
+
+    def simulated_predictions(self, X: Data, seed: int = 0) -> Labels:
+        """The labels that `repetitions` noiseless shots might give, as (draws, samples)."""
+        states, rng = self._states(X), np.random.default_rng(seed)
+        circuits = self.encoder_.circuit_, self.readout_
+        (draws,) = frequencies(
+            Exact(), states, *circuits, self.angles_[None], self.repetitions, rng
+        )
+        return np.take(self.classes_, [best_class(draw @ self.observables_) for draw in draws])
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted state, without the encoder's, as JSON values and arrays."""
@@ -209,7 +232,8 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         if encoder.__sklearn_is_fitted__():
             # A snapshot, so that fitting the encoder again does not change this model.
             return copy.copy(encoder)
-        inherited = {"backend": self.backend, "store": self.store, "random_state": seed}
+        inherited = {name: getattr(self, name) for name in ("backend", "store", "train_on")}
+        inherited["random_state"] = seed
         unset = {name: value for name, value in inherited.items() if getattr(encoder, name) is None}
         fresh: SubsystemEncoder = clone(encoder).set_params(**unset)
         return fresh.fit(states, backend=backend)

@@ -24,7 +24,7 @@ from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
 from cirq_subpure.estimates.summary import figures_of
-from cirq_subpure.models.base import Model, digest
+from cirq_subpure.models.base import Model, digest, training_backend
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
 from cirq_subpure.recording.results import Metrics, Results
@@ -42,9 +42,10 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
 
     Args:
         ansatz: "ladder" (the paper's), "brick", "complex-ladder", "complex-brick", "dense" (the
-            best unitary of any depth), an `Ansatz`, or a symbolic circuit.
+            best unitary of any depth), an `Ansatz`, or a symbolic circuit. "auto" is the ladder,
+            and the complex one for complex data.
         depth: The layers of a named ansatz, or "auto" to add layers until held-out purity stops
-            improving.
+            improving. By default "auto" if training is exact, and 3 from shots.
         n_a: The qubits in A; half by default, rounded down.
         blocks: Purify more than two blocks: the most qubits in one (1 for single qubits), or a
             list of their sizes. `purity` is then the blocks' mean.
@@ -58,6 +59,8 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         batch_size: The samples in a step.
         fine_tune: Finish by training on round-trip fidelity itself, which costs some acceptance.
             By default only the dense ansatz does, when it purifies two halves.
+        align: Whether to end with shallow gates on each half that raise Stage 2's acceptance.
+        train_on: "exact" fits by simulation, whatever backend the model is measured on.
         warm_start: Train the fitted circuit further, on this or another backend.
         backend: Exact by default, or a `Sampled`. It may be changed after fitting.
         store: A `Store`, or its path, that records the fit and resumes it if interrupted.
@@ -79,7 +82,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         self,
         ansatz: str | Ansatz | cirq.AbstractCircuit = Settings.ansatz,
         *,
-        depth: int | str = Settings.depth,
+        depth: int | str | None = Settings.depth,
         n_a: int | None = None,
         blocks: int | Sequence[int] | None = None,
         cost: str = Settings.cost,
@@ -89,6 +92,8 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         learning_rate: float | None = None,
         batch_size: int | None = None,
         fine_tune: bool | None = None,
+        align: bool = Settings.align,
+        train_on: str | None = None,
         warm_start: bool = False,
         backend: Backend | None = None,
         store: StoreLike | None = None,
@@ -105,6 +110,8 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         self.learning_rate = learning_rate
         self.batch_size = batch_size
         self.fine_tune = fine_tune
+        self.align = align
+        self.train_on = train_on
         self.warm_start = warm_start
         self.backend = backend
         self.store = store
@@ -131,7 +138,8 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
 
         with self._own_run(backend, identify) as own:
             backend = backend.recording(own or backend.journal)
-            task = dataclasses.replace(task, backend=backend, trace=Trace("encoder", backend))
+            training = training_backend(backend, task.settings)
+            task = dataclasses.replace(task, backend=training, trace=Trace("encoder", training))
             self._set_fitted(strategy.fit(task, start), task.states.form)
             self.history_, self.depths_ = task.trace.to_frame(), strategy.depths
             self._belong_to(backend.journal)
@@ -145,18 +153,20 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
 
         Args:
             states: The training data.
-            backend: Where it would train.
+            backend: Where it would be measured, and unless `train_on` says otherwise, trained.
             seed: What `random_state` stands for.
         """
         own_ansatz = None if isinstance(self.ansatz, str) else self.ansatz
         settings = self._checked_settings("blocks", *["ansatz"] * (own_ansatz is not None))
-        if backend.has_state_vectors:
+        training = training_backend(backend, settings)
+        if training.has_state_vectors:
             n_bytes = _COPIES * (8 if states.is_real else 16)
             limits.check_states(len(states), states.n_qubits, n_bytes)
         cut = Cut.of(states.n_qubits, settings.n_a)
-        rng, trace = np.random.default_rng(seed), Trace("encoder", backend)
-        task = Task(states, cut, cut.blocks(self.blocks), settings, backend, rng, trace)
-        return Strategy.choose(settings, own_ansatz, cut.n_qubits, backend), task
+        rng, trace = np.random.default_rng(seed), Trace("encoder", training)
+        blocks = cut.blocks(self.blocks)
+        task = Task(states, cut, blocks, settings, training, rng, trace, backend.gate_error)
+        return Strategy.choose(task, own_ansatz), task
 
     @property
     def circuit_(self) -> cirq.Circuit:

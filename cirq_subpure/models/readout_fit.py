@@ -5,24 +5,27 @@ import dataclasses
 
 import cirq
 import numpy as np
-import pandas as pd
 import scipy.stats
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.protocol import Backend, ReadoutProbe
+from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.errors import AllowanceError
-from cirq_subpure.simulation import single_threaded_blas
+from cirq_subpure.models.observables import (
+    best_class,
+    fit_observables,
+    simulated_frequencies,
+    spread_over_classes,
+)
+from cirq_subpure.options.settings import Settings
 from cirq_subpure.training.angles import best_angles
 from cirq_subpure.training.classification import ClassifierObjective, z_observable
-from cirq_subpure.training.schedules import Schedule
+from cirq_subpure.training.schedules import classifier_schedule
 from cirq_subpure.training.trace import Trace
 
-# Of a limited number of shots, the shares that the angles and then the observables may use. The
-# rest is left for predicting.
+# Of a limited budget, the shares that the angles and then the observables may use. The rest is
+# left for predicting.
 _TRAINING_SHARE, _OBSERVABLE_SHARE = 0.3, 0.4
 # Both have few parameters, which more samples than these do not change.
 _MOST_SAMPLES_FOR_ANGLES, _MOST_SAMPLES_FOR_OBSERVABLES = 4096, 32768
@@ -39,47 +42,61 @@ class ReadoutFit:
     codes: Integers
     encoder: cirq.Circuit
     readout: Readout
-    observable: str
+    settings: Settings
     rng: np.random.Generator
 
-    def run(
-        self, backend: Backend, schedule: Schedule, trace: Trace, start: Reals | None
-    ) -> tuple[Reals, Reals]:
-        """The angles, trained from `start` if there is one, and a column of weights a class."""
-        training = backend.share(_TRAINING_SHARE)
-        if self.observable == "z":
-            return self._train(training, schedule, trace, start), z_observable(self.readout)
+    def run(self, backend: Backend, trace: Trace, start: Reals | None) -> tuple[Reals, Reals]:
+        """The angles of V, and a column of weights a class.
+
+        Args:
+            backend: Where the model will be read, and so where the weights are fitted.
+            trace: Receives each step, and says where V is trained.
+            start: Angles to train further.
+        """
+        training = trace.backend
+        if self.settings.observable == "z":
+            return self._train(training, trace, start), z_observable(self.readout)
         # Alignment has already turned the data to a telling basis, which training on noisy steps
         # or few samples can blur. So V = 0, or where it started, competes with the result.
         rivals = [np.zeros(len(self.readout.names)) if start is None else start]
         with contextlib.suppress(AllowanceError):
-            rivals.append(self._train(training, schedule, trace, start))
-        return self._best(backend.share(_OBSERVABLE_SHARE), np.array(rivals))
+            rivals.append(self._train(training, trace, start))
+        angles, observables = self._best(training, np.array(rivals))
+        if backend.takes_shots and not training.takes_shots:
+            return self._best(backend, angles[None])
+        return angles, observables
 
-    def _train(
-        self, backend: Backend, schedule: Schedule, trace: Trace, start: Reals | None
-    ) -> Reals:
-        probe, codes = self._probe(backend, _MOST_SAMPLES_FOR_ANGLES, 1)
-        anchor = np.arange(min(self._n_anchors, len(codes)))
-        objective = ClassifierObjective(
-            backend, probe, self.readout, codes, self.observable, anchor
+    def _train(self, backend: Backend, trace: Trace, start: Reals | None) -> Reals:
+        readout = self.readout.for_training()
+        backend, rows = self._affordable(
+            backend.share(_TRAINING_SHARE), _MOST_SAMPLES_FOR_ANGLES, 1
         )
+        probe = backend.readout_probe(self.states[rows], self.encoder, readout)
+        anchor = np.arange(min(self._n_anchors, len(rows)))
+        objective = ClassifierObjective(
+            backend, probe, readout, self.codes[rows], self.settings.observable, anchor
+        )
+        schedule = classifier_schedule(backend, self.settings)
         return best_angles(objective, schedule, self.rng, trace, start)
 
     def _best(self, backend: Backend, rivals: Reals) -> tuple[Reals, Reals]:
-        probe, codes = self._probe(backend, _MOST_SAMPLES_FOR_OBSERVABLES, len(rivals))
-        measured = probe.distributions(rivals, None, None)
-        observables, losses = zip(
-            *(_fit_observables(each, codes) for each in measured), strict=True
+        backend = backend.share(_OBSERVABLE_SHARE)
+        backend, rows = self._affordable(backend, _MOST_SAMPLES_FOR_OBSERVABLES, len(rivals))
+        states, codes = self.states[rows], self.codes[rows]
+        measured = frequencies(
+            backend, states, self.encoder, self.readout, rivals, self.settings.repetitions, self.rng
         )
-        merits = losses
+        fits = [fit_observables(draws, codes) for draws in measured]
+        faults = [loss for _, loss in fits]
         is_few = len(self.codes) < _SAMPLES_PER_ANGLE * rivals.shape[1]
-        if is_few and losses[0] < scipy.stats.entropy(np.bincount(codes)) / 2:
+        if is_few and faults[0] < scipy.stats.entropy(np.bincount(codes)) / 2:
             # The untrained angles do well, so the trained ones must get more samples right.
-            scores = map(np.matmul, measured, observables)
-            merits = tuple(np.sum(best_class(each) != codes) for each in scores)
-        winner = int(np.argmin(merits))
-        return rivals[winner], observables[winner]
+            faults = [
+                round(np.sum([best_class(draw @ weights) != codes for draw in draws]) / len(draws))
+                for draws, (weights, _) in zip(measured, fits, strict=True)
+            ]
+        winner = int(np.argmin(faults))
+        return rivals[winner], fits[winner][0]
 
     @property
     def _n_classes(self) -> int:
@@ -89,46 +106,58 @@ class ReadoutFit:
     def _n_anchors(self) -> int:
         return max(4 * self.readout.n_outcomes, 16 * self._n_classes)
 
-    def _probe(self, backend: Backend, most: int, points: int) -> tuple[ReadoutProbe, Integers]:
-        if backend.takes_shots and backend.repetitions:
-            # Each sample costs its points of shots, and for "joint" three more of pilot shots.
-            points += 4 * self.readout.postselects
-            most = min(3 * self._n_anchors, len(self.codes))
-            affordable = min(backend.repetitions, backend.remaining / points / most)
-            # Fewer shots a sample do less harm than fewer samples, up to a point.
-            repetitions = int(max(affordable, min(backend.repetitions, _FEWEST_REPETITIONS)))
-            backend = backend.limited(backend.left, repetitions)
-            most = int(max(self._n_classes, min(most, backend.remaining / points / repetitions)))
-        order = _spread_over_classes(self.codes, self.rng)[:most]
-        probe = backend.readout_probe(self.states[order], self.encoder, self.readout)
-        return probe, self.codes[order]
+    def _affordable(self, backend: Backend, most: int, points: int) -> tuple[Backend, Integers]:
+        """The backend at the shots that it can afford, and the samples to take them of."""
+        order = spread_over_classes(self.codes, self.rng)
+        if not backend.takes_shots:
+            return backend, order[:most]
+        # Each sample costs its points of shots, and for "joint" some more of pilot shots.
+        points += 4 * self.readout.postselects
+        most, wanted = min(3 * self._n_anchors, len(order)), backend.repetitions or 1
+        # Fewer shots a sample do less harm than fewer samples, up to a point.
+        fewest = min(wanted, _FEWEST_REPETITIONS)
+        repetitions = int(np.clip(backend.remaining / points / most, fewest, wanted))
+        most = int(max(self._n_classes, min(most, backend.remaining / points / repetitions)))
+        return backend.limited(backend.left, repetitions), order[:most]
 
 
-def best_class(scores: Reals) -> Integers:
-    """Each sample's class number, from a score for each class or one for the second of two."""
-    columns = scores.reshape(len(scores), -1)
-    best: Integers = columns.argmax(axis=1) if columns.shape[1] > 1 else 1 * (columns[:, 0] > 0)
-    return best
+def frequencies(
+    backend: Backend,
+    states: States,
+    encoder: cirq.Circuit,
+    readout: Readout,
+    angle_sets: Reals,
+    repetitions: int,
+    rng: np.random.Generator,
+) -> list[Reals]:
+    """For each set of angles, frequencies of shape (measurements, samples, outcomes).
 
-
-def _fit_observables(distributions: Reals, codes: Integers) -> tuple[Reals, float]:
-    """The diagonal observables whose expectations are the classes' log-odds, and their log-loss.
-
-    The squared error that trains the angles also punishes a sample for being too clearly right,
-    which costs accuracy at the boundary.
+    Args:
+        backend: Measures them once. An exact one's distributions are drawn from several times.
+        states: The samples.
+        encoder: What follows their preparation.
+        readout: What follows that.
+        angle_sets: Rows of its angles.
+        repetitions: The shots of each draw.
+        rng: Makes the draws.
     """
-    centre, scale = distributions.mean(axis=0), max(distributions.std(axis=0).mean(), 1e-6)
-    scaled = (distributions - centre) / scale
-    with single_threaded_blas():
-        regression = LogisticRegression(max_iter=1000).fit(scaled, codes)
-    slopes = regression.coef_.T / scale
-    # Probabilities sum to 1, so the intercept can be added to every entry.
-    observables = slopes + (regression.intercept_ - centre @ slopes)
-    return observables, log_loss(codes, regression.predict_proba(scaled))
+    measured = distributions(backend, states, encoder, readout, angle_sets)
+    if backend.takes_shots:
+        return [each[None] for each in measured]
+    kept = np.full(len(states), float(repetitions))
+    if readout.postselects:
+        folded = backend.fold(states, encoder, readout.cut, amplify=False, decode=False)
+        kept *= folded["acceptance"].to_numpy()
+    shots = np.ceil(kept).astype(np.int64)
+    return [simulated_frequencies(each, shots, readout, rng) for each in measured]
 
 
-def _spread_over_classes(codes: Integers, rng: np.random.Generator) -> Integers:
-    """A random order that starts with a sample of each class, and keeps them in proportion."""
-    order = rng.permutation(len(codes))
-    rank = pd.Series(codes[order]).groupby(codes[order]).cumcount().to_numpy()
-    return order[np.argsort(rank / np.bincount(codes)[codes[order]], kind="stable")]
+def distributions(
+    backend: Backend, states: States, encoder: cirq.Circuit, readout: Readout, angle_sets: Reals
+) -> Reals:
+    """One whole measurement of shape (angle sets, samples, outcomes). See `frequencies`."""
+
+    def measure(each: Backend) -> Reals:
+        return each.readout_probe(states, encoder, readout).distributions(angle_sets, None, None)
+
+    return backend.whole(measure)

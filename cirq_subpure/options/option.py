@@ -104,7 +104,7 @@ class Option:
         return checks.whole_number(name, value, self.least)
 
     def _is_a_choice(self, text: str) -> bool:
-        patterns = (re.sub("[A-Z]+", ".+", choice) for choice in self.choices)
+        patterns = (re.sub("[A-Z]+", ".+", re.escape(choice)) for choice in self.choices)
         return any(re.fullmatch(pattern, text) for pattern in patterns)
 
 

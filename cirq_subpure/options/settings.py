@@ -8,6 +8,7 @@ from typing import Any
 from cirq_subpure import checks
 from cirq_subpure.options.option import Option, Value
 
+READING_OPTIONS = ("label", "header", "decimal", "drop", "keep")
 _OPTIMIZERS = ("auto", "lbfgs", "gd", "adam", "adaptive", "spsa", "rotosolve")
 
 
@@ -25,7 +26,8 @@ def _is_on_a_processor(settings: "Settings") -> bool:
 
 
 def _has_a_step_size(settings: "Settings") -> bool:
-    is_lbfgs = not _takes_shots(settings) and settings.optimizer in ("auto", "lbfgs")
+    is_exact = not _takes_shots(settings) or settings.train_on == "exact"
+    is_lbfgs = is_exact and settings.optimizer in ("auto", "lbfgs")
     return not is_lbfgs and settings.optimizer != "rotosolve"
 
 
@@ -45,27 +47,37 @@ class Settings:
     label: int | str | None = _option(
         None, "Data", "A file's label column, by name or position.", least=None
     )
+    header: bool | None = _option(None, "Data", "Whether a file's first row names its columns.")
+    decimal: str | None = _option(None, "Data", "A file's decimal mark: . or ,", choices=(".", ","))
+    drop: str | None = _option(
+        None, "Data", "A file's columns to leave out, such as a,b.", is_list=True
+    )
+    keep: str | None = _option(
+        None, "Data", "A file's columns to keep though they look like ids.", is_list=True
+    )
     classes: str | None = _option(
         None, "Data", "Keep only these labels, such as 3,6.", is_list=True
     )
     n_samples: int | None = _option(None, "Data", "How many samples to generate or draw.")
     test_size: int | float | None = _option(None, "Data", "The share or number held out.")
     resize: int | None = _option(None, "Data", "Resize images to this side.")
-    standardize: bool = _option(False, "Data", "Give each feature mean 0 and variance 1.")
+    standardize: bool | None = _option(
+        None, "Data", "Give each feature mean 0 and variance 1; by default if their units differ."
+    )
     keep_norm: bool | None = _option(
         None, "Data", "Keep each row's norm and sign; by default if standardizing."
     )
 
     ansatz: str = _option(
-        "ladder",
+        "auto",
         "Encoder",
-        "One of {choices}.",
-        choices=("ladder", "brick", "complex-ladder", "complex-brick", "dense"),
+        "One of {choices}. auto is a ladder, complex if the data is.",
+        choices=("auto", "ladder", "brick", "complex-ladder", "complex-brick", "dense"),
     )
-    depth: int | str = _option(
-        3,
+    depth: int | str | None = _option(
+        None,
         "Encoder",
-        "The ansatz's layers, or auto.",
+        "The ansatz's layers, or auto; by default auto if training is exact, and otherwise 3.",
         choices=("auto",),
         least=0,
         has_effect=lambda settings: settings.ansatz != "dense",
@@ -83,9 +95,17 @@ class Settings:
     fine_tune: bool | None = _option(
         None, "Encoder", "Train on fidelity last; by default if dense."
     )
+    align: bool = _option(True, "Encoder", "End with shallow gates that raise acceptance.")
+    train_on: str | None = _option(
+        None,
+        "Encoder",
+        "exact fits by simulation, and only measures on the backend.",
+        choices=("exact",),
+        has_effect=_takes_shots,
+    )
 
     readout: str = _option(
-        "split", "Classifier", "One of {choices}.", choices=("split", "indexed", "joint")
+        "indexed", "Classifier", "One of {choices}.", choices=("indexed", "split", "joint")
     )
     observable: str = _option(
         "fitted", "Classifier", "fitted, or z for the paper's.", choices=("fitted", "z")
@@ -102,7 +122,9 @@ class Settings:
         choices=("exact", "shots", "qvm:NAME", "engine:PROJECT/NAME"),
     )
     repetitions: int = _option(
-        1000, "Backend", "The shots a point behind a reported figure.", has_effect=_takes_shots
+        1000,
+        "Backend",
+        "The shots a point behind a reported figure, and that the classifier is fitted for.",
     )
     max_repetitions: int | None = _option(
         None, "Backend", "A budget for all the run's shots.", has_effect=_takes_shots

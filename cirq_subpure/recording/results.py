@@ -27,7 +27,11 @@ class Metrics:
     raw_fidelity: Figure | None = None
     loader_fidelity: Figure | None = None
     test_accuracy: Figure | None = None
+    test_accuracy_at_repetitions: Figure | None = None
+    copies_per_decode: Figure | None = None
 
+    constant_fidelity: Figure | None = None
+    no_circuit_accuracy: Figure | None = None
     baseline_accuracy: Figure | None = None
     majority_accuracy: Figure | None = None
     no_encoder_fidelity: Figure | None = None
@@ -39,6 +43,10 @@ class Metrics:
     n_qubits_out: int | None = None
     fitted_depth: int | None = None
     two_qubit_gates: int | None = None
+    no_encoder_gates: int | None = None
+    autoencoder_gates: int | None = None
+    ceiling_gates: int | None = None
+    baseline_model: str | None = None
     n_train: int | None = None
     n_test: int | None = None
     encoder_run_id: str | None = None

@@ -51,11 +51,17 @@ def load_split(settings: Settings) -> Split:
     """
     dataset = read_dataset(settings)
     train, test, notes = datasets.split(dataset, settings.test_size, settings.seed)
-    X, scaler = features(dataset), None
-    if settings.standardize or settings.keep_norm:
+    X, scaler, standardize = features(dataset), None, settings.standardize
+    if standardize is None and datasets.has_mixed_units(dataset, train):
+        standardize = True
+        notes.append(
+            "Standardised the features, since their units differ and the largest would make every "
+            "row nearly one state. --no-standardize leaves them as they are."
+        )
+    if standardize or settings.keep_norm:
         # Centring often puts two classes at x and −x, which are one state unless the norm is kept.
         scaler = datasets.Scaler(
-            standardize=settings.standardize, keep_norm=settings.keep_norm is not False
+            standardize=bool(standardize), keep_norm=settings.keep_norm is not False
         )
         X = scaler.fit(X.take(train, axis=0)).transform(X)
     # Imported late, so that bad or oversized data is refused before Cirq has loaded.
@@ -70,10 +76,14 @@ def read_dataset(settings: Settings) -> datasets.Dataset:
     return datasets.resolve(
         settings.data,
         label=settings.label,
+        header=settings.header,
+        decimal=settings.decimal,
+        drop=_items(settings.drop),
+        keep=_items(settings.keep),
         n_samples=settings.n_samples,
         seed=settings.seed,
         resize=settings.resize,
-        classes=None if settings.classes is None else settings.classes.split(","),
+        classes=None if settings.classes is None else _items(settings.classes),
     )
 
 
@@ -82,3 +92,7 @@ def features(dataset: datasets.Dataset) -> Amplitudes | pd.DataFrame:
     if dataset.feature_names is None or dataset.X.ndim != 2:
         return dataset.X
     return pd.DataFrame(dataset.X, columns=dataset.feature_names, copy=False)
+
+
+def _items(text: str | None) -> list[str]:
+    return [] if text is None else text.split(",")

@@ -33,13 +33,17 @@ class Procedure:
         self.warnings: list[str] = []
         self._reserves = Cost(), Cost()
         self._evaluated = self._predicted = Cost()
-        self.encoder = SubsystemEncoder(
-            **settings.arguments("Encoder"), backend=backend, random_state=settings.seed
-        )
+        arguments = settings.arguments("Encoder")
+        if settings.depth is None:
+            arguments["depth"] = split.dataset.depth
+        self.encoder = SubsystemEncoder(**arguments, backend=backend, random_state=settings.seed)
         self.classifier = None
         if split.has_labels:
             self.classifier = CompressedClassifier(
-                self.encoder, **settings.arguments("Classifier"), random_state=settings.seed
+                self.encoder,
+                **settings.arguments("Classifier"),
+                repetitions=settings.repetitions,
+                random_state=settings.seed,
             )
 
     def check(self) -> None:

@@ -11,7 +11,7 @@ _ROUNDING = 1e-6
 
 
 def remarks(
-    settings: Settings, metrics: Metrics, *, is_complex: bool, is_product: bool
+    settings: Settings, metrics: Metrics, *, is_complex: bool, keeps_norm: bool, is_product: bool
 ) -> Iterator[str]:
     """Sentences to show beside the metrics.
 
@@ -19,6 +19,7 @@ def remarks(
         settings: The run.
         metrics: Its figures.
         is_complex: Whether its data has complex amplitudes.
+        keeps_norm: Whether its rows kept their length and sign.
         is_product: Whether that was a product across the cut to begin with.
     """
     unused = settings.without_effect(has_labels=_value(metrics.test_accuracy) is not None)
@@ -32,24 +33,26 @@ def remarks(
         )
     elif is_complex and is_real_ansatz and (_value(metrics.purity) or 0) < 1 - _ROUNDING:
         yield f"The data is complex and the ansatz real. Try --ansatz complex-{settings.ansatz}."
+    yield "Stage 2's outcome g and its ancilla are chosen for each sample, from copies of it."
     if (metrics.n_qubits_out or 0) >= (metrics.n_qubits or 0):
         yield "No qubit is saved: that takes at least 2 qubits in each half."
     elif metrics.autoencoder_ceiling is not None:
         yield from _on_fidelity(settings, metrics)
-    yield from _on_accuracy(settings, metrics)
+    yield from _on_accuracy(settings, metrics, keeps_norm)
 
 
 def _on_fidelity(settings: Settings, metrics: Metrics) -> Iterator[str]:
-    rivals = {"no encoder": metrics.no_encoder_fidelity}
+    rivals = {
+        "one constant state": metrics.constant_fidelity,
+        "no encoder": metrics.no_encoder_fidelity,
+    }
     if metrics.autoencoder_fidelity != metrics.autoencoder_ceiling:
         rivals["a trash-qubit autoencoder with the same ansatz"] = metrics.autoencoder_fidelity
     rivals["the ceiling of trash-qubit autoencoders"] = metrics.autoencoder_ceiling
     losses = _losses(metrics.fidelity, rivals)
     if losses:
         if settings.ansatz != "dense":
-            advice = (
-                "Try --depth auto, or --ansatz dense to see whether depth or the data is the limit."
-            )
+            advice = "Try --ansatz dense to see whether depth or the data is the limit."
         elif settings.fine_tune is False:
             advice = "Depth is not the limit here. Try --fine-tune, or another --n-a."
         else:
@@ -58,16 +61,21 @@ def _on_fidelity(settings: Settings, metrics: Metrics) -> Iterator[str]:
     if _losses(metrics.autoencoder_ceiling, {"it": metrics.autoencoder_fidelity}):
         yield "The ceiling binds on the training data only, so on held-out data it can be passed."
     yield (
-        "The autoencoders match our output size only: our decoder consumes several copies of the "
-        "compact state, and theirs one."
+        "The autoencoders match our output size only: they consume one copy, and choose nothing "
+        "for each sample."
     )
 
 
-def _on_accuracy(settings: Settings, metrics: Metrics) -> Iterator[str]:
-    losses = _losses(metrics.test_accuracy, {"the classical baseline": metrics.baseline_accuracy})
+def _on_accuracy(settings: Settings, metrics: Metrics, keeps_norm: bool) -> Iterator[str]:
+    if metrics.baseline_model is not None:
+        yield f"The best classical model in cross-validation was a {metrics.baseline_model}."
+    rivals = {
+        "the classical baseline": metrics.baseline_accuracy,
+        "the same regression with no circuit": metrics.no_circuit_accuracy,
+    }
+    losses = _losses(metrics.test_accuracy, rivals)
     if not losses:
         return
-    keeps_norm = settings.standardize if settings.keep_norm is None else settings.keep_norm
     options = {
         "a larger --classifier-depth": True,
         "--ansatz dense": settings.ansatz != "dense" and settings.backend == "exact",

@@ -7,7 +7,9 @@ import pandas as pd
 
 from cirq_subpure import baselines
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.circuits.synthesis import most_two_qubit_gates
+from cirq_subpure.baselines.classical import Samples, best_classical
+from cirq_subpure.baselines.quantum import autoencoder_gates
+from cirq_subpure.circuits.synthesis import most_two_qubit_gates, shannon_count
 from cirq_subpure.datasets.encoding import padded_shape
 from cirq_subpure.estimates.summary import (
     Figure,
@@ -16,11 +18,14 @@ from cirq_subpure.estimates.summary import (
     mean_with_error,
     shot_error,
 )
+from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.recording.results import Metrics, ModelState, Pictures, Results
 from cirq_subpure.runs.procedure import Procedure
 from cirq_subpure.runs.remarks import remarks
 
 _N_PICTURES = 8
+# The decoder measures the index of compact states until both halves have appeared.
+_FOLDS_PER_DECODE = 3
 
 
 def results_of(procedure: Procedure, samples: pd.DataFrame) -> Results:
@@ -35,6 +40,7 @@ def results_of(procedure: Procedure, samples: pd.DataFrame) -> Results:
         procedure.settings,
         metrics,
         is_complex=not procedure.split.train.is_real,
+        keeps_norm=procedure.split.scaler is not None and procedure.split.scaler.keep_norm,
         is_product=_was_a_product(samples),
     )
     notes = "\n".join([*procedure.split.notes, *procedure.warnings, *found])
@@ -43,48 +49,77 @@ def results_of(procedure: Procedure, samples: pd.DataFrame) -> Results:
 
 
 def _own_metrics(procedure: Procedure, samples: pd.DataFrame) -> Metrics:
-    encoder, split = procedure.encoder, procedure.split
-    is_labelled = "label" in samples
+    encoder, train, test = procedure.encoder, procedure.split.train, procedure.split.test
     metrics = Metrics(
-        test_accuracy=accuracy(samples["predicted"], samples["label"]) if is_labelled else Figure(),
+        test_accuracy=Figure(),
+        copies_per_decode=_copies_per_decode(samples),
+        constant_fidelity=mean_with_error(baselines.constant_fidelity(train.vectors, test.vectors)),
         evaluated_on="test",
         n_qubits=encoder.n_qubits_,
         n_qubits_out=encoder.n_qubits_out_,
         fitted_depth=encoder.depth_,
         two_qubit_gates=most_two_qubit_gates(encoder.circuit_),
-        n_train=len(split.train),
-        n_test=len(split.test),
+        n_train=len(train),
+        n_test=len(test),
     )
-    return metrics.with_figures(figures_of(samples))
+    figures = figures_of(samples)
+    if procedure.classifier is not None:
+        predicted = samples["predicted"].to_numpy()
+        figures["test_accuracy"] = accuracy(predicted, samples["label"])
+        if not procedure.backend.takes_shots:
+            predicted = procedure.classifier.simulated_predictions(test, procedure.settings.seed)
+        figures["test_accuracy_at_repetitions"] = accuracy(predicted, samples["label"])
+    return metrics.with_figures(figures)
+
+
+def _copies_per_decode(samples: pd.DataFrame) -> Figure:
+    acceptance = samples["acceptance"]
+    if not (acceptance > 0).all():
+        return Figure()
+    copies = _FOLDS_PER_DECODE / acceptance
+    errors = [samples.get(f"acceptance_{kind}", 0.0) for kind in ("stderr", "common_stderr")]
+    return mean_with_error(copies, *(error * copies / acceptance for error in errors))
 
 
 def _with_classical_baselines(metrics: Metrics, procedure: Procedure) -> Metrics:
     split = procedure.split
     known, truth = split.labels_of(split.train), split.labels_of(split.test)
-    # From the numbers themselves: this baseline is classical on every backend.
-    predicted = baselines.classical_predictions(
-        split.train.vectors, known, split.test.vectors, procedure.settings.seed
+    # From the numbers themselves: these baselines are classical on every backend.
+    train, test = (
+        Samples(split.dataset.X[states.rows], states.vectors)
+        for states in (split.train, split.test)
     )
+    name, predicted = best_classical(train, known, test, procedure.settings.seed)
+    without_circuit = baselines.no_circuit_predictions(train.amplitudes, known, test.amplitudes)
     return dataclasses.replace(
         metrics,
+        baseline_model=name,
         baseline_accuracy=accuracy(predicted, truth),
+        no_circuit_accuracy=accuracy(without_circuit, truth),
         majority_accuracy=accuracy(pd.Series(known).mode()[0], truth),
     )
 
 
 def _with_quantum_baselines(metrics: Metrics, procedure: Procedure) -> Metrics:
-    encoder = procedure.encoder
-    train, test = procedure.split.train.vectors, procedure.split.test.vectors
-    unencoded = baselines.no_encoder_fidelity(train, test, encoder.fitted_.cut)
+    encoder, cut = procedure.encoder, procedure.encoder.fitted_.cut
+    train, test = procedure.split.train, procedure.split.test
+    unencoded = SubsystemEncoder(depth=0, n_a=cut.n_a, align=encoder.align).fit(train)
     trained = baselines.autoencoder_fidelity(
-        train, test, encoder, seed=procedure.settings.seed, backend=procedure.backend
+        train.vectors,
+        test.vectors,
+        encoder,
+        seed=procedure.settings.seed,
+        backend=procedure.backend,
     )
-    ceiling = baselines.autoencoder_ceiling(train, test, encoder.n_qubits_out_)
+    ceiling = baselines.autoencoder_ceiling(train.vectors, test.vectors, encoder.n_qubits_out_)
     return dataclasses.replace(
         metrics,
-        no_encoder_fidelity=mean_with_error(unencoded),
+        no_encoder_fidelity=figures_of(unencoded.evaluate(test))["fidelity"],
+        no_encoder_gates=most_two_qubit_gates(unencoded.circuit_),
         autoencoder_fidelity=mean_with_error(trained),
+        autoencoder_gates=autoencoder_gates(encoder),
         autoencoder_ceiling=mean_with_error(ceiling),
+        ceiling_gates=shannon_count(cut.n_qubits),
     )
 
 

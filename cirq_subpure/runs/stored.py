@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from cirq_subpure.datasets import Dataset
 from cirq_subpure.datasets.scaling import Scaler
 from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
-from cirq_subpure.options.settings import Settings
+from cirq_subpure.options.settings import READING_OPTIONS, Settings
 from cirq_subpure.recording.results import ModelState
 from cirq_subpure.runs.data import features, read_dataset
 from cirq_subpure.store import Store
@@ -71,6 +72,7 @@ def apply(
     *,
     label: int | str | None = None,
     backend: Backend | None = None,
+    **reading: Any,
 ) -> pd.DataFrame:
     """Evaluates a stored model on new data.
 
@@ -81,6 +83,7 @@ def apply(
             as the run's was, and cut down to its `classes`.
         label: A file's label column. By default the run's, if the file has it.
         backend: Where to run; exact by default.
+        **reading: A file's `header`, `decimal`, `drop` and `keep`. By default as for `label`.
 
     Returns:
         The rows of `SubsystemEncoder.evaluate`, with `predicted` if the run has a classifier and
@@ -91,7 +94,7 @@ def apply(
     parts = _Parts.load(store, run_id, backend)
     if isinstance(data, str | os.PathLike):
         settings = store.settings(run_id)
-        states, dataset = _read(parts, settings, os.fspath(data), label)
+        states, dataset = _read(parts, settings, os.fspath(data), label, reading)
         labels, notes = dataset.y, list(dataset.notes)
         if settings.get("classes") and labels is not None and parts.classifier is not None:
             known = np.isin(labels, parts.classifier.classes_)
@@ -111,15 +114,25 @@ def apply(
 
 
 def _read(
-    parts: _Parts, stored: dict[str, Any], data: str, label: int | str | None
+    parts: _Parts,
+    stored: dict[str, Any],
+    data: str,
+    label: int | str | None,
+    reading: Mapping[str, Any],
 ) -> tuple[States, Dataset]:
-    settings = Settings(data=data, resize=stored.get("resize"), seed=stored.get("seed", 0))
-    # New data often comes without the run's label column, so it is tried with and without.
-    attempts = [label] if label is not None else dict.fromkeys([stored.get("label"), None])
+    given = {
+        name: value for name, value in {"label": label, **reading}.items() if value is not None
+    }
+    plain = Settings(data=data, resize=stored.get("resize"), seed=stored.get("seed", 0))
+    as_read = {name: stored[name] for name in READING_OPTIONS if name in stored}
+    as_run = dataclasses.replace(plain, **as_read)
+    # New data often comes without the run's label column, or in a cleaner file.
+    attempts = [as_run, dataclasses.replace(as_run, label=None)]
+    attempts += [dataclasses.replace(plain, label=as_run.label), plain]
     unreadable, unfit = [], []
-    for attempt in attempts:
+    for attempt in dict.fromkeys(dataclasses.replace(each, **given) for each in attempts):
         try:
-            dataset = read_dataset(dataclasses.replace(settings, label=attempt))
+            dataset = read_dataset(attempt)
         except ValueError as error:
             unreadable.append(error)
             continue

@@ -9,6 +9,7 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.synthesis import most_two_qubit_gates
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.estimates.summary import shot_error
 
@@ -19,50 +20,59 @@ _LEAST_GAIN = 2e-3
 _PATIENCE = 3
 
 
+def restarts_at(depth: int) -> int | None:
+    """The starts at a depth, if fewer than usual: a deep ansatz has few poor optima."""
+    return 6 if depth > 6 else None
+
+
 def grow(
-    build: Callable[[int], Ansatz],
-    train: Callable[[Ansatz, States, Backend], Reals],
+    train: Callable[[int, States, Backend], tuple[Ansatz, Reals]],
     states: States,
     blocks: Sequence[range],
     backend: Backend,
     solved: float,
+    gate_error: float,
     rng: np.random.Generator,
 ) -> tuple[int, Reals, pd.DataFrame]:
     """Trains at each of `DEPTHS` in turn on four fifths of the states, and scores on the rest.
 
     Args:
-        build: Makes the ansatz of a depth.
-        train: Searches for its angles.
+        train: Makes the ansatz of a depth, and searches for its angles.
         states: The training data.
         blocks: The runs of qubits to purify.
         backend: Each depth may use a quarter of the shots then left on it.
         solved: An impurity at which no greater depth is tried.
+        gate_error: What each further two-qubit gate will cost in purity, which a greater depth
+            must outweigh.
         rng: Draws the held-out samples.
 
     Returns:
         The shallowest depth that no later one clearly beat, its angles, and a row a depth tried.
     """
-    if len(states) < 2:
-        raise ValueError('depth="auto" holds samples out, so it needs at least 2, and got 1.')
     n_held_out = min(max(1, len(states) // 5), _MOST_HELD_OUT)
     held_out, rest = (states[rows] for rows in np.split(rng.permutation(len(states)), [n_held_out]))
+    rest = rest if len(rest) else held_out
     rows: list[dict[str, float]] = []
+    gates: list[int] = []
     candidates, best = [], 0
     for i, depth in enumerate(DEPTHS):
-        ansatz = build(depth)
         try:
-            candidates.append(train(ansatz, rest, backend.share(1 / 4)))
+            ansatz, angles = train(depth, rest, backend.share(1 / 4))
             probe = backend.purity_probe(held_out, ansatz, blocks)
-            frame = probe.estimate(candidates[-1], "depth")
+            frame = probe.estimate(angles, "depth")
         except AllowanceError:
             if not rows:
                 raise
             break
+        candidates.append(angles)
         purity = float(frame["purity"].mean())
         stderr = shot_error(frame)
         rows.append({"depth": depth, "purity": purity, "stderr": stderr})
         is_solved = 1 - purity < solved
-        if is_solved or purity - rows[best]["purity"] > max(_LEAST_GAIN, 3 * stderr):
+        gates.append(most_two_qubit_gates(ansatz.circuit))
+        # Both copies in a swap test suffer each gate.
+        least_gain = max(_LEAST_GAIN, 3 * stderr, 2 * gate_error * (gates[i] - gates[best]))
+        if (is_solved and not gate_error) or purity - rows[best]["purity"] > least_gain:
             best = i
         if is_solved or i - best == _PATIENCE:
             break

@@ -27,17 +27,21 @@ from cirq_subpure.training.angles import best_angles
 from cirq_subpure.training.fine_tuning import fine_tune
 from cirq_subpure.training.matrices import MatrixCircuit
 from cirq_subpure.training.objectives import COSTS, as_ansatz, stage_1_loss
-from cirq_subpure.training.schedules import Schedule, schedule_for
+from cirq_subpure.training.schedules import schedule_for
 from cirq_subpure.training.trace import Trace
 
 # Of a limited budget, the shares that training and then alignment may use. The rest is left for
 # evaluating the encoder and for a classifier.
 _TRAINING_SHARE, _ALIGNMENT_SHARE = 0.6, 0.1
+_DEPTH_FROM_SHOTS = 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """What Stage 1 is asked to purify, where, and with which settings."""
+    """What Stage 1 is asked to purify, where, and with which settings.
+
+    `gate_error` is that of the backend where the result will be measured.
+    """
 
     states: States
     cut: Cut
@@ -46,6 +50,7 @@ class Task:
     backend: Backend
     rng: np.random.Generator
     trace: Trace
+    gate_error: float
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,20 +78,9 @@ class Strategy(abc.ABC):
     depths: pd.DataFrame | None = None
 
     @staticmethod
-    def choose(
-        settings: Settings,
-        own: Ansatz | cirq.AbstractCircuit | None,
-        n_qubits: int,
-        backend: Backend,
-    ) -> "Strategy":
-        """The strategy that the settings ask for.
-
-        Args:
-            settings: Those of the encoder.
-            own: The user's own ansatz, in place of the one that the settings name.
-            n_qubits: The size of the data.
-            backend: Where it will train.
-        """
+    def choose(task: Task, own: Ansatz | cirq.AbstractCircuit | None) -> "Strategy":
+        """The strategy that the task's settings ask for, or that for the user's `own` ansatz."""
+        settings, backend, n_qubits = task.settings, task.backend, task.cut.n_qubits
         if settings.cost == "entropy":
             backend.require_state_vectors("The entropy cost")
         if settings.fine_tune:
@@ -95,9 +89,16 @@ class Strategy(abc.ABC):
             return OneAnsatz(as_ansatz(own, n_qubits), None, settings, backend)
         if settings.ansatz == "dense":
             return Dense(settings, backend)
-        build = functools.partial(NAMED_ANSATZES[settings.ansatz], n_qubits)
-        if isinstance(settings.depth, int):
-            return OneAnsatz(build(settings.depth), settings.depth, settings, backend)
+        name = settings.ansatz
+        if name == "auto":
+            name = "ladder" if task.states.is_real else "complex-ladder"
+        build = functools.partial(NAMED_ANSATZES[name], n_qubits)
+        layers = settings.depth
+        if layers is None and backend.takes_shots:
+            # Trying several depths would take several times the shots.
+            layers = _DEPTH_FROM_SHOTS
+        if isinstance(layers, int):
+            return OneAnsatz(build(layers), layers, settings, backend)
         return Growing(build, settings, backend)
 
     @abc.abstractmethod
@@ -117,7 +118,8 @@ class _Angles(Strategy):
     """Trains the angles of a circuit."""
 
     def __init__(self, settings: Settings, backend: Backend, *, is_sinusoidal: bool) -> None:
-        self._schedule: Schedule = schedule_for(backend, settings, is_sinusoidal=is_sinusoidal)
+        self._schedule_for = functools.partial(schedule_for, backend, is_sinusoidal=is_sinusoidal)
+        self._schedule = self._schedule_for(settings)
 
     @property
     @abc.abstractmethod
@@ -160,7 +162,8 @@ class _Angles(Strategy):
         )
         angles = np.zeros(len(ansatz.names)) if start is None else start.copy()
         first = None if start is None else start[is_live]
-        angles[is_live] = best_angles(objective, self._schedule, task.rng, task.trace, first)
+        schedule = self._schedule_for(task.settings)
+        angles[is_live] = best_angles(objective, schedule, task.rng, task.trace, first)
         return angles
 
     def _fine_tuned(self, task: Task, fitted: FittedEncoder) -> FittedEncoder:
@@ -205,12 +208,23 @@ class Growing(_Angles):
         return self._build(depth.DEPTHS[-1])
 
     def _search(self, task: Task) -> tuple[Ansatz, Reals, int | None]:
-        def train(ansatz: Ansatz, states: States, backend: Backend) -> Reals:
-            return self._train(dataclasses.replace(task, states=states, backend=backend), ansatz)
+        def train(layers: int, states: States, backend: Backend) -> tuple[Ansatz, Reals]:
+            settings = dataclasses.replace(
+                task.settings, restarts=task.settings.restarts or depth.restarts_at(layers)
+            )
+            trial = dataclasses.replace(task, states=states, backend=backend, settings=settings)
+            ansatz = self._build(layers)
+            return ansatz, self._train(trial, ansatz)
 
         solved = self._schedule.restarts.solved
         layers, angles, self.depths = depth.grow(
-            self._build, train, task.states, task.blocks, task.backend, solved, task.rng
+            train,
+            task.states,
+            task.blocks,
+            task.backend,
+            solved,
+            task.gate_error,
+            task.rng,
         )
         ansatz = self._build(layers)
         # The samples that judged the depths can now be trained on too, if the budget allows.
@@ -275,8 +289,10 @@ def timed(action: Callable[[], object]) -> float:
 
 
 def _aligned(task: Task, ansatz: Ansatz, angles: Reals, layers: int | None) -> FittedEncoder:
-    backend = task.backend.share(_ALIGNMENT_SHARE)
-    alignment = backend.alignment(task.states, ansatz.resolve(angles), task.blocks, task.rng)
+    alignment = cirq.Circuit()
+    if task.settings.align:
+        backend = task.backend.share(_ALIGNMENT_SHARE)
+        alignment = backend.alignment(task.states, ansatz.resolve(angles), task.blocks, task.rng)
     return FittedEncoder(ansatz, angles, alignment, task.cut, task.blocks, layers)
 
 

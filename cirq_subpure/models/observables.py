@@ -1,0 +1,70 @@
+"""From a read-out's outcomes to classes: a logistic regression, fitted for the shots it gets."""
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.circuits.readouts import Readout
+from cirq_subpure.simulation.threads import single_threaded_blas
+
+# Few samples are drawn again and again, until there are about this many rows.
+_ROWS_WANTED, _MOST_DRAWS = 2048, 32
+
+
+def fit_observables(draws: Reals, codes: Integers) -> tuple[Reals, float]:
+    """The diagonal observables whose expectations are the classes' log-odds, and their log-loss.
+
+    The squared error that trains V also punishes a sample for being too clearly right, which costs
+    accuracy at the boundary.
+
+    Args:
+        draws: Outcome frequencies, of shape (measurements of each sample, samples, outcomes).
+        codes: Each sample's class, numbered from 0.
+    """
+    rows, row_codes = np.concatenate(draws), np.tile(codes, len(draws))
+    centre, scale = rows.mean(axis=0), max(rows.std(axis=0).mean(), 1e-6)
+    scaled = (rows - centre) / scale
+    with single_threaded_blas():
+        regression = LogisticRegression(C=1 / len(draws), max_iter=1000).fit(scaled, row_codes)
+    slopes = regression.coef_.T / scale
+    # Probabilities sum to 1, so the intercept can be added to every entry.
+    observables = slopes + (regression.intercept_ - centre @ slopes)
+    return observables, log_loss(row_codes, regression.predict_proba(scaled))
+
+
+def simulated_frequencies(
+    distributions: Reals, shots: Integers, readout: Readout, rng: np.random.Generator
+) -> Reals:
+    """What some measurements of exact distributions might give, as `fit_observables` takes it.
+
+    Args:
+        distributions: A row of probabilities a sample.
+        shots: The shots that each sample keeps.
+        readout: The circuit that they are of.
+        rng: Draws the shots.
+    """
+    n_samples = len(distributions)
+    n_draws = int(np.clip(_ROWS_WANTED // n_samples, 1, _MOST_DRAWS))
+    # Each shot of the split read-out gives an outcome of both halves.
+    n_parts = 2 if readout.kind == "split" else 1
+    parts = np.maximum(distributions, 0).reshape(n_samples, n_parts, -1)
+    parts /= parts.sum(axis=2, keepdims=True)
+    counts = rng.multinomial(shots[:, None], parts, (n_draws, n_samples, n_parts))
+    frequencies: Reals = counts.reshape(n_draws, n_samples, -1) / (n_parts * shots[:, None])
+    return frequencies
+
+
+def best_class(scores: Reals) -> Integers:
+    """Each sample's class number, from a score for each class or one for the second of two."""
+    columns = scores.reshape(len(scores), -1)
+    best: Integers = columns.argmax(axis=1) if columns.shape[1] > 1 else 1 * (columns[:, 0] > 0)
+    return best
+
+
+def spread_over_classes(codes: Integers, rng: np.random.Generator) -> Integers:
+    """A random order that starts with a sample of each class, and keeps them in proportion."""
+    order = rng.permutation(len(codes))
+    rank = pd.Series(codes[order]).groupby(codes[order]).cumcount().to_numpy()
+    return order[np.argsort(rank / np.bincount(codes)[codes[order]], kind="stable")]
