@@ -9,7 +9,6 @@ from .backends.states import PreparedStates as PreparedStates
 from .circuits.ansatz import Ansatz as Ansatz
 from .circuits.ansatz import brick_ansatz as brick_ansatz
 from .circuits.ansatz import ladder_ansatz as ladder_ansatz
-from .circuits.loader import amplitude_loader as amplitude_loader
 from .circuits.measuring import swap_test as swap_test
 from .datasets import amplitude_encode as amplitude_encode
 from .errors import BudgetError as BudgetError
@@ -26,6 +25,7 @@ from .estimates.postselection import acceptance as acceptance
 from .estimates.postselection import postselect as postselect
 from .estimates.purity import swap_test_purity as swap_test_purity
 from .estimates.summary import summarize as summarize
+from .loading.loaders import amplitude_loader as amplitude_loader
 from .models.classifier import CompressedClassifier as CompressedClassifier
 from .models.encoder import SubsystemEncoder as SubsystemEncoder
 from .models.repeated import RepeatedEncoder as RepeatedEncoder

@@ -14,9 +14,10 @@ from cirq_subpure.arrays import Amplitudes, Integers
 from cirq_subpure.backends.form import InputForm
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
-from cirq_subpure.circuits.loader import Preparation, amplitude_loader
+from cirq_subpure.circuits.loader import Preparation
 from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.circuits.table import Table
+from cirq_subpure.loading.loaders import amplitude_loader
 from cirq_subpure.simulation.statevector.program import Program
 
 
@@ -146,7 +147,7 @@ class PreparedStates(States):
 
     def preparation(self, infidelity: float | None = None) -> Preparation:
         table = Table(self._form.names, self._form.angles(self._table.values))
-        return Preparation(self._form.circuit, table, self.n_qubits)
+        return Preparation(self._form.circuit, table, self.n_qubits, np.ones(len(table)))
 
     @property
     def is_real(self) -> bool:

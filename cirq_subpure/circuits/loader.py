@@ -1,14 +1,16 @@
-"""Amplitude loaders: one symbolic circuit for a whole data set, and a row of angles a state.
+"""Amplitude loaders: symbolic circuits whose two-qubit gates join only neighbours on a line.
 
-Qubit k is set by rotations multiplexed on the qubits before it. Every two-qubit gate joins
-neighbours on a line, so a processor needs no routing: the neighbour is made to hold each parity
-that the multiplexor needs.
+In the closed form, qubit k is set by rotations multiplexed on the qubits before it, and the
+neighbour is made to hold each parity that the multiplexor needs. A brick wall is far shorter, but
+its angles must be fitted.
 """
 
 import dataclasses
 import functools
 import itertools
 import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import cirq
 import numpy as np
@@ -17,67 +19,114 @@ import sympy
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.circuits.table import Table
 
-# The norm by which a state may miss a product and still be loaded as one. It moves a purity by
-# about its square, and lets float32 data through.
-_PRODUCT_TOLERANCE = 1e-7
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Preparation:
-    """A circuit on line qubits, and the values of its symbols that make each state from |0⟩."""
+    """A circuit on line qubits, and the values of its symbols that make each state from |0⟩.
+
+    Attributes:
+        fidelities: The fidelity of each state that is made to the one that is meant.
+    """
 
     circuit: cirq.FrozenCircuit
     table: Table
     n_qubits: int
+    fidelities: Reals
+
+
+class Step(NamedTuple):
+    """A gate of a wall: "ry" or "rx" on a qubit, or "cz" between it and the next."""
+
+    gate: str
+    qubit: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Wall:
+    """Rotations on every qubit, and then CZs, each followed by rotations on its two qubits.
+
+    Attributes:
+        n_qubits: The length of the line.
+        bonds: The first qubit of each CZ, in order.
+        is_complex: Whether an Rx follows each Ry.
+    """
+
+    n_qubits: int
+    bonds: tuple[int, ...]
+    is_complex: bool
+
+    @classmethod
+    def brick(
+        cls, n_qubits: int, n_czs: int, *, is_complex: bool, crossings: int | None = None
+    ) -> "Wall":
+        """Rounds of CZs that run from the middle out to both ends. The last may be incomplete.
+
+        The rounds overlap in time, as a brick wall with sloping ends. Unlike a square one, it can
+        spread entanglement along the whole line in a single round.
+
+        Args:
+            n_qubits: The length of the line.
+            n_czs: The CZs in all.
+            is_complex: Whether it can make complex amplitudes.
+            crossings: If given, only the first so many CZs across the middle are there. That suits
+                states of low Schmidt rank.
+        """
+        middle = n_qubits // 2 - 1
+        outwards = sorted(range(n_qubits - 1), key=lambda bond: abs(bond - middle))
+        endless: Iterator[int] = itertools.cycle(outwards)
+        if crossings is not None:
+            endless = itertools.chain(outwards * crossings, itertools.cycle(outwards[1:]))
+        bonds = tuple(itertools.islice(endless, n_czs))
+        return cls(n_qubits, bonds, is_complex)
 
     @property
-    def fidelities(self) -> Reals:
-        """The fidelity of each state that is made to the one that is meant."""
-        return np.ones(len(self.table))
+    def n_angles(self) -> int:
+        """The number of rotations."""
+        return (self.n_qubits + 2 * len(self.bonds)) * len(self._rotations)
+
+    @property
+    def _rotations(self) -> tuple[str, ...]:
+        return ("ry", "rx") if self.is_complex else ("ry",)
+
+    def steps(self) -> Iterator[Step]:
+        """The gates in order."""
+        for qubit in range(self.n_qubits):
+            yield from (Step(gate, qubit) for gate in self._rotations)
+        for bond in self.bonds:
+            yield Step("cz", bond)
+            for qubit in (bond, bond + 1):
+                yield from (Step(gate, qubit) for gate in self._rotations)
+
+    def operations(
+        self, angles: Iterator[cirq.TParamVal], start: int = 0
+    ) -> Iterator[cirq.Operation]:
+        """The gates from line qubit `start` on. Each rotation takes the next of `angles`."""
+        for step in self.steps():
+            qubit = cirq.LineQubit(start + step.qubit)
+            if step.gate == "cz":
+                yield cirq.CZ(qubit, qubit + 1)
+            else:
+                rotation = cirq.ry if step.gate == "ry" else cirq.rx
+                yield rotation(next(angles)).on(qubit)
 
 
-def amplitude_loader(states: Amplitudes) -> Preparation:
-    """Loads unit vectors up to global phase, a half at a time if all of them allow it.
-
-    Args:
-        states: An array of shape (samples, 2**n), as `amplitude_encode` returns.
-
-    Raises:
-        ValueError: If they are not that.
-    """
-    states = np.asarray(states)
-    is_batch = states.ndim == 2 and states.size > len(states) and states.shape[1].bit_count() == 1
-    if not is_batch or not np.allclose(np.linalg.norm(states, axis=1), 1):
-        raise ValueError(
-            "A loader takes rows of 2**n amplitudes with norm 1. Use amplitude_encode."
-        )
-    states = states.astype(np.result_type(states, float), copy=False)
-    registers = _halves(states) or [states]
-    sizes = tuple(register.shape[1].bit_length() - 1 for register in registers)
-    angles = np.hstack([_angles(register) for register in registers])
-    circuit, names = _circuit(sizes, np.iscomplexobj(states))
-    return Preparation(circuit, Table(names, angles), sum(sizes))
+def wall_circuit(walls: Sequence[Wall]) -> tuple[cirq.FrozenCircuit, tuple[str, ...]]:
+    """Walls side by side on one line, and the names of their angles in order."""
+    names = tuple(f"x_{k}" for k in range(sum(wall.n_angles for wall in walls)))
+    symbols = map(sympy.Symbol, names)
+    operations: list[cirq.Operation] = []
+    start = 0
+    for wall in walls:
+        operations += wall.operations(symbols, start)
+        start += wall.n_qubits
+    return cirq.FrozenCircuit(operations), names
 
 
 def unloader(state: Amplitudes) -> cirq.Circuit:
     """A circuit without symbols that takes one unit vector to |0⟩."""
-    loader = amplitude_loader(state[None])
-    resolver = next(iter(loader.table.to_sweep()))
-    return cirq.inverse(cirq.resolve_parameters(loader.circuit.unfreeze(), resolver))
-
-
-def _halves(states: Amplitudes) -> list[Amplitudes] | None:
-    n_qubits = states.shape[1].bit_length() - 1
-    if n_qubits < 2:
-        return None
-    matrices = states.reshape(len(states), 2 ** (n_qubits // 2), -1)
-    every = np.arange(len(states))
-    i, j = np.divmod(np.abs(states).argmax(axis=1), matrices.shape[2])
-    columns, rows = matrices[every, :, j], matrices[every, i] / matrices[every, i, j][:, None]
-    misses = np.linalg.norm(matrices - columns[:, :, None] * rows[:, None, :], axis=(1, 2))
-    if misses.max() > _PRODUCT_TOLERANCE:
-        return None
-    return [half / np.linalg.norm(half, axis=1, keepdims=True) for half in (columns, rows)]
+    circuit, names = closed_form_circuit((len(state).bit_length() - 1,), np.iscomplexobj(state))
+    resolver = next(iter(Table(names, closed_form_angles(state[None])).to_sweep()))
+    return cirq.inverse(cirq.resolve_parameters(circuit.unfreeze(), resolver))
 
 
 @functools.cache
@@ -105,9 +154,10 @@ def _sign_masks(target: int) -> list[int]:
 
 
 @functools.lru_cache(maxsize=16)
-def _circuit(
+def closed_form_circuit(
     sizes: tuple[int, ...], is_complex: bool
 ) -> tuple[cirq.FrozenCircuit, tuple[str, ...]]:
+    """Registers of these sizes side by side, and the names of their angles in order."""
     names: list[str] = []
     operations: list[cirq.Operation] = []
     for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
@@ -123,8 +173,8 @@ def _circuit(
     return cirq.FrozenCircuit(operations), tuple(names)
 
 
-def _angles(states: Amplitudes) -> Reals:
-    """Undoes the last qubit, then the one before it, and so on."""
+def closed_form_angles(states: Amplitudes) -> Reals:
+    """One register's angles for each unit vector, found by undoing its qubits from the last."""
     levels: list[Reals] = []
     for target in reversed(range(states.shape[1].bit_length() - 1)):
         zero, one = states[:, ::2], states[:, 1::2]

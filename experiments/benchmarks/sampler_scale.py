@@ -20,9 +20,9 @@ import pandas as pd
 import scipy.stats
 import sympy
 
-from cirq_subpure.circuits.loader import amplitude_loader
 from cirq_subpure.circuits.measuring import KEY, measured, swap_test
 from cirq_subpure.circuits.table import Table
+from cirq_subpure.loading.loaders import amplitude_loader
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 REPETITIONS, DEPTH, PROCESSOR = 1000, 3, "willow_pink"
