@@ -14,15 +14,20 @@ from cirq_subpure.backends import compact
 from cirq_subpure.backends.protocol import Backend, Batch
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
-from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.cut import Cut, subdivide
 from cirq_subpure.circuits.light_cone import LightCone
+from cirq_subpure.circuits.measuring import shifted
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.estimates.postselection import amplification_rounds
+from cirq_subpure.loading.alignment import shallow_alignment
 from cirq_subpure.recording.details import Purpose
 from cirq_subpure.recording.journal import Journal
 from cirq_subpure.simulation.statevector import halves
 from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.simulation.statevector.purity import MeanPurity, purities
+
+# A larger block is aligned in pieces of this size, since the fit grows slow.
+_ALIGNED_QUBITS = 7
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,7 +58,10 @@ class Exact(Backend):
         rng: np.random.Generator,
     ) -> cirq.Circuit:
         encoded = halves.evolve(encoder, states.vectors)
-        return matrix_gates([eigenbasis(encoded, block) for block in blocks], blocks, "Align")
+        return cirq.Circuit(
+            shifted(shallow_alignment(summed_state(encoded, piece)), piece.start)
+            for piece in subdivide(blocks, _ALIGNED_QUBITS)
+        )
 
     def fold(
         self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
@@ -99,10 +107,16 @@ def matrix_gates(
     )
 
 
+def summed_state(encoded: Amplitudes, block: range) -> Amplitudes:
+    """The sum over samples of the block's reduced state."""
+    columns = halves.side_by_side(halves.as_matrices(encoded, block))
+    rho: Amplitudes = columns @ halves.dagger(columns)
+    return rho
+
+
 def eigenbasis(encoded: Amplitudes, block: range) -> Amplitudes:
     """The unitary that takes the block's mean reduced state to a falling diagonal."""
-    columns = halves.side_by_side(halves.as_matrices(encoded, block))
-    return halves.dagger(np.linalg.eigh(columns @ halves.dagger(columns))[1][:, ::-1])
+    return halves.dagger(np.linalg.eigh(summed_state(encoded, block))[1][:, ::-1])
 
 
 class _Purity:

@@ -19,7 +19,7 @@ from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.estimates.purity import as_input
-from cirq_subpure.recording.cost import UNLIMITED, Cost
+from cirq_subpure.recording.cost import UNLIMITED, Cost, Prices
 from cirq_subpure.recording.details import Purpose
 from cirq_subpure.recording.journal import Journal
 
@@ -134,6 +134,10 @@ class Backend(abc.ABC):
             encoder: What follows their preparation, without symbols.
             readout: What follows that.
         """
+
+    def readout_prices(self, states: States, encoder: cirq.Circuit, readout: Readout) -> Prices:
+        """About what the jobs of `readout_probe` cost, with the same arguments."""
+        return Prices()
 
     def evaluate(
         self, states: States, encoder: FittedEncoder, *, amplify: bool, decode: bool

@@ -15,9 +15,8 @@ from cirq_subpure.backends.form import InputForm
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.loader import Preparation
-from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.loading.loaders import amplitude_loader
+from cirq_subpure.loading.loaders import Loader, loader_for
 from cirq_subpure.simulation.statevector.program import Program
 
 
@@ -41,7 +40,7 @@ class States(abc.ABC):
             raise ValueError("X is a circuit. Pass sp.PreparedStates(circuit, sweep) as the data.")
         vectors = datasets.amplitude_encode(X, name=name)
         form = InputForm.of(X, n_qubits=vectors.shape[1].bit_length() - 1)
-        return _Encoded(vectors, np.arange(len(vectors)), form)
+        return _Encoded(vectors, np.arange(len(vectors)), form, _Loaders(vectors))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -89,16 +88,33 @@ class States(abc.ABC):
 Data = ArrayLike | States
 
 
+class _Loaders:
+    """A whole data set's loader at each infidelity, which all selections from it share."""
+
+    def __init__(self, vectors: Amplitudes) -> None:
+        self._vectors = vectors
+        self._made: dict[float | None, Loader] = {}
+
+    def covering(self, rows: Integers, infidelity: float | None) -> Loader:
+        if infidelity not in self._made:
+            self._made[infidelity] = loader_for(self._vectors, infidelity)
+        return self._made[infidelity].covering(rows)
+
+
 class _Encoded(States):
-    def __init__(self, vectors: Amplitudes, rows: Integers, form: InputForm) -> None:
-        self._vectors, self.rows, self.form = vectors, rows, form
+    def __init__(
+        self, vectors: Amplitudes, rows: Integers, form: InputForm, loaders: _Loaders
+    ) -> None:
+        self._vectors, self.rows, self.form, self._loaders = vectors, rows, form, loaders
 
     @property
     def vectors(self) -> Amplitudes:
         return self._vectors
 
     def preparation(self, infidelity: float | None = None) -> Preparation:
-        return amplitude_loader(self._vectors)
+        loader = self._loaders.covering(self.rows, infidelity)
+        table, fidelities = loader.table(self.rows), loader.fidelities(self.rows)
+        return Preparation(loader.circuit, table, self.n_qubits, fidelities)
 
     @property
     def is_real(self) -> bool:
@@ -108,7 +124,7 @@ class _Encoded(States):
         return datasets.fingerprint(self._vectors, None)
 
     def _select(self, positions: Integers) -> States:
-        return _Encoded(self._vectors[positions], self.rows[positions], self.form)
+        return _Encoded(self._vectors[positions], self.rows[positions], self.form, self._loaders)
 
 
 class PreparedStates(States):
@@ -124,7 +140,6 @@ class PreparedStates(States):
 
     def __init__(self, circuit: cirq.AbstractCircuit, sweep: cirq.Sweepable) -> None:
         self._source = Ansatz(circuit)
-        self._form = RotationForm(self._source.circuit, self._source.names, "x")
         _refuse_unequal_zips(sweep)
         self._table = Table.from_sweep(sweep, self._source.names)
         self.form, self.rows = InputForm(self._source.n_qubits), np.arange(len(self._table))
@@ -146,8 +161,9 @@ class PreparedStates(States):
         return self._program.apply(zeros, self._table.values)
 
     def preparation(self, infidelity: float | None = None) -> Preparation:
-        table = Table(self._form.names, self._form.angles(self._table.values))
-        return Preparation(self._form.circuit, table, self.n_qubits, np.ones(len(table)))
+        form = self._source.rotation_form
+        table = Table(form.names, form.angles(self._table.values))
+        return Preparation(form.circuit, table, self.n_qubits, np.ones(len(table)))
 
     @property
     def is_real(self) -> bool:
@@ -160,7 +176,6 @@ class PreparedStates(States):
     def _select(self, positions: Integers) -> States:
         selected = PreparedStates.__new__(PreparedStates)
         selected._source, selected._table = self._source, self._table[positions]
-        selected._form = self._form
         selected.form, selected.rows = self.form, self.rows[positions]
         return selected
 

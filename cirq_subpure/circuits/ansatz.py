@@ -41,10 +41,14 @@ class Ansatz:
         self.is_sized = self.circuit.all_qubits() != circuit.all_qubits()
 
     @functools.cached_property
+    def rotation_form(self) -> RotationForm:
+        """The circuit with the symbols `x_0` onwards, one on each rotation."""
+        return RotationForm(self.circuit, self.names, "x")
+
+    @property
     def has_plain_angles(self) -> bool:
         """Whether each symbol is, with an offset at most, the angle of exactly one rotation."""
-        form = RotationForm(self.circuit, self.names, "angle")
-        return form.angles.is_relabelling
+        return self.rotation_form.angles.is_relabelling
 
     def check_angles(self, angles: ArrayLike) -> Reals:
         """Returns `angles` as a flat array, one finite real value a symbol.
@@ -89,6 +93,19 @@ def on_line_qubits(circuit: cirq.AbstractCircuit) -> tuple[cirq.Circuit, int]:
         return circuit.unfreeze(copy=True), max(numbers, default=-1) + 1
     line = dict(zip(qubits, cirq.LineQubit.range(len(qubits)), strict=True))
     return circuit.unfreeze().transform_qubits(line.__getitem__), len(qubits)
+
+
+def with_symbols(circuit: cirq.AbstractCircuit, prefix: str) -> tuple[Ansatz, Reals]:
+    """An ansatz with a symbol on each rx, ry and rz of a circuit, and the angles that they had."""
+    angles: list[float] = []
+    operations = []
+    for operation in circuit.all_operations():
+        if isinstance(operation.gate, cirq.Rx | cirq.Ry | cirq.Rz):
+            symbol = sympy.Symbol(f"{prefix}_{len(angles)}")
+            angles.append(float(operation.gate.exponent) * np.pi)
+            operation = type(operation.gate)(rads=symbol).on(*operation.qubits)
+        operations.append(operation)
+    return Ansatz(cirq.Circuit(operations)), np.array(angles)
 
 
 def ladder_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) -> Ansatz:

@@ -122,13 +122,6 @@ def wall_circuit(walls: Sequence[Wall]) -> tuple[cirq.FrozenCircuit, tuple[str, 
     return cirq.FrozenCircuit(operations), names
 
 
-def unloader(state: Amplitudes) -> cirq.Circuit:
-    """A circuit without symbols that takes one unit vector to |0⟩."""
-    circuit, names = closed_form_circuit((len(state).bit_length() - 1,), np.iscomplexobj(state))
-    resolver = next(iter(Table(names, closed_form_angles(state[None])).to_sweep()))
-    return cirq.inverse(cirq.resolve_parameters(circuit.unfreeze(), resolver))
-
-
 @functools.cache
 def _parity_walk(wire: int) -> list[tuple[int, ...]]:
     """Steps after which `wire` holds, in turn, the 2**(wire + 1) - 1 increments of a Gray code.

@@ -6,6 +6,7 @@ from typing import TypedDict, TypeVar
 
 import cirq
 import cirq_google
+import numpy as np
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.sampled.backend import PendingFrame, Sampled
@@ -96,6 +97,8 @@ class Processor(Sampled):
         """Sets the figures that circuits not yet compiled will be placed by."""
         self.calibration = calibration
         self.chip = Chip.of(device, calibration).restricted(self._qubits, self._exclude)
+        errors = self.chip.coupler_error[np.isfinite(self.chip.coupler_error)]
+        self.gate_error = float(np.median(errors)) if len(errors) else 0.0
 
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         """The circuit on the best qubits and in calibrated gates, its symbols and bits kept.

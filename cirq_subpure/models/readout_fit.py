@@ -114,11 +114,11 @@ class ReadoutFit:
         # Each sample costs its points of shots, and for "joint" some more of pilot shots.
         points += 4 * self.readout.postselects
         most, wanted = min(3 * self._n_anchors, len(order)), backend.repetitions or 1
-        # Fewer shots a sample do less harm than fewer samples, up to a point.
-        fewest = min(wanted, _FEWEST_REPETITIONS)
-        repetitions = int(np.clip(backend.remaining / points / most, fewest, wanted))
-        most = int(max(self._n_classes, min(most, backend.remaining / points / repetitions)))
-        return backend.limited(backend.left, repetitions), order[:most]
+        prices = backend.readout_prices(self.states, self.encoder, self.readout)
+        most, repetitions = prices.affordable(
+            backend.left, most, points, wanted, _FEWEST_REPETITIONS
+        )
+        return backend.limited(backend.left, repetitions), order[: max(most, self._n_classes)]
 
 
 def frequencies(

@@ -67,3 +67,22 @@ class Prices:
         """Of some points in all, each with some repetitions, in some jobs."""
         shots = points * repetitions
         return Cost(shots, jobs * self.job + points * self.point + shots * self.shot, jobs, points)
+
+    def affordable(
+        self, left: Cost, n_samples: int, points_each: int, repetitions: int, fewest: int
+    ) -> tuple[int, int]:
+        """As many of the samples and repetitions wanted as fit what is left, and 1 at least.
+
+        Args:
+            left: The allowance.
+            n_samples: The samples wanted.
+            points_each: The points that each takes.
+            repetitions: The shots wanted at each point.
+            fewest: Fewer shots do less harm than fewer samples, down to this many.
+        """
+        most_shots = left.shots / points_each
+        repetitions = int(min(repetitions, max(fewest, most_shots / n_samples)))
+        each = self.cost(points_each, repetitions, jobs=0)
+        # A large request is cut into a few jobs.
+        share = each.share_of(left - Cost(seconds=2 * self.job))
+        return int(max(1, min(n_samples, 1 / share if share else n_samples))), repetitions

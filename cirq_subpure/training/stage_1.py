@@ -13,15 +13,16 @@ import numpy as np
 import pandas as pd
 
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.backends.exact import compile_ansatz, matrix_gates
+from cirq_subpure.backends.exact import eigenbasis, matrix_gates
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
-from cirq_subpure.circuits.ansatz import NAMED_ANSATZES, Ansatz
+from cirq_subpure.circuits.ansatz import NAMED_ANSATZES, Ansatz, with_symbols
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
 from cirq_subpure.circuits.light_cone import trimmed
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.options.settings import Settings
+from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.training import dense, depth
 from cirq_subpure.training.angles import best_angles
 from cirq_subpure.training.fine_tuning import fine_tune
@@ -136,7 +137,11 @@ class _Angles(Strategy):
         else:
             ansatz, layers = start.ansatz, start.depth
             angles = self._train(training, ansatz, start.angles)
-        fitted = _aligned(task, ansatz, angles, layers)
+        alignment = cirq.Circuit()
+        if task.settings.align:
+            backend, encoder = task.backend.share(_ALIGNMENT_SHARE), ansatz.resolve(angles)
+            alignment = backend.alignment(task.states, encoder, task.blocks, task.rng)
+        fitted = FittedEncoder(ansatz, angles, alignment, task.cut, task.blocks, layers)
         return self._fine_tuned(task, fitted) if task.settings.fine_tune else fitted
 
     def n_angles(self, states: States) -> int:
@@ -167,12 +172,15 @@ class _Angles(Strategy):
         return angles
 
     def _fine_tuned(self, task: Task, fitted: FittedEncoder) -> FittedEncoder:
-        local = [_matrix(cirq.Circuit(gate)) for gate in fitted.alignment.all_operations()]
-        program = compile_ansatz(fitted.ansatz, task.cut.n_qubits)
-        start = MatrixCircuit(program, fitted.angles, task.blocks, local)
+        """Trains the angles of the ansatz and of the alignment together."""
+        alignment, local_angles = with_symbols(fitted.alignment, "alignment")
+        qubits = cirq.LineQubit.range(task.cut.n_qubits)
+        names = fitted.ansatz.names + alignment.names
+        program = Program([fitted.ansatz.circuit, alignment.circuit], qubits, names)
+        start = MatrixCircuit(program, np.concatenate([fitted.angles, local_angles]), [], [])
         tuned = fine_tune(start, task.states.vectors, task.cut, task.trace)
-        alignment = matrix_gates(tuned.unitaries, task.blocks, "Align")
-        return dataclasses.replace(fitted, angles=tuned.angles, alignment=alignment)
+        angles, local_angles = np.split(tuned.angles, [len(fitted.angles)])
+        return dataclasses.replace(fitted, angles=angles, alignment=alignment.resolve(local_angles))
 
 
 class OneAnsatz(_Angles):
@@ -257,7 +265,13 @@ class Dense(Strategy):
             max_steps=settings.max_steps,
             start=None if start is None else _matrix(start.circuit),
         )
-        fitted = _aligned(task, _as_ansatz(unitary, task.cut), np.zeros(0), None)
+        alignment = cirq.Circuit()
+        if settings.align:
+            # Beside a matrix on the whole register, one on each half costs little.
+            bases = [eigenbasis(vectors @ unitary.T, block) for block in task.blocks]
+            alignment = matrix_gates(bases, task.blocks, "Align")
+        ansatz = _as_ansatz(unitary, task.cut)
+        fitted = FittedEncoder(ansatz, np.zeros(0), alignment, task.cut, task.blocks)
         is_tuned = len(task.blocks) == 2 if settings.fine_tune is None else settings.fine_tune
         if not is_tuned:
             return fitted
@@ -286,14 +300,6 @@ def timed(action: Callable[[], object]) -> float:
     start = time.perf_counter()
     action()
     return time.perf_counter() - start
-
-
-def _aligned(task: Task, ansatz: Ansatz, angles: Reals, layers: int | None) -> FittedEncoder:
-    alignment = cirq.Circuit()
-    if task.settings.align:
-        backend = task.backend.share(_ALIGNMENT_SHARE)
-        alignment = backend.alignment(task.states, ansatz.resolve(angles), task.blocks, task.rng)
-    return FittedEncoder(ansatz, angles, alignment, task.cut, task.blocks, layers)
 
 
 def _as_ansatz(unitary: Amplitudes, cut: Cut) -> Ansatz:

@@ -2,7 +2,7 @@ import cirq
 import pytest
 import sympy
 
-from cirq_subpure.circuits.loader import Wall, unloader, wall_circuit
+from cirq_subpure.circuits.loader import Wall, wall_circuit
 from tests.reference import final_state, random_states
 
 
@@ -22,9 +22,3 @@ def test_walls_lie_side_by_side_and_number_their_symbols_in_order():
     first = [cirq.ry(x[0])(a), cirq.rx(x[1])(a), cirq.ry(x[2])(b), cirq.ry(x[3])(c)]
     assert circuit == cirq.FrozenCircuit(first, cirq.CZ(b, c), cirq.ry(x[4])(b), cirq.ry(x[5])(c))
     assert names == tuple(map(str, x))
-
-
-def test_unloader_returns_a_state_to_zero():
-    state = random_states(1, 3, is_complex=True)[0]
-    assert abs(final_state(unloader(state), 3, state)[0]) == pytest.approx(1)
-    assert not cirq.is_parameterized(unloader(state))

@@ -52,7 +52,7 @@ def test_a_file_without_labels_is_compressed_and_applied(subpure):
     np.save(
         "states.npy", np.random.default_rng(0).normal(size=(10, 16)) * np.exp(1j * np.arange(16))
     )
-    row = json.loads(subpure("run", "states.npy", "--restarts", "1", "--json")[1])
+    row = json.loads(subpure("run", "states.npy", "--ansatz", "ladder", "--depth", "1", "--json")[1])
     assert row["test_accuracy"] is None
     assert "complex-ladder" in row["notes"]
     assert not subpure("apply", row["run_id"], "states.npy", "--output", "out.csv")[0]
@@ -109,10 +109,10 @@ def test_standardizing_keeps_opposite_classes_apart(subpure):
     labels = np.arange(100) % 2
     blobs = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 6)) + 4 * labels[:, None])
     blobs.add_prefix("x").assign(y=labels).to_csv("blobs.csv", index=False)
-    options = "--label", "y", "--standardize", "--repetitions", "5", "--json"
+    options = "--label", "y", "--standardize", "--max-repetitions", "5", "--json"
     row = json.loads(subpure("run", "blobs.csv", *options)[1])
     assert row["test_accuracy"] == 1
-    assert "no effect: repetitions" in row["notes"]
+    assert "no effect: max_repetitions" in row["notes"]
 
 
 def test_a_plan_writes_nothing(subpure, tmp_path):

@@ -153,7 +153,7 @@ def test_later_data_must_have_the_fitted_form():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"ansatz": "lader"}, "one of ladder"),
+        ({"ansatz": "lader"}, "Did you mean 'ladder'"),
         ({"ansatz": sp.ladder_ansatz(3)}, "3 qubits.*has 4"),
         ({"ansatz": cirq.Circuit(cirq.X(cirq.GridQubit(0, 2)))}, "put cirq.I on it"),
         ({"depth": -1}, "depth must be"),

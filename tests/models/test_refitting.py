@@ -61,7 +61,7 @@ def test_a_small_budget_ends_training_with_a_model_and_a_warning(settings, budge
 def test_a_warm_start_cannot_change_the_circuit():
     encoder = sp.SubsystemEncoder(depth=1, restarts=1, warm_start=True).fit(X)
     model = sp.CompressedClassifier(encoder, restarts=1, warm_start=True).fit(X, Y)
-    with pytest.raises(ValueError, match="readout cannot change from 'split' to 'joint'"):
+    with pytest.raises(ValueError, match="readout cannot change from 'indexed' to 'joint'"):
         model.set_params(readout="joint").fit(X, Y)
     with pytest.raises(ValueError, match="depth cannot change from 1 to 2"):
         encoder.set_params(depth=2).fit(X)

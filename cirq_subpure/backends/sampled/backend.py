@@ -19,8 +19,12 @@ from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
+from cirq_subpure.circuits.folding import fold
+from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.readouts import Readout
+from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.estimates.purity import purity_frame
+from cirq_subpure.recording.cost import Prices
 from cirq_subpure.recording.details import Purpose
 
 # Waits for jobs that were sent, and returns a row a sample.
@@ -67,6 +71,12 @@ class Sampled(Runner):
         self, states: States, encoder: cirq.Circuit, readout: Readout
     ) -> SampledReadout:
         return SampledReadout(self, states, encoder, readout)
+
+    def readout_prices(self, states: States, encoder: cirq.Circuit, readout: Readout) -> Prices:
+        loader = states[0].preparation(self.loader_infidelity).circuit
+        folding = fold(readout.cut) if readout.postselects else []
+        form = RotationForm(readout.circuit, readout.names, "v")
+        return self.prices(measured([loader, encoder, folding, form.circuit], readout.qubits))
 
     def evaluate(
         self, states: States, encoder: FittedEncoder, *, amplify: bool, decode: bool
