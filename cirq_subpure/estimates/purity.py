@@ -11,6 +11,7 @@ import pandas as pd
 from cirq_subpure.arrays import Reals
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.means import Estimate, mean_score
+from cirq_subpure.estimates.mitigation.frames import Estimator
 
 _AS_INPUT = {
     "purity": "input_purity",
@@ -34,15 +35,15 @@ def block_scores(counts: Counts, blocks: Sequence[range]) -> Reals:
     return scores
 
 
-def purity_frame(counts: Counts, blocks: Sequence[range]) -> pd.DataFrame:
-    """A row a point: `purity` and `stderr`, then the same for B and for the whole register."""
-    estimate = mean_score(counts, block_scores(counts, blocks))
-    columns = {"purity": estimate.value, "stderr": estimate.stderr}
-    others = {"purity_b": blocks[1]} if len(blocks) == 2 else {}
-    for name, qubits in {**others, "purity_whole": range(blocks[-1].stop)}.items():
-        estimate = swap_test_purity(counts, qubits)
-        columns |= {name: estimate.value, f"{name}_stderr": estimate.stderr}
-    return pd.DataFrame(columns)
+def purity_estimators(blocks: Sequence[range]) -> dict[str, Estimator]:
+    """What gives `purity`, and the same for B and for the whole register, by column."""
+    estimators: dict[str, Estimator] = {
+        "purity": lambda counts, _: mean_score(counts, block_scores(counts, blocks))
+    }
+    if len(blocks) == 2:
+        estimators["purity_b"] = lambda counts, _: swap_test_purity(counts, blocks[1])
+    estimators["purity_whole"] = lambda counts, _: swap_test_purity(counts, range(blocks[-1].stop))
+    return estimators
 
 
 def as_input(frame: pd.DataFrame) -> pd.DataFrame:

@@ -10,14 +10,19 @@ import numpy as np
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.sampled.backend import PendingFrame, Sampled
+from cirq_subpure.backends.sampled.fold import SampledFold
 from cirq_subpure.backends.sampled.jobs import Job
 from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.google import preflight
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.google import mitigated, preflight
 from cirq_subpure.google.chip import Chip, QubitLike, QubitOrCoupler
+from cirq_subpure.google.compiler.echoes import with_spin_echoes
 from cirq_subpure.google.compiler.pipeline import compile_for
-from cirq_subpure.google.mitigated import MitigatedFold, MitigatedPurity
+from cirq_subpure.google.twirling import FigureCircuit, every_pair
+from cirq_subpure.recording.details import JobDetail
 
 LOADER_INFIDELITY = 1e-9
 _Entry = TypeVar("_Entry")
@@ -27,6 +32,8 @@ class ProcessorOptions(TypedDict, total=False):
     """The arguments of `Processor` that `virtual` and `processor` pass on."""
 
     mitigate: bool
+    twirl: bool
+    spin_echoes: bool
     max_seconds: float | None
     loader_infidelity: float | None
     light_cone: bool
@@ -47,6 +54,8 @@ class Processor(Sampled):
         repetitions: The shots at each point behind a reported figure.
         name: What the processor is called in a store.
         mitigate: Correct reported figures, and keep the raw ones in `raw_` columns.
+        twirl: Put random Pauli frames round each CZ behind a reported figure.
+        spin_echoes: Put pulses on idle qubits, in every circuit.
         max_repetitions: A budget for all shots, calibration included. See `Sampled`.
         max_seconds: A budget of processor time, by Google's estimator.
         loader_infidelity: What the fitted loader may lose of each state; None for the closed form.
@@ -69,6 +78,8 @@ class Processor(Sampled):
         *,
         name: str,
         mitigate: bool = True,
+        twirl: bool = True,
+        spin_echoes: bool = False,
         max_repetitions: int | None = None,
         max_seconds: float | None = None,
         loader_infidelity: float | None = LOADER_INFIDELITY,
@@ -84,9 +95,10 @@ class Processor(Sampled):
             loader_infidelity=loader_infidelity,
             light_cone=light_cone,
         )
-        if mitigate not in (True, False):
-            raise ValueError(f"mitigate must be True or False, got {mitigate!r}.")
-        self.name, self.mitigate = name, bool(mitigate)
+        self.name = name
+        self.mitigate = _switch("mitigate", mitigate)
+        self.twirl = _switch("twirl", twirl)
+        self.spin_echoes = _switch("spin_echoes", spin_echoes)
         self._qubits = None if qubits is None else _listed("qubits", qubits)
         self._exclude = _listed("exclude", exclude)
         self.calibrate(device, calibration)
@@ -106,13 +118,13 @@ class Processor(Sampled):
         Raises:
             LimitError: If it does not fit the processor, with its figures.
         """
-        compiled = compile_for(self.chip, circuit)
+        compiled = self._native(circuit)
         preflight.check_circuit(self.chip, compiled)
         return compiled
 
     def figures(self, circuit: cirq.AbstractCircuit) -> preflight.Figures:
         """The qubits, two-qubit gates, moments, duration and bytes of a circuit once compiled."""
-        return preflight.check_circuit(self.chip, compile_for(self.chip, circuit))
+        return preflight.check_circuit(self.chip, self._native(circuit))
 
     def points_per_job(self, job: Job) -> int:
         return preflight.points_that_fit(job, super().points_per_job(job))
@@ -122,22 +134,48 @@ class Processor(Sampled):
         return _estimated_seconds(job.circuit, job.points, job.repetitions)
 
     def start_purity(self, test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
-        if not self.mitigate:
-            return super().start_purity(test, angles, purpose)
-        frame = MitigatedPurity(self, test).estimate(angles, purpose)
-        return lambda: frame
+        return mitigated.start_purity(self, test, angles, purpose)
 
     def start_fold(
         self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
     ) -> PendingFrame:
-        if not self.mitigate:
-            return super().start_fold(states, encoder, cut, amplify=amplify, decode=decode)
-        frame = MitigatedFold(self, states, encoder, cut).measure(amplify=amplify, decode=decode)
-        return lambda: frame
+        starter = functools.partial(mitigated.share_starter, self)
+        return SampledFold(self, states, encoder, cut).start(
+            starter, amplify=amplify, decode=decode
+        )
+
+    def measure_reported(
+        self,
+        circuit: cirq.FrozenCircuit,
+        data: Table,
+        settings: Table,
+        *,
+        purpose: str,
+        detail: JobDetail,
+    ) -> Counts:
+        if not self.twirl:
+            return super().measure_reported(circuit, data, settings, purpose=purpose, detail=detail)
+        detail = detail.of_rows(np.repeat(np.arange(len(data)), len(settings)))
+        figure, table = FigureCircuit(self, circuit), every_pair(data, settings)
+        return figure.start(table, purpose, detail, with_scatter=False)().counts
+
+    def generator_of_frames(self) -> np.random.Generator:
+        """Draws the next job's frames: new ones for each job, and the same again in a replay."""
+        seed = None if self._simulator is None else self._simulator.describe()["seed"]
+        return np.random.default_rng(list(f"{seed} {self.used.jobs:.0f}".encode()))
 
     def describe(self) -> dict[str, object]:
-        own = {"backend": self.name, "chip": self.chip.fingerprint, "mitigate": self.mitigate}
-        return super().describe() | own
+        return super().describe() | {
+            "backend": self.name,
+            "chip": self.chip.fingerprint,
+            "mitigate": self.mitigate,
+            "twirl": self.twirl,
+            "spin_echoes": self.spin_echoes,
+        }
+
+    def _native(self, circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit:
+        compiled = compile_for(self.chip, circuit)
+        return with_spin_echoes(compiled) if self.spin_echoes else compiled
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, repetitions={self.repetitions})"
@@ -148,6 +186,12 @@ def _estimated_seconds(circuit: cirq.FrozenCircuit, n_points: int, repetitions: 
     # The estimator only counts the points, by making a resolver of each.
     points = cirq.Linspace("point", 0, 1, n_points)
     return cirq_google.engine.estimate_run_sweep_time(circuit, points, repetitions)
+
+
+def _switch(name: str, value: bool) -> bool:
+    if value not in (True, False):
+        raise ValueError(f"{name} must be True or False, got {value!r}.")
+    return bool(value)
 
 
 def _listed(name: str, entries: Iterable[_Entry]) -> list[_Entry]:

@@ -1,136 +1,144 @@
-"""The calibration jobs behind mitigated figures. The arithmetic is in `estimates.mitigation`.
+"""A processor's reported figures, and the calibration jobs behind them.
 
-Training is left raw: noise only scales its gradient, and a correction would add variance.
+The arithmetic is in `estimates.mitigation`. Training is left raw and untwirled: noise only scales
+its gradient, and a correction would add variance.
 """
 
 import dataclasses
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import cirq
 import numpy as np
 import pandas as pd
 import sympy
 
-from cirq_subpure.arrays import Reals
-from cirq_subpure.backends.sampled.fold import Columns, SampledFold, Share
-from cirq_subpure.backends.sampled.runner import Runner
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.backends.sampled.backend import PendingFrame
+from cirq_subpure.backends.sampled.fold import PendingColumns, ShareCircuit
 from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.estimates.mitigation import purity
-from cirq_subpure.estimates.mitigation.readout import ReadoutErrors, corrected_share
+from cirq_subpure.estimates.mitigation.figures import Columns, purity_frame
+from cirq_subpure.estimates.mitigation.frames import spread
+from cirq_subpure.estimates.mitigation.purity import PurityCalibration
+from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
 from cirq_subpure.google.references import CliffordForm
+from cirq_subpure.google.twirling import BUDGET_SHARE, FigureCircuit, every_pair
 from cirq_subpure.recording.details import JobDetail, Purpose
+
+if TYPE_CHECKING:
+    from cirq_subpure.google.backend import Processor
 
 _REFERENCES = 48
 # Each of the readout calibration's two points gets this many times a reference's shots.
 _READOUT_WEIGHT = 4
-# Of a limited number of shots, the most that one calibration takes.
-_BUDGET_SHARE = 0.1
 _FEWEST_REPETITIONS = 100
 
 
-class MitigatedPurity:
-    """A swap test that measures a calibration with each estimate, on states like its own."""
+def start_purity(backend: "Processor", test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
+    """Sends the samples' swap tests, between two runs of the references if the backend mitigates.
 
-    def __init__(self, runner: Runner, test: SwapTest) -> None:
-        self.runner, self.test, self.blocks, self.forms = runner, test, test.blocks, test.forms
-        loaded, n_qubits = test.loaded(), test.states.n_qubits
-        self.circuit, self.table, self.detail = loaded.circuit, loaded.table, loaded.detail
-        self._copies = first, second = [CliffordForm(copy, n_qubits) for copy in loaded.copies]
-        if (constants := first.constants).names:
-            # References must run the very circuit that the samples do.
-            self.circuit = swap_test(first.operations(), second.operations(), n_qubits)
-            self.table = self.table.beside(constants[np.zeros(len(self.table), np.int64)])
+    Args:
+        backend: The processor.
+        test: The samples and the ansatz.
+        angles: The values of the ansatz's symbols.
+        purpose: A label for the record.
+    """
+    loaded, rotations = test.loaded(), test.forms[0].angles(angles[None])
+    table = every_pair(loaded.table, test.settings(rotations, rotations))
+    detail = dataclasses.replace(loaded.detail, calibration=backend.new_label())
+    if not backend.mitigate:
+        raw = FigureCircuit(backend, loaded.circuit).start(table, purpose, detail)
+        return lambda: purity_frame(raw(), test.blocks)
 
-    def estimate(self, angles: Reals, purpose: str) -> pd.DataFrame:
-        self.detail = dataclasses.replace(self.detail, calibration=self.runner.new_label())
-        rotations = self.forms[0].angles(angles[None])
-        settings = self.test.settings(rotations, rotations)
-        counts = self.runner.measure(
-            self.circuit, self.table, settings, purpose=purpose, detail=self.detail
-        )
-        self.detail = dataclasses.replace(self.detail, sample=None)
-        frame = purity.mitigated_frame(counts, self.blocks, self._calibrate(angles))
-        if self.runner.rehearsed is not None:
-            return frame.assign(
-                purity=frame["raw_purity"], stderr=frame["raw_stderr"], common_stderr=0.0
-            )
+    # References must run the very circuit that the samples do, so its constants become symbols.
+    first, second = (CliffordForm(copy, test.states.n_qubits) for copy in loaded.copies)
+    circuit = loaded.circuit
+    if first.constants.names:
+        circuit = swap_test(first.operations(), second.operations(), test.states.n_qubits)
+        table = every_pair(table, first.constants)
+    figure = FigureCircuit(backend, circuit)
+    references, stabilizers = _references(backend, test, first, second, table)
+    of_references = dataclasses.replace(detail, sample=None, stabilizers=stabilizers.tolist())
+    repetitions = _repetitions(backend, _REFERENCES + 2 * _READOUT_WEIGHT)
+    visit = references, Purpose.PURITY_CALIBRATION, max(repetitions // 2, 1), of_references
+
+    before = figure.start_points(*visit)
+    shots = figure.start(table, purpose, detail)
+    after = figure.start_points(*visit)
+    readout = _start_readout(backend, figure, repetitions, detail)
+
+    def collect() -> pd.DataFrame:
+        errors = readout()
+        if errors is None:
+            return purity_frame(shots(), test.blocks)
+        calibration = PurityCalibration(errors, (before(), after()), stabilizers)
+        frame = purity_frame(shots(), test.blocks, calibration)
         _warn_if_lost("purity", frame["purity"].to_numpy())
         return frame
 
-    def _calibrate(self, angles: Reals) -> purity.PurityCalibration:
-        repetitions = _repetitions(self.runner, _REFERENCES + 2 * _READOUT_WEIGHT)
-        readout = _measure_readout(self.runner, self.circuit, repetitions, self.detail)
-        first, form = self._copies[0], self.forms[0]
-        rows = np.linspace(0, len(self.table), _REFERENCES, endpoint=False).astype(np.int64)
-        actual = dict(zip(self.table.names, self.table.values[rows].T, strict=True))
-        actual.update(
-            zip(form.names, form.angles(np.tile(angles, (_REFERENCES, 1))).T, strict=True)
+    return collect
+
+
+def share_starter(backend: "Processor", job: ShareCircuit) -> Callable[[], PendingColumns]:
+    """Compiles a circuit of Stage 2, and returns what sends it.
+
+    Only readout errors are undone. Gate errors stay in: they are part of how Stage 2 performs.
+    """
+    figure, name = FigureCircuit(backend, job.circuit), job.share.name
+
+    def start() -> PendingColumns:
+        detail = dataclasses.replace(job.detail, calibration=backend.new_label())
+        shots = figure.start(job.table, job.purpose, detail)
+        if not backend.mitigate:
+            return lambda: job.share.columns(shots())
+        readout = _start_readout(
+            backend, figure, _repetitions(backend, 2 * _READOUT_WEIGHT), detail
         )
-        near = _table({name: actual[name] for name in first.names})
-        clifford, stabilizers = first.references(self.blocks, near.values)
-        columns = {
-            name: column
-            for copy in self._copies
-            for name, column in zip(copy.names, clifford.T, strict=True)
-        }
-        counts = self.runner.measure(
-            self.circuit,
-            _table(columns),
-            purpose=Purpose.PURITY_CALIBRATION,
-            repetitions=repetitions,
-            detail=dataclasses.replace(self.detail, stabilizers=stabilizers.tolist()),
-        )
-        return purity.PurityCalibration(readout, counts, stabilizers)
+
+        def collect() -> Columns:
+            columns = job.share.columns(shots(), readout())
+            _warn_if_lost(name, columns[name])
+            return columns
+
+        return collect
+
+    return start
 
 
-class MitigatedFold(SampledFold):
-    """Stage 2 with readout errors undone. Gate errors stay in: they are part of how it performs."""
-
-    def columns(self, share: Share) -> Columns:
-        name, label = share.name, self._runner.new_label()
-        counts = self.counts(share, dataclasses.replace(self.detail(share.rows), calibration=label))
-        raw = share.raw_columns(counts)
-        repetitions = _repetitions(self._runner, 2 * _READOUT_WEIGHT)
-        readout = _measure_readout(
-            self._runner, share.circuit, repetitions, JobDetail(calibration=label)
-        )
-        estimate, common = corrected_share(
-            counts, share.outcome, share.n_bits, share.n_given, readout
-        )
-        columns = {name: estimate.value, f"{name}_stderr": estimate.stderr}
-        if self._runner.rehearsed is not None:
-            columns, common = raw, np.zeros(counts.n_points)
-        _warn_if_lost(name, columns[name])
-        prefixed = {f"raw_{column}": values for column, values in raw.items()}
-        return columns | {f"{name}_common_stderr": common} | prefixed
+def _references(
+    backend: "Processor", test: SwapTest, first: CliffordForm, second: CliffordForm, table: Table
+) -> tuple[Table, Integers]:
+    """The symbols of reference states that resemble the rows of `table`, and their stabilizers."""
+    columns = [table.names.index(name) for name in first.names]
+    near = table.values[np.ix_(spread(len(table), _REFERENCES), np.array(columns, int))]
+    # What a job costs does not depend on its angles, so a rehearsal can do without the search.
+    clifford, stabilizers = first.references(test.blocks, near, search=backend.rehearsed is None)
+    names = tuple(dict.fromkeys(first.names + second.names))
+    position = {name: i for copy in (first, second) for i, name in enumerate(copy.names)}
+    return Table(names, clifford[:, [position[name] for name in names]]), stabilizers
 
 
-def _table(columns: Mapping[str, Reals]) -> Table:
-    return Table(tuple(columns), np.reshape([*columns.values()], (-1, _REFERENCES)).T)
+def _repetitions(backend: "Processor", points: int) -> int:
+    wanted = max(backend.repetitions, _FEWEST_REPETITIONS)
+    return int(max(1, min(wanted, BUDGET_SHARE * backend.left.shots / points)))
 
 
-def _repetitions(runner: Runner, points: int) -> int:
-    wanted = max(runner.repetitions, _FEWEST_REPETITIONS)
-    return int(max(1, min(wanted, _BUDGET_SHARE * runner.remaining / points)))
-
-
-def _measure_readout(
-    runner: Runner, circuit: cirq.FrozenCircuit, repetitions: int, detail: JobDetail
-) -> ReadoutErrors:
-    """Calibrates the qubits that `circuit` is measured on once it is compiled."""
-    qubits = runner.compiled(circuit).circuit[-1].operations[0].qubits
+def _start_readout(
+    backend: "Processor", figure: FigureCircuit, repetitions: int, detail: JobDetail
+) -> Callable[[], ReadoutErrors | None]:
+    """Calibrates a figure's measured qubits. The made-up counts of a rehearsal give None."""
     flip = cirq.PhasedXZGate(x_exponent=sympy.Symbol("bit"), z_exponent=0, axis_phase_exponent=0)
-    counts = runner.measure(
-        measured(flip.on_each(qubits), qubits),
+    counts = backend.start(
+        measured(flip.on_each(figure.qubits), figure.qubits),
         Table(("bit",), np.array([[0.0], [1.0]])),
         purpose=Purpose.READOUT_CALIBRATION,
         repetitions=_READOUT_WEIGHT * repetitions,
-        detail=detail,
+        detail=JobDetail(calibration=detail.calibration),
     )
-    return ReadoutErrors.from_counts(counts)
+    return lambda: ReadoutErrors.from_counts(counts()) if backend.rehearsed is None else None
 
 
 def _warn_if_lost(name: str, values: Reals) -> None:

@@ -57,7 +57,9 @@ class CliffordForm:
             gate = gate if isinstance(gate, cirq.Gate) else cirq.MatrixGate(gate)
             yield gate.on(*(self._qubits[wire] for wire in step.wires))
 
-    def references(self, blocks: Sequence[range], near: Reals) -> tuple[Reals, Integers]:
+    def references(
+        self, blocks: Sequence[range], near: Reals, *, search: bool = True
+    ) -> tuple[Reals, Integers]:
         """Clifford angles whose purities spread from the least to 1, and their stabilizers.
 
         How much noise a state suffers depends on the way it is made, so references should resemble
@@ -68,6 +70,7 @@ class CliffordForm:
         Args:
             blocks: The runs of qubits whose mean purity is meant.
             near: The angles to resemble: a row for each reference, a column for each of `names`.
+            search: If False, they stay where the search would start.
         """
         rng, (count, size) = np.random.default_rng(0), near.shape
         targets = np.resize(_TARGETS, count)[:, None]
@@ -78,7 +81,7 @@ class CliffordForm:
         # Each mutant closes its own share of the gap, and every other one also makes random moves.
         closing = np.geomspace(1, 1 / max(size, 1), _MUTANTS)[:, None]
         wandering = np.resize([0, 2 / max(size, 1)], _MUTANTS)[:, None]
-        for _ in range(_GENERATIONS):
+        for _ in range(_GENERATIONS if search else 0):
             flips = rng.random((count, _MUTANTS, size)) < wandering + closing * (odd != rounded)
             mutants = np.hstack([odd ^ flips, odd])
             stabilizers = self._stabilizers(np.concatenate(mutants), images)

@@ -149,6 +149,18 @@ class Settings:
     mitigate: bool = _option(
         True, "Backend", "On a processor, mitigate errors.", has_effect=_is_on_a_processor
     )
+    twirl: bool = _option(
+        True,
+        "Backend",
+        "On a processor, put random Pauli frames round each CZ behind a reported figure.",
+        has_effect=_is_on_a_processor,
+    )
+    spin_echoes: bool = _option(
+        False,
+        "Backend",
+        "On a processor, put pulses on idle qubits.",
+        has_effect=_is_on_a_processor,
+    )
     device_config: str | None = _option(
         None,
         "Backend",

@@ -5,6 +5,10 @@ import enum
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from cirq_subpure.arrays import Integers
+
 
 class Purpose(enum.StrEnum):
     """The purposes of the jobs that `reanalyse` reads."""
@@ -14,6 +18,7 @@ class Purpose(enum.StrEnum):
     FOLD = "fold"
     READOUT_CALIBRATION = "readout calibration"
     PURITY_CALIBRATION = "purity calibration"
+    FRAME_SCATTER = "frame scatter"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +35,8 @@ class JobDetail:
             were left out.
         width: The qubits in each half of a fold or a read-out.
         readout: The kind of read-out.
+        frames: How many consecutive rows of the request each sample has, one a twirling frame.
+        rounds: How many independent rounds those make.
         sample: For each row of the job's data, its row in the data set.
         outcome: For each row, the g that it is postselected on.
         flip: For each row, the bits that the remedy for disjoint supports flips.
@@ -44,6 +51,8 @@ class JobDetail:
     spoilt_cuts: Sequence[int] | None = None
     width: int | None = None
     readout: str | None = None
+    frames: int | None = None
+    rounds: int | None = None
     sample: Sequence[int] | None = None
     outcome: Sequence[int] | None = None
     flip: Sequence[int] | None = None
@@ -52,9 +61,10 @@ class JobDetail:
     def __getitem__(self, name: str) -> Any:
         return self.to_dict()[name]
 
-    def of_rows(self, rows: slice) -> "JobDetail":
+    def of_rows(self, rows: slice | Integers) -> "JobDetail":
         """The detail of a job that has only these rows of the data."""
-        by_row = {name: self.to_dict()[name][rows] for name in _BY_ROW if name in self.to_dict()}
+        names = [name for name in _BY_ROW if name in self.to_dict()]
+        by_row: dict[str, Any] = {name: np.array(self[name])[rows].tolist() for name in names}
         return dataclasses.replace(self, **by_row)
 
     @classmethod

@@ -27,6 +27,8 @@ def make_backend(settings: Settings) -> Backend:
 
     options = ProcessorOptions(
         mitigate=settings.mitigate,
+        twirl=settings.twirl,
+        spin_echoes=settings.spin_echoes,
         max_seconds=settings.max_seconds,
         loader_infidelity=settings.loader_infidelity or LOADER_INFIDELITY,
         light_cone=settings.light_cone,

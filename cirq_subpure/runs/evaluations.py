@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 
 from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.mitigation.frames import Shots
 from cirq_subpure.recording.details import JobDetail, Purpose
 from cirq_subpure.store import Store, StoredJob
 
@@ -17,6 +18,11 @@ class Request:
     detail: JobDetail
     counts: Counts
 
+    def by_sample(self, name: str) -> list[int]:
+        """A detail that is stored for each row, once for each sample however many its frames."""
+        rows: list[int] = self.detail[name]
+        return rows[:: self.detail.frames]
+
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
@@ -28,28 +34,40 @@ class Evaluation:
         """Those of one purpose."""
         return [request for request in self.requests if request.purpose == purpose]
 
-    def calibration(self, figure: Request, purpose: Purpose) -> Request:
-        """The request that calibrates another.
+    def calibrations(self, figure: Request, purpose: Purpose) -> list[Request]:
+        """The requests of one purpose that calibrate another.
 
         Raises:
             ValueError: If there is none.
         """
-        for request in self.find(purpose):
-            if request.detail.calibration == figure.detail.calibration:
-                return request
-        raise ValueError(
-            "These shots have no calibration to mitigate them with. Only a Google processor with "
-            "mitigate=True measures one."
-        )
+        found = self._beside(figure, purpose)
+        if not found:
+            raise ValueError(
+                "These shots have no calibration to mitigate them with. Only a Google processor "
+                "with mitigate=True measures one."
+            )
+        return found
+
+    def shots(self, figure: Request) -> Shots:
+        """A figure's counts, with what shows the scatter between its frames."""
+        repeats = next((each.counts for each in self._beside(figure, Purpose.FRAME_SCATTER)), None)
+        return Shots(figure.counts, figure.detail.frames or 1, figure.detail.rounds or 1, repeats)
 
     @property
     def is_whole(self) -> bool:
         """Whether every sample was measured to the end."""
-        n_samples, n_folded = (
-            sum(len(request.detail["sample"]) for request in self.find(purpose))
-            for purpose in (Purpose.INPUT_PURITY, Purpose.FOLD)
-        )
-        return n_samples == n_folded > 0
+        n_samples = {
+            sum(
+                request.counts.n_points / (request.detail.frames or 1)
+                for request in self.find(purpose)
+            )
+            for purpose in (Purpose.INPUT_PURITY, Purpose.PURITY, Purpose.FOLD)
+        }
+        return len(n_samples) == 1 and 0 not in n_samples
+
+    def _beside(self, figure: Request, purpose: Purpose) -> list[Request]:
+        label = figure.detail.calibration
+        return [request for request in self.find(purpose) if request.detail.calibration == label]
 
 
 def latest_evaluation(store: Store, run_id: str) -> Evaluation:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from cirq_subpure.estimates import postselection
-from cirq_subpure.estimates.mitigation.purity import PurityCalibration, mitigated_frame
-from cirq_subpure.estimates.mitigation.readout import ReadoutErrors, corrected_share
-from cirq_subpure.estimates.purity import as_input, purity_frame
+from cirq_subpure.estimates.mitigation.figures import Share, purity_frame
+from cirq_subpure.estimates.mitigation.purity import PurityCalibration
+from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
+from cirq_subpure.estimates.purity import as_input
 from cirq_subpure.recording.details import Purpose
 from cirq_subpure.runs.evaluations import Evaluation, Request, latest_evaluation
 from cirq_subpure.store import Store
@@ -61,6 +62,7 @@ def _purity(
             raise ValueError(f"n_a must be from 1 to {edges[-1] - 1}, got {n_a!r}.")
         edges = [0, int(n_a), edges[-1]]
     blocks = list(itertools.starmap(range, itertools.pairwise(edges)))
+    shots, samples = evaluation.shots(swap_test), _samples(swap_test)
     if n_a in (swap_test.detail.spoilt_cuts or ()):
         warnings.warn(
             f"The {purpose} at n_a={n_a} is NaN: its swap test left out gates across that cut, "
@@ -68,40 +70,35 @@ def _purity(
             "(--no-light-cone) to analyse any cut.",
             stacklevel=3,
         )
-        return purity_frame(swap_test.counts, blocks).set_axis(_samples(swap_test)) * np.nan
+        return purity_frame(shots, blocks).set_axis(samples) * np.nan
     if not mitigate:
-        return purity_frame(swap_test.counts, blocks).set_axis(_samples(swap_test))
-    references = evaluation.calibration(swap_test, Purpose.PURITY_CALIBRATION)
+        return purity_frame(shots, blocks).set_axis(samples)
+    visits = evaluation.calibrations(swap_test, Purpose.PURITY_CALIBRATION)
     calibration = PurityCalibration(
         _readout_errors(evaluation, swap_test),
-        references.counts,
-        np.array(references.detail.stabilizers),
+        [visit.counts for visit in visits],
+        np.array(visits[0].detail.stabilizers),
     )
-    return mitigated_frame(swap_test.counts, blocks, calibration).set_axis(_samples(swap_test))
+    return purity_frame(shots, blocks, calibration).set_axis(samples)
 
 
 def _acceptance(
     evaluation: Evaluation, fold: Request, outcome: int | None, mitigate: bool
 ) -> pd.DataFrame:
-    counts, width = fold.counts, fold.detail["width"]
-    wanted = fold.detail["outcome"] if outcome is None else outcome
-    estimate = postselection.acceptance(counts, wanted, width)
-    wanted = np.full(counts.n_points, wanted)
-    columns = {"outcome": wanted, "kept": np.rint(estimate.value * counts.total()).astype(int)}
-    if mitigate:
-        columns |= {"raw_acceptance": estimate.value, "raw_acceptance_stderr": estimate.stderr}
-        readout = _readout_errors(evaluation, fold)
-        estimate, common = corrected_share(counts, wanted, width, 0, readout)
-        columns["acceptance_common_stderr"] = common
-    columns |= {"acceptance": estimate.value, "acceptance_stderr": estimate.stderr}
-    return pd.DataFrame(columns, index=_samples(fold))
+    shots, width = evaluation.shots(fold), fold.detail["width"]
+    counts = shots.counts
+    asked = fold.by_sample("outcome") if outcome is None else outcome
+    kept = np.rint(postselection.acceptance(counts, asked, width).value * counts.total())
+    wanted = np.full(counts.n_points, asked)
+    readout = _readout_errors(evaluation, fold) if mitigate else None
+    columns = Share("acceptance", wanted, width).columns(shots, readout)
+    return pd.DataFrame({"outcome": wanted, "kept": kept.astype(int), **columns}, _samples(fold))
 
 
 def _readout_errors(evaluation: Evaluation, figure: Request) -> ReadoutErrors:
-    calibration = evaluation.calibration(figure, Purpose.READOUT_CALIBRATION)
+    calibration = evaluation.calibrations(figure, Purpose.READOUT_CALIBRATION)[0]
     return ReadoutErrors.from_counts(calibration.counts)
 
 
 def _samples(request: Request) -> "pd.Index[int]":
-    rows: list[int] = request.detail["sample"]
-    return pd.Index(rows, name="sample")
+    return pd.Index(request.by_sample("sample"), name="sample")

@@ -12,7 +12,9 @@ from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.mitigation import purity as mitigation
-from cirq_subpure.estimates.mitigation.readout import ReadoutErrors, corrected_share
+from cirq_subpure.estimates.mitigation.figures import Share
+from cirq_subpure.estimates.mitigation.frames import Shots
+from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
 from cirq_subpure.google.references import CliffordForm
 from cirq_subpure.recording.journal import open_run
 from tests.google.circuits import states
@@ -118,8 +120,8 @@ def test_readout_correction_is_unbiased_and_its_errors_are_honest():
         counts = misread(bits.astype(bool), rates, rng)
         # The last two bits read 01; then all three read 001, given that the last reads 1.
         for n_bits, n_given, truth in ((2, 0, 0.5), (3, 1, 0.3 / 0.7)):
-            share, _ = corrected_share(counts, np.array([1]), n_bits, n_given, readout)
-            scores.append((share.value[0] - truth) / share.stderr[0])
+            share = Share("share", np.array([1]), n_bits, n_given).columns(Shots(counts), readout)
+            scores.append((share["share"][0] - truth) / share["share_stderr"][0])
     scores = np.reshape(scores, (-1, 2))
     # Over 300 trials the mean has a standard error of 0.06, and the deviation one of 0.04.
     np.testing.assert_allclose(scores.mean(axis=0), 0, atol=0.2)
@@ -171,8 +173,8 @@ def test_mitigation_holds_for_other_circuits(ansatz, blocks, product):
     miss, raw = ((frame[name] - truth["purity"]).abs() for name in ("purity", "raw_purity"))
     assert miss.mean() < 0.7 * raw.mean()
     assert (miss < 3 * frame["stderr"]).all()
-    samples, _, references = (job for job, _ in backend.jobs)
-    assert samples.circuit is references.circuit
+    before, samples, after, _ = (job for job, _ in backend.jobs)
+    assert before.circuit is samples.circuit is after.circuit
 
 
 def test_stage_two_is_corrected_for_readout():
@@ -206,7 +208,7 @@ def test_only_estimates_are_calibrated_and_that_keeps_to_a_tenth_of_the_budget()
     left = backend.remaining
     objective.estimate(ANGLES)
     jobs = [job for job, _ in backend.jobs if job.purpose.endswith("calibration")]
-    assert len(jobs) == 2
+    assert len(jobs) == 3
     assert 0.08 * left < sum(job.points * job.repetitions for job in jobs) <= 0.1 * left
 
 
@@ -218,7 +220,7 @@ def test_a_rehearsal_lists_the_calibrations_and_leaves_no_trace():
     rehearsal = backend.rehearsal()
     assert encoder.evaluate(X, backend=rehearsal)[["purity", "acceptance"]].notna().all(axis=None)
     purposes = [job.purpose for job in rehearsal.rehearsed]
-    assert purposes.count("purity calibration") == 2
+    assert purposes.count("purity calibration") == 4
     assert backend.spent == 0
     pd.testing.assert_frame_equal(*(encoder.evaluate(X, backend=b) for b in (backend, fresh)))
 

@@ -1,5 +1,6 @@
 """The sampled backend: every figure is an estimate from the counts of a symbolic circuit."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Self
 
@@ -10,7 +11,7 @@ import pandas as pd
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import evaluation_frame
 from cirq_subpure.backends.sampled.alignment import measure_alignment
-from cirq_subpure.backends.sampled.fold import SampledFold
+from cirq_subpure.backends.sampled.fold import SampledFold, share_starter
 from cirq_subpure.backends.sampled.purity import SampledPurity
 from cirq_subpure.backends.sampled.readout import SampledReadout
 from cirq_subpure.backends.sampled.runner import Runner
@@ -23,9 +24,12 @@ from cirq_subpure.circuits.folding import fold
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.circuits.rotations import RotationForm
-from cirq_subpure.estimates.purity import purity_frame
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.mitigation.figures import purity_frame
+from cirq_subpure.estimates.mitigation.frames import Shots
 from cirq_subpure.recording.cost import Prices
-from cirq_subpure.recording.details import Purpose
+from cirq_subpure.recording.details import JobDetail, Purpose
 
 # Waits for jobs that were sent, and returns a row a sample.
 PendingFrame = Callable[[], pd.DataFrame]
@@ -110,11 +114,24 @@ class Sampled(Runner):
         counts = self.start(
             loaded.circuit, loaded.table, settings, purpose=purpose, detail=loaded.detail
         )
-        return lambda: purity_frame(counts(), test.blocks)
+        return lambda: purity_frame(Shots(counts()), test.blocks)
 
     def start_fold(
         self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
     ) -> PendingFrame:
         """Takes the pilot shots of `fold`, and sends the rest of its jobs."""
-        frame = SampledFold(self, states, encoder, cut).measure(amplify=amplify, decode=decode)
-        return lambda: frame
+        piloted = SampledFold(self, states, encoder, cut)
+        starter = functools.partial(share_starter, self)
+        return piloted.start(starter, amplify=amplify, decode=decode)
+
+    def measure_reported(
+        self,
+        circuit: cirq.FrozenCircuit,
+        data: Table,
+        settings: Table,
+        *,
+        purpose: str,
+        detail: JobDetail,
+    ) -> Counts:
+        """`measure`, for counts that are reported and not trained on. A processor twirls them."""
+        return self.measure(circuit, data, settings, purpose=purpose, detail=detail)

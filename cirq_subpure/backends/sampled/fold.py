@@ -1,13 +1,13 @@
 """Stage 2 from shots. Pilot shots make each choice, and no estimate reuses them."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import cirq
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.arrays import Integers
 from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import folding
@@ -16,44 +16,48 @@ from cirq_subpure.circuits.measuring import basis_change, basis_table, measured
 from cirq_subpure.circuits.synthesis import is_real_circuit
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates import postselection
-from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.means import z_expectation
+from cirq_subpure.estimates.mitigation.figures import Columns, Share
+from cirq_subpure.estimates.mitigation.frames import Shots
 from cirq_subpure.recording.details import JobDetail, Purpose
 
-Columns = dict[str, Reals]
+PendingColumns = Callable[[], Columns]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Share:
-    """A figure that is the share of a circuit's shots whose last `n_bits` bits spell `outcome`.
+class ShareCircuit:
+    """What is run to measure one figure of Stage 2, for the samples that share a circuit.
 
     Attributes:
-        name: Its column.
+        share: The figure.
         purpose: That of its jobs.
-        rows: The positions of the samples that it is for.
-        circuit: What is run.
+        rows: The positions of the samples.
+        circuit: Before any compilation.
         table: The circuit's symbols, a row a sample.
-        outcome: What each sample must read.
-        n_bits: The length of that.
-        n_given: Only shots whose last `n_given` bits are right count at all.
+        detail: What to record with its jobs.
     """
 
-    name: str
+    share: Share
     purpose: str
     rows: Integers
     circuit: cirq.FrozenCircuit
     table: Table
-    outcome: Integers
-    n_bits: int
-    n_given: int = 0
+    detail: JobDetail
 
-    def raw_columns(self, counts: Counts) -> Columns:
-        """The figure and its error, with no mitigation."""
-        if self.n_given:
-            counts = postselection.postselect(counts, self.outcome % 2**self.n_given, self.n_given)
-        rest = self.outcome >> self.n_given
-        estimate = postselection.acceptance(counts, rest, self.n_bits - self.n_given)
-        return {self.name: estimate.value, f"{self.name}_stderr": estimate.stderr}
+
+# Compiles a circuit, and returns what sends it.
+ShareStarter = Callable[[ShareCircuit], Callable[[], PendingColumns]]
+
+
+def share_starter(runner: Runner, job: ShareCircuit) -> Callable[[], PendingColumns]:
+    """With a runner, the `ShareStarter` that neither twirls nor mitigates."""
+    runner.compiled(job.circuit)
+
+    def start() -> PendingColumns:
+        counts = runner.start(job.circuit, job.table, purpose=job.purpose, detail=job.detail)
+        return lambda: job.share.columns(Shots(counts()))
+
+    return start
 
 
 class SampledFold:
@@ -111,33 +115,38 @@ class SampledFold:
         # Real branches have no ⟨Y⟩, so there it would be noise alone.
         self._phase = self._phase - np.arctan2(0 if self._is_real else y, x)
 
-    def measure(self, *, amplify: bool, decode: bool) -> pd.DataFrame:
-        """Acceptance, and if asked its amplification and the fidelity, a row a sample."""
+    def start(
+        self, starter: ShareStarter, *, amplify: bool, decode: bool
+    ) -> Callable[[], pd.DataFrame]:
+        """Sends the jobs for acceptance, and if asked for its amplification and the fidelity.
+
+        Args:
+            starter: The backend's way to measure a figure.
+            amplify: Whether to measure `amplified`.
+            decode: Whether to measure `fidelity`.
+
+        Returns:
+            A function that waits for them, and gives a row a sample.
+        """
         choice = self.choice
-        frame = pd.DataFrame({"outcome": choice.outcome, "flip": choice.flip})
-        no_rounds = np.zeros_like(choice.flip)
-        for rows in self._groups(no_rounds):
-            self._fill(frame, self._acceptance("acceptance", Purpose.FOLD, rows, 0))
-        if decode:
-            for rows in self._groups(no_rounds):
-                self._fill(frame, self._fidelity(rows))
-        else:
-            frame = frame.assign(fidelity=np.nan, fidelity_stderr=np.nan)
-        if amplify:
-            frame["rounds"] = rounds = postselection.amplification_rounds(choice.acceptance)
-            for rows in self._groups(rounds):
-                self._fill(frame, self._acceptance("amplified", "amplified", rows, rounds[rows[0]]))
-        return frame
+        rounds = postselection.amplification_rounds(choice.acceptance) if amplify else None
+        jobs = list(self._circuits(rounds, decode))
+        # All are compiled first, so that one which does not fit costs nothing more.
+        starts = [starter(job) for job in jobs]
+        pending = [start() for start in starts]
 
-    def columns(self, share: Share) -> Columns:
-        """Measures one figure. A processor overrides this to mitigate it."""
-        return share.raw_columns(self.counts(share, self.detail(share.rows)))
+        def collect() -> pd.DataFrame:
+            frame = pd.DataFrame({"outcome": choice.outcome, "flip": choice.flip})
+            for job, columns in zip(jobs, pending, strict=True):
+                if job.share.name == "amplified":
+                    frame["rounds"] = rounds
+                for name, values in columns().items():
+                    frame.loc[frame.index[job.rows], name] = values
+                if not decode:
+                    frame[["fidelity", "fidelity_stderr"]] = np.nan
+            return frame
 
-    def counts(self, share: Share, detail: JobDetail) -> Counts:
-        """The shots behind one figure."""
-        return self._runner.measure(
-            share.circuit, share.table, purpose=share.purpose, detail=detail
-        )
+        return collect
 
     def detail(self, rows: Integers) -> JobDetail:
         """What to record with the jobs of some samples."""
@@ -148,28 +157,33 @@ class SampledFold:
             flip=self.choice.flip[rows].tolist(),
         )
 
-    def _fill(self, frame: pd.DataFrame, share: Share) -> None:
-        for column, values in self.columns(share).items():
-            frame.loc[frame.index[share.rows], column] = values
+    def _circuits(self, rounds: Integers | None, decode: bool) -> Iterator[ShareCircuit]:
+        unamplified = list(self._groups(np.zeros_like(self.choice.flip)))
+        for rows in unamplified:
+            yield self._acceptance("acceptance", Purpose.FOLD, rows, 0)
+        if decode:
+            yield from map(self._fidelity, unamplified)
+        if rounds is not None:
+            for rows in self._groups(rounds):
+                yield self._acceptance("amplified", "amplified", rows, rounds[rows[0]])
 
     def _groups(self, rounds: Integers) -> Iterator[Integers]:
         """Samples that share a circuit, so that none pays for gates that only another needs."""
         kinds = 2 * rounds + (self.choice.flip != 0)
         return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds))
 
-    def _acceptance(self, name: str, purpose: str, rows: Integers, rounds: int) -> Share:
+    def _acceptance(self, name: str, purpose: str, rows: Integers, rounds: int) -> ShareCircuit:
         cut, outcome, table = self._cut, self.choice.outcome[rows], self.table(rows)
         operations = folding.amplified(self.operations(rows), cut, rounds)
         if rounds:
             table = table.beside(folding.bit_table("outcome", outcome, cut.width))
         circuit = measured(operations, folding.folded_qubits(cut))
-        return Share(name, purpose, rows, circuit, table, outcome, cut.width)
+        share = Share(name, outcome, cut.width)
+        return ShareCircuit(share, purpose, rows, circuit, table, self.detail(rows))
 
-    def _fidelity(self, rows: Integers) -> Share:
+    def _fidelity(self, rows: Integers) -> ShareCircuit:
         cut, outcome = self._cut, self.choice.outcome[rows]
         circuit = folding.round_trip(self._encoded, cut, remedy=bool(self.choice.flip[rows].any()))
         both = outcome << cut.width | outcome
-        n_bits, n_given = len(circuit[-1].qubits), 2 * cut.width + 2
-        return Share(
-            "fidelity", "round trip", rows, circuit, self.table(rows), both, n_bits, n_given
-        )
+        share = Share("fidelity", both, len(circuit[-1].qubits), n_given=2 * cut.width + 2)
+        return ShareCircuit(share, "round trip", rows, circuit, self.table(rows), self.detail(rows))

@@ -1,12 +1,13 @@
 """The classifier's circuits from shots."""
 
+from typing import TYPE_CHECKING
+
 import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.backends.sampled.fold import SampledFold
-from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.readouts import Readout
@@ -15,6 +16,10 @@ from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.postselection import postselect
 from cirq_subpure.recording.details import JobDetail
 
+if TYPE_CHECKING:
+    from cirq_subpure.backends.sampled.backend import Sampled
+
+_READ_OUT = "read-out"
 # Training asks for enough shots to keep about this many, so that no point keeps none.
 _KEPT_SHOTS = 40
 
@@ -23,7 +28,7 @@ class SampledReadout:
     """Outcome frequencies of a read-out, and their gradient by the shift rule."""
 
     def __init__(
-        self, runner: Runner, states: States, encoder: cirq.Circuit, readout: Readout
+        self, runner: "Sampled", states: States, encoder: cirq.Circuit, readout: Readout
     ) -> None:
         self._runner, self._readout = runner, readout
         self._form = RotationForm(readout.circuit, readout.names, "v")
@@ -42,7 +47,7 @@ class SampledReadout:
         self._circuit = measured([before, self._form.circuit], readout.qubits)
 
     def distributions(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        return self._run("read-out", self._form.angles(angle_sets), batch, repetitions)
+        return self._run(_READ_OUT, self._form.angles(angle_sets), batch, repetitions)
 
     def pullback(
         self, angles: Reals, weights: Reals, batch: Batch, repetitions: int | None
@@ -59,14 +64,14 @@ class SampledReadout:
         detail = JobDetail(
             readout=readout.kind, width=width, sample=self._samples[rows].tolist(), outcome=outcomes
         )
-        counts = self._runner.measure(
-            self._circuit,
-            self._table[rows],
-            Table(self._form.names, rotations),
-            purpose=purpose,
-            repetitions=repetitions and max(repetitions, self._fewest),
-            detail=detail,
-        )
+        sweep = self._circuit, self._table[rows], Table(self._form.names, rotations)
+        if purpose == _READ_OUT and repetitions is None:
+            counts = self._runner.measure_reported(*sweep, purpose=purpose, detail=detail)
+        else:
+            shots_each = repetitions and max(repetitions, self._fewest)
+            counts = self._runner.measure(
+                *sweep, purpose=purpose, repetitions=shots_each, detail=detail
+            )
         if outcomes is not None:
             counts = postselect(counts, np.repeat(outcomes, len(rotations)), width)
         if readout.kind == "split":

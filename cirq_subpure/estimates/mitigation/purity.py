@@ -9,13 +9,12 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.means import Estimate
+from cirq_subpure.estimates.mitigation.frames import Shots, widened
 from cirq_subpure.estimates.mitigation.readout import LEAST_SIGNIFICANCE, ReadoutErrors, ratio
-from cirq_subpure.estimates.purity import purity_frame
 
 _PAIR_SCORE = np.array([[1.0, 1.0], [1.0, -1.0]])
 
@@ -26,44 +25,37 @@ class PurityCalibration:
 
     Attributes:
         readout: The errors of its measured qubits.
-        references: Its counts, a point a reference state.
+        visits: Its counts at the references, a point each: before the samples and after them.
+            Release 0.1 made only one visit.
         stabilizers: Each reference state, as `stabilizer_purities` takes it.
     """
 
     readout: ReadoutErrors
-    references: Counts
+    visits: Sequence[Counts]
     stabilizers: Integers
 
 
-def mitigated_frame(
-    counts: Counts, blocks: Sequence[range], calibration: PurityCalibration
-) -> pd.DataFrame:
-    """A row a point: the columns of `purity_frame` mitigated, and then raw as `raw_<column>`.
+def mitigated_purity(
+    shots: Shots, blocks: Sequence[range], calibration: PurityCalibration
+) -> tuple[Estimate, Reals]:
+    """Each sample's purity, and the part of its error that all samples share.
 
-    `common_stderr` is the part of `stderr` that no mean over points removes: the error of the
-    calibration, and how far the references scatter about their line. Purities are not clipped to 1,
-    which would bias their mean. They are NaN if noise has left the references no signal.
-    The whole register is assumed pure, so `purity_b` is `purity` and `purity_whole` is not given.
+    Purities are not clipped to 1, which would bias their mean. They are NaN if noise has left the
+    references no signal.
     """
+    counts, readout = shots.counts, calibration.readout
     truth = stabilizer_purities(calibration.stabilizers, blocks)
+    scatter = shots.scatter(lambda rounds, _: verified_purity(rounds, blocks, readout))
 
     def calibrated(errors: ReadoutErrors) -> tuple[Estimate, Reals]:
-        references = verified_purity(calibration.references, blocks, errors)
-        return _invert(verified_purity(counts, blocks, errors), references, truth, blocks)
+        visits = [verified_purity(visit, blocks, errors) for visit in calibration.visits]
+        measured = widened(verified_purity(counts, blocks, errors), scatter)
+        return _invert(measured, visits, truth, blocks)
 
-    own, from_line = calibrated(calibration.readout)
-    common = np.hypot(from_line, calibration.readout.error_in(lambda e: calibrated(e)[0].value))
+    own, from_line = calibrated(readout)
+    common = np.hypot(from_line, readout.error_in(lambda errors: calibrated(errors)[0].value))
     stderr = np.hypot(own.stderr, common)
-    purity = np.where(np.isnan(stderr), np.nan, own.value)
-    columns: dict[str, Reals | float] = {
-        "purity": purity,
-        "stderr": stderr,
-        "common_stderr": common,
-    }
-    if len(blocks) == 2:
-        columns |= {"purity_b": purity, "purity_b_stderr": stderr}
-    columns |= {"purity_whole": np.nan, "purity_whole_stderr": np.nan}
-    return pd.DataFrame(columns).join(purity_frame(counts, blocks).add_prefix("raw_"))
+    return Estimate(np.where(np.isnan(stderr), np.nan, own.value), stderr), common
 
 
 def verified_purity(counts: Counts, blocks: Sequence[range], readout: ReadoutErrors) -> Estimate:
@@ -99,7 +91,7 @@ def stabilizer_purities(stabilizers: Integers, blocks: Sequence[range]) -> Reals
 
 
 def _invert(
-    measured: Estimate, references: Estimate, truth: Reals, blocks: Sequence[range]
+    measured: Estimate, visits: Sequence[Estimate], truth: Reals, blocks: Sequence[range]
 ) -> tuple[Estimate, Reals]:
     """Reads true purities off the references' line: with their own errors, and the line's."""
     if np.ptp(truth):
@@ -108,17 +100,27 @@ def _invert(
         # With one purity to go by, the line is drawn through the value that noise drives all to.
         design, base = truth[:, None] - _fully_mixed(blocks), _fully_mixed(blocks)
     inverse = np.linalg.inv(design.T @ design)
-    line = inverse @ design.T @ (references.value - base)
-    residuals = references.value - base - design @ line
-    from_shots = np.mean(references.stderr**2)
-    variance = max(residuals @ residuals / (len(truth) - len(line)), from_shots)
+
+    def fit(values: Reals) -> tuple[Reals, float]:
+        line = inverse @ design.T @ values
+        residuals = values - design @ line
+        return line, residuals @ residuals / (len(truth) - len(line))
+
+    line, scatter = fit(np.mean([visit.value for visit in visits], axis=0) - base)
+    # Half the change between the visits has the noise of their mean, from shots and from frames.
+    drift, unrepeatable = fit((visits[-1].value - visits[0].value) / 2)
+    from_shots = np.mean([visit.stderr**2 for visit in visits]) / len(visits)
+    noise = max(unrepeatable, from_shots)
+    variance = max(scatter, noise)
 
     has_signal = line[0] > LEAST_SIGNIFICANCE * np.sqrt(variance * inverse[0, 0])
     slope = line[0] if has_signal else np.nan
     above = (measured.value - base - line[1:].sum()) / slope
     at = np.column_stack([above, np.ones_like(above)])[:, : len(line)]
-    of_line = variance * np.einsum("pi,ij,pj->p", at, inverse, at)
-    common = np.sqrt(of_line + variance - from_shots) / slope
+    leverage = np.einsum("pi,ij,pj->p", at, inverse, at)
+    # The samples may have run as either visit did, wherever between them the change came.
+    of_drift = np.maximum((at @ drift) ** 2 - noise * leverage, 0)
+    common = np.sqrt(variance * leverage + variance - noise + of_drift) / slope
     return Estimate(base + above, measured.stderr / slope), common
 
 

@@ -71,24 +71,16 @@ def ratio(counts: Counts, numerator: Reals, denominator: Reals) -> Estimate:
 
 def corrected_share(
     counts: Counts, outcome: Integers, n_bits: int, n_given: int, readout: ReadoutErrors
-) -> tuple[Estimate, Reals]:
+) -> Estimate:
     """How often the last `n_bits` bits truly spell `outcome`, given that the last `n_given` do.
 
-    Returns:
-        The estimate, which is not clipped to [0, 1], and the part of its error that all points
-        share because it comes from the calibration.
+    The value is not clipped to [0, 1], and the error is that of the shots alone.
     """
     wanted = outcome[counts.point]
-
-    def estimate(errors: ReadoutErrors) -> Estimate:
-        given = weight = np.ones(len(wanted))
-        for shift in range(n_bits):
-            inverse = errors.inverse[-1 - shift]
-            weight = weight * inverse[wanted >> shift & 1, counts.outcome >> shift & 1]
-            if shift < n_given:
-                given = weight
-        return ratio(counts, weight, given)
-
-    own, common = estimate(readout), readout.error_in(lambda errors: estimate(errors).value)
-    value = np.where(np.isnan(common), np.nan, own.value)
-    return Estimate(value, np.hypot(own.stderr, common)), common
+    given = weight = np.ones(len(wanted))
+    for shift in range(n_bits):
+        inverse = readout.inverse[-1 - shift]
+        weight = weight * inverse[wanted >> shift & 1, counts.outcome >> shift & 1]
+        if shift < n_given:
+            given = weight
+    return ratio(counts, weight, given)

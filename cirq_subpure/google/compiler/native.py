@@ -17,7 +17,7 @@ from cirq_subpure.google.compiler.steps import Step, moved, on_two_wires
 
 Layer = list[tuple[tuple[int, ...], cirq.Gate]]
 _PAULIS = np.array([cirq.unitary(pauli) for pauli in (cirq.X, cirq.Y, cirq.Z)])
-_AXES = {cirq.Rx: 0, cirq.Ry: 1, cirq.Rz: 2}
+AXES = {cirq.Rx: 0, cirq.Ry: 1, cirq.Rz: 2}
 _TOLERANCE = 1e-10
 
 
@@ -30,7 +30,7 @@ def native_layers(steps: Sequence[Step], entangler: cirq.Gate) -> list[Layer]:
     mergers: dict[int, _PulseMerger] = collections.defaultdict(_PulseMerger)
     gates: Layer = []
     for step in steps:
-        parts = moved(_cz(entangler), step.wires) if step.action is None else [step]
+        parts = moved(cz_steps(entangler), step.wires) if step.action is None else [step]
         for wires, action in parts:
             if action is not None:
                 mergers[wires[0]].add(action)
@@ -42,11 +42,12 @@ def native_layers(steps: Sequence[Step], entangler: cirq.Gate) -> list[Layer]:
     for wire, merger in mergers.items():
         # A last turn about Z changes no outcome, and is kept only for the sake of its symbols.
         gates += [((wire,), pulse) for pulse in merger.finish(z_may_wait=not merger.is_symbolic)]
-    return _as_late_as_possible(gates)
+    return as_late_as_possible(gates)
 
 
 @functools.cache
-def _cz(entangler: cirq.Gate) -> list[Step]:
+def cz_steps(entangler: cirq.Gate) -> list[Step]:
+    """A CZ on wires 0 and 1, in which each step on both wires stands for the entangler."""
     a, b = cirq.LineQubit.range(2)
     if entangler == cirq.CZ:
         return [Step((0, 1))]
@@ -55,7 +56,8 @@ def _cz(entangler: cirq.Gate) -> list[Step]:
     return on_two_wires(cirq.two_qubit_matrix_to_sqrt_iswap_operations(a, b, cirq.unitary(cirq.CZ)))
 
 
-def _as_late_as_possible(gates: Layer) -> list[Layer]:
+def as_late_as_possible(gates: Layer) -> list[Layer]:
+    """The gates in moments, each of pulses or of two-qubit gates."""
     # Counted from the end: (two-qubit layers, then pulses since the last of those).
     position: dict[int, tuple[int, int]] = collections.defaultdict(lambda: (0, 0))
     layers: dict[tuple[int, int], Layer] = collections.defaultdict(list)
@@ -88,7 +90,7 @@ class _PulseMerger:
         if not isinstance(action, cirq.Rx | cirq.Ry | cirq.Rz):
             self._constant = action @ self._constant
             return
-        axis, angle = on_sphere(self._constant)[_AXES[type(action)]], rotation_angle(action)
+        axis, angle = on_sphere(self._constant)[AXES[type(action)]], rotation_angle(action)
         if self._rotations and np.abs(np.cross(axis, self._rotations[-1][0])).max() < _TOLERANCE:
             earlier, total = self._rotations.pop()
             axis, angle = earlier, total + round(float(axis @ earlier)) * angle

@@ -1,5 +1,6 @@
 """A logical circuit becomes one that a chip can run, with its symbols and its order of bits."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from cirq_subpure.google.compiler.native import Layer, native_layers
 from cirq_subpure.google.compiler.placement import best_placement
 from cirq_subpure.google.compiler.routing import Routed, route
 from cirq_subpure.google.compiler.steps import Step, count_gates, lower, moved, shortened
+from cirq_subpure.google.compiler.twirl import Pulses, twirled_layers
 
 
 def compile_for(chip: Chip, circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit:
@@ -29,6 +31,19 @@ def compile_for(chip: Chip, circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit
         raise ValueError("The circuit must end in one measurement, in a moment of its own.")
     if _is_native(chip, circuit):
         return circuit.freeze()
+    routed = _routed(chip, circuit.freeze())
+    return _placed(chip, circuit, routed, native_layers(routed.steps, chip.entangler))
+
+
+@functools.lru_cache(maxsize=32)
+def twirled_for(chip: Chip, circuit: cirq.FrozenCircuit) -> tuple[cirq.FrozenCircuit, Pulses]:
+    """As `compile_for`, with room for a frame round each CZ, and so with symbols of its own."""
+    routed = _routed(chip, circuit)
+    layers, pulses = twirled_layers(routed.steps, chip.entangler)
+    return _placed(chip, circuit, routed, layers), pulses
+
+
+def _routed(chip: Chip, circuit: cirq.FrozenCircuit) -> Routed:
     wire = {qubit: i for i, qubit in enumerate(sorted(circuit.all_qubits()))}
     steps = shortened(lower(circuit[:-1].all_operations(), wire))
     # Routing only adds to this, and takes long on a circuit that is far too deep.
@@ -45,14 +60,21 @@ def compile_for(chip: Chip, circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit
             f"has {chip.most_connected}. Use smaller data or a larger "
             "processor, pin more qubits, or exclude fewer."
         )
-    layers = native_layers(shortened(routed.steps), chip.entangler)
-    read = [routed.final[wire[qubit]] for qubit in ending[0].qubits]
+    return Routed(shortened(routed.steps), routed.final, routed.sites)
+
+
+def _placed(
+    chip: Chip, circuit: cirq.AbstractCircuit, routed: Routed, layers: list[Layer]
+) -> cirq.FrozenCircuit:
+    """The layers on the best qubits, and then the circuit's measurement."""
+    wires, ending = sorted(circuit.all_qubits()), circuit[-1].operations[0]
+    read = [routed.final[wires.index(qubit)] for qubit in ending.qubits]
     qubits = [chip.qubits[site] for site in _place(chip, layers, read, routed.sites)]
     moments = [
         cirq.Moment(gate.on(*(qubits[slot] for slot in slots)) for slots, gate in layer)
         for layer in layers
     ]
-    measurement = ending[0].with_qubits(*(qubits[slot] for slot in read))
+    measurement = ending.with_qubits(*(qubits[slot] for slot in read))
     return cirq.FrozenCircuit.from_moments(*moments, measurement)
 
 

@@ -1,0 +1,97 @@
+"""The reported columns, from shots and any calibration. Live and stored shots both come here."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.estimates import postselection
+from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.means import Estimate
+from cirq_subpure.estimates.mitigation.frames import Shots, widened
+from cirq_subpure.estimates.mitigation.purity import PurityCalibration, mitigated_purity
+from cirq_subpure.estimates.mitigation.readout import ReadoutErrors, corrected_share, ratio
+from cirq_subpure.estimates.purity import purity_estimators
+
+Columns = dict[str, Reals]
+
+
+def purity_frame(
+    shots: Shots, blocks: Sequence[range], calibration: PurityCalibration | None = None
+) -> pd.DataFrame:
+    """A row a sample: `purity` and `stderr`, then the same for B and for the whole register.
+
+    With a calibration they are mitigated, and the raw ones follow as `raw_<column>`. The whole
+    register is then assumed pure, so `purity_b` is `purity` and `purity_whole` is not given.
+    `common_stderr` is the part of `stderr` that no mean over samples removes.
+    """
+    raw: Columns = {}
+    for name, estimator in purity_estimators(blocks).items():
+        raw |= _columns(name, shots.estimate(estimator))
+    raw_frame = pd.DataFrame(raw).rename(columns={"purity_stderr": "stderr"})
+    if calibration is None:
+        return raw_frame
+    purity, common = mitigated_purity(shots, blocks, calibration)
+    columns = {"purity": purity.value, "stderr": purity.stderr, "common_stderr": common}
+    if len(blocks) == 2:
+        columns |= _columns("purity_b", purity)
+    frame = pd.DataFrame(columns).assign(purity_whole=np.nan, purity_whole_stderr=np.nan)
+    return frame.join(raw_frame.add_prefix("raw_"))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Share:
+    """A figure that is the share of a sample's shots whose last `n_bits` bits spell `outcome`.
+
+    Attributes:
+        name: Its column.
+        outcome: What each sample must read.
+        n_bits: The length of that.
+        n_given: Only shots whose last `n_given` bits are right count at all.
+    """
+
+    name: str
+    outcome: Integers
+    n_bits: int
+    n_given: int = 0
+
+    def columns(self, shots: Shots, readout: ReadoutErrors | None = None) -> Columns:
+        """The figure and its error. With `readout` they are corrected, and the raw ones follow.
+
+        Raises:
+            PostselectionError: If none of a sample's shots count.
+        """
+        counts = shots.counts
+        raw = _columns(self.name, widened(self._raw(counts), shots.scatter(self._frequency)))
+        if readout is None:
+            return raw
+
+        def corrected(errors: ReadoutErrors, counts: Counts, samples: Integers) -> Estimate:
+            return corrected_share(counts, self.outcome[samples], self.n_bits, self.n_given, errors)
+
+        own = shots.estimate(functools.partial(corrected, readout))
+        every = np.arange(counts.n_points)
+        common = readout.error_in(lambda errors: corrected(errors, counts, every).value)
+        value = np.where(np.isnan(common), np.nan, own.value)
+        columns = _columns(self.name, Estimate(value, np.hypot(own.stderr, common)))
+        columns[f"{self.name}_common_stderr"] = common
+        return columns | {f"raw_{name}": values for name, values in raw.items()}
+
+    def _raw(self, counts: Counts) -> Estimate:
+        if self.n_given:
+            counts = postselection.postselect(counts, self.outcome % 2**self.n_given, self.n_given)
+        rest = self.outcome >> self.n_given
+        return postselection.acceptance(counts, rest, self.n_bits - self.n_given)
+
+    def _frequency(self, counts: Counts, samples: Integers) -> Estimate:
+        """As `_raw`, but NaN at a point where no shot counts."""
+        wrong = counts.outcome ^ self.outcome[samples][counts.point]
+        right, given = (1.0 * (wrong % 2**n_bits == 0) for n_bits in (self.n_bits, self.n_given))
+        return ratio(counts, right, given)
+
+
+def _columns(name: str, estimate: Estimate) -> Columns:
+    return {name: estimate.value, f"{name}_stderr": estimate.stderr}

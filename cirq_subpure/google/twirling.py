@@ -1,0 +1,114 @@
+"""The jobs behind a reported figure: how many frames each sample gets, and which."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import cirq
+import numpy as np
+
+from cirq_subpure.backends.sampled.flight import Pending
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.estimates.mitigation.frames import Shots, spread
+from cirq_subpure.google.compiler.pipeline import twirled_for
+from cirq_subpure.google.compiler.twirl import LARGEST_ROUND, draw_frames
+from cirq_subpure.recording.details import JobDetail, Purpose
+
+if TYPE_CHECKING:
+    from cirq_subpure.google.backend import Processor
+
+# A frame is a point, which takes a processor as long as several thousand shots.
+_SHOTS_A_FRAME, _MOST_FRAMES = 1000, 64
+# Few samples get more frames, until their figure has this many points.
+_FEW_POINTS = 128
+# Below this, shot noise hides whatever another frame would remove or reveal.
+_FEWEST_SHOTS_A_FRAME = 100
+# With one frame a sample, this many samples get a second, to show the scatter.
+_REPEATS = 48
+# Of a limited number of shots, the most that one calibration takes.
+BUDGET_SHARE = 0.1
+
+
+def frames_a_sample(n_samples: int, repetitions: int) -> int:
+    """A power of two, which follows the shots and grows when samples are few."""
+    wanted = max(repetitions // _SHOTS_A_FRAME, _FEW_POINTS // n_samples)
+    most = min(wanted, _MOST_FRAMES, repetitions // _FEWEST_SHOTS_A_FRAME)
+    return 1 << max(most.bit_length() - 1, 0)
+
+
+class FigureCircuit:
+    """A circuit behind a reported figure, twirled unless the backend says otherwise.
+
+    Making one compiles it, and so raises `LimitError` if it does not fit.
+
+    Attributes:
+        qubits: Those of the processor that it is measured on.
+    """
+
+    def __init__(self, backend: "Processor", circuit: cirq.FrozenCircuit) -> None:
+        self._backend, self._circuit, self._pulses = backend, circuit, None
+        if backend.twirl:
+            self._circuit, self._pulses = twirled_for(backend.chip, circuit)
+        self.qubits = backend.compiled(self._circuit).circuit[-1].operations[0].qubits
+
+    def start(
+        self, table: Table, purpose: str, detail: JobDetail, *, with_scatter: bool = True
+    ) -> Callable[[], Shots]:
+        """Sends each sample in frames of its own, which share the backend's repetitions.
+
+        Args:
+            table: The circuit's symbols, a row a sample.
+            purpose: A label for the record.
+            detail: What to record, with a row a sample.
+            with_scatter: Whether to spend points on learning how far frames scatter.
+        """
+        repetitions = self._backend.repetitions
+        has_frames = self._pulses is not None and self._pulses.n_czs > 0
+        n_frames = frames_a_sample(len(table), repetitions) if has_frames else 1
+        # Two rounds at least, where there is room, so that their scatter can be seen.
+        size = min(max(n_frames // 2, 1), LARGEST_ROUND)
+        repeats = None
+        if has_frames and with_scatter and n_frames == 1:
+            repeats = self._start_repeats(table, detail)
+        rows = np.repeat(np.arange(len(table)), n_frames)
+        detail = dataclasses.replace(detail.of_rows(rows), frames=n_frames, rounds=n_frames // size)
+        counts = self.start_points(table[rows], purpose, repetitions // n_frames, detail, size)
+        return lambda: Shots(counts(), n_frames, n_frames // size, repeats() if repeats else None)
+
+    def start_points(
+        self, table: Table, purpose: str, repetitions: int, detail: JobDetail, round_size: int = 1
+    ) -> Pending:
+        """Sends each row in one new frame.
+
+        Args:
+            table: The circuit's symbols.
+            purpose: A label for the record.
+            repetitions: The shots at each row.
+            detail: What to record.
+            round_size: How many consecutive rows have frames that balance each other.
+        """
+        if self._pulses is not None:
+            n_rounds, rng = len(table) // round_size, self._backend.generator_of_frames()
+            frames = draw_frames(rng, n_rounds, round_size, self._pulses.n_czs)
+            table = self._pulses.table(table, frames)
+        return self._backend.start(
+            self._circuit, table, purpose=purpose, repetitions=repetitions, detail=detail
+        )
+
+    def _start_repeats(self, table: Table, detail: JobDetail) -> Pending | None:
+        repetitions = self._backend.repetitions
+        count = int(
+            min(len(table), _REPEATS, BUDGET_SHARE * self._backend.left.shots / repetitions)
+        )
+        if count < 1 or repetitions < 2 * _FEWEST_SHOTS_A_FRAME:
+            return None
+        rows = spread(len(table), count)
+        return self.start_points(
+            table[rows], Purpose.FRAME_SCATTER, repetitions, detail.of_rows(rows)
+        )
+
+
+def every_pair(data: Table, settings: Table) -> Table:
+    """The points of a job in one table, since a pulse depends on both. Data is outermost."""
+    rows, columns = np.divmod(np.arange(len(data) * len(settings)), len(settings))
+    return data[rows].beside(settings[columns])
