@@ -73,7 +73,8 @@ class Pulses:
 
         def matrices(factor: _Factor) -> Amplitudes:
             if isinstance(factor, _Frame):
-                return _PAULIS.take(corners[factor.corner][factor.cz], axis=0)
+                paulis: Amplitudes = _PAULIS[corners[factor.corner][factor.cz]]
+                return paulis
             if isinstance(factor, _Turn):
                 half = halves[factor.column]
                 turn: Amplitudes = (
