@@ -1,83 +1,120 @@
-"""How far each kind of mitigation brings willow_pink's purities to the true ones.
+"""Whether mitigated purities are right, and whether their errors say how right.
 
-    python experiments/processor_mitigation.py [--repetitions 1000 20000] [--store processors.db]
+    python experiments/processor_mitigation.py [--processor willow_pink] [--store processors.db]
 
-"random" is 40 draws of ladder weights (depth 3), each with 20 random real 4-qubit states.
-"trained" is 40 sets of scrambled products, each with its exactly fitted encoder. Every draw has
-shots and a calibration of its own. Zero-noise extrapolation also runs each CZ three times, and
-extrapolates along a line; it gets the full repetitions at both levels.
+Each family is drawn once for each seed, on 4 + 4 qubits, and measured with its ansatz trained
+exactly and with it untrained. Every measurement has its own shots, frames and calibration. The
+truth is the exact backend's. Coverage is the share of true purities inside the 95% interval.
 """
 
 import argparse
 import itertools
+import warnings
 
 import cirq
 import numpy as np
 import pandas as pd
+import sympy
 
 import cirq_subpure as sp
 
-DRAWS, SAMPLES, QUBITS, DEPTH = 40, 20, 4, 3
+SAMPLES = 6
+LINE = A, B, C, D = cirq.LineQubit.range(4)
+BONDS = [(A, B), (C, D), (B, C)]
+LADDER, BRICK = sp.ladder_ansatz(4, 3), sp.brick_ansatz(4, 2)
 
 
-def decoupled(circuit):
-    """Dynamical decoupling, its pulses written as PhasedXZ so that the noise model sees them."""
-
-    def as_pulse(operation, _):
-        if not isinstance(operation.gate, cirq.XPowGate | cirq.YPowGate):
-            return operation
-        return cirq.PhasedXZGate.from_matrix(cirq.unitary(operation)).on(*operation.qubits)
-
-    return cirq.map_operations(cirq.add_dynamical_decoupling(circuit), as_pulse).freeze()
+def evolved(circuit, rng):
+    return sp.PreparedStates(circuit, cirq.Points("t", rng.uniform(0.1, 0.6, SAMPLES)))
 
 
-def tripled(circuit):
-    gates = [[moment] * (3 if len(moment) < len(moment.qubits) else 1) for moment in circuit[:-1]]
-    return cirq.FrozenCircuit.from_moments(*itertools.chain(*gates), circuit[-1])
+def ising(rng):
+    """Two Trotter steps of an anneal from |++++⟩."""
+    t, circuit = sympy.Symbol("t"), cirq.Circuit(cirq.H.on_each(LINE))
+    for share in (1 / 3, 2 / 3):
+        circuit.append((cirq.ZZ ** (share * t)).on_each(BONDS))
+        circuit.append((cirq.X ** ((1 - share) * t)).on_each(LINE))
+    return evolved(circuit, rng), BRICK
 
 
-def backend_with(rewrite, repetitions):
-    backend = sp.google.virtual("willow_pink", repetitions, seed=0)
-    compile_plainly = backend.compile
-    backend.compile = lambda circuit: rewrite(compile_plainly(circuit))
-    return backend
+def heisenberg(rng):
+    """Two Trotter steps of an XXZ quench from |0101⟩."""
+    t, circuit = sympy.Symbol("t"), cirq.Circuit(cirq.X(B), cirq.X(D))
+    for bond in 2 * BONDS:
+        circuit.append([cirq.ISWAP(*bond) ** t, cirq.ZZ(*bond) ** (t / 4)])
+    return evolved(circuit, rng), sp.brick_ansatz(4, 2, complex_gates=True)
 
 
-def draws(kind, ansatz):
-    for seed in range(DRAWS):
-        rng = np.random.default_rng(seed)
-        if kind == "random":
-            X = rng.normal(size=(SAMPLES, 2**QUBITS))
-            yield X, rng.uniform(0, 2 * np.pi, len(ansatz.names))
-        else:
-            X, _ = sp.datasets.scrambled_products(QUBITS, DEPTH, SAMPLES, seed)
-            yield X, sp.SubsystemEncoder(ansatz, random_state=0).fit(X).angles_
+def digits(rng):
+    images = sp.datasets.resolve("digits", resize=4).X
+    return rng.permutation(images)[:SAMPLES], LADDER
 
 
-def compare(cases, ansatz, repetitions):
-    def estimates(backend):
-        frames = [sp.PurityObjective(ansatz, X, backend=backend).estimate(a) for X, a in cases]
-        return pd.concat(frames, ignore_index=True)
+def bars(rng):
+    X, _ = sp.datasets.bars_and_stripes(4, noise=0.1, random_state=rng)
+    return rng.permutation(X)[:SAMPLES], BRICK
 
-    truth = estimates(None)["purity"]
-    plain, with_pulses, noisier = (
-        estimates(backend_with(rewrite, repetitions))
-        for rewrite in (lambda circuit: circuit, decoupled, tripled)
+
+def scrambled(rng):
+    return sp.datasets.scrambled_products(4, 3, SAMPLES, rng)[0], LADDER
+
+
+def complex_states(rng):
+    real, imaginary = rng.normal(size=(2, SAMPLES, 16))
+    return real + 1j * imaginary, sp.ladder_ansatz(4, 2, complex_gates=True)
+
+
+def iswap_ansatz(rng):
+    s, u = sympy.symbols("s u")
+    swap = cirq.PhasedISwapPowGate(phase_exponent=s, exponent=u).on(B, C)
+    circuit = cirq.Circuit(swap, cirq.ry(0.8).on_each(LINE), cirq.CNOT(B, C), cirq.CNOT(D, A))
+    return rng.normal(size=(SAMPLES, 16)), sp.Ansatz(circuit)
+
+
+def fsim_ansatz(rng):
+    s = sympy.symbols("s:7")
+    circuit = cirq.Circuit(
+        [cirq.rx(angle).on(qubit) for angle, qubit in zip(s, LINE, strict=False)],
+        cirq.FSimGate(s[4], s[5]).on(B, C),
+        cirq.T.on_each(LINE),
+        cirq.SQRT_ISWAP.on_each(BONDS[:2]),
+        cirq.YY(B, C) ** s[6],
     )
-    methods = {
-        "raw": plain["raw_purity"],
-        "decoupling": with_pulses["raw_purity"],
-        "extrapolation": 1.5 * plain["raw_purity"] - 0.5 * noisier["raw_purity"],
-        "default": plain["purity"],
-        "default_decoupling": with_pulses["purity"],
-        "default_extrapolation": 1.5 * plain["purity"] - 0.5 * noisier["purity"],
-    }
-    figures = {f"{name}_error": (value - truth).abs().mean() for name, value in methods.items()}
-    misses = plain["purity"] - truth
-    return figures | {
-        "default_bias": misses.mean(),
-        "default_stderr": plain["stderr"].mean(),
-        "default_coverage": (misses.abs() <= 1.96 * plain["stderr"]).mean(),
+    return rng.normal(size=(SAMPLES, 16)), sp.Ansatz(circuit)
+
+
+KINDS = (ising, heisenberg, digits, bars, scrambled, complex_states, iswap_ansatz, fsim_ansatz)
+FAMILIES = {family.__name__: family for family in KINDS}
+
+
+def cases(family, seeds):
+    """Each draw untrained, at angles that are 0 or random in turn, and trained."""
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        X, ansatz = family(rng)
+        untrained = seed % 2 * rng.uniform(-np.pi, np.pi, len(ansatz.names))
+        trained = sp.SubsystemEncoder(ansatz, restarts=2, random_state=seed).fit(X).angles_
+        yield from ((X, ansatz, angles) for angles in (untrained, trained))
+
+
+def measure(drawn, backend):
+    frames = []
+    for X, ansatz, angles in drawn:
+        truth = sp.PurityObjective(ansatz, X).estimate(angles)["purity"]
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            frame = sp.PurityObjective(ansatz, X, backend=backend).estimate(angles)
+        frames.append(frame.assign(truth=truth))
+    frame = pd.concat(frames, ignore_index=True)
+    given = frame.dropna(subset="purity")
+    misses = given["purity"] - given["truth"]
+    return {
+        "raw_error": (frame["raw_purity"] - frame["truth"]).abs().mean(),
+        "error": misses.abs().mean(),
+        "bias": misses.mean(),
+        "mean_stderr": given["stderr"].mean(),
+        "rms_z": np.sqrt(np.mean((misses / given["stderr"]) ** 2)),
+        "coverage": (misses.abs() <= 1.96 * given["stderr"]).mean(),
+        "withheld": 1 - len(given) / len(frame),
     }
 
 
@@ -85,18 +122,28 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--repetitions", nargs="+", type=int, default=[1000, 20_000])
+    parser.add_argument("--processor", default="willow_pink")
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    parser.add_argument("--repetitions", nargs="+", type=int, default=[1000, 20_000, 200_000])
+    parser.add_argument("--seeds", nargs=2, type=int, default=[100, 108], metavar=("FIRST", "STOP"))
+    parser.add_argument("--twirl", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--spin-echoes", action="store_true")
     parser.add_argument("--store", default="processors.db")
     options = parser.parse_args()
-    store, ansatz, table = sp.Store(options.store), sp.ladder_ansatz(QUBITS, DEPTH), {}
-    for kind in ("random", "trained"):
-        cases = list(draws(kind, ansatz))
+    store, rows, shot_seeds = sp.Store(options.store), [], itertools.count(100 * options.seeds[0])
+    switches = {"twirl": options.twirl, "spin_echoes": options.spin_echoes}
+    for name in options.families:
+        drawn = list(cases(FAMILIES[name], range(*options.seeds)))
         for repetitions in options.repetitions:
-            table[kind, repetitions] = compare(cases, ansatz, repetitions)
-            settings = {"experiment": "mitigation", "data": kind, "repetitions": repetitions}
-            with store.record(settings, kind) as record:
-                record.finish(table[kind, repetitions])
-    print(pd.DataFrame(table).round(4).to_string())
+            backend = sp.google.virtual(
+                options.processor, repetitions, next(shot_seeds), **switches
+            )
+            row, figures = {"family": name, "repetitions": repetitions}, measure(drawn, backend)
+            settings = {"experiment": "mitigation", "processor": options.processor}
+            with store.record(settings | switches | row | {"seeds": options.seeds}, name) as record:
+                record.finish(figures)
+            rows.append(row | figures)
+    print(pd.DataFrame(rows).round(4).to_string(index=False))
 
 
 if __name__ == "__main__":
