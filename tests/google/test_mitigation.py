@@ -146,7 +146,7 @@ def test_mitigated_purities_are_close_and_within_their_errors():
         frame = sp.PurityObjective(LADDER, X, backend=backend).estimate(angles)
         frames.append(frame.assign(miss=frame["purity"] - truth, raw=frame["raw_purity"] - truth))
     frame = pd.concat(frames)
-    assert frame["miss"].abs().mean() < 0.02 < 0.035 < frame["raw"].abs().mean()
+    assert frame["miss"].abs().mean() < 0.015 < 0.02 < frame["raw"].abs().mean()
     assert (frame["miss"].abs() < 1.96 * frame["stderr"]).mean() >= 0.9
     assert ((frame["common_stderr"] > 0) & (frame["common_stderr"] < frame["stderr"])).all()
     assert frame["stderr"].mean() < 0.03
