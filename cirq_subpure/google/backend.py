@@ -131,7 +131,7 @@ class Processor(Sampled):
 
     def seconds(self, job: Job) -> float:
         """Google's rough estimate of the job's time on a real processor, with no queue."""
-        return _estimated_seconds(job.circuit, job.points, job.repetitions)
+        return preflight.estimated_seconds(job.circuit, job.points, job.repetitions)
 
     def start_purity(self, test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
         return mitigated.start_purity(self, test, angles, purpose)
@@ -179,13 +179,6 @@ class Processor(Sampled):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, repetitions={self.repetitions})"
-
-
-@functools.lru_cache(maxsize=256)
-def _estimated_seconds(circuit: cirq.FrozenCircuit, n_points: int, repetitions: int) -> float:
-    # The estimator only counts the points, by making a resolver of each.
-    points = cirq.Linspace("point", 0, 1, n_points)
-    return cirq_google.engine.estimate_run_sweep_time(circuit, points, repetitions)
 
 
 def _switch(name: str, value: bool) -> bool:

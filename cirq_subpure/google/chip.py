@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import warnings
 from collections.abc import Collection, Iterable, Sequence
 from typing import TypeGuard
 
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import shortest_path
 
+from cirq_subpure import checks
 from cirq_subpure.arrays import Reals
 
 # A qubit may be written as its (row, column), and a coupler is a pair of qubits.
@@ -19,11 +21,17 @@ QubitLike = cirq.GridQubit | Sequence[int]
 QubitOrCoupler = QubitLike | Collection[QubitLike]
 # The values of a calibration metric, by qubit or pair of qubits.
 _Metric = dict[tuple[cirq.GridQubit | str, ...], float]
-# Each two-qubit gate with its name in calibration metrics, and how many of it make a CZ.
-_ENTANGLERS: dict[cirq.Gate, tuple[str, int]] = {
-    cirq.CZ: ("cz", 1),
-    cirq_google.SYC: ("sycamore", 2),
-    cirq.SQRT_ISWAP: ("sqrt_iswap", 2),
+# The names of each metric: the one that Google documents, then that of Cirq's bundled calibrations.
+_ZERO_ERROR = ("zero_error", "single_qubit_p00_error")
+_ONE_ERROR = ("one_error", "single_qubit_p11_error")
+_PULSE_ERROR = ("sq_rb_pauli_error", "single_qubit_rb_pauli_error_per_gate")
+_INCOHERENT_ERROR = ("single_qubit_rb_incoherent_error_per_gate",)
+_T1_MICROS = ("single_qubit_idle_t1_micros",)
+_XEB = "two_qubit_parallel_{}_gate_xeb_pauli_error_per_cycle"
+_ENTANGLER_ERRORS: dict[cirq.Gate, tuple[str, ...]] = {
+    cirq.CZ: ("cz_inferred_gate_error_pauli", _XEB.format("cz")),
+    cirq_google.SYC: (_XEB.format("sycamore"),),
+    cirq.SQRT_ISWAP: (_XEB.format("sqrt_iswap"),),
 }
 _PULSE = cirq.PhasedXZGate(x_exponent=0.3, z_exponent=0.2, axis_phase_exponent=0.1)
 # For a device that states no durations: Willow's.
@@ -63,7 +71,7 @@ class Chip:
         """Reads a calibration.
 
         A qubit or coupler that a metric leaves out is taken to be out of service. A metric that is
-        absent altogether counts as zero everywhere.
+        absent altogether counts as zero everywhere, with a warning.
 
         Raises:
             ValueError: If the device has none of CZ, Sycamore and √iSWAP.
@@ -71,27 +79,33 @@ class Chip:
         qubits = tuple(sorted(device.metadata.qubit_set))
         site = {qubit: i for i, qubit in enumerate(qubits)}
         entangler, errors = _best_entangler(device, calibration)
+        _warn_of_absent_metrics(calibration, entangler)
         coupler_error = np.full((len(qubits), len(qubits)), np.inf)
         for a, b in device.metadata.qubit_pairs:
             error = errors.get((a, b), errors.get((b, a), np.inf)) if errors else 0.0
             coupler_error[site[a], site[b]] = coupler_error[site[b], site[a]] = error
 
-        def by_qubit(name: str, absent: float = 0.0) -> Reals:
-            values = _metric(calibration, f"single_qubit_{name}")
+        def by_qubit(names: Sequence[str], absent: float = 0.0) -> Reals:
+            values = _metric(calibration, names)
             return np.array([values.get((q,), np.nan) if values else absent for q in qubits])
 
         pulse_nanos = _nanos(device, _PULSE) or _PULSE_NANOS
+        pulse_error = by_qubit(_PULSE_ERROR)
         # Benchmarking reports an average error, and the Pauli error is 1.5 times that.
-        incoherent = 1.5 * by_qubit("rb_incoherent_error_per_gate") / pulse_nanos
-        relaxation = 0.5 / np.maximum(1000 * by_qubit("idle_t1_micros", np.inf), 1)
+        incoherent = 1.5 * by_qubit(_INCOHERENT_ERROR) / pulse_nanos
+        relaxation = 0.5 / np.maximum(1000 * by_qubit(_T1_MICROS, np.inf), 1)
+        idle_error = np.maximum(incoherent, relaxation)
+        if not _metric(calibration, _INCOHERENT_ERROR + _T1_MICROS):
+            # Google documents no metric of waiting. Most of a gate's error comes from its duration.
+            idle_error = pulse_error / pulse_nanos
         chip = cls(
             device,
             qubits,
             entangler,
             coupler_error,
-            by_qubit("rb_pauli_error_per_gate"),
-            np.maximum(incoherent, relaxation),
-            (by_qubit("p00_error") + by_qubit("p11_error")) / 2,
+            pulse_error,
+            idle_error,
+            (by_qubit(_ZERO_ERROR) + by_qubit(_ONE_ERROR)) / 2,
             pulse_nanos,
             _nanos(device, entangler) or _ENTANGLER_NANOS,
         )
@@ -166,11 +180,36 @@ def is_coupler(entry: object) -> TypeGuard[Collection[QubitLike]]:
     return all(isinstance(end, cirq.Qid | tuple | list) for end in entry)
 
 
-def _metric(calibration: cirq_google.Calibration | None, name: str) -> _Metric:
-    if calibration is None or name not in calibration:
+def _metric(calibration: cirq_google.Calibration | None, names: Sequence[str]) -> _Metric:
+    """The values under the first of `names` that has any."""
+    if calibration is None:
         return {}
-    values = {key: calibration.value_to_float(value) for key, value in calibration[name].items()}
-    return {key: value for key, value in values.items() if np.isfinite(value)}
+    for name in names:
+        values = {
+            key: calibration.value_to_float(value)
+            for key, value in calibration.get(name, {}).items()
+        }
+        # An inferred error is a difference, so noise can take it below zero.
+        usable = {key: max(value, 0.0) for key, value in values.items() if np.isfinite(value)}
+        if usable:
+            return usable
+    return {}
+
+
+def _warn_of_absent_metrics(
+    calibration: cirq_google.Calibration | None, entangler: cirq.Gate
+) -> None:
+    if calibration is None:
+        return
+    needed = _ENTANGLER_ERRORS[entangler], _PULSE_ERROR, _ZERO_ERROR, _ONE_ERROR
+    absent = [names[0] for names in needed if not _metric(calibration, names)]
+    if absent:
+        warnings.warn(
+            f"The calibration has no {checks.listed(absent)}, so those errors count as 0 and "
+            f"circuits may be placed on poor or dead qubits and couplers. Its metrics are "
+            f"[{checks.listed(calibration)}]. Choose the qubits with `qubits` or `exclude`.",
+            stacklevel=2,
+        )
 
 
 def _best_entangler(
@@ -178,15 +217,16 @@ def _best_entangler(
 ) -> tuple[cirq.Gate, _Metric]:
     """The calibrated gate that makes the best CZ. A device may accept gates that it never tuned."""
     errors = {
-        gate: _metric(calibration, f"two_qubit_parallel_{name}_gate_xeb_pauli_error_per_cycle")
-        for gate, (name, _) in _ENTANGLERS.items()
+        gate: _metric(calibration, names)
+        for gate, names in _ENTANGLER_ERRORS.items()
         if gate in device.metadata.gateset
     }
     if not errors:
         raise ValueError("The device has none of the gates CZ, Sycamore and √iSWAP to compile to.")
 
     def error_of_cz(gate: cirq.Gate) -> float:
-        return float(_ENTANGLERS[gate][1] * np.median([*errors[gate].values()] or [np.inf]))
+        gates_a_cz = 1 if gate == cirq.CZ else 2
+        return float(gates_a_cz * np.median([*errors[gate].values()] or [np.inf]))
 
     best = min(errors, key=error_of_cz)
     return best, errors[best]

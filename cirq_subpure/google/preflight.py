@@ -1,6 +1,8 @@
 """The Quantum Engine's limits, which its client does not check, applied before anything is sent."""
 
+import bisect
 import dataclasses
+import functools
 
 import cirq
 import cirq_google
@@ -11,7 +13,10 @@ from cirq_subpure.google.chip import Chip
 
 MAX_NANOS = 40_000
 MAX_MOMENTS = 10_000
-MAX_SHOTS = 5_000_000
+# For one job, outside a reservation.
+MAX_SHOTS, MAX_SECONDS = 1_500_000, 300
+# The estimate of a job's time is rough, so a request is cut into jobs with room to spare.
+_SECONDS_AIMED_AT = 0.8 * MAX_SECONDS
 # A message may have 10 MB, and a streamed request carries both the circuit and the sweep.
 MAX_BYTES = 5_000_000
 _SHALLOWER = "Use fewer qubits, a smaller depth, the brick ansatz, or no amplification."
@@ -79,20 +84,45 @@ def check_duration(nanos: float, two_qubit_gates: int) -> None:
 
 
 def points_that_fit(job: Job, most: int) -> int:
-    """The points of a request, up to `most`, whose repetitions and sweep fit in one job.
+    """The points of a request, up to `most`, whose shots, time and sweep fit in one job.
 
     Raises:
-        LimitError: If one point has too many repetitions.
+        LimitError: If one point has too many repetitions, or takes too long.
     """
     if job.repetitions > MAX_SHOTS:
         raise LimitError(
             f"A job may have {MAX_SHOTS:,} repetitions, and one point of this one has "
             f"{job.repetitions:,}. Lower repetitions."
         )
-    points = min(most, MAX_SHOTS // job.repetitions)
+
+    def seconds(n_points: int) -> float:
+        return estimated_seconds(job.circuit, n_points, job.repetitions)
+
+    if seconds(1) > MAX_SECONDS:
+        raise LimitError(
+            f"A job may take {MAX_SECONDS} s, and one point of this one takes about "
+            f"{seconds(1):,.0f} s. Lower repetitions."
+        )
+    points = min(most, max(1, job.points), MAX_SHOTS // job.repetitions)
+    if seconds(points) > _SECONDS_AIMED_AT:
+        points = max(1, bisect.bisect(range(1, points), _SECONDS_AIMED_AT, key=seconds))
     while points > 1 and _sweep_bytes(job, points) > MAX_BYTES:
         points //= 2
     return points
+
+
+@functools.lru_cache(maxsize=256)
+def estimated_seconds(circuit: cirq.FrozenCircuit, n_points: int, repetitions: int) -> float:
+    """Google's rough estimate of a job's time on a real processor, with no queue.
+
+    Args:
+        circuit: As it is sent.
+        n_points: The length of its sweep.
+        repetitions: The shots at each point.
+    """
+    # The estimator only counts the points, by making a resolver of each.
+    points = cirq.Linspace("point", 0, 1, n_points)
+    return cirq_google.engine.estimate_run_sweep_time(circuit, points, repetitions)
 
 
 def _sweep_bytes(job: Job, points: int) -> int:

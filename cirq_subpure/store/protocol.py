@@ -42,7 +42,8 @@ class Record(Protocol):
         """Keeps a value with the run, in place of any other of that name.
 
         Args:
-            name: What `attachment` finds it by.
+            name: What `attachment` finds it by. A list that grows may be attached in parts, each a
+                list named `name/part`, which `attachment(name)` joins.
             value: A nest of dicts, lists, JSON scalars and NumPy arrays.
             durable: Whether it must be on the disk before this returns.
         """

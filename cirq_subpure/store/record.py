@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.store import database, jobs, packing
+from cirq_subpure.store import attachments, database, jobs, packing
 from cirq_subpure.store.jobs import StoredJob
 from cirq_subpure.store.writer import RunWriter
 
@@ -73,9 +73,7 @@ class SqliteRecord:
     def attachment(self, name: str) -> Any:
         self._writer.flush()
         with database.reading(self._writer.path) as connection:
-            query = "SELECT value FROM attachments WHERE run_id = ? AND name = ?"
-            row = connection.execute(query, [self.run_id, name]).fetchone()
-            return None if row is None else packing.unpack(row[0], connection)
+            return attachments.read(connection, self.run_id, name)
 
     def find_job(self, job_id: str) -> StoredJob | None:
         # The holder knows every job of its run, and need not ask the disk about a new one.

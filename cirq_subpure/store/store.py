@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from cirq_subpure.errors import StoreError
-from cirq_subpure.store import database, export, frames, jobs, locks, packing
+from cirq_subpure.store import attachments, database, export, frames, jobs, locks, packing
 from cirq_subpure.store.frames import StoredRun
 from cirq_subpure.store.jobs import StoredJob
 from cirq_subpure.store.protocol import Record
@@ -158,16 +158,16 @@ class Store:
     def attachments(self, run_id: str) -> list[str]:
         """The names of a run's attachments."""
         with database.reading(self.path) as connection:
-            return [name for _, name in self._select(connection, "name", "attachments", run_id)]
+            return attachments.names(connection, self._resolve(connection, run_id))
 
     def attachment(self, run_id: str, name: str) -> Any:
         """What a run attached under `name`, such as its fitted `model`."""
         with database.reading(self.path) as connection:
-            rows = self._select(connection, "name, value", "attachments", run_id)
-            values = {attached: value for _, attached, value in rows}
-            if name not in values:
-                raise ValueError(f"Run {run_id} has no {name!r} attached. It has {list(values)}.")
-            return packing.unpack(values[name], connection)
+            full_id = self._resolve(connection, run_id)
+            names = attachments.names(connection, full_id)
+            if name not in names:
+                raise ValueError(f"Run {run_id} has no {name!r} attached. It has {names}.")
+            return attachments.read(connection, full_id, name)
 
     def export(self, folder: str | os.PathLike[str], *, format: str = "csv") -> list[Path]:
         """Writes runs, steps, samples, jobs, counts and circuits to a file each in `folder`.

@@ -1,9 +1,7 @@
 import cirq
-import pytest
 import sympy
 
 from cirq_subpure.circuits.loader import Wall, wall_circuit
-from tests.reference import final_state, random_states
 
 
 def test_a_wall_runs_from_the_middle_outwards():

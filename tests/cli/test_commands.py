@@ -52,7 +52,9 @@ def test_a_file_without_labels_is_compressed_and_applied(subpure):
     np.save(
         "states.npy", np.random.default_rng(0).normal(size=(10, 16)) * np.exp(1j * np.arange(16))
     )
-    row = json.loads(subpure("run", "states.npy", "--ansatz", "ladder", "--depth", "1", "--json")[1])
+    row = json.loads(
+        subpure("run", "states.npy", "--ansatz", "ladder", "--depth", "1", "--json")[1]
+    )
     assert row["test_accuracy"] is None
     assert "complex-ladder" in row["notes"]
     assert not subpure("apply", row["run_id"], "states.npy", "--output", "out.csv")[0]

@@ -1,4 +1,16 @@
-"""A Quantum Engine on loopback, for the real client to talk to, with faults to order."""
+"""A Quantum Engine on loopback, for the real client to talk to, with faults to order.
+
+It follows Cirq's docs and source, and not this package:
+
+- docs/google/calibration.md: the names of the metrics, and that a snapshot never changes.
+- docs/google/best_practices.ipynb: a pair with no two-qubit metric supports no gate.
+- docs/google/concepts.ipynb: 5 minutes and 1,500,000 shots a job; many jobs to a program.
+- engine/processor_config.py: the reply about a configuration names its snapshot.
+- engine/engine_client.py: the default run and configuration are both called "default".
+- engine/engine_validator.py: 10 MB a message.
+
+They do not say how the service words a refusal, so those replies are guesses.
+"""
 
 import collections
 import concurrent.futures
@@ -6,6 +18,7 @@ import dataclasses
 import functools
 import gzip
 import threading
+import time
 
 import cirq
 import cirq_google
@@ -22,6 +35,15 @@ PROJECT = "lab"
 PROCESSOR = "willow_pink"
 State = quantum.ExecutionStatus.State
 _PROCESSOR_NAME = f"projects/{PROJECT}/processors/{PROCESSOR}"
+CZ_ERROR = "cz_inferred_gate_error_pauli"
+# The documented metrics, each with the one in Cirq's bundled calibration that gives it values.
+_METRICS = {
+    "zero_error": "single_qubit_p00_error",
+    "one_error": "single_qubit_p11_error",
+    "sq_rb_pauli_error": "single_qubit_rb_pauli_error_per_gate",
+    CZ_ERROR: "two_qubit_parallel_cz_gate_xeb_pauli_error_per_cycle",
+}
+_MAX_SECONDS, _MAX_SHOTS, _MAX_BYTES = 300, 1_500_000, 10_000_000
 _METHODS = {
     "GetQuantumProcessor": "_get_processor",
     "GetQuantumProcessorConfig": "_get_config",
@@ -54,7 +76,7 @@ def engine_at(port, credentials=None):
 def _chip():
     specification = virtual_engine_factory.create_device_spec_from_processor_id(PROCESSOR)
     calibration = cirq_google.engine.load_median_device_calibration(PROCESSOR)
-    return specification, cirq_google.GridDevice.from_proto(specification), calibration.to_proto()
+    return specification, cirq_google.GridDevice.from_proto(specification), calibration
 
 
 class Refusal(Exception):
@@ -73,22 +95,31 @@ class Execution:
     sweep: cirq.Sweep
     shots: int
     result: v2.result_pb2.Result
+    snapshot_id: str
+    ready_at: float
 
     @property
     def job_id(self):
         return self.job.name.rpartition("/")[2]
 
     @property
+    def program_id(self):
+        return self.job.name.split("/")[-3]
+
+    @property
     def content(self):
         return self.circuit, list(self.sweep.param_tuples()), self.shots
 
-    def fail(self):
-        failure = {"error_code": "SYSTEM_ERROR", "error_message": "the fridge\nwarmed up"}
+    def fail(self, code="SYSTEM_ERROR", message="the fridge\nwarmed up"):
+        failure = {"error_code": code, "error_message": message}
         self.job.execution_status = {"state": State.FAILURE, "failure": failure}
 
 
 class Service:
     """Runs jobs without noise, after checking them against the device.
+
+    Args:
+        latency: The seconds from a job's submission to its result. Jobs wait side by side.
 
     Attributes:
         executions: Every job that was run, in order.
@@ -96,13 +127,18 @@ class Service:
         before: By method, a function of the call's number (from 1) to run before answering.
         after: The same, run once the call has taken effect and before its reply leaves.
         configs: The names of the device configurations; the first is the default.
-        metrics: The current calibration, or None.
+        default_run: The run that the processor names as its own, if any.
+        snapshots: Each calibration by its id, oldest first. Every run leads to the last.
+        most_in_flight: The most jobs that were ever submitted with their results not yet fetched.
     """
 
-    def __init__(self):
-        self.specification, self.device, metrics = _chip()
-        self.metrics = v2.metrics_pb2.MetricsSnapshot(timestamp_ms=1, metrics=metrics.metrics)
-        self.configs = ["default", "small"]
+    def __init__(self, latency=0.0):
+        self.latency = latency
+        self.specification, self.device, self._bundled = _chip()
+        self.snapshots = {}
+        self.recalibrate()
+        self.configs, self.default_run = ["default", "small"], "nightly"
+        self.most_in_flight, self._in_flight = 0, set()
         self.config_requests = []
         self.programs, self.jobs, self.executions = {}, {}, []
         self.calls = collections.Counter()
@@ -112,6 +148,16 @@ class Service:
         self._sampler = SweepSimulator(seed=0)
         self._circuits = []
         self.start()
+
+    def recalibrate(self, change=None):
+        """Takes a new snapshot. `change` may edit its metrics, a dict of dicts, in place."""
+        metrics = {name: dict(self._bundled[bundled]) for name, bundled in _METRICS.items()}
+        if change is not None:
+            change(metrics)
+        number = len(self.snapshots) + 1
+        self.snapshots[str(number)] = cirq_google.Calibration(
+            v2.metrics_pb2.MetricsSnapshot(timestamp_ms=number), metrics
+        )
 
     def start(self):
         handlers = {
@@ -126,6 +172,7 @@ class Service:
         self._server = grpc.server(
             concurrent.futures.ThreadPoolExecutor(4),
             [grpc.method_handlers_generic_handler(name, handlers)],
+            options=[("grpc.max_receive_message_length", _MAX_BYTES)],
         )
         self.port = self._server.add_insecure_port(f"127.0.0.1:{self.port}")
         self._server.start()
@@ -155,7 +202,7 @@ class Service:
 
     def _get_processor(self, request):
         _require(request.name == _PROCESSOR_NAME, request.name)
-        key = {"run": "nightly", "config_alias": self.configs[0]} if self.configs else {}
+        key = {"run": self.default_run, "config_alias": self.configs[0]} if self.configs else {}
         return quantum.QuantumProcessor(
             name=request.name,
             device_spec=util.pack_any(self.specification),
@@ -164,16 +211,34 @@ class Service:
 
     def _get_config(self, request):
         self.config_requests.append(request.name.removeprefix(f"{_PROCESSOR_NAME}/"))
-        _require(request.name.rpartition("/")[2] in self.configs, request.name)
+        kind, revision, _, alias = request.name.split("/")[-4:]
+        field = {"configAutomationRuns": "run_name", "configSnapshots": "snapshot_id"}[kind]
+        snapshot_id = self._select(
+            quantum.DeviceConfigSelector({field: revision}, config_alias=alias)
+        )
         return quantum.QuantumProcessorConfig(
-            name=request.name,
+            name=f"{_PROCESSOR_NAME}/configSnapshots/{snapshot_id}/configs/{alias}",
             device_specification=util.pack_any(self.specification),
-            characterization=util.pack_any(self.metrics),
+            characterization=self._metrics(snapshot_id),
         )
 
+    def _select(self, selector):
+        """The id of the snapshot that a selector leads to now."""
+        _require(selector.config_alias in ["", *self.configs], selector.config_alias)
+        _require(selector.run_name in ["", "default", self.default_run], selector.run_name)
+        _require(selector.snapshot_id in ["", *self.snapshots], selector.snapshot_id)
+        return selector.snapshot_id or list(self.snapshots)[-1]
+
+    def _metrics(self, snapshot_id):
+        calibration = self.snapshots[snapshot_id]
+        message = calibration.to_proto()
+        message.timestamp_ms = calibration.timestamp
+        return util.pack_any(message)
+
     def _get_calibration(self, request):
-        _require(self.metrics is not None, request.name)
-        return quantum.QuantumCalibration(name=request.name, data=util.pack_any(self.metrics))
+        latest = list(self.snapshots)[-1]
+        _require(self.snapshots[latest], request.name)
+        return quantum.QuantumCalibration(name=request.name, data=self._metrics(latest))
 
     def _create_program(self, request):
         program = request.quantum_program
@@ -205,23 +270,47 @@ class Service:
             context = context.FromString(gzip.decompress(context.compressed_run_context))
         (part,) = context.parameter_sweeps
         circuit, sweep = self.programs[request.parent], v2.sweep_from_proto(part.sweep)
+        selector = job.scheduling_config.processor_selector.device_config_selector
+        snapshot_id = self._select(selector) if self.configs else list(self.snapshots)[-1]
+        shots = len(sweep) * part.repetitions
+        seconds = cirq_google.engine.estimate_run_sweep_time(circuit, sweep, part.repetitions)
+        if shots > _MAX_SHOTS or seconds > _MAX_SECONDS:
+            raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{shots} shots in {seconds:.0f} s")
+
+        ready_at = time.monotonic() + self.latency
         results = self._sampler.run_sweep(circuit, sweep, part.repetitions)
         result = v2.results_to_proto([results], v2.find_measurements(circuit))
         job.execution_status = {"state": State.SUCCESS}
-        self.jobs[job.name] = Execution(job, circuit, sweep, len(sweep) * part.repetitions, result)
-        self.executions.append(self.jobs[job.name])
+        execution = Execution(job, circuit, sweep, shots, result, snapshot_id, ready_at)
+        if _has_uncalibrated_pair(circuit, self.snapshots[snapshot_id]):
+            execution.fail("INVALID_PROGRAM", "no gate between a pair of qubits")
+        self.jobs[job.name] = execution
+        self.executions.append(execution)
+        self._in_flight.add(job.name)
+        self.most_in_flight = max(self.most_in_flight, len(self._in_flight))
         return quantum.QuantumJob(name=job.name, execution_status={"state": State.READY})
 
+    def _status(self, name):
+        _require(name in self.jobs, name)
+        if time.monotonic() < self.jobs[name].ready_at:
+            return quantum.ExecutionStatus(state=State.RUNNING)
+        return self.jobs[name].job.execution_status
+
     def _get_job(self, request):
-        _require(request.name in self.jobs, request.name)
-        status = self.jobs[request.name].job.execution_status
-        return quantum.QuantumJob(name=request.name, execution_status=status)
+        return quantum.QuantumJob(name=request.name, execution_status=self._status(request.name))
 
     def _get_result(self, request):
-        _require(request.parent in self.jobs, request.parent)
+        _require(self._status(request.parent).state == State.SUCCESS, request.parent)
+        self._in_flight.discard(request.parent)
         execution = self.jobs[request.parent]
-        _require(execution.job.execution_status.state == State.SUCCESS, request.parent)
         return quantum.QuantumResult(parent=request.parent, result=util.pack_any(execution.result))
+
+
+def _has_uncalibrated_pair(circuit, calibration):
+    if CZ_ERROR not in calibration:
+        return False
+    used = {frozenset(op.qubits) for op in circuit.all_operations() if op.gate == cirq.CZ}
+    return not used <= set(map(frozenset, calibration[CZ_ERROR]))
 
 
 def _require(found, name):

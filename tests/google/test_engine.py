@@ -19,20 +19,13 @@ from cirq_subpure.circuits.table import Table
 from cirq_subpure.cli import app
 from cirq_subpure.errors import BudgetError
 from tests.google.engine_child import X, backend_at, fit, y
-from tests.google.engine_service import PROCESSOR, PROJECT, Service, engine_at
+from tests.google.engine_service import PROCESSOR, PROJECT, engine_at
 
 COMMAND = [
     *("run", "bas:4", "--n-samples", "8", "--depth", "1", "--restarts", "1", "--max-steps", "3"),
     *("--backend", f"engine:{PROJECT}/{PROCESSOR}", "--repetitions", "100", "--json"),
     *("--max-repetitions", "60000"),
 ]
-
-
-@pytest.fixture
-def service():
-    service = Service()
-    yield service
-    service.stop()
 
 
 @pytest.fixture
@@ -102,7 +95,7 @@ def test_ids_are_on_disk_before_the_engine_hears_of_them(service, tmp_path):
         (run_id,) = store.runs()["run_id"]
         seen.append(store.attachment(run_id, "engine_jobs")[-1]["engine_id"])
 
-    service.before["CreateQuantumProgram"] = look
+    service.before["CreateQuantumJob"] = look
     fit(backend_at(service.port), store)
     assert seen == [execution.job_id for execution in service.executions]
     assert len(set(seen)) == len(store.jobs()) > 1
@@ -132,16 +125,16 @@ def test_one_budget_covers_clones_runs_and_measurements(service, tmp_path):
 @pytest.mark.parametrize(
     ("options", "fetched", "selector"),
     [
-        ({}, "configAutomationRuns/nightly/configs/default", ("nightly", "", "default")),
+        ({}, "configAutomationRuns/nightly/configs/default", ("", "1", "default")),
         (
             {"device_config_name": "small"},
             "configAutomationRuns/nightly/configs/small",
-            ("nightly", "", "small"),
+            ("", "1", "small"),
         ),
         (
-            {"device_config_revision": cirq_google.engine.Snapshot("7")},
-            "configSnapshots/7/configs/default",
-            ("", "7", "default"),
+            {"device_config_revision": cirq_google.engine.Snapshot("1")},
+            "configSnapshots/1/configs/default",
+            ("", "1", "default"),
         ),
     ],
 )
@@ -157,8 +150,9 @@ def test_jobs_run_in_the_configuration_that_was_fetched(service, options, fetche
 def test_a_processor_without_configurations_gives_its_own_calibration(service):
     service.configs = []
     assert backend_at(service.port).calibration.timestamp == 1
-    service.metrics = None
-    backend = backend_at(service.port)
+    service.recalibrate(dict.clear)
+    with pytest.warns(UserWarning, match="no calibration"):
+        backend = backend_at(service.port)
     assert backend.calibration is None
     fit(backend, max_steps=1)
 

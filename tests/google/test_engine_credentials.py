@@ -17,12 +17,18 @@ USER = {
     "client_secret": SECRET,
     "refresh_token": SECRET,
 }
+WORKFORCE_USER = USER | {
+    "type": "external_account_authorized_user",
+    "audience": "made-up-pool",
+    "token_url": "https://example.invalid/token",
+}
 
 
 @pytest.fixture(autouse=True)
 def empty_home(tmp_path, monkeypatch):
     monkeypatch.delenv(VARIABLE, raising=False)
     monkeypatch.delenv("CLOUDSDK_CONFIG", raising=False)
+    monkeypatch.delenv("GOOGLE_CLOUD_QUOTA_PROJECT", raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
 
 
@@ -63,6 +69,19 @@ def test_follows_a_moved_gcloud_folder_and_keeps_the_quota_project(tmp_path, mon
     write(tmp_path / "moved/application_default_credentials.json", USER | {"quota_project_id": "q"})
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path / "moved"))
     assert connect("lab")[1].quota_project_id == "q"
+
+
+def test_reads_a_user_who_signed_in_through_another_provider(tmp_path, monkeypatch):
+    monkeypatch.setenv(VARIABLE, write(tmp_path / "key.json", WORKFORCE_USER))
+    _, credentials = connect("lab")
+    assert (credentials.audience, credentials.refresh_token) == ("made-up-pool", SECRET)
+
+
+@pytest.mark.parametrize("user", [USER, WORKFORCE_USER], ids=lambda user: user["type"])
+def test_the_environments_quota_project_comes_before_the_files(user, tmp_path, monkeypatch):
+    monkeypatch.setenv(VARIABLE, write(tmp_path / "key.json", user | {"quota_project_id": "q"}))
+    monkeypatch.setenv("GOOGLE_CLOUD_QUOTA_PROJECT", "billed")
+    assert connect("lab")[1].quota_project_id == "billed"
 
 
 def test_the_variable_comes_first(tmp_path, monkeypatch):
@@ -111,6 +130,7 @@ def test_a_key_pasted_into_the_variable_is_not_echoed(monkeypatch):
         {"type": "authorized_user", "refresh_token": SECRET},
         {"type": "service_account", "client_email": "", "token_uri": "", "private_key": SECRET},
         {"type": "external_account", "audience": SECRET},
+        {"type": "external_account_authorized_user", "refresh_token": SECRET},
     ],
 )
 def test_an_unusable_file_is_refused_without_quoting_it(content, tmp_path, monkeypatch):

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 import traceback
-import types
 from pathlib import Path
 
 import cirq
@@ -15,28 +14,14 @@ import grpc
 import numpy as np
 import pytest
 from cirq_google.api import v2
-from google.api_core import retry
 
 import cirq_subpure as sp
 from cirq_subpure.errors import BudgetError, SamplerError
-from cirq_subpure.google.engine import calls
 from tests.google.engine_child import X, backend_at, fit
 from tests.google.engine_service import Refusal, Service, State
 
 STEPS = ["CreateQuantumProgram", "CreateQuantumJob", "GetQuantumJob", "GetQuantumResult"]
 Code = grpc.StatusCode
-
-
-@pytest.fixture
-def service():
-    service = Service()
-    yield service
-    service.stop()
-
-
-@pytest.fixture
-def store(tmp_path):
-    return sp.Store(tmp_path / "runs.db")
 
 
 @pytest.fixture(scope="module")
@@ -52,16 +37,6 @@ def assert_as_if_faultless():
         assert encoder.circuit_ == expected.circuit_
 
     return check
-
-
-@pytest.fixture
-def pauses(monkeypatch):
-    """Replaces the client's clock with one that only its own pauses move, and lists them."""
-    pauses = []
-    clock = types.SimpleNamespace(monotonic=lambda: sum(pauses), sleep=pauses.append)
-    for module in (calls, retry.retry_base, retry.retry_unary):
-        monkeypatch.setattr(module, "time", clock)
-    return pauses
 
 
 def at(number, action):
@@ -93,16 +68,17 @@ def test_a_connection_dropped_before_the_reply(service, step, assert_as_if_fault
         restart.start()
 
     restart = threading.Timer(0.2, service.start)
-    service.after[step] = at(2, drop)
+    service.after[step] = at(1, drop)
     encoder = fit(backend_at(service.port))
     restart.join()
-    assert service.calls[step] > len(service.executions)
+    needed = service.programs if step == "CreateQuantumProgram" else service.executions
+    assert service.calls[step] > len(needed)
     assert_as_if_faultless(service, encoder)
 
 
 def test_passing_refusals_are_outlasted(service, pauses, capsys, assert_as_if_faultless):
-    codes = "UNAVAILABLE INTERNAL UNKNOWN DEADLINE_EXCEEDED RESOURCE_EXHAUSTED ABORTED CANCELLED"
-    faults = {2 + i: refuse(Code[code]) for i, code in enumerate(codes.split())}
+    codes = "UNAVAILABLE INTERNAL UNKNOWN DEADLINE_EXCEEDED"
+    faults = {1 + i: refuse(Code[code]) for i, code in enumerate(codes.split())}
     service.before = dict.fromkeys(STEPS, lambda call: faults.get(call, int)())
     global_state = random.getstate()
     assert_as_if_faultless(service, fit(backend_at(service.port, deadline=3600)))
@@ -110,11 +86,36 @@ def test_passing_refusals_are_outlasted(service, pauses, capsys, assert_as_if_fa
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.parametrize("code", ["RESOURCE_EXHAUSTED", "ABORTED", "CANCELLED"])
+def test_other_refusals_are_not_repeated(service, store, pauses, code, assert_as_if_faultless):
+    service.before["CreateQuantumJob"] = at(2, refuse(Code[code], "not this one"))
+    failure_of(backend_at(service.port), store, "refused .* not this one")
+    assert service.calls["CreateQuantumJob"] == 2
+    backend = backend_at(service.port)
+    assert_as_if_faultless(service, fit(backend, store))
+    assert backend.spent == service.shots
+
+
+@pytest.mark.parametrize("code", ["INVALID_PROGRAM", "INVALID_RUN_CONTEXT"])
+def test_an_invalid_job_is_not_paid_for_again(service, store, code):
+    spoil(service, 2, lambda each: each.fail(code, "no such gate"))
+    for _ in range(2):
+        error = failure_of(backend_at(service.port), store, f"{code}: no such gate.*exclude")
+        assert "retries" not in str(error)
+    assert len(service.executions) == 2
+
+
+def test_a_program_deleted_from_the_engine_is_uploaded_again(service, assert_as_if_faultless):
+    service.before["CreateQuantumJob"] = at(2, service.programs.clear)
+    assert_as_if_faultless(service, fit(backend_at(service.port)))
+
+
 @pytest.mark.parametrize("step", STEPS)
 def test_an_outage_backs_off_gives_up_and_resumes(
     service, store, pauses, step, assert_as_if_faultless
 ):
-    service.before[step] = lambda call: refuse()() if call > 2 else None
+    allowed = 0 if step == "CreateQuantumProgram" else 2
+    service.before[step] = lambda call: refuse()() if call > allowed else None
     failure_of(backend_at(service.port, deadline=100), store, "after 100 s .* again later")
     # It gives up in place of the pause that would pass the deadline.
     assert max(pauses) <= 10
@@ -243,10 +244,7 @@ def test_a_resumed_run_keeps_its_calibration(service, store, pauses, assert_as_i
     failure_of(backend_at(service.port), store, "Gave up")
     service.before.clear()
     used = service.executions[0].circuit.all_qubits()
-    service.metrics.timestamp_ms = 2
-    for metric in service.metrics.metrics:
-        if "p11_error" in metric.name and v2.grid_qubit_from_proto_id(metric.targets[0]) in used:
-            metric.values[0].double_val = 0.4
+    service.recalibrate(lambda metrics: metrics["one_error"].update({(q,): [0.4] for q in used}))
 
     backend = backend_at(service.port)
     fit(backend.rehearsal())  # As the command does; it compiles for the new calibration.
@@ -256,6 +254,7 @@ def test_a_resumed_run_keeps_its_calibration(service, store, pauses, assert_as_i
     assert v2.metrics_pb2.MetricsSnapshot.FromString(kept).timestamp_ms == 1
 
     encoder.score(X)
+    assert {execution.snapshot_id for execution in service.executions} == {"1"}
     assert service.executions[-1].circuit.all_qubits() == used
     fit(backend, store, max_steps=1)
     assert not service.executions[-1].circuit.all_qubits() & used

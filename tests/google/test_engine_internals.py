@@ -7,14 +7,7 @@ import pytest
 from google.api_core import exceptions as statuses
 
 from cirq_subpure.google.engine.internals import Client, attempt
-from tests.google.engine_service import PROCESSOR, Refusal, Service
-
-
-@pytest.fixture
-def service():
-    service = Service()
-    yield service
-    service.stop()
+from tests.google.engine_service import PROCESSOR, Refusal
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,12 @@ def test_an_angle_that_cannot_be_sent_is_refused():
 
 @pytest.mark.parametrize(
     ("data", "settings", "repetitions"),
-    [((3000, 500), (1, 3), 1), ((2, 3), (3000, 500), 1), ((400, 63), (37, 36), 1000)],
+    [
+        ((3000, 500), (1, 3), 1),
+        ((2, 3), (3000, 500), 1),
+        ((400, 63), (37, 36), 1000),
+        ((10_000, 3), (1, 3), 100),
+    ],
 )
 def test_each_job_of_a_split_sweep_fits(data, settings, repetitions):
     whole = job_of(table("x", *data), table("w", *settings), repetitions)
@@ -79,12 +84,22 @@ def test_each_job_of_a_split_sweep_fits(data, settings, repetitions):
     job = dataclasses.replace(whole, data=whole.data[rows], settings=whole.settings[columns])
     message = v2.run_context_to_proto(job.sweep, repetitions, use_float64=True)
     assert message.ByteSize() <= preflight.MAX_BYTES
-    assert job.points * repetitions <= engine_validator.MAX_TOTAL_REPETITIONS
+    assert job.points * repetitions <= 1_500_000
+    assert cirq_google.engine.estimate_run_sweep_time(job.circuit, job.sweep, repetitions) <= 300
 
 
 def test_too_many_repetitions_are_refused():
-    with pytest.raises(LimitError, match="5,000,000 repetitions"):
-        sp.google.virtual("willow_pink").points_per_job(job_of(ONE_POINT, ONE_POINT, 5_000_001))
+    with pytest.raises(LimitError, match="1,500,000 repetitions"):
+        sp.google.virtual("willow_pink").points_per_job(job_of(ONE_POINT, ONE_POINT, 1_500_001))
+
+
+def test_a_single_point_of_over_five_minutes_is_refused():
+    wide = cirq.LineQubit.range(100)
+    slow = measured([cirq.X.on_each(wide)] * 1500, wide)
+    job = dataclasses.replace(job_of(ONE_POINT, ONE_POINT, 1_500_000), circuit=slow)
+    seconds = cirq_google.engine.estimate_run_time(slow, job.repetitions)
+    with pytest.raises(LimitError, match=f"300 s.* {seconds:.0f} s"):
+        sp.google.virtual("willow_pink").points_per_job(job)
 
 
 def test_seconds_are_googles_estimate():

@@ -176,6 +176,19 @@ def test_threads_share_a_record(store):
     assert sorted(store.steps()["step"]) == store.jobs()["sequence"].tolist() == list(range(20))
 
 
+def test_a_list_attached_in_parts_comes_back_whole(store):
+    with store.record({}, "") as record:
+        for name, value in [("rows", [0]), ("rows/b", [1]), ("rows/a", [2]), ("rows/b", [3, 4])]:
+            record.attach(name, value)
+        neighbours = ["rows.x", "rows0", "rows_x"]
+        for name in neighbours:
+            record.attach(name, [9])
+        assert record.attachment("rows/a") == [2]
+        assert record.attachment("rows") == [0, 2, 3, 4]
+    assert store.attachment(record.run_id, "rows") == [0, 2, 3, 4]
+    assert store.attachments(record.run_id) == ["rows", *neighbours]
+
+
 def test_a_durable_attachment_is_in_the_file_as_soon_as_the_call_returns(store):
     with store.record({}, "") as record:
         record.attach("spent", 5, durable=True)

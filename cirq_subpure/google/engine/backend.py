@@ -7,8 +7,9 @@ import cirq
 import cirq_google
 
 from cirq_subpure import checks
+from cirq_subpure.backends.sampled.flight import Pending
 from cirq_subpure.backends.sampled.jobs import Job
-from cirq_subpure.backends.sampled.runner import Collect
+from cirq_subpure.backends.sampled.runner import Collect, Compiled
 from cirq_subpure.google.backend import Processor, ProcessorOptions
 from cirq_subpure.google.chip import QubitOrCoupler, is_coupler
 from cirq_subpure.google.engine.credentials import require_id
@@ -95,6 +96,9 @@ class EngineProcessor(Processor):
     that, so a run keeps the calibration that it began with.
     """
 
+    # As many as Cirq's own `ProcessorSampler` keeps.
+    jobs_in_flight = 100
+
     def __init__(
         self,
         engine: cirq_google.Engine,
@@ -143,15 +147,20 @@ class EngineProcessor(Processor):
         return self._submitter.submit(job, self.cost(job), self._device.selector, self._ledger)
 
     def tries(self, job: Job) -> list[str]:
-        return self._ledger.settle(job)
+        return self._ledger.engine_ids(job)
 
     def __getstate__(self) -> dict[str, object]:
         # The Engine holds credentials, which a saved model must not. A pickle has no budget, so it
         # never needs them.
         return super().__getstate__() | {"sampler": None, "_submitter": None}
 
+    def _begin(self, job: Job, compiled: Compiled) -> Pending:
+        # A stored job never comes to `submit`, and new ones may be sent before it is collected.
+        self._ledger.reach(job)
+        return super()._begin(job, compiled)
+
     def _keep_to_calibration_of(self, record: Record) -> None:
-        if len(self._ledger):
+        if not self._ledger.is_empty:
             device = CalibratedDevice.load(record)
             if device != self._device:
                 self._device, self._compiled = device, {}
@@ -170,7 +179,8 @@ def _on_virtual_engine(
         raise ValueError(f"This virtual engine has no processor {processor_id!r}.") from None
     device = cast(cirq_google.GridDevice, found.get_device())
     calibration = found.get_current_calibration()
-    if calibration and not any(error for (error,) in calibration.get(_READOUT_ERROR, {}).values()):
+    misread = calibration.get(_READOUT_ERROR) if calibration else None
+    if misread and not any(error for (error,) in misread.values()):
         # A noiseless engine's calibration has a T1 for two qubits only, which rules out the rest.
         calibration = None
     return Processor(

@@ -21,15 +21,9 @@ _T = TypeVar("_T")
 _LOG = logging.getLogger(__name__)
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 10.0
-_PASSING = (
-    statuses.Aborted,
-    statuses.BadGateway,
-    statuses.Cancelled,
-    statuses.GatewayTimeout,
-    statuses.ServiceUnavailable,
-    statuses.TooManyRequests,
-    statuses.Unknown,
-)
+# Cirq repeats a call after a 500 or 503, and on a stream after UNKNOWN too. DEADLINE_EXCEEDED is
+# how its client ends a minute of silence.
+_PASSING = (statuses.ServiceUnavailable, statuses.Unknown, statuses.DeadlineExceeded)
 
 
 class NotFoundError(SamplerError):
@@ -60,6 +54,10 @@ class Calls:
     @property
     def seconds_left(self) -> float:
         return self._end - time.monotonic()
+
+    def allow(self, seconds: float) -> None:
+        """Moves the deadline to `seconds` from now."""
+        self._end = time.monotonic() + seconds
 
     def send(self, request: Callable[_P, Awaitable[_T]], *args: _P.args, **kwargs: _P.kwargs) -> _T:
         """Makes a request of a `Client` until it gets a lasting answer.
@@ -115,6 +113,8 @@ class Calls:
             return AlreadyExistsError(text)
         if isinstance(status, statuses.Forbidden):
             text += " Check that the project has the Quantum Engine API and this processor enabled."
+        if isinstance(status, statuses.TooManyRequests):
+            text += " If a quota is used up, run again once it is renewed."
         return SamplerError(text)
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import cirq_google
-from google.auth import impersonated_credentials
-from google.auth.credentials import Credentials
+from google.auth import external_account_authorized_user, impersonated_credentials
+from google.auth.credentials import Credentials, CredentialsWithQuotaProject
 from google.oauth2 import credentials as user_credentials
 from google.oauth2 import service_account
 
@@ -21,8 +21,9 @@ SIGN_IN = (
     "service account's key file."
 )
 # Federated ("external_account") files are left out: they may name a metadata server or a command.
-_READERS: dict[str, Callable[[dict[str, object]], Credentials]] = {
+_READERS: dict[str, Callable[[dict[str, object]], CredentialsWithQuotaProject]] = {
     "authorized_user": user_credentials.Credentials.from_authorized_user_info,
+    "external_account_authorized_user": external_account_authorized_user.Credentials.from_info,
     "service_account": service_account.Credentials.from_service_account_info,
     "impersonated_service_account": (
         impersonated_credentials.Credentials.from_impersonated_service_account_info
@@ -34,7 +35,8 @@ def connect(project: str) -> cirq_google.Engine:
     """An Engine for a Google Cloud project. Nothing is sent until it is used.
 
     The credentials come from the file that `GOOGLE_APPLICATION_CREDENTIALS` names, or else from the
-    one that `gcloud auth application-default login` writes.
+    one that `gcloud auth application-default login` writes. `GOOGLE_CLOUD_QUOTA_PROJECT`, if set,
+    replaces the file's quota project.
 
     Raises:
         ValueError: If `project` is no project id, or there are no usable credentials.
@@ -67,7 +69,10 @@ def _credentials() -> Credentials:
     else:
         try:
             info = json.loads(content)
-            return _READERS[info["type"]](info)
+            credentials: Credentials = _READERS[info["type"]](
+                info
+            ).with_quota_project_from_environment()
+            return credentials
         except Exception:
             problem = f"Found no user's or service account's credentials in {source}."
     # Raised out here, so that it carries no earlier error: those quote the file's contents.

@@ -60,8 +60,13 @@ class Client:
             self.project_id, self.processor_id, name, revision
         )
 
-    async def current_calibration(self) -> quantum.QuantumCalibration | None:
-        return await self._client.get_current_calibration_async(self.project_id, self.processor_id)
+    async def current_calibration(self) -> quantum.QuantumCalibration:
+        # The client's own method for this is gone from Cirq's main branch.
+        name = f"projects/{self.project_id}/processors/{self.processor_id}/calibrations/current"
+        return await self._client._send_request_async(
+            self._client.grpc_client.get_quantum_calibration,
+            quantum.GetQuantumCalibrationRequest(name=name),
+        )
 
     async def create_program(self, program_id: str, circuit: cirq.AbstractCircuit) -> None:
         code = cirq_google.CIRCUIT_SERIALIZER.serialize(circuit)

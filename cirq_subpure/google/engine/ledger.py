@@ -14,6 +14,7 @@ from cirq_subpure.errors import SamplerError
 from cirq_subpure.recording.cost import Cost
 from cirq_subpure.store import Record
 
+# Each job's submissions are a part of this attachment, so no job rewrites another's.
 _ATTACHMENT = "engine_jobs"
 
 
@@ -23,28 +24,39 @@ class Submission:
 
     Attributes:
         job_id: The job's id in the store.
-        engine_id: The id of both its program and its job on the Engine.
+        engine_id: The id of its job on the Engine.
+        program_id: The id of that job's program, which other jobs may share.
         shots: What it costs if it runs.
+        seconds: The same in processor time.
         accepted: Whether the Engine is known to have taken it. If not, it still may have.
     """
 
     job_id: str
     engine_id: str
+    program_id: str
     shots: int
+    seconds: float = 0.0
     accepted: bool = False
 
 
 class Ledger:
-    """The submissions of one run, oldest first. With a record, they outlive the process."""
+    """The submissions of one run. With a record, they outlive the process."""
 
     def __init__(self, budget: Budget, record: Record | None = None) -> None:
         self._budget, self._record = budget, record
         self._tries: dict[str, list[Submission]] = {}
-        self._load()
+        self._load(_ATTACHMENT)
         self._to_replay = set() if record is None or record.done else set(self._tries)
+        if record is not None and self._to_replay:
+            self._split_into_parts(record)
 
-    def __len__(self) -> int:
-        return sum(map(len, self._tries.values()))
+    @property
+    def is_empty(self) -> bool:
+        return not self._tries
+
+    def reach(self, job: Job) -> None:
+        """Notes that the run has asked for `job`, which it may have sent in an earlier play."""
+        self._to_replay.discard(job.job_id)
 
     def refuse_if_strayed(self, job: Job) -> None:
         """Raises a SamplerError if `job` is new, and an unfinished run has passed over old ones."""
@@ -57,42 +69,59 @@ class Ledger:
 
     def latest(self, job: Job) -> Submission | None:
         """The last try at `job`, if there was one."""
-        # Another estimator fitted to the same run may have added to it.
-        self._load()
+        # Another estimator fitted to the same run may have tried it meanwhile.
+        self._load(f"{_ATTACHMENT}/{job.job_id}")
         return self._tries[job.job_id][-1] if job.job_id in self._tries else None
 
-    def settle(self, job: Job) -> list[str]:
-        """Notes that the run has its result for `job`, and returns the id of each try at it."""
-        self._to_replay.discard(job.job_id)
+    def engine_ids(self, job: Job) -> list[str]:
+        """The id of each try at `job`."""
         return [submission.engine_id for submission in self._tries.get(job.job_id, [])]
 
-    def open(self, job: Job, cost: Cost) -> Submission:
+    def open(self, job: Job, cost: Cost, program_id: str | None) -> Submission:
         """A new try at `job`, paid for and on disk.
 
+        Args:
+            job: What to try.
+            cost: What that costs.
+            program_id: The program of its circuit. With None, a new one is named after the try.
+
         Raises:
-            BudgetError: If its shots would pass the budget.
+            BudgetError: If it would pass the budget.
         """
         engine_id = f"subpure-{job.job_id}-{secrets.token_hex(8)}"
         self._budget.charge(engine_id, cost, job.purpose)
-        submission = Submission(job.job_id, engine_id, int(cost.shots))
+        submission = Submission(
+            job.job_id, engine_id, program_id or engine_id, int(cost.shots), cost.seconds
+        )
         self._tries.setdefault(job.job_id, []).append(submission)
-        self._save()
+        self._save(job.job_id)
         return submission
 
     def accept(self, submission: Submission) -> None:
         """Notes that the Engine has the submission, so that its id is never sent again."""
         submission.accepted = True
-        self._save()
+        self._save(submission.job_id)
 
-    def _load(self) -> None:
-        if self._record is not None:
-            self._tries = {}
-            for row in self._record.attachment(_ATTACHMENT) or []:
-                submission = Submission(**row)
-                self._tries.setdefault(submission.job_id, []).append(submission)
-                self._budget.count(submission.engine_id, Cost(submission.shots))
+    def _load(self, name: str) -> None:
+        """Takes up the submissions in the whole attachment, or in one job's part of it."""
+        if self._record is None:
+            return
+        by_job: dict[str, dict[str, Submission]] = {}
+        for row in self._record.attachment(name) or []:
+            # In version 0.1, each job had a program of its own name.
+            submission = Submission(**{"program_id": row["engine_id"], **row})
+            by_job.setdefault(submission.job_id, {})[submission.engine_id] = submission
+            self._budget.count(submission.engine_id, Cost(submission.shots, submission.seconds))
+        self._tries.update((job_id, list(tries.values())) for job_id, tries in by_job.items())
 
-    def _save(self) -> None:
+    def _split_into_parts(self, record: Record) -> None:
+        """Version 0.1 kept the attachment whole, so a part would repeat some of its rows."""
+        if any("program_id" not in row for row in record.attachment(_ATTACHMENT)):
+            for job_id in self._tries:
+                self._save(job_id)
+            record.attach(_ATTACHMENT, [], durable=True)
+
+    def _save(self, job_id: str) -> None:
         if self._record is not None:
-            rows = [vars(each) for tries in self._tries.values() for each in tries]
-            self._record.attach(_ATTACHMENT, rows, durable=True)
+            rows = [vars(submission) for submission in self._tries[job_id]]
+            self._record.attach(f"{_ATTACHMENT}/{job_id}", rows, durable=True)

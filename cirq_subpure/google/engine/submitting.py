@@ -1,7 +1,7 @@
 """Running a job on the Quantum Engine exactly once."""
 
 import contextlib
-import functools
+import weakref
 from collections.abc import Sequence
 
 import cirq
@@ -20,6 +20,9 @@ from cirq_subpure.google.engine.ledger import Ledger, Submission
 from cirq_subpure.recording.cost import Cost
 
 _State = quantum.ExecutionStatus.State
+_Failure = quantum.ExecutionStatus.Failure.Code
+# The same job would fail the same way.
+_INVALID = (_Failure.INVALID_PROGRAM, _Failure.INVALID_RUN_CONTEXT)
 _RESUME = "Running again with the same store and seed"
 
 
@@ -32,6 +35,9 @@ class Submitter:
 
     def __init__(self, client: Client, deadline: float) -> None:
         self._client, self._deadline = client, deadline
+        # The program of each circuit that is on the Engine, for as long as the circuit is in use.
+        self._programs: weakref.WeakKeyDictionary[cirq.FrozenCircuit, str]
+        self._programs = weakref.WeakKeyDictionary()
 
     def submit(self, job: Job, cost: Cost, selector: DeviceSelector, ledger: Ledger) -> Collect:
         """Sends `job`, unless its last submission may still give its results.
@@ -48,7 +54,8 @@ class Submitter:
         """
 
         def send_new() -> Collect:
-            return self._send(job, ledger.open(job, cost), selector, ledger)
+            submission = ledger.open(job, cost, self._programs.get(job.circuit))
+            return self._send(job, submission, selector, ledger)
 
         earlier = ledger.latest(job)
         if earlier is None:
@@ -65,23 +72,48 @@ class Submitter:
     def _send(
         self, job: Job, submission: Submission, selector: DeviceSelector, ledger: Ledger
     ) -> Collect:
-        name = submission.engine_id
-        task = f"running the {job.purpose} job {name}"
+        task = f"running the {job.purpose} job {submission.engine_id}"
         calls = Calls(self._deadline, task, f"It may still finish. {_RESUME} collects it.")
         if not submission.accepted:
-            # The name is ours alone, so whatever has it came from a request whose reply was lost.
-            with contextlib.suppress(AlreadyExistsError):
-                calls.send(self._client.create_program, name, job.circuit)
-            with contextlib.suppress(AlreadyExistsError):
-                calls.send(self._client.create_job, name, name, job, selector)
+            self._create(calls, job, submission, selector)
             ledger.accept(submission)
-        return functools.partial(self._collect, calls, job, submission)
+        seconds_left = calls.seconds_left
+
+        def collect() -> Sequence[cirq.Result]:
+            # The wait for the jobs ahead of this one is counted against their deadlines.
+            calls.allow(seconds_left)
+            return self._collect(calls, job, submission)
+
+        return collect
+
+    def _create(
+        self, calls: Calls, job: Job, submission: Submission, selector: DeviceSelector
+    ) -> None:
+        # The names are ours alone, so whatever has one came from a request whose reply was lost.
+        program_id, name = submission.program_id, submission.engine_id
+
+        def create_job() -> None:
+            with contextlib.suppress(AlreadyExistsError):
+                calls.send(self._client.create_job, program_id, name, job, selector)
+
+        if self._programs.get(job.circuit) == program_id:
+            # If the program has been deleted since, it is uploaded again.
+            with contextlib.suppress(NotFoundError):
+                return create_job()
+        with contextlib.suppress(AlreadyExistsError):
+            calls.send(self._client.create_program, program_id, job.circuit)
+        self._programs[job.circuit] = program_id
+        return create_job()
 
     def _collect(self, calls: Calls, job: Job, submission: Submission) -> Sequence[cirq.Result]:
-        name = submission.engine_id
+        program_id, name = submission.program_id, submission.engine_id
+
+        def poll() -> None:
+            _check(job, name, calls.send(self._client.job_status, program_id, name))
+
         try:
-            calls.repeat(lambda: _check(job, name, calls.send(self._client.job_status, name, name)))
-            reply = calls.send(self._client.job_result, name, name)
+            calls.repeat(poll)
+            reply = calls.send(self._client.job_result, program_id, name)
         except NotFoundError:
             raise _lost(job, name, "is no longer there") from None
         return _read(job, name, reply.result.value)
@@ -93,7 +125,14 @@ def _check(job: Job, name: str, status: quantum.ExecutionStatus) -> None:
         raise _lost(job, name, "was cancelled")
     if status.state == _State.FAILURE:
         code, message = status.failure.error_code, status.failure.error_message
-        raise _lost(job, name, f"failed ({_name(code)}: {redacted(message)})")
+        what = f"failed ({_name(code)}: {redacted(message)})"
+        if code in _INVALID:
+            raise SamplerError(
+                f"The Quantum Engine's {job.purpose} job {name} {what}. It would fail again, so it "
+                "is never resent. Change the circuit or device_config_name, or exclude the qubits "
+                "at fault."
+            )
+        raise _lost(job, name, what)
     if status.state != _State.SUCCESS:
         raise NotYetError(f"its state is {_name(status.state)}")
 
