@@ -40,22 +40,32 @@ def show(plan: "Plan", console: "Console") -> None:
 
     from cirq_subpure.cli.display import duration
 
-    headers = "Qubits", "Gates", "Entangling", "Circuits", "Shots", "Time"
+    headers = "Qubits", "Gates", "2-qubit", "Jobs", "Points", "Shots", "Time"
     columns = (Column(header, justify="right") for header in headers)
-    table = Table("Purpose", *columns, box=box.SIMPLE_HEAD, collapse_padding=True)
+    table = Table("Purpose", *columns, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for purpose, *counts, seconds in plan.stages.itertuples(index=False):
         table.add_row(purpose, *(f"{count:,}" for count in counts), duration(seconds))
-    totals = f"{plan.circuits:,}", f"{plan.repetitions:,}", duration(plan.seconds)
+    totals: tuple[str, ...] = (
+        f"{plan.jobs:,}",
+        f"{plan.circuits:,}",
+        f"{plan.repetitions:,}",
+        duration(plan.seconds),
+    )
     table.add_row("Total", "", "", "", *totals, style="bold")
     console.print(
         f"{plan.n_qubits} qubits → {plan.n_qubits_out}, with {plan.n_angles} angles trained on "
         f"{plan.n_train:,} samples. If no start succeeds, so that all are tried:",
         soft_wrap=True,
     )
+    if plan.other_way is not None:
+        other = plan.other_way
+        title = "--train-on exact" if other.trains_exactly else "Trained there"
+        totals = f"{other.jobs:,}", f"{other.circuits:,}", f"{other.repetitions:,}"
+        table.add_row(title, "", "", "", *totals, duration(other.seconds))
     console.print(table)
     console.print(
         f"A purity with standard error {plan.error:g} takes up to {plan.repetitions_for_error:,} "
         f"shots a sample. One full-batch gradient from shots would take {plan.gradient_circuits:,} "
-        "circuits. Only --max-repetitions sets a firm limit on shots.",
+        "circuits. Only --max-repetitions and --max-seconds set firm limits.",
         soft_wrap=True,
     )

@@ -126,7 +126,8 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         else:
             encoder = self._fitted_encoder(states, seed, backend)
             is_real = states.is_real and is_real_circuit(encoder.circuit_)
-            readout = _readout(settings, encoder.fitted_.cut, len(classes), is_real=is_real)
+            cut, from_shots = encoder.fitted_.cut, training_backend(where, settings).takes_shots
+            readout = _readout(settings, cut, len(classes), is_real=is_real, from_shots=from_shots)
         encoder.input_form_.check(states.form, encoder)
 
         def identify() -> tuple[dict[str, object], str]:
@@ -243,11 +244,16 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         return Results(metrics, {"encoder": self.encoder_.to_dict(), "classifier": self.to_dict()})
 
 
-def _readout(settings: Settings, cut: Cut, n_classes: int, *, is_real: bool) -> Readout:
+def _readout(
+    settings: Settings, cut: Cut, n_classes: int, *, is_real: bool, from_shots: bool
+) -> Readout:
     depth = settings.classifier_depth
     if depth is None:
-        depth = cut.width if settings.observable == "fitted" and n_classes == 2 else 2 * cut.width
-        depth *= 2 if settings.readout == "joint" else 1
+        # Layers for each qubit of a half. From shots, more angles take more training.
+        layers = 2 if settings.observable == "z" else 1
+        if n_classes > 2:
+            layers = 2 if from_shots else 3
+        depth = layers * cut.width * (2 if settings.readout == "joint" else 1)
     return Readout(settings.readout, cut, depth, complex_gates=not is_real)
 
 

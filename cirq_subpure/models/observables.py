@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeCV
 from sklearn.metrics import log_loss
 
 from cirq_subpure.arrays import Integers, Reals
@@ -10,7 +10,7 @@ from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.simulation.threads import single_threaded_blas
 
 # Few samples are drawn again and again, until there are about this many rows.
-_ROWS_WANTED, _MOST_DRAWS = 2048, 32
+_ROWS_WANTED, _MOST_DRAWS = 4096, 32
 
 
 def fit_observables(draws: Reals, codes: Integers) -> tuple[Reals, float]:
@@ -46,7 +46,7 @@ def simulated_frequencies(
         rng: Draws the shots.
     """
     n_samples = len(distributions)
-    n_draws = int(np.clip(_ROWS_WANTED // n_samples, 1, _MOST_DRAWS))
+    n_draws = _n_draws(n_samples)
     # Each shot of the split read-out gives an outcome of both halves.
     n_parts = 2 if readout.kind == "split" else 1
     parts = np.maximum(distributions, 0).reshape(n_samples, n_parts, -1)
@@ -54,6 +54,36 @@ def simulated_frequencies(
     counts = rng.multinomial(shots[:, None], parts, (n_draws, n_samples, n_parts))
     frequencies: Reals = counts.reshape(n_draws, n_samples, -1) / (n_parts * shots[:, None])
     return frequencies
+
+
+def frequencies_like(
+    measured: Reals, ideal: Reals, others: Reals, rng: np.random.Generator
+) -> Reals:
+    """What a noisy backend might measure of other samples, as `fit_observables` takes it.
+
+    Noise is nearly a linear map of the exact distribution, plus scatter. Both are learnt from far
+    fewer samples than the classes are, and points are what a processor charges for.
+
+    Args:
+        measured: The backend's frequencies, a row a sample.
+        ideal: The exact distributions of the same samples.
+        others: The exact distributions of the samples to imitate.
+        rng: Deals the measured scatter out to those.
+    """
+    cause, effect = ideal - ideal.mean(axis=0), measured - measured.mean(axis=0)
+    spread = max(np.sum(cause**2), 1e-12)
+    # Most noise only shrinks the signal, so the rest of the map is held near 0.
+    shrinking = np.sum(cause * effect) / spread
+    penalties = spread / cause.shape[1] * np.geomspace(0.01, 100, 9)
+    rest = RidgeCV(penalties).fit(ideal, measured - shrinking * ideal)
+    scatter = measured - shrinking * ideal - rest.predict(ideal)
+    dealt = rng.integers(len(scatter), size=(_n_draws(len(others)), len(others)))
+    frequencies: Reals = shrinking * others + rest.predict(others) + scatter[dealt]
+    return frequencies
+
+
+def _n_draws(n_samples: int) -> int:
+    return int(np.clip(_ROWS_WANTED // n_samples, 1, _MOST_DRAWS))
 
 
 def best_class(scores: Reals) -> Integers:

@@ -15,12 +15,15 @@ from cirq_subpure.errors import AllowanceError
 from cirq_subpure.models.observables import (
     best_class,
     fit_observables,
+    frequencies_like,
     simulated_frequencies,
     spread_over_classes,
 )
 from cirq_subpure.options.settings import Settings
+from cirq_subpure.simulation.threads import single_threaded_blas
 from cirq_subpure.training.angles import best_angles
 from cirq_subpure.training.classification import ClassifierObjective, z_observable
+from cirq_subpure.training.log_loss import DEFAULT_STEPS, LogLoss, sharpened
 from cirq_subpure.training.schedules import classifier_schedule
 from cirq_subpure.training.trace import Trace
 
@@ -29,6 +32,8 @@ from cirq_subpure.training.trace import Trace
 _TRAINING_SHARE, _OBSERVABLE_SHARE = 0.3, 0.4
 # Both have few parameters, which more samples than these do not change.
 _MOST_SAMPLES_FOR_ANGLES, _MOST_SAMPLES_FOR_OBSERVABLES = 4096, 32768
+# Enough to learn how a backend's frequencies follow from the exact ones.
+_MOST_SAMPLES_FOR_NOISE = 256
 # With fewer samples an angle than this, V can fit their accidents.
 _SAMPLES_PER_ANGLE = 8
 _FEWEST_REPETITIONS = 200
@@ -63,7 +68,7 @@ class ReadoutFit:
             rivals.append(self._train(training, trace, start))
         angles, observables = self._best(training, np.array(rivals))
         if backend.takes_shots and not training.takes_shots:
-            return self._best(backend, angles[None])
+            return angles, self._for_shots_of(backend, training, angles)
         return angles, observables
 
     def _train(self, backend: Backend, trace: Trace, start: Reals | None) -> Reals:
@@ -77,7 +82,25 @@ class ReadoutFit:
             backend, probe, readout, self.codes[rows], self.settings.observable, anchor
         )
         schedule = classifier_schedule(backend, self.settings)
-        return best_angles(objective, schedule, self.rng, trace, start)
+        angles = best_angles(objective, schedule, self.rng, trace, start)
+        settings = self.settings
+        if backend.takes_shots or settings.observable == "z" or not len(angles):
+            return angles
+        with single_threaded_blas():
+            loss = LogLoss(probe, angles, self.codes[rows], settings.repetitions, self.rng)
+            return sharpened(loss, settings.max_steps or DEFAULT_STEPS, trace)
+
+    def _for_shots_of(self, backend: Backend, exact: Backend, angles: Reals) -> Reals:
+        """Weights for a backend's noise, which is learnt from its shots of some of the samples."""
+        backend = backend.share(_OBSERVABLE_SHARE)
+        backend, rows = self._affordable(backend, _MOST_SAMPLES_FOR_NOISE, 1)
+        circuits = self.encoder, self.readout, angles[None]
+        (measured,) = distributions(backend, self.states[rows], *circuits)
+        (ideal,) = distributions(exact, self.states[rows], *circuits)
+        every = spread_over_classes(self.codes, self.rng)[:_MOST_SAMPLES_FOR_OBSERVABLES]
+        (others,) = distributions(exact, self.states[every], *circuits)
+        draws = frequencies_like(measured, ideal, others, self.rng)
+        return fit_observables(draws, self.codes[every])[0]
 
     def _best(self, backend: Backend, rivals: Reals) -> tuple[Reals, Reals]:
         backend = backend.share(_OBSERVABLE_SHARE)
@@ -113,7 +136,7 @@ class ReadoutFit:
             return backend, order[:most]
         # Each sample costs its points of shots, and for "joint" some more of pilot shots.
         points += 4 * self.readout.postselects
-        most, wanted = min(3 * self._n_anchors, len(order)), backend.repetitions or 1
+        most, wanted = min(most, 3 * self._n_anchors, len(order)), backend.repetitions or 1
         prices = backend.readout_prices(self.states, self.encoder, self.readout)
         most, repetitions = prices.affordable(
             backend.left, most, points, wanted, _FEWEST_REPETITIONS

@@ -11,6 +11,7 @@ from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.jobs import Job
 from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.circuits.synthesis import most_two_qubit_gates
+from cirq_subpure.errors import BudgetError
 from cirq_subpure.estimates.means import shots_for_error
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.runs.backend_names import make_backend
@@ -24,6 +25,7 @@ _STAGE_COLUMNS = [
     "qubits",
     "gates",
     "two_qubit_gates",
+    "jobs",
     "circuits",
     "repetitions",
     "seconds",
@@ -45,8 +47,11 @@ class Plan:
         error: A standard error on one sample's purity.
         repetitions_for_error: The shots that reach it, at any purity.
         stages: A row for each purpose that circuits are run for: the `qubits`, `gates` and
-            `two_qubit_gates` of its largest, and its total `circuits`, `repetitions` and `seconds`.
-            Seconds are the processor's by Google's estimator, and otherwise this machine's.
+            `two_qubit_gates` of its largest, and its total `jobs`, `circuits` (points),
+            `repetitions` and `seconds`. Seconds are the processor's by Google's estimator, and
+            otherwise this machine's.
+        other_way: On a sampled backend, the plan with the other choice of `train_on`.
+        trains_exactly: Whether this one trains by simulation.
     """
 
     n_qubits: int
@@ -57,6 +62,12 @@ class Plan:
     error: float
     repetitions_for_error: int
     stages: pd.DataFrame
+    trains_exactly: bool
+    other_way: "Plan | None" = None
+
+    @property
+    def jobs(self) -> int:
+        return int(self.stages["jobs"].sum())
 
     @property
     def circuits(self) -> int:
@@ -72,8 +83,11 @@ class Plan:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values."""
-        totals = {name: getattr(self, name) for name in ("circuits", "repetitions", "seconds")}
-        return vars(self) | totals | {"stages": self.stages.to_dict("records")}
+        totals = {name: getattr(self, name) for name in _STAGE_COLUMNS[4:]}
+        other_way = None if self.other_way is None else self.other_way.to_dict()
+        return (
+            vars(self) | totals | {"stages": self.stages.to_dict("records"), "other_way": other_way}
+        )
 
 
 def plan(settings: Settings | Mapping[str, Any], *, error: float = 0.01) -> Plan:
@@ -84,7 +98,16 @@ def plan(settings: Settings | Mapping[str, Any], *, error: float = 0.01) -> Plan
         error: The standard error to count shots for.
     """
     settings = Settings.from_mapping(settings)
-    return rehearse(settings, load_split(settings), make_backend(settings), error)
+    split, backend = load_split(settings), make_backend(settings)
+    own = rehearse(settings, split, backend, error)
+    if not backend.takes_shots:
+        return own
+    other = dataclasses.replace(settings, train_on=None if settings.train_on else "exact")
+    try:
+        return dataclasses.replace(own, other_way=rehearse(other, split, backend, error))
+    except (ValueError, BudgetError):
+        # These settings, or this budget, allow only the one way.
+        return own
 
 
 def rehearse(settings: Settings, split: Split, backend: Backend, error: float = 0.01) -> Plan:
@@ -107,7 +130,7 @@ def rehearse(settings: Settings, split: Split, backend: Backend, error: float = 
         procedure.check()
         work = strategy.exact_work(task)
         size = task.cut.n_qubits, len(list(work.circuit.all_operations()))
-        row = (*size, most_two_qubit_gates(work.circuit), work.n_circuits, 0, work.seconds)
+        row = (*size, most_two_qubit_gates(work.circuit), 0, work.n_circuits, 0, work.seconds)
         stages = pd.DataFrame([("simulated gradient", *row)], columns=_STAGE_COLUMNS)
     n_angles = strategy.n_angles(split.train)
     return Plan(
@@ -119,6 +142,7 @@ def rehearse(settings: Settings, split: Split, backend: Backend, error: float = 
         error=error,
         repetitions_for_error=repetitions_for_error,
         stages=stages,
+        trains_exactly=not task.backend.takes_shots,
     )
 
 
@@ -133,7 +157,7 @@ def _sampled_stages(rehearsal: Runner) -> pd.DataFrame:
         if not cost.seconds and kind not in simulated_rates:
             simulated_rates[kind] = _seconds_per_point(job)
         seconds = cost.seconds or simulated_rates[kind] * job.points
-        rows.append((job.purpose, *sizes[job.circuit], job.points, cost.shots, seconds))
+        rows.append((job.purpose, *sizes[job.circuit], 1, job.points, cost.shots, seconds))
     how = dict.fromkeys(_STAGE_COLUMNS[1:4], "max") | dict.fromkeys(_STAGE_COLUMNS[4:], "sum")
     by_purpose = pd.DataFrame(rows, columns=_STAGE_COLUMNS).groupby("purpose", sort=False)
     return by_purpose.agg(how).reset_index()

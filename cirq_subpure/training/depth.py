@@ -14,6 +14,8 @@ from cirq_subpure.errors import AllowanceError
 from cirq_subpure.estimates.summary import shot_error
 
 DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24)
+# The paper's, and the default where trying several depths would take several times the shots.
+USUAL_DEPTH = 3
 _MOST_HELD_OUT = 256
 _LEAST_GAIN = 2e-3
 # Purity can stand still for a layer or two before the depth that solves the data.
@@ -42,8 +44,8 @@ def grow(
         blocks: The runs of qubits to purify.
         backend: Each depth may use a quarter of the shots then left on it.
         solved: An impurity at which no greater depth is tried.
-        gate_error: What each further two-qubit gate will cost in purity, which a greater depth
-            must outweigh.
+        gate_error: What each further two-qubit gate will cost in purity, which a depth past
+            the usual one must outweigh.
         rng: Draws the held-out samples.
 
     Returns:
@@ -71,8 +73,9 @@ def grow(
         is_solved = 1 - purity < solved
         gates.append(most_two_qubit_gates(ansatz.circuit))
         # Both copies in a swap test suffer each gate.
-        least_gain = max(_LEAST_GAIN, 3 * stderr, 2 * gate_error * (gates[i] - gates[best]))
-        if (is_solved and not gate_error) or purity - rows[best]["purity"] > least_gain:
+        noise = 2 * gate_error * (gates[i] - gates[best]) if depth > USUAL_DEPTH else 0
+        least_gain = max(_LEAST_GAIN, 3 * stderr, noise)
+        if (is_solved and not noise) or purity - rows[best]["purity"] > least_gain:
             best = i
         if is_solved or i - best == _PATIENCE:
             break

@@ -34,7 +34,6 @@ from cirq_subpure.training.trace import Trace
 # Of a limited budget, the shares that training and then alignment may use. The rest is left for
 # evaluating the encoder and for a classifier.
 _TRAINING_SHARE, _ALIGNMENT_SHARE = 0.6, 0.1
-_DEPTH_FROM_SHOTS = 3
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -96,8 +95,7 @@ class Strategy(abc.ABC):
         build = functools.partial(NAMED_ANSATZES[name], n_qubits)
         layers = settings.depth
         if layers is None and backend.takes_shots:
-            # Trying several depths would take several times the shots.
-            layers = _DEPTH_FROM_SHOTS
+            layers = depth.USUAL_DEPTH
         if isinstance(layers, int):
             return OneAnsatz(build(layers), layers, settings, backend)
         return Growing(build, settings, backend)

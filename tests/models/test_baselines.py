@@ -37,3 +37,19 @@ def test_the_classical_baseline_ignores_global_phase():
 def test_no_encoder_keeps_the_larger_schmidt_weight():
     state = sp.amplitude_encode([3, 0, 0, 1])
     assert sp.baselines.no_encoder_fidelity(state, state, Cut.of(2)) == pytest.approx([0.9])
+
+
+def test_the_autoencoder_is_searched_for_each_way_to_share_its_trash():
+    # 24 starts for each of the 15 pairs of trash qubits reach 0.821 on these images.
+    dataset = sp.datasets.resolve("bas:8")
+    X = sp.amplitude_encode(dataset.X)
+    train, test, _ = sp.datasets.split(dataset, seed=0)
+    encoder = sp.SubsystemEncoder(depth=3, random_state=0).fit(X[train])
+    assert sp.baselines.autoencoder_fidelity(X[train], X[test], encoder).mean() > 0.82
+
+
+@pytest.mark.parametrize("shape", [(30, 3), (300, 9)])
+def test_the_constant_state_is_the_top_principal_direction(shape):
+    X = sp.amplitude_encode(random_states(*shape, is_complex=True) + 0.1)
+    best = np.linalg.svd(X, full_matrices=False)[2][0]
+    assert sp.baselines.constant_fidelity(X, X[:5]) == pytest.approx(abs(X[:5] @ best.conj()) ** 2)

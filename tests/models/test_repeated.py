@@ -7,7 +7,7 @@ from tests.reference import overlap, random_states
 
 def test_two_rounds_take_8_qubits_to_4_and_back():
     X, _ = sp.datasets.nested_products(300, random_state=0)
-    encoder = sp.RepeatedEncoder(sp.SubsystemEncoder("dense")).fit(X[:250])
+    encoder = sp.RepeatedEncoder(sp.SubsystemEncoder("dense", random_state=0)).fit(X[:250])
     assert encoder.rounds_[["n_qubits_out", "kept"]].to_numpy().tolist()[:2] == [
         [5, True],
         [4, True],
