@@ -43,6 +43,21 @@ class PurityProbe(Protocol):
         """The mean purity and its gradient, both unbiased."""
 
 
+class SampledPurityProbe(PurityProbe, Protocol):
+    """What the probe of a backend that takes shots offers besides."""
+
+    def prices(self) -> Prices:
+        """What measuring costs."""
+
+    def point_values(self, angles: Reals, samples: Integers, repetitions: int | None) -> Reals:
+        """Each sample's purity at its own row of `angles`, without the shots known to be wrong."""
+
+    def value_and_whole(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, float]:
+        """The mean purity of all blocks, and the whole register's, which only noise lowers."""
+
+
 class ReadoutProbe(Protocol):
     """The outcome distribution of a classifier's circuit on some encoded states."""
 
@@ -53,6 +68,18 @@ class ReadoutProbe(Protocol):
         self, angles: Reals, weights: Reals, batch: Batch, repetitions: int | None
     ) -> Reals:
         """The gradient of sum(weights * distribution), from shots of its own."""
+
+
+class SampledReadoutProbe(ReadoutProbe, Protocol):
+    """What the probe of a backend that takes shots offers besides."""
+
+    def prices(self) -> Prices:
+        """What measuring costs."""
+
+    def point_distributions(
+        self, angles: Reals, samples: Integers, repetitions: int | None
+    ) -> Reals:
+        """The probabilities of each sample at its own row of `angles`."""
 
 
 class Backend(abc.ABC):

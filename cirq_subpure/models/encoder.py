@@ -51,8 +51,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
             list of their sizes. `purity` is then the blocks' mean.
         cost: "purity" (the paper's Eq. 2) or "entropy" (Eq. 1).
         optimizer: "lbfgs", "gd", "adam", "adaptive", "spsa" or "rotosolve". "auto" is "lbfgs" on
-            the exact backend. On a sampled one it screens with "rotosolve", if the ansatz allows,
-            and ends with "adaptive".
+            the exact backend. On a sampled one it races several starts, at two points a sample.
         restarts: The most starting points. This and the next three default by optimiser.
         max_steps: The most steps from one start.
         learning_rate: The first step size.

@@ -1,11 +1,15 @@
 """The classifier's cost: the squared error of the paper's Eq. 3."""
 
+from typing import cast
+
 import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.exact import rows_of
-from cirq_subpure.backends.protocol import Backend, Batch, ReadoutProbe
+from cirq_subpure.backends.protocol import Backend, Batch, ReadoutProbe, SampledReadoutProbe
 from cirq_subpure.circuits.readouts import Readout
+from cirq_subpure.recording.cost import Prices
+from cirq_subpure.training.objectives import Score
 
 # Keeps training from leaning on outcomes too rare to measure.
 _RIDGE = 1e-5
@@ -45,6 +49,8 @@ class ClassifierObjective:
         classes = np.arange(codes.max() + 1)
         self._targets = np.where(codes[:, None] == classes[int(len(classes) == 2) :], 1.0, -1.0)
         self._fixed = z_observable(readout) if observable == "z" else None
+        # With too few samples, a fitted observable is right at any angles.
+        self.least_batch = 1 if observable == "z" else -(-len(anchor) // 2)
 
     def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
         rows = self._anchor if self._needs_anchor(batch) else batch
@@ -65,6 +71,23 @@ class ClassifierObjective:
         residuals = own @ observables - rows_of(self._targets, batch)
         weights = residuals @ observables.T * (2 / residuals.size)
         return loss, self._probe.pullback(angles, weights, batch, repetitions)
+
+    @property
+    def _sampled(self) -> SampledReadoutProbe:
+        return cast(SampledReadoutProbe, self._probe)
+
+    def prices(self) -> Prices:
+        return self._sampled.prices()
+
+    def point_losses(self, points: Reals, samples: Integers, repetitions: int | None) -> Reals:
+        every = np.tile(samples, len(points))
+        measured = self._sampled.point_distributions(np.concatenate(points), every, repetitions)
+        predictions = [own @ self._fit(own, samples)[0] for own in np.split(measured, len(points))]
+        losses: Reals = np.mean((np.array(predictions) - self._targets[samples]) ** 2, axis=2)
+        return losses
+
+    def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
+        return Score(float(self.losses(angles[None], batch, repetitions)[0]))
 
     def _needs_anchor(self, batch: Batch) -> bool:
         return self._fixed is None and batch is not None and len(batch) < len(self._anchor)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Phase:
         target: A smoothed loss at which to stop.
         tolerance: L-BFGS stops once a step gains less than this.
         anneal: Whether the step size falls to 0, which averages the noise away.
+        nudge: How far `race` first moves each angle to find the slope.
+        effort: The samples in a step of `race` for each pair of angles, were shots free.
     """
 
     optimizer: Callable[["Descent"], None]
@@ -39,6 +41,8 @@ class Phase:
     target: float = -math.inf
     tolerance: float = 0.0
     anneal: bool = False
+    nudge: float = 0.3
+    effort: float = 0.0
 
 
 class Descent:
@@ -51,10 +55,12 @@ class Descent:
         rng: The source of minibatches and perturbations.
         trace: Receives each step.
         allowance: What this run should keep within.
+        rivals: Further starts, for an optimiser that runs several together.
 
     Attributes:
         angles: Those of the last step.
         has_moved: Whether there has been a step.
+        progress: The part of the steps or of the allowance that is used, whichever is more.
     """
 
     def __init__(
@@ -65,9 +71,11 @@ class Descent:
         rng: np.random.Generator,
         trace: Trace,
         allowance: Cost = UNLIMITED,
+        rivals: Sequence[Reals] = (),
     ) -> None:
         self.objective, self.phase, self.rng = objective, phase, rng
-        self.angles, self.has_moved = angles, False
+        self.angles, self.rivals = angles, rivals
+        self.has_moved, self.progress = False, 0.0
         self._trace, self._allowance = trace, allowance
         self._smoothed: float | None = None
 
@@ -80,8 +88,8 @@ class Descent:
             if (used + last_cost * 1.25).share_of(self._allowance) > 1:
                 self._trace.is_cut_short = True
                 return
-            progress = max(step / phase.steps, used.share_of(self._allowance))
-            yield phase.learning_rate * (1 - progress if phase.anneal else 1)
+            self.progress = max(step / phase.steps, used.share_of(self._allowance))
+            yield phase.learning_rate * (1 - self.progress if phase.anneal else 1)
             last_cost = backend.used - start - used
             used += last_cost
             if self._smoothed is not None and self._smoothed < phase.target:

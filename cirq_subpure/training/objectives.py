@@ -1,24 +1,28 @@
 """Stage 1's costs: the purity of the paper's Eq. 2, and the entropy of its Eq. 1."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 import cirq
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.backends.exact import as_backend, compile_ansatz, rows_of
-from cirq_subpure.backends.protocol import Backend, Batch
+from cirq_subpure.backends.protocol import Backend, Batch, SampledPurityProbe
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.recording.cost import Prices
 from cirq_subpure.simulation.statevector import halves
 
 # Takes encoded vectors to a loss and its derivative by them.
 VectorLoss = Callable[[Amplitudes], tuple[float, Amplitudes]]
+# When the whole register is less pure than this, noise may hide the loss of a poor start.
+_LEAST_TELLING_PURITY = 0.6
 
 
 class Objective(Protocol):
@@ -39,6 +43,47 @@ class Objective(Protocol):
         self, angles: Reals, batch: Batch, repetitions: int | None
     ) -> tuple[float, Reals]:
         """The loss and its gradient."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Score:
+    """A measured loss.
+
+    Attributes:
+        loss: With the noise in it.
+        floor: What noise alone would make it; None if that cannot be told.
+    """
+
+    loss: float
+    floor: float | None = None
+
+
+class SampledObjective(Objective, Protocol):
+    """An objective on a backend that takes shots."""
+
+    @property
+    def least_batch(self) -> int:
+        """The fewest samples that `point_losses` should be given."""
+
+    def prices(self) -> Prices:
+        """What measuring costs."""
+
+    def point_losses(self, points: Reals, samples: Integers, repetitions: int | None) -> Reals:
+        """Each sample's loss at angles of its own, from one request.
+
+        Args:
+            points: Angles by start and by sample.
+            samples: Positions, which may repeat.
+            repetitions: The shots a point.
+        """
+
+    def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
+        """The loss by which starts are compared."""
+
+
+def as_sampled(objective: Objective) -> SampledObjective:
+    """An objective whose backend is known to take shots."""
+    return cast(SampledObjective, objective)
 
 
 def as_ansatz(ansatz: Ansatz | cirq.AbstractCircuit, n_qubits: int) -> Ansatz:
@@ -66,6 +111,8 @@ class PurityObjective:
         backend: Exact by default.
     """
 
+    least_batch = 1
+
     def __init__(
         self,
         ansatz: Ansatz | cirq.AbstractCircuit,
@@ -81,6 +128,7 @@ class PurityObjective:
         self.n_samples, self.n_angles = len(states), len(self.ansatz.names)
         runs = Cut.of(states.n_qubits, n_a).blocks(blocks)
         self._probe = self.backend.purity_probe(states, self.ansatz, runs)
+        self._sizes = 2.0 ** np.array([len(run) for run in runs])
 
     def value(self, angles: ArrayLike) -> float:
         """The mean purity, with no mitigation."""
@@ -106,6 +154,28 @@ class PurityObjective:
     ) -> tuple[float, Reals]:
         purity, gradient = self._probe.value_and_gradient(angles, batch, repetitions)
         return 1 - purity, -gradient
+
+    @property
+    def _sampled(self) -> SampledPurityProbe:
+        return cast(SampledPurityProbe, self._probe)
+
+    def prices(self) -> Prices:
+        return self._sampled.prices()
+
+    def point_losses(self, points: Reals, samples: Integers, repetitions: int | None) -> Reals:
+        every = np.tile(samples, len(points))
+        purities = self._sampled.point_values(np.concatenate(points), every, repetitions)
+        return 1 - purities.reshape(len(points), -1)
+
+    def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
+        purity, whole = self._sampled.value_and_whole(angles, batch, repetitions)
+        if whole < _LEAST_TELLING_PURITY:
+            return Score(1 - purity)
+        # Noise that stays inside each block leaves a product. White noise takes every purity the
+        # same part of the way to a mixed state's. A processor's lies between the two.
+        local = 1 - whole ** (1 / len(self._sizes))
+        white = (1 - whole) / (1 - 1 / self._sizes.prod()) * np.mean(1 - 1 / self._sizes)
+        return Score(1 - purity, floor=float(local + white) / 2)
 
 
 class VectorObjective:

@@ -2,15 +2,22 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.cost import Prices
 from cirq_subpure.training import optimizers
 from cirq_subpure.training.descent import Descent, Phase
+from cirq_subpure.training.objectives import SampledObjective
+from cirq_subpure.training.race import race
 from cirq_subpure.training.search import Restarts
 
 Optimizer = Callable[[Descent], None]
+# At this many shots a point, they add as much noise to a gradient as the choice of samples does.
+_EVEN_SHOTS = 128
+_MOST_ANGLES_THAT_ADD_NOISE = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,12 +29,68 @@ class Schedule:
         screen: The cheap phase.
         final: The last phase.
         score: The batch and the shots that compare starts, on fresh measurements.
+        polish: For `race`, a long phase for a start that the last one does not solve.
+        dear_starts: The most starts where points take processor time, if that is fewer.
+        needless: From shots, a loss at angles of 0 below which there is no search.
     """
 
     restarts: Restarts
     screen: Phase
     final: Phase
     score: Phase
+    polish: Phase | None = None
+    dear_starts: float = math.inf
+    needless: float | None = None
+
+    def priced(self, prices: Prices, objective: SampledObjective) -> "Schedule":
+        """This schedule, with the shots and the samples that suit what a backend charges."""
+        schedule = self._sparing() if prices.point else self
+        suit = functools.partial(_priced, prices, objective)
+        return dataclasses.replace(
+            schedule,
+            screen=suit(schedule.screen),
+            final=suit(schedule.final),
+            score=suit(schedule.score),
+            polish=schedule.polish and suit(schedule.polish),
+        )
+
+    def _sparing(self) -> "Schedule":
+        """With less of the work that gains least for its points."""
+        most = int(min(self.restarts.most, self.dear_starts))
+        return dataclasses.replace(
+            self,
+            restarts=dataclasses.replace(self.restarts, most=most),
+            score=dataclasses.replace(self.score, batch_size=32),
+            polish=self.polish and dataclasses.replace(self.polish, effort=self.polish.effort / 3),
+        )
+
+
+def _priced(prices: Prices, objective: SampledObjective, phase: Phase) -> Phase:
+    wanted = max(phase.repetitions or 1, _best_shots(prices))
+    shots = round(min(wanted, objective.backend.repetitions or 1))
+    phase = dataclasses.replace(phase, repetitions=shots)
+    if phase.optimizer is not race:
+        return phase
+    batch_size = phase.batch_size or _pairs_per_step(
+        phase.effort, objective.n_angles, shots, prices
+    )
+    return dataclasses.replace(phase, batch_size=max(batch_size, objective.least_batch))
+
+
+def _best_shots(prices: Prices) -> float:
+    """The shots that make least of a point's price times its variance, 1 + _EVEN_SHOTS / shots."""
+    if not prices.shot:
+        return math.inf if prices.point else 0
+    return math.sqrt(_EVEN_SHOTS * max(prices.point, 0) / prices.shot)
+
+
+def _pairs_per_step(effort: float, n_angles: int, shots: int, prices: Prices) -> int:
+    # Each angle needs samples, and each further angle adds noise to what a sample says of it.
+    wanted = max(4, effort * n_angles * min(n_angles, _MOST_ANGLES_THAT_ADD_NOISE))
+    wanted *= 1 + _EVEN_SHOTS / max(shots, 16)
+    # No more than half of a step's time should go on its job.
+    seconds = prices.cost(2, shots, jobs=0).seconds
+    return round(max(wanted, prices.job / seconds if seconds else 0))
 
 
 def _exact(
@@ -60,32 +123,34 @@ EXACT = {
     "rotosolve": _exact(optimizers.rotosolve, 50),
 }
 SAMPLED = {
+    "auto": (
+        Phase(race, 24, None, 0.4, 64, anneal=True, nudge=0.3, effort=1 / 18),
+        Phase(race, 16, None, 0.15, 64, anneal=True, nudge=0.18, effort=1 / 12),
+    ),
     "gd": _sampled(optimizers.gradient_descent, 35, batch=4, rate=2.0, shots=(25, 80)),
     "adam": _sampled(optimizers.adam, 35, batch=4, rate=0.35, shots=(25, 80)),
     "adaptive": _sampled(_adaptive, 35, batch=4, rate=0.3, shots=(16, 30)),
     "spsa": _sampled(optimizers.spsa, 300, batch=8, rate=1.0, shots=(25, 80)),
     "rotosolve": _sampled(optimizers.rotosolve, 3, batch=16, rate=0, shots=(25, 150)),
 }
+_POLISH = Phase(race, 56, None, 0.18, 64, anneal=True, nudge=0.14, effort=1 / 5)
 
 
-def schedule_for(backend: Backend, settings: Settings, *, is_sinusoidal: bool = False) -> Schedule:
+def schedule_for(backend: Backend, settings: Settings) -> Schedule:
     """Stage 1's schedule.
-
-    Args:
-        backend: Where it trains.
-        settings: The optimiser, and what replaces its defaults.
-        is_sinusoidal: Whether "auto" may use Rotosolve.
 
     Raises:
         ValueError: For an optimiser that cannot work on that backend.
     """
-    return _overridden(_default(backend, settings.optimizer, is_sinusoidal), settings)
+    return _overridden(_default(backend, settings.optimizer), settings)
 
 
 def classifier_schedule(backend: Backend, settings: Settings) -> Schedule:
     """Less effort than Stage 1's: a label needs a sign, and not a loss of 0."""
-    default = _default(backend, settings.classifier_optimizer, is_sinusoidal=False)
+    default = _default(backend, settings.classifier_optimizer)
     screen, final = default.screen, default.final
+    if screen.optimizer is race:
+        return _overridden(_classifier_race(default, settings.observable), settings)
     screen = dataclasses.replace(screen, steps=-(-screen.steps // 4), target=0.02, tolerance=1e-4)
     final = dataclasses.replace(final, steps=final.steps // 3, target=0.005, tolerance=1e-6)
     # This loss curves more sharply than purity, and its batches scatter even at the optimum.
@@ -98,40 +163,52 @@ def classifier_schedule(backend: Backend, settings: Settings) -> Schedule:
     return _overridden(Schedule(restarts, screen, final, default.score), settings)
 
 
-def _default(backend: Backend, optimizer: str, is_sinusoidal: bool) -> Schedule:
+def _classifier_race(default: Schedule, observable: str) -> Schedule:
+    screen = dataclasses.replace(default.screen, steps=16)
+    final = dataclasses.replace(default.final, steps=10)
+    polish = dataclasses.replace(default.final, effort=3 * final.effort)
+    # A fitted observable makes up for much of what V leaves undone, and may need no V at all.
+    most, needless = (5, None) if observable == "z" else (1, 0.1)
+    restarts = Restarts(most, promising=0.4, solved=0.3)
+    return Schedule(restarts, screen, final, default.score, polish, needless=needless)
+
+
+def _default(backend: Backend, optimizer: str) -> Schedule:
     if not backend.takes_shots:
         screen, final = EXACT["lbfgs" if optimizer == "auto" else optimizer]
         score = dataclasses.replace(final, batch_size=2048)
         return Schedule(Restarts(24, screen.target, solved=1e-9), screen, final, score)
-    if optimizer not in ("auto", *SAMPLED):
+    if optimizer not in SAMPLED:
         raise ValueError(
-            f"On a sampled backend optimizer must be one of auto, {', '.join(SAMPLED)}, "
+            f"On a sampled backend optimizer must be one of {', '.join(SAMPLED)}, "
             f"got {optimizer!r}."
         )
-    screen, final = SAMPLED["adaptive" if optimizer == "auto" else optimizer]
-    if optimizer == "auto" and is_sinusoidal:
-        # Rotosolve finds the right basin in the fewest shots, but cannot average noise away in it.
-        screen, _ = SAMPLED["rotosolve"]
+    screen, final = SAMPLED[optimizer]
     score = dataclasses.replace(final, batch_size=64, repetitions=200)
-    return Schedule(Restarts(20, screen.target, solved=0.01), screen, final, score)
+    restarts = Restarts(20, promising=0.1, solved=0.01)
+    if optimizer != "auto":
+        return Schedule(restarts, screen, final, score)
+    return Schedule(restarts, screen, final, score, _POLISH, dear_starts=13)
 
 
 def _overridden(default: Schedule, settings: Settings) -> Schedule:
-    screen, final = (
-        dataclasses.replace(
+    def chosen(phase: Phase) -> Phase:
+        return dataclasses.replace(
             phase,
             learning_rate=settings.learning_rate or phase.learning_rate,
             batch_size=settings.batch_size or phase.batch_size,
         )
-        for phase in (default.screen, default.final)
-    )
+
+    screen, final = chosen(default.screen), chosen(default.final)
+    polish = default.polish and chosen(default.polish)
     if final.optimizer is optimizers.lbfgs:
         # It keeps to one batch, so ending on a small one would fit those samples alone.
         final = dataclasses.replace(final, batch_size=None)
     if settings.max_steps is not None:
         screen = dataclasses.replace(screen, steps=min(screen.steps, settings.max_steps))
-        final = dataclasses.replace(final, steps=settings.max_steps)
-    restarts = dataclasses.replace(
-        default.restarts, most=settings.restarts or default.restarts.most
-    )
-    return Schedule(restarts, screen, final, default.score)
+        final, polish = dataclasses.replace(final, steps=settings.max_steps), None
+    schedule = dataclasses.replace(default, screen=screen, final=final, polish=polish)
+    if settings.restarts is None:
+        return schedule
+    restarts = dataclasses.replace(default.restarts, most=settings.restarts)
+    return dataclasses.replace(schedule, restarts=restarts, dear_starts=math.inf)

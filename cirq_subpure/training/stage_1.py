@@ -116,8 +116,8 @@ class Strategy(abc.ABC):
 class _Angles(Strategy):
     """Trains the angles of a circuit."""
 
-    def __init__(self, settings: Settings, backend: Backend, *, is_sinusoidal: bool) -> None:
-        self._schedule_for = functools.partial(schedule_for, backend, is_sinusoidal=is_sinusoidal)
+    def __init__(self, settings: Settings, backend: Backend) -> None:
+        self._schedule_for = functools.partial(schedule_for, backend)
         self._schedule = self._schedule_for(settings)
 
     @property
@@ -187,9 +187,7 @@ class OneAnsatz(_Angles):
     def __init__(
         self, ansatz: Ansatz, layers: int | None, settings: Settings, backend: Backend
     ) -> None:
-        # Finding that out takes long beside an exact fit, which has no use for it.
-        is_sinusoidal = backend.takes_shots and ansatz.has_plain_angles
-        super().__init__(settings, backend, is_sinusoidal=is_sinusoidal)
+        super().__init__(settings, backend)
         self._ansatz, self._layers = ansatz, layers
 
     @property
@@ -206,7 +204,7 @@ class Growing(_Angles):
     def __init__(
         self, build: Callable[[int], Ansatz], settings: Settings, backend: Backend
     ) -> None:
-        super().__init__(settings, backend, is_sinusoidal=True)
+        super().__init__(settings, backend)
         self._build = build
 
     @functools.cached_property

@@ -56,8 +56,9 @@ class Trace:
         """Tells the caller of `fit` that its result depends on the shots that were left."""
         if self.is_cut_short:
             message = (
-                f"The {self.stage}'s share of max_repetitions ended its training early, after "
-                f"{self.spent:,} shots. A larger budget may train it better."
+                f"The {self.stage}'s share of the budget ended its training early, after "
+                f"{self.spent:,} shots. A larger max_repetitions or max_seconds may train it "
+                "better."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
 

@@ -1,15 +1,18 @@
 """Stage 1 from shots: the swap test, and the shift rule on one copy."""
 
+import dataclasses
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.arrays import Reals
+from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.circuits.rotations import shifted_angles
+from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.purity import block_scores
+from cirq_subpure.recording.cost import Prices
 from cirq_subpure.recording.details import Purpose
 
 if TYPE_CHECKING:
@@ -17,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class SampledPurity:
-    """A `PurityProbe` from the counts of a swap test."""
+    """A `SampledPurityProbe` from the counts of a swap test."""
 
     def __init__(self, backend: "Sampled", test: SwapTest) -> None:
         self._backend, self._test = backend, test
@@ -40,11 +43,51 @@ class SampledPurity:
         overlaps = self._overlaps("purity gradient", still, moved, batch, repetitions)
         return float(overlaps[0]), expressions.pullback(angles, overlaps[1::2] - overlaps[2::2])
 
+    def prices(self) -> Prices:
+        return self._backend.prices(self._test.loaded(np.arange(1)).circuit)
+
+    def point_values(self, angles: Reals, samples: Integers, repetitions: int | None) -> Reals:
+        distinct, places = np.unique(samples, return_inverse=True)
+        loaded, rotations = self._test.loaded(distinct), self._test.forms[0].angles(angles)
+        counts = self._backend.measure(
+            loaded.circuit,
+            loaded.table[places].beside(self._test.settings(rotations, rotations)),
+            purpose="purity gradient",
+            repetitions=repetitions,
+            detail=dataclasses.replace(
+                loaded.detail, sample=self._test.states.rows[samples].tolist()
+            ),
+        )
+        # Two copies of a pure state are symmetric, so a shot that says otherwise had an error.
+        parts, whole = self._scores(counts)
+        return counts.total(parts * (whole > 0)) / np.maximum(counts.total(whole > 0), 1)
+
+    def value_and_whole(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, float]:
+        rotations = self._test.forms[0].angles(angles[None])
+        counts = self._measure("purity scan", rotations, rotations, batch, repetitions)
+        parts, whole = (np.average(each, weights=counts.count) for each in self._scores(counts))
+        return float(parts), float(whole)
+
+    def _scores(self, counts: Counts) -> tuple[Reals, Reals]:
+        """Each entry's mean score over all the blocks, and its score for the whole register."""
+        scores = np.array([block_scores(counts, [block]) for block in self._test.blocks])
+        return scores.mean(axis=0), scores.prod(axis=0)
+
     def _overlaps(
         self, purpose: str, first: Reals, second: Reals, batch: Batch, repetitions: int | None
     ) -> Reals:
+        counts = self._measure(purpose, first, second, batch, repetitions)
+        means = counts.total(block_scores(counts, self._test.blocks)) / counts.total()
+        overlaps: Reals = means.reshape(-1, len(first)).mean(axis=0)
+        return overlaps
+
+    def _measure(
+        self, purpose: str, first: Reals, second: Reals, batch: Batch, repetitions: int | None
+    ) -> Counts:
         loaded = self._test.loaded(batch)
-        counts = self._backend.measure(
+        return self._backend.measure(
             loaded.circuit,
             loaded.table,
             self._test.settings(first, second),
@@ -52,6 +95,3 @@ class SampledPurity:
             repetitions=repetitions,
             detail=loaded.detail,
         )
-        means = counts.total(block_scores(counts, self._test.blocks)) / counts.total()
-        overlaps: Reals = means.reshape(-1, len(first)).mean(axis=0)
-        return overlaps

@@ -8,12 +8,14 @@ import numpy as np
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.backends.sampled.fold import SampledFold
+from cirq_subpure.backends.sampled.jobs import ONE_POINT
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.circuits.rotations import RotationForm, shifted_angles
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.postselection import postselect
+from cirq_subpure.recording.cost import Prices
 from cirq_subpure.recording.details import JobDetail
 
 if TYPE_CHECKING:
@@ -57,14 +59,36 @@ class SampledReadout:
         sums = np.einsum("asz,sz->a", frequencies, weights)
         return self._form.angles.pullback(angles, (sums[::2] - sums[1::2]) / 2)
 
+    def prices(self) -> Prices:
+        return self._runner.prices(self._circuit)
+
+    def point_distributions(
+        self, angles: Reals, samples: Integers, repetitions: int | None
+    ) -> Reals:
+        data = self._table[samples].beside(Table(self._form.names, self._form.angles(angles)))
+        return self._frequencies("read-out gradient", samples, data, ONE_POINT, repetitions)
+
     def _run(self, purpose: str, rotations: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        readout, width = self._readout, self._readout.cut.width
         rows = slice(None) if batch is None else batch
+        settings = Table(self._form.names, rotations)
+        frequencies = self._frequencies(purpose, rows, self._table[rows], settings, repetitions)
+        return frequencies.reshape(-1, len(rotations), self._readout.n_outcomes).swapaxes(0, 1)
+
+    def _frequencies(
+        self,
+        purpose: str,
+        rows: slice | Integers,
+        data: Table,
+        settings: Table,
+        repetitions: int | None,
+    ) -> Reals:
+        """A row a point. `data` has a row for each of the samples at `rows`."""
+        readout, width = self._readout, self._readout.cut.width
         outcomes = None if self._outcomes is None else self._outcomes[rows].tolist()
         detail = JobDetail(
             readout=readout.kind, width=width, sample=self._samples[rows].tolist(), outcome=outcomes
         )
-        sweep = self._circuit, self._table[rows], Table(self._form.names, rotations)
+        sweep = self._circuit, data, settings
         if purpose == _READ_OUT and repetitions is None:
             counts = self._runner.measure_reported(*sweep, purpose=purpose, detail=detail)
         else:
@@ -73,10 +97,10 @@ class SampledReadout:
                 *sweep, purpose=purpose, repetitions=shots_each, detail=detail
             )
         if outcomes is not None:
-            counts = postselect(counts, np.repeat(outcomes, len(rotations)), width)
+            counts = postselect(counts, np.repeat(outcomes, len(settings)), width)
         if readout.kind == "split":
             shots = np.hstack([counts.histogram(0, width), counts.histogram(width, 2 * width)])
         else:
             shots = counts.histogram(0, width + 1)
         frequencies: Reals = shots / shots.sum(axis=1, keepdims=True)
-        return frequencies.reshape(-1, len(rotations), readout.n_outcomes).swapaxes(0, 1)
+        return frequencies
