@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import cirq
 import cirq_google
 import hypothesis
@@ -247,6 +250,16 @@ def test_stored_jobs_give_the_same_figures_in_any_order(tmp_path, monkeypatch, s
     truth = sp.PurityObjective(LADDER, X, n_a=1).estimate(ANGLES)["purity"]
     assert ((other["purity"] - truth).abs() < 3 * other["stderr"]).all()
     assert other["stderr"].max() < 0.03
+
+
+def test_a_run_with_no_frames_and_one_set_of_references_gives_its_stored_figures(tmp_path):
+    # Written by release 0.1: eight random states of two qubits, for one step on willow_pink.
+    store = sp.Store(shutil.copy(Path(__file__).with_name("release_0_1.db"), tmp_path))
+    (run_id,) = store.runs()["run_id"]
+    again = sp.reanalyse(store, run_id).drop(columns="kept")
+    stored = store.samples(run_id).set_index("sample")[again.columns]
+    assert again["common_stderr"].gt(0).all()
+    np.testing.assert_allclose(again, stored.astype(float), rtol=1e-9)
 
 
 def test_googles_virtual_engine_agrees():
