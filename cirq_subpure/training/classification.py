@@ -87,7 +87,8 @@ class ClassifierObjective:
         return losses
 
     def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
-        return Score(float(self.losses(angles[None], batch, repetitions)[0]))
+        loss = self.losses(angles[None], batch, repetitions)[0]
+        return Score(float(loss), chance=float(self._targets.var(axis=0).mean()))
 
     def _needs_anchor(self, batch: Batch) -> bool:
         return self._fixed is None and batch is not None and len(batch) < len(self._anchor)

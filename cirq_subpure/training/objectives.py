@@ -52,10 +52,12 @@ class Score:
     Attributes:
         loss: With the noise in it.
         floor: What noise alone would make it; None if that cannot be told.
+        chance: What it would be if nothing had been learnt, roughly.
     """
 
     loss: float
     floor: float | None = None
+    chance: float = 1.0
 
 
 class SampledObjective(Objective, Protocol):

@@ -31,7 +31,7 @@ class Schedule:
         score: The batch and the shots that compare starts, on fresh measurements.
         polish: For `race`, a long phase for a start that the last one does not solve.
         dear_starts: The most starts where points take processor time, if that is fewer.
-        needless: From shots, a loss at angles of 0 below which there is no search.
+        needless: From shots, there is no search if angles of 0 leave only this part of the loss.
     """
 
     restarts: Restarts
@@ -133,7 +133,7 @@ SAMPLED = {
     "spsa": _sampled(optimizers.spsa, 300, batch=8, rate=1.0, shots=(25, 80)),
     "rotosolve": _sampled(optimizers.rotosolve, 3, batch=16, rate=0, shots=(25, 150)),
 }
-_POLISH = Phase(race, 56, None, 0.18, 64, anneal=True, nudge=0.14, effort=1 / 5)
+_POLISH = Phase(race, 48, None, 0.15, 64, anneal=True, nudge=0.18, effort=0.36)
 
 
 def schedule_for(backend: Backend, settings: Settings) -> Schedule:
@@ -166,9 +166,9 @@ def classifier_schedule(backend: Backend, settings: Settings) -> Schedule:
 def _classifier_race(default: Schedule, observable: str) -> Schedule:
     screen = dataclasses.replace(default.screen, steps=16)
     final = dataclasses.replace(default.final, steps=10)
-    polish = dataclasses.replace(default.final, effort=3 * final.effort)
+    polish = dataclasses.replace(default.final, effort=2 * final.effort)
     # A fitted observable makes up for much of what V leaves undone, and may need no V at all.
-    most, needless = (5, None) if observable == "z" else (1, 0.1)
+    most, needless = (3, None) if observable == "z" else (1, 0.1)
     restarts = Restarts(most, promising=0.4, solved=0.3)
     return Schedule(restarts, screen, final, default.score, polish, needless=needless)
 

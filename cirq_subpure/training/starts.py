@@ -10,7 +10,7 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.recording.cost import Cost
 from cirq_subpure.training.descent import Descent, Phase
-from cirq_subpure.training.objectives import Objective, as_sampled
+from cirq_subpure.training.objectives import Objective, Score, as_sampled
 from cirq_subpure.training.race import heat_sizes, survivors
 from cirq_subpure.training.schedules import Schedule
 from cirq_subpure.training.search import search
@@ -98,10 +98,10 @@ class SampledStarts(Starts):
     def run(self, start: Reals | None) -> Reals:
         if start is None and self._schedule.needless is not None:
             zeros = np.zeros(self._objective.n_angles)
-            loss = self._score(zeros)
-            if loss < self._schedule.needless:
+            score = self._measure(zeros)
+            if score.loss < self._schedule.needless * score.chance:
                 self._trace.final = True
-                self._trace.add(loss, movement=0)
+                self._trace.add(score.loss, movement=0)
                 return zeros
         return super().run(start)
 
@@ -145,12 +145,15 @@ class SampledStarts(Starts):
         self._has_angles = True
         return descent.angles, self._score(descent.angles)
 
-    def _score(self, angles: Reals) -> float:
+    def _measure(self, angles: Reals) -> Score:
         """The loss on fresh measurements, the same samples for every start."""
         try:
-            score = self._sampled.score(angles, self._score_batch, self._scorer.repetitions())
+            return self._sampled.score(angles, self._score_batch, self._scorer.repetitions())
         except AllowanceError:
-            return math.inf
+            return Score(math.inf)
+
+    def _score(self, angles: Reals) -> float:
+        score = self._measure(angles)
         self._floors.append(score.floor)
         # A floor is taken from all scores or from none, or they could not be compared.
         if self._floors[0] is None:
@@ -209,7 +212,9 @@ class Heats(SampledStarts):
         polish = self._schedule.polish
         if polish is None or loss > self._polished + self._schedule.restarts.solved:
             return False
-        return self._cost(polish).share_of(self._backend.left) < _MOST_SHRINKING
+        share = self._cost(polish).share_of(self._backend.left)
+        self._trace.is_cut_short |= share > 1
+        return share < _MOST_SHRINKING
 
     def _polish(self, point: Reals) -> tuple[Reals, float]:
         point, loss = self._last(self._schedule.polish or self._schedule.final, point)
