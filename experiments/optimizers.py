@@ -11,7 +11,7 @@ import cirq_subpure as sp
 PROBLEMS = {"bas:8": 3, "scrambled:4:2": 2, "scrambled:6:3": 3}
 GRID = {
     "optimizer": ["auto", "adaptive", "adam", "gd", "spsa", "rotosolve"],
-    "budget": [500_000, 1_000_000, 2_000_000, 5_000_000],
+    "budget": [500_000, 1_000_000, 5_000_000],
     # Not the seeds that each optimiser's own settings were tuned on.
     "seed": list(range(100, 110)),
 }

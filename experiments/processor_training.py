@@ -1,40 +1,66 @@
-"""Trains on willow_pink's noisy shots alone, then scores the encoder exactly on held-out samples.
+"""Whole runs from a virtual processor's shots alone, with each encoder then scored exactly.
 
-python experiments/processor_training.py [--seeds 5] [--store processors.db]
+python experiments/processor_training.py [--seeds 10] [--store processors.db] [case ...]
 """
 
 import argparse
-import time
 
 import pandas as pd
 
 import cirq_subpure as sp
 
+CASES = {
+    "bas:4": {"data": "bas:4"},
+    "scrambled:4:2": {"data": "scrambled:4:2", "depth": 2},
+    "bas:8": {"data": "bas:8"},
+    "scrambled:5:2": {"data": "scrambled:5:2", "depth": 2},
+    "scrambled:6:1": {"data": "scrambled:6:1", "depth": 1},
+    "ising:4": {"data": "ising:4"},
+    "brick": {"data": "bas:4", "ansatz": "brick"},
+    "weber": {"data": "bas:4", "backend": "qvm:weber"},
+    "too-deep": {"data": "scrambled:4:2", "depth": 3},
+    "digits": {"data": "digits", "resize": 4},
+}
+# Not the seeds that the schedule was tuned on.
+FIRST_SEED = 100
 
-def train(seed):
-    X, _ = sp.datasets.scrambled_products(4, n_samples=300, random_state=seed)
-    backend, start = sp.google.virtual("willow_pink", seed=seed), time.process_time()
-    encoder = sp.SubsystemEncoder(backend=backend, random_state=seed).fit(X[:200])
-    figures = {"total_repetitions": backend.spent, "cpu_seconds": time.process_time() - start}
-    exact = sp.PurityObjective(encoder.ansatz_, X[200:]).estimate(encoder.angles_)
-    columns = ["input_purity", "raw_purity", "purity"]
-    measured = encoder.evaluate(X[200:])[columns].mean().to_dict()
-    return figures | measured | {"exact_purity": exact["purity"].mean()}
+
+def run(case, seed, store):
+    settings = {"backend": "qvm:willow_pink", "seed": seed, "baselines": False} | CASES[case]
+    row = sp.run(settings, store)
+    dataset = sp.datasets.resolve(settings["data"], seed=seed, resize=settings.get("resize"))
+    _, held_out, _ = sp.datasets.split(dataset, seed=seed)
+    encoder = sp.load_model(store, row["run_id"]).encoder_
+    figures = {name: row[name] for name in ("n_jobs", "n_points", "test_accuracy")}
+    purity = encoder.score(dataset.X[held_out])
+    return figures | {"minutes": row["processor_seconds"] / 60, "purity": purity}
+
+
+def summary(runs):
+    return {
+        "reached_0.99": (runs["purity"] >= 0.99).sum(),
+        "mean_purity": runs["purity"].mean(),
+        "least_purity": runs["purity"].min(),
+        "mean_accuracy": runs["test_accuracy"].mean(),
+        **runs[["n_jobs", "n_points", "minutes"]].median(),
+        "most_minutes": runs["minutes"].max(),
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
+    parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--store", default="processors.db")
     options = parser.parse_args()
-    store, rows = sp.Store(options.store), []
-    for seed in range(options.seeds):
-        rows.append(train(seed))
-        with store.record({"experiment": "training", "seed": seed}, "scrambled:4") as record:
-            record.finish(rows[-1])
-    print(pd.DataFrame(rows).rename_axis("seed").round(4).to_string())
+    seeds = range(FIRST_SEED, FIRST_SEED + options.seeds)
+    table = {
+        case: summary(pd.DataFrame([run(case, seed, options.store) for seed in seeds]))
+        for case in options.cases
+    }
+    print(pd.DataFrame(table).T.round(4).to_string())
 
 
 if __name__ == "__main__":
