@@ -9,7 +9,7 @@ import pandas as pd
 
 from cirq_subpure.plotting import columns
 from cirq_subpure.report.cells import Run, heading
-from cirq_subpure.store.frames import HEADLINE_METRICS, RUN_COLUMNS
+from cirq_subpure.store.frames import HEADLINE_METRICS
 
 CONTENT = "data or code"
 _MOST_MAIN_METRICS = 6
@@ -51,7 +51,7 @@ class Family:
         """The method's own metrics, measured or not, or else the first few of the user's."""
         if "function" not in self.settings and self.with_companions(_HEADLINES):
             return list(_HEADLINES)
-        return self.metrics[:_MOST_MAIN_METRICS]
+        return [name for name in self.metrics if name not in _COSTS][:_MOST_MAIN_METRICS]
 
     @cached_property
     def main(self) -> list[str]:
@@ -145,10 +145,7 @@ def rows_of(runs: pd.DataFrame) -> list[Run]:
 
 def families(runs: pd.DataFrame) -> list[Family]:
     """The families of `Store.runs()`, largest first."""
-    # Settings lie between the fixed columns and the metrics.
-    names = [str(name) for name in runs.columns if name not in RUN_COLUMNS]
-    first_metric = names.index(HEADLINE_METRICS[0])
-    settings, metrics = names[:first_metric], names[first_metric:]
+    settings, metrics = list(runs.attrs["settings"]), list(runs.attrs["metrics"])
     # Later rules win, since a user's function may well take a `model` or `data`.
     makers = pd.Series("Runs", runs.index)
     if "data" in settings:

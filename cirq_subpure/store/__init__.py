@@ -1,8 +1,29 @@
 """Every run in one SQLite file, read back as DataFrames. Imports neither Cirq nor Numba."""
 
-from cirq_subpure.store.jobs import StoredJob
-from cirq_subpure.store.protocol import Record, Recorder, run_id_of
+from cirq_subpure.store.jobs import NewJob, StoredJob, circuit_id_of
+from cirq_subpure.store.protocol import (
+    JobSummary,
+    Progress,
+    Record,
+    Recorder,
+    RunSummary,
+    StoredStep,
+    run_id_of,
+)
 from cirq_subpure.store.record import SqliteRecord
 from cirq_subpure.store.store import Store
 
-__all__ = ["Record", "Recorder", "SqliteRecord", "Store", "StoredJob", "run_id_of"]
+__all__ = [
+    "JobSummary",
+    "NewJob",
+    "Progress",
+    "Record",
+    "Recorder",
+    "RunSummary",
+    "SqliteRecord",
+    "Store",
+    "StoredJob",
+    "StoredStep",
+    "circuit_id_of",
+    "run_id_of",
+]

@@ -1,4 +1,4 @@
-"""The SQLite file: its schema, its transactions, and what its failures mean."""
+"""The SQLite file: its transactions, its format, and what its failures mean."""
 
 import contextlib
 import sqlite3
@@ -7,43 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cirq_subpure.errors import StoreError
+from cirq_subpure.store import format_1, schema
 
-APPLICATION_ID = int.from_bytes(b"SubP")
-FORMAT_VERSION = 1
 _PATIENCE_SECONDS = 600
 
 # SQL, and the values of its parameters.
 Statement = tuple[str, Sequence[object] | Mapping[str, object]]
-
-_SCHEMA = f"""
-PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {FORMAT_VERSION};
-CREATE TABLE runs (
-    run_id TEXT NOT NULL PRIMARY KEY, status TEXT NOT NULL, error TEXT,
-    started REAL NOT NULL, finished REAL, seconds REAL NOT NULL DEFAULT 0,
-    data_fingerprint TEXT NOT NULL, versions TEXT NOT NULL,
-    settings TEXT NOT NULL, metrics TEXT NOT NULL DEFAULT '{{}}');
-CREATE TABLE steps (
-    run_id TEXT NOT NULL, stage TEXT NOT NULL, step INTEGER NOT NULL, value TEXT NOT NULL,
-    PRIMARY KEY (run_id, stage, step));
-CREATE TABLE samples (
-    run_id TEXT NOT NULL, split TEXT NOT NULL, value TEXT NOT NULL,
-    PRIMARY KEY (run_id, split));
-CREATE TABLE jobs (
-    run_id TEXT NOT NULL, job_id TEXT NOT NULL, sequence INTEGER NOT NULL, purpose TEXT NOT NULL,
-    status TEXT NOT NULL, circuit_id TEXT NOT NULL, points INTEGER NOT NULL,
-    repetitions INTEGER NOT NULL, n_bits INTEGER, detail TEXT NOT NULL, error TEXT,
-    started REAL NOT NULL, seconds REAL, sweep TEXT NOT NULL,
-    PRIMARY KEY (run_id, job_id), UNIQUE (run_id, sequence));
-CREATE TABLE counts (
-    run_id TEXT NOT NULL, job_id TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (run_id, job_id));
-CREATE TABLE circuits (circuit_id TEXT NOT NULL PRIMARY KEY, json TEXT NOT NULL);
-CREATE TABLE attachments (
-    run_id TEXT NOT NULL, name TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (run_id, name));
-CREATE TABLE arrays (array_id TEXT NOT NULL PRIMARY KEY, data BLOB NOT NULL);
-CREATE TABLE evaluations (
-    run_id TEXT NOT NULL, key TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (run_id, key))
-"""
 
 
 def connect(path: Path, mode: str, *, timeout: float = 0.2) -> sqlite3.Connection:
@@ -69,17 +38,23 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
     # `rw` falls back to read-only, and can undo a transaction that a killed writer left half done.
     with _as_store_errors(path), contextlib.closing(connect(path, "rw")) as connection:
         connection.execute("BEGIN")
-        if _has_schema(connection, path):
+        version = _format_version(connection, path)
+        if version == 1:
+            format_1.view_as_current(connection)
+        if version is not None:
             yield connection
             return
     with contextlib.closing(sqlite3.connect(":memory:")) as empty:
-        empty.executescript(_SCHEMA)
+        _create_tables(empty)
         yield empty
 
 
 @contextlib.contextmanager
 def writing(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]:
-    """A transaction that excludes other writers, and lands whole or not at all."""
+    """A transaction that excludes other writers, and lands whole or not at all.
+
+    A store of format 1 is migrated as part of it.
+    """
     if create:
         with _as_store_errors(path):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -87,11 +62,44 @@ def writing(path: Path, *, create: bool = False) -> Iterator[sqlite3.Connection]
         _check_exists(path)
     with _as_store_errors(path), contextlib.closing(connect(path, "rwc")) as connection:
         _execute_when_free(connection, "BEGIN IMMEDIATE")
-        if not _has_schema(connection, path):
-            for statement in _SCHEMA.split(";"):
-                connection.execute(statement)
+        version = _format_version(connection, path)
+        if version is None:
+            _create_tables(connection)
+        elif version == 1:
+            _check_unused(connection, path)
+            format_1.migrate(connection)
         yield connection
         _execute_when_free(connection, "COMMIT")
+
+
+def lock_path(path: Path, name: str) -> Path:
+    """The file beside the store that the holder of the run `name` keeps locked."""
+    return path.with_name(f"{path.name}-{name}.lock")
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a live process has an exclusive lock on the file. It writes nothing."""
+    try:
+        with contextlib.closing(connect(path, "ro", timeout=0)) as probe:
+            probe.execute("PRAGMA schema_version")
+    except sqlite3.Error as error:
+        return is_busy(error)
+    return False
+
+
+def _create_tables(connection: sqlite3.Connection) -> None:
+    for statement in schema.CREATION:
+        connection.execute(statement)
+
+
+def _check_unused(connection: sqlite3.Connection, path: Path) -> None:
+    """An older release could not store its next shots in a file that was migrated under it."""
+    for (run_id,) in connection.execute("SELECT run_id FROM runs WHERE status = 'running'"):
+        if is_locked(lock_path(path, run_id)):
+            raise StoreError(
+                f"An older cirq-subpure is doing the run {run_id} in {path}, and could not go on "
+                "if this one upgraded the file. Let it finish, or choose another store."
+            )
 
 
 def _check_exists(path: Path) -> None:
@@ -101,20 +109,21 @@ def _check_exists(path: Path) -> None:
         )
 
 
-def _has_schema(connection: sqlite3.Connection, path: Path) -> bool:
-    """False for an empty file. Refuses any other that is not a store which this version reads."""
+def _format_version(connection: sqlite3.Connection, path: Path) -> int | None:
+    """None for an empty file. Refuses any other that is not a store which this version reads."""
     (application_id,) = _execute_when_free(connection, "PRAGMA application_id").fetchone()
-    if application_id != APPLICATION_ID:
+    if application_id != schema.APPLICATION_ID:
         if path.stat().st_size == 0:
-            return False
+            return None
         raise _not_a_store(path)
     (version,) = connection.execute("PRAGMA user_version").fetchone()
-    if version > FORMAT_VERSION:
+    if version > schema.FORMAT_VERSION:
         raise StoreError(
-            f"{path} has format version {version}, newer than the version {FORMAT_VERSION} that "
-            "this cirq-subpure reads. Upgrade cirq-subpure, or choose another store."
+            f"{path} has format version {version}, newer than the version "
+            f"{schema.FORMAT_VERSION} that this cirq-subpure reads. Upgrade cirq-subpure, or "
+            "choose another store."
         )
-    return True
+    return int(version)
 
 
 def _execute_when_free(connection: sqlite3.Connection, statement: str) -> sqlite3.Cursor:

@@ -17,11 +17,20 @@ RUN_COLUMNS = {
     "seconds": "float64",
     "data_fingerprint": "str",
     "versions": "str",
+    "release": "str",
+    "parent_run_id": "str",
+    "tags": "str",
 }
 HEADLINE_METRICS = ("input_purity", "purity", "fidelity", "acceptance", "test_accuracy")
+# With the headline ones, these are columns even if no run has them.
+_OTHER_METRICS = (
+    *("raw_purity", "constant_fidelity", "no_circuit_accuracy", "test_accuracy_at_repetitions"),
+    *("copies_per_decode", "n_jobs", "n_points", "processor_seconds"),
+)
 STEP_COLUMNS = {
     "run_id": "str",
     "stage": "str",
+    "attempt": "int64",
     "step": "int64",
     "restart": "int64",
     "loss": "float64",
@@ -49,6 +58,10 @@ JOB_COLUMNS = {
     "detail": "str",
     "error": "str",
     "seconds": "float64",
+    "backend": "str",
+    "stage": "str",
+    "attempt": "int64",
+    "processor_seconds": "float64",
 }
 COUNT_COLUMNS = {
     "run_id": "str",
@@ -92,26 +105,39 @@ def from_parts(parts: Sequence[pd.DataFrame], fixed: Mapping[str, str]) -> pd.Da
     return pd.concat(alike, ignore_index=True)
 
 
-def run_columns(runs: Sequence[StoredRun]) -> dict[str, list[Any]]:
+class RunColumns(NamedTuple):
+    """The runs' values by column, for each kind of column."""
+
+    fixed: dict[str, list[Any]]
+    settings: dict[str, list[Any]]
+    metrics: dict[str, list[Any]]
+
+    def together(self) -> dict[str, list[Any]]:
+        """All the columns, in order."""
+        return self.fixed | self.settings | self.metrics
+
+
+def run_columns(runs: Sequence[StoredRun]) -> RunColumns:
     """Spreads the runs' settings and metrics over columns, renaming any that would clash."""
-    settings = [run.settings for run in runs]
-    metrics = [run.metrics for run in runs]
-    setting_columns = _unclashed(_names(settings), {*RUN_COLUMNS, *HEADLINE_METRICS}, "setting_")
-    taken = {*RUN_COLUMNS, *setting_columns.values()}
-    metric_columns = _unclashed(_names([HEADLINE_METRICS, *metrics]), taken, "metric_")
-    columns = {name: [run.fixed[name] for run in runs] for name in RUN_COLUMNS}
-    for name, column in setting_columns.items():
-        columns[column] = [row.get(name) for row in settings]
-    for name, column in metric_columns.items():
-        columns[column] = [row.get(name) for row in metrics]
-    return columns
+    setting_names = _names(run.settings for run in runs)
+    metric_names = _names([HEADLINE_METRICS, *(run.metrics for run in runs), _OTHER_METRICS])
+    reserved = {*RUN_COLUMNS, *HEADLINE_METRICS, *_OTHER_METRICS}
+    settings = _unclashed(setting_names, reserved, "setting_")
+    metrics = _unclashed(metric_names, {*RUN_COLUMNS, *settings.values()}, "metric_")
+    return RunColumns(
+        {name: [run.fixed[name] for run in runs] for name in RUN_COLUMNS},
+        {column: [run.settings.get(name) for run in runs] for name, column in settings.items()},
+        {column: [run.metrics.get(name) for run in runs] for name, column in metrics.items()},
+    )
 
 
 def runs_frame(runs: Sequence[StoredRun]) -> pd.DataFrame:
-    """A row for each run, a column for each setting and each metric."""
-    frame = _typed_frame(run_columns(runs), RUN_COLUMNS)
+    """A row for each run. Its `attrs` name the columns that are `settings` and `metrics`."""
+    columns = run_columns(runs)
+    frame = _typed_frame(columns.together(), RUN_COLUMNS)
     for name in ("started", "finished"):
         frame[name] = pd.to_datetime(frame[name], unit="s", utc=True).astype("datetime64[us, UTC]")
+    frame.attrs = {"settings": tuple(columns.settings), "metrics": tuple(columns.metrics)}
     return frame
 
 

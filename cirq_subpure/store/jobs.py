@@ -5,6 +5,7 @@ import functools
 import json
 import sqlite3
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from cirq_subpure.estimates.counts import Counts
@@ -14,15 +15,55 @@ from cirq_subpure.store.database import Statement
 # A job that is begun again keeps its place in the sequence, and one that is done stays as it is.
 BEGIN = """
 INSERT INTO jobs (
-    run_id, job_id, purpose, circuit_id, points, repetitions, detail, sweep, started, status,
-    sequence)
+    run_id, job_id, purpose, backend, stage, attempt, circuit_id, points, repetitions,
+    processor_seconds, detail, sweep, started, status, sequence)
 VALUES (
-    :run_id, :job_id, :purpose, :circuit_id, :points, :repetitions, :detail, :sweep, :started,
-    'submitted', (SELECT coalesce(max(sequence) + 1, 0) FROM jobs WHERE run_id = :run_id))
+    :run_id, :job_id, :purpose, :backend, :stage, :attempt, :circuit_id, :points, :repetitions,
+    :processor_seconds, :detail, :sweep, :started, 'submitted',
+    (SELECT coalesce(max(sequence) + 1, 0) FROM jobs WHERE run_id = :run_id))
 ON CONFLICT (run_id, job_id) DO UPDATE
-SET status = 'submitted', error = NULL, detail = excluded.detail, started = excluded.started
+SET purpose = :purpose, backend = :backend, stage = :stage, attempt = :attempt,
+    circuit_id = :circuit_id, points = :points, repetitions = :repetitions,
+    processor_seconds = :processor_seconds, detail = :detail, sweep = :sweep, started = :started,
+    status = 'submitted', error = NULL
 WHERE status != 'done'
 """
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class NewJob:
+    """A job that is about to be sent.
+
+    Attributes:
+        job_id: Its name within its run.
+        purpose: What it is for.
+        backend: The name of what takes its shots.
+        stage: The part of the run that it belongs to.
+        attempt: The attempt at that stage, from 1.
+        circuit_json: Its circuit, from `cirq.to_json`.
+        sweep: The values of the circuit's symbols, as in `StoredJob`.
+        points: The number of points in the sweep.
+        repetitions: The shots asked for at each point.
+        processor_seconds: Its estimated time on a processor; 0 on any other sampler.
+        detail: What the backend notes about it, as JSON values.
+        repeatable: Whether it is a seeded simulation, which gives the same counts again at no
+            cost but time. Those may be written later, since waiting for the disk can take
+            longer than they do.
+    """
+
+    job_id: str
+    _: dataclasses.KW_ONLY
+    purpose: str
+    backend: str
+    stage: str
+    attempt: int
+    circuit_json: str
+    sweep: Mapping[str, object]
+    points: int
+    repetitions: int
+    processor_seconds: float
+    detail: Mapping[str, object]
+    repeatable: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -33,21 +74,30 @@ class StoredJob:
         job_id: Its name within its run.
         purpose: What it was for.
         status: `submitted`, `done` or `failed`.
+        backend: The name of what took its shots.
+        stage: The part of the run that it belongs to.
+        attempt: The attempt at that stage, from 1.
         circuit_id: The key of its circuit, for `Store.circuit`.
         points: The number of points in the sweep.
         repetitions: The shots asked for at each point.
+        processor_seconds: Its estimated time on a processor; 0 on any other sampler.
         error: Why it failed, if it did.
         detail: What the backend noted about it.
-        sweep: The values of the circuit's symbols.
+        sweep: The values of the circuit's symbols: two tables, `data` and `settings`, each with
+            `names` and `values`. The points are every pair of rows, `data` outermost.
         counts: The raw result, before any postselection or mitigation, if there is one.
     """
 
     job_id: str
     purpose: str
     status: str
+    backend: str
+    stage: str
+    attempt: int
     circuit_id: str
     points: int
     repetitions: int
+    processor_seconds: float
     error: str | None
     detail: dict[str, Any]
     sweep: dict[str, Any]
@@ -56,33 +106,25 @@ class StoredJob:
 
 def read(connection: sqlite3.Connection, run_id: str, job_id: str) -> StoredJob | None:
     """The job, or None if the run has none of that name."""
+    names = [field.name for field in dataclasses.fields(StoredJob) if field.name != "counts"]
     row = connection.execute(
-        "SELECT purpose, status, circuit_id, points, repetitions, error, detail, sweep, n_bits, "
-        "data FROM jobs LEFT JOIN counts USING (run_id, job_id) WHERE run_id = ? AND job_id = ?",
+        f"SELECT {', '.join(names)}, n_bits, data FROM jobs "
+        "LEFT JOIN counts USING (run_id, job_id) WHERE run_id = ? AND job_id = ?",
         [run_id, job_id],
     ).fetchone()
     if row is None:
         return None
-    purpose, status, circuit_id, points, repetitions, error, detail, sweep, n_bits, data = row
-    return StoredJob(
-        job_id=job_id,
-        purpose=purpose,
-        status=status,
-        circuit_id=circuit_id,
-        points=points,
-        repetitions=repetitions,
-        error=error,
-        detail=json.loads(detail),
-        sweep=packing.unpack(sweep, connection),
-        counts=None if data is None else packing.unpack_counts(data, n_bits),
-    )
+    *values, n_bits, data = row
+    fields = dict(zip(names, values, strict=True))
+    fields["detail"] = json.loads(fields["detail"])
+    fields["sweep"] = packing.unpack(fields["sweep"], connection)
+    return StoredJob(**fields, counts=None if data is None else packing.unpack_counts(data, n_bits))
 
 
-@functools.lru_cache(maxsize=16)
-def insert_circuit(circuit_json: str) -> tuple[str, Statement]:
-    """A circuit's id, and the statement that stores it. Most jobs repeat a recent circuit."""
-    circuit_id = packing.digest(circuit_json.encode())
-    return circuit_id, ("INSERT OR IGNORE INTO circuits VALUES (?, ?)", (circuit_id, circuit_json))
+@functools.lru_cache(maxsize=16)  # Most jobs repeat a recent circuit.
+def circuit_id_of(circuit_json: str) -> str:
+    """The `circuit_id` of any job that has this circuit."""
+    return packing.digest(circuit_json.encode())
 
 
 def end(run_id: str, job_id: str, error: str | None, counts: Counts | None) -> list[Statement]:

@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cirq_subpure.errors import StoreError
-from cirq_subpure.store import database
+from cirq_subpure.store import database, schema
 
 # As long as a run's id.
 _NAME_DIGITS = 16
@@ -41,7 +41,7 @@ class Lock:
         self.close()
         # Windows refuses while a reader is probing the file, which is harmless if left.
         with contextlib.suppress(OSError):
-            _lock_path(self.store_path, self.name).unlink()
+            database.lock_path(self.store_path, self.name).unlink()
 
     def abandon(self) -> None:
         """`release` in a transaction of its own, or `close` if the store is out of reach."""
@@ -55,7 +55,7 @@ class Lock:
 
 def acquire(store_path: Path, name: str) -> Lock | None:
     """The lock of that name, or None if another holds it."""
-    connection = database.connect(_lock_path(store_path, name), "rwc", timeout=0)
+    connection = database.connect(database.lock_path(store_path, name), "rwc", timeout=0)
     try:
         connection.execute("PRAGMA journal_mode = OFF")
         connection.execute("BEGIN EXCLUSIVE")
@@ -69,13 +69,7 @@ def acquire(store_path: Path, name: str) -> Lock | None:
 
 def is_held(store_path: Path, name: str) -> bool:
     """Whether a live process holds the lock of that name. It writes nothing."""
-    path = _lock_path(store_path, name)
-    try:
-        with contextlib.closing(database.connect(path, "ro", timeout=0)) as probe:
-            probe.execute("PRAGMA schema_version")
-    except sqlite3.Error as error:
-        return database.is_busy(error)
-    return False
+    return database.is_locked(database.lock_path(store_path, name))
 
 
 @contextlib.contextmanager
@@ -93,7 +87,7 @@ def held_under_new_name(store_path: Path) -> Iterator[str]:
 
 def remove_leftovers(store_path: Path) -> None:
     """Removes the files that killed writers left beside the store."""
-    pattern = _lock_path(Path(glob.escape(store_path.name)), "[0-9a-f]" * _NAME_DIGITS).name
+    pattern = database.lock_path(Path(glob.escape(store_path.name)), "[0-9a-f]" * _NAME_DIGITS).name
     names = [path.stem[-_NAME_DIGITS:] for path in store_path.parent.glob(pattern)]
     if not names:
         return
@@ -103,8 +97,4 @@ def remove_leftovers(store_path: Path) -> None:
             if lock is not None:
                 lock.release()
         # Any write makes SQLite clear a journal that was begun and never used.
-        connection.execute(f"PRAGMA user_version = {database.FORMAT_VERSION}")
-
-
-def _lock_path(store_path: Path, name: str) -> Path:
-    return store_path.with_name(f"{store_path.name}-{name}.lock")
+        connection.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")

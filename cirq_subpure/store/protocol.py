@@ -1,15 +1,16 @@
 """What a run writes through. It need not be a store, or be on this machine."""
 
-from collections.abc import Callable, Mapping
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import pandas as pd
 from numpy.typing import NDArray
 
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.store import packing
-from cirq_subpure.store.jobs import StoredJob
+from cirq_subpure.store.jobs import NewJob, StoredJob
 
 
 def run_id_of(settings: Mapping[str, object], data_fingerprint: str) -> str:
@@ -18,19 +19,71 @@ def run_id_of(settings: Mapping[str, object], data_fingerprint: str) -> str:
     return packing.digest(text.encode())[:16]
 
 
+@dataclasses.dataclass(frozen=True)
+class RunSummary:
+    """A stored run, as far as is needed to tell whether it is the one being asked for.
+
+    Attributes:
+        run_id: Its name.
+        status: `done`, `running`, `interrupted` or `failed`.
+        release: The version of cirq-subpure that last worked on it, if that is known.
+        settings: As they were last recorded.
+        chosen: The settings that the user changed from their defaults, if that is known.
+    """
+
+    run_id: str
+    status: str
+    release: str | None
+    settings: dict[str, Any]
+    chosen: list[str] | None
+
+
+class JobSummary(NamedTuple):
+    """A `StoredJob`'s place in its run, and its cost."""
+
+    job_id: str
+    stage: str
+    attempt: int
+    status: str
+    points: int
+    repetitions: int
+    processor_seconds: float
+
+
+class StoredStep(NamedTuple):
+    """The arguments of a call of `Record.add_step`. The row has `step` and `attempt`."""
+
+    stage: str
+    row: dict[str, float]
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """What a run held when it was taken up, each in the order written."""
+
+    jobs: tuple[JobSummary, ...] = ()
+    steps: tuple[StoredStep, ...] = ()
+
+
 class Record(Protocol):
     """One run being written. It stays usable after the `with` block that gave it."""
 
     @property
     def run_id(self) -> str:
-        """A hash of the run's settings and data."""
+        """The run's name."""
 
     @property
     def done(self) -> bool:
         """Whether the run has finished, now or earlier."""
 
+    def progress(self) -> Progress:
+        """The jobs and steps that the run held when it was taken up."""
+
     def add_step(self, stage: str, row: Mapping[str, float]) -> None:
-        """Adds a step of training, numbered by `row["step"]`, unless it is there already."""
+        """Adds a step of training, unless the stage has one of that `attempt` and `step` already.
+
+        A row without an `attempt` belongs to the first.
+        """
 
     def remember(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         """What `compute` returned under `key` before the run was interrupted, or returns now."""
@@ -54,33 +107,11 @@ class Record(Protocol):
     def find_job(self, job_id: str) -> StoredJob | None:
         """The job of this run named `job_id`, if it was ever begun."""
 
-    def begin_job(
-        self,
-        job_id: str,
-        *,
-        purpose: str,
-        circuit_json: str,
-        sweep: Mapping[str, object],
-        points: int,
-        repetitions: int,
-        detail: Mapping[str, object],
-        repeatable: bool = False,
-    ) -> None:
-        """Notes a job before it is sent. Beginning an unfinished job again updates its detail.
+    def begin_job(self, job: NewJob) -> None:
+        """Notes a job before it is sent. An unfinished job of that id is updated, in its place.
 
-        The job, and later its result, are on the disk before each call returns.
-
-        Args:
-            job_id: Its name within the run.
-            purpose: What it is for.
-            circuit_json: Its circuit, from `cirq.to_json`.
-            sweep: The values of the circuit's symbols, as a nest that `attach` would take.
-            points: The number of points in the sweep.
-            repetitions: The shots asked for at each point.
-            detail: What the backend notes about it, as JSON values.
-            repeatable: Whether it is a seeded simulation, which gives the same counts again at no
-                cost but time. Those may be written later, since waiting for the disk can take
-                longer than they do.
+        Unless the job is `repeatable`, it and later its result are on the disk before each call
+        returns.
         """
 
     def finish_job(self, job_id: str, counts: Counts) -> None:
@@ -107,6 +138,15 @@ class Recorder(Protocol):
     """Something that keeps runs, such as a `Store`."""
 
     def record(
-        self, settings: Mapping[str, object], data_fingerprint: str
+        self,
+        settings: Mapping[str, object],
+        data_fingerprint: str,
+        *,
+        run_id: str | None = None,
+        chosen: Sequence[str] | None = None,
+        parent_run_id: str | None = None,
     ) -> AbstractContextManager[Record]:
-        """Begins or takes up the run with these settings on this data, for a `with` block."""
+        """Begins or takes up a run, for a `with` block. `Store.record` has the arguments."""
+
+    def runs_on(self, data_fingerprint: str) -> list[RunSummary]:
+        """The runs on this data, oldest first. Asking creates nothing."""

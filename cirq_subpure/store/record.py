@@ -1,7 +1,7 @@
 """The `Record` that writes to a store."""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.store import attachments, database, jobs, packing
-from cirq_subpure.store.jobs import StoredJob
+from cirq_subpure.store.jobs import NewJob, StoredJob
+from cirq_subpure.store.protocol import Progress
 from cirq_subpure.store.writer import RunWriter
 
 
@@ -20,32 +21,36 @@ class SqliteRecord:
     Args:
         writer: Takes the run's writes.
         done: Whether the run has finished.
+        progress: What it held when it was taken up.
         evaluations: The `.npy` bytes that earlier attempts remembered, by key.
-        job_ids: The jobs that earlier attempts began.
     """
 
     def __init__(
         self,
         writer: RunWriter,
         done: bool,
+        progress: Progress,
         evaluations: Mapping[str, bytes] | None = None,
-        job_ids: Iterable[str] = (),
     ) -> None:
         self.run_id = writer.run_id
         self.done = done
         self._writer = writer
         self._evaluations = evaluations or {}
-        self._job_ids = set(job_ids)
+        self._progress = progress
+        self._job_ids = {job.job_id for job in progress.jobs}
         self._repeatable_ids: set[str] = set()
 
     def __reduce__(self) -> tuple[object, ...]:
         # Only the run's holder replays it.
-        return SqliteRecord, (self._writer, self.done)
+        return SqliteRecord, (self._writer, self.done, self._progress)
+
+    def progress(self) -> Progress:
+        return self._progress
 
     def add_step(self, stage: str, row: Mapping[str, float]) -> None:
         values = dict(row)
-        step = int(values.pop("step"))
-        self._writer.write_step(stage, step, values)
+        attempt, step = int(values.pop("attempt", 1)), int(values.pop("step"))
+        self._writer.write_step(stage, attempt, step, values)
 
     def remember(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         if key in self._evaluations:
@@ -84,36 +89,29 @@ class SqliteRecord:
         with database.reading(self._writer.path) as connection:
             return jobs.read(connection, self.run_id, job_id)
 
-    def begin_job(
-        self,
-        job_id: str,
-        *,
-        purpose: str,
-        circuit_json: str,
-        sweep: Mapping[str, object],
-        points: int,
-        repetitions: int,
-        detail: Mapping[str, object],
-        repeatable: bool = False,
-    ) -> None:
-        self._job_ids.add(job_id)
-        if repeatable:
-            self._repeatable_ids.add(job_id)
-        circuit_id, circuit = jobs.insert_circuit(circuit_json)
-        sweep_text, arrays = packing.pack(sweep)
+    def begin_job(self, job: NewJob) -> None:
+        circuit_id = jobs.circuit_id_of(job.circuit_json)
+        circuit = ("INSERT OR IGNORE INTO circuits VALUES (?, ?)", [circuit_id, job.circuit_json])
+        sweep_text, arrays = packing.pack(job.sweep)
         columns = {
             "run_id": self.run_id,
-            "job_id": job_id,
-            "purpose": purpose,
+            "job_id": job.job_id,
+            "purpose": job.purpose,
+            "backend": job.backend,
+            "stage": job.stage,
+            "attempt": int(job.attempt),
             "circuit_id": circuit_id,
-            "points": int(points),
-            "repetitions": int(repetitions),
-            "detail": packing.to_json(detail),
+            "points": int(job.points),
+            "repetitions": int(job.repetitions),
+            "processor_seconds": float(job.processor_seconds),
+            "detail": packing.to_json(job.detail),
             "sweep": sweep_text,
             "started": time.time(),
         }
-        durable = job_id not in self._repeatable_ids
-        self._writer.write(*arrays, circuit, (jobs.BEGIN, columns), durable=durable)
+        self._job_ids.add(job.job_id)
+        if job.repeatable:
+            self._repeatable_ids.add(job.job_id)
+        self._writer.write(*arrays, circuit, (jobs.BEGIN, columns), durable=not job.repeatable)
 
     def finish_job(self, job_id: str, counts: Counts) -> None:
         self._end_job(job_id, None, counts)

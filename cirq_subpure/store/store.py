@@ -14,8 +14,8 @@ from cirq_subpure.errors import StoreError
 from cirq_subpure.store import attachments, database, export, frames, jobs, locks, packing
 from cirq_subpure.store.frames import StoredRun
 from cirq_subpure.store.jobs import StoredJob
-from cirq_subpure.store.protocol import Record
-from cirq_subpure.store.recording import recording
+from cirq_subpure.store.protocol import Record, RunSummary, run_id_of
+from cirq_subpure.store.recording import NewRun, recording
 
 
 class Store:
@@ -53,7 +53,13 @@ class Store:
         return hash(self.path)
 
     def record(
-        self, settings: Mapping[str, object], data_fingerprint: str
+        self,
+        settings: Mapping[str, object],
+        data_fingerprint: str,
+        *,
+        run_id: str | None = None,
+        chosen: Sequence[str] | None = None,
+        parent_run_id: str | None = None,
     ) -> contextlib.AbstractContextManager[Record]:
         """Begins or takes up a run, waiting while another live process holds it.
 
@@ -61,22 +67,50 @@ class Store:
         `Record.finish`, marks it `interrupted`. Either way all that was written is kept.
 
         Args:
-            settings: JSON values that, with the data, decide the run's results.
+            settings: JSON values. They replace those of an unfinished run that is taken up.
             data_fingerprint: A hash of the data's content.
+            run_id: 16 hexadecimal digits. By default, a hash of the two arguments above.
+            chosen: The names of the settings that the user changed from their defaults.
+            parent_run_id: The run that this one builds on, such as the fit of its model.
         """
-        return recording(self.path, settings, data_fingerprint)
+        if run_id is None:
+            run_id = run_id_of(settings, data_fingerprint)
+        run = NewRun(run_id, settings, data_fingerprint, chosen, parent_run_id)
+        return recording(self.path, run)
+
+    def runs_on(self, data_fingerprint: str) -> list[RunSummary]:
+        """The runs on this data, oldest first; none if there is no store yet."""
+        if not self.path.exists():
+            return []
+        query = (
+            "SELECT run_id, status, release, settings, chosen FROM runs "
+            "WHERE data_fingerprint = ? ORDER BY started, rowid"
+        )
+        with database.reading(self.path) as connection:
+            rows = connection.execute(query, [data_fingerprint])
+            return [
+                RunSummary(
+                    run_id,
+                    self._live_status(run_id, status),
+                    release,
+                    json.loads(settings),
+                    None if chosen is None else json.loads(chosen),
+                )
+                for run_id, status, release, settings, chosen in rows
+            ]
 
     def runs(self, run_id: str | Sequence[str] | None = None) -> pd.DataFrame:
         """A row for each run, oldest first, or for those named, in the order given.
 
         There is a column for each setting and each metric. A metric that shares a setting's name
         is called `metric_<name>`, and a setting that shares a fixed column's, `setting_<name>`.
+        The frame's `attrs["settings"]` and `attrs["metrics"]` say which columns are which.
         """
         return frames.runs_frame(self._runs([run_id] if isinstance(run_id, str) else run_id))
 
     def run(self, run_id: str) -> dict[str, Any]:
         """One row of `runs` as plain JSON values, with times in seconds since 1970."""
-        columns = frames.run_columns(self._runs([run_id]))
+        columns = frames.run_columns(self._runs([run_id])).together()
         return {name: values[0] for name, values in columns.items()}
 
     def statuses(self) -> dict[str, str]:
@@ -88,12 +122,12 @@ class Store:
         return dict(self._runs([run_id])[0].settings)
 
     def steps(self, run_id: str | None = None) -> pd.DataFrame:
-        """A row for each step of training, keyed by `run_id`, `stage` and `step`."""
+        """A row for each step of training, keyed by `run_id`, `stage`, `attempt` and `step`."""
         with database.reading(self.path) as connection:
-            rows = self._select(connection, "stage, step, value", "steps", run_id)
+            rows = self._select(connection, "stage, attempt, step, value", "steps", run_id)
         steps = [
-            json.loads(value) | {"run_id": run, "stage": stage, "step": step}
-            for run, stage, step, value in rows
+            json.loads(value) | {"run_id": run, "stage": stage, "attempt": attempt, "step": step}
+            for run, stage, attempt, step, value in rows
         ]
         return frames.from_rows(steps, frames.STEP_COLUMNS)
 
@@ -190,7 +224,7 @@ class Store:
         return paths
 
     def _runs(self, run_ids: Sequence[str] | None) -> list[StoredRun]:
-        names = list(frames.RUN_COLUMNS)
+        names = [name for name in frames.RUN_COLUMNS if name != "tags"]
         columns = ", ".join([*names[1:], "settings", "metrics"])
         fixed, settings, metrics = [], [], []
         with database.reading(self.path) as connection:
@@ -201,11 +235,15 @@ class Store:
                     fixed.append(dict(zip(names, values, strict=True)))
                     settings.append(settings_json)
                     metrics.append(metrics_json)
-            # Inside the transaction, so that a run cannot finish between the two looks.
             for run in fixed:
-                if run["status"] == "running" and not locks.is_held(self.path, run["run_id"]):
-                    run["status"] = "interrupted"
+                run["status"] = self._live_status(run["run_id"], run["status"])
+                run["tags"] = ""
         return list(map(StoredRun, fixed, _parse_all(settings), _parse_all(metrics)))
+
+    def _live_status(self, run_id: str, stored: str) -> str:
+        """Call it in the transaction that read `stored`, so that the run cannot finish between."""
+        has_died = stored == "running" and not locks.is_held(self.path, run_id)
+        return "interrupted" if has_died else stored
 
     def _select(
         self, connection: sqlite3.Connection, columns: str, table: str, run_id: str | None
@@ -213,7 +251,7 @@ class Store:
         """`run_id` and `columns`, by run and then in the order written."""
         join = "" if table == "runs" else "JOIN runs USING (run_id)"
         query = f"SELECT run_id, {columns} FROM {table} {join}"
-        order = f"ORDER BY runs.rowid, {table}.rowid"
+        order = f"ORDER BY runs.started, runs.rowid, {table}.rowid"
         if run_id is None:
             return connection.execute(f"{query} {order}").fetchall()
         run_id = self._resolve(connection, run_id)

@@ -35,7 +35,7 @@ class RunWriter:
         self._mutex = threading.RLock()
         self._statements: list[Statement] = []
         # Steps and evaluations come by the thousand, and are cheaper to encode in one go.
-        self._steps: list[tuple[str, int, Mapping[str, float]]] = []
+        self._steps: list[tuple[str, int, int, Mapping[str, float]]] = []
         self._evaluations: dict[str, NDArray[np.generic]] = {}
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -49,10 +49,10 @@ class RunWriter:
             if durable or self._is_due():
                 self.flush()
 
-    def write_step(self, stage: str, step: int, values: Mapping[str, float]) -> None:
+    def write_step(self, stage: str, attempt: int, step: int, values: Mapping[str, float]) -> None:
         """Adds a step of training to the batch."""
         with self._mutex:
-            self._steps.append((stage, step, values))
+            self._steps.append((stage, attempt, step, values))
             if self._is_due():
                 self.flush()
 
@@ -105,10 +105,10 @@ class RunWriter:
         for statement in self._statements:
             connection.execute(*statement)
         steps = [
-            (self.run_id, stage, step, packing.to_json(values))
-            for stage, step, values in self._steps
+            (self.run_id, stage, attempt, step, packing.to_json(values))
+            for stage, attempt, step, values in self._steps
         ]
-        connection.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)", steps)
+        connection.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?)", steps)
         evaluations = [
             (self.run_id, key, packing.to_npy(value)) for key, value in self._evaluations.items()
         ]

@@ -27,14 +27,16 @@ def store(tmp_path):
 def schema(store):
     with closing(sqlite3.connect(store.path)) as connection:
         queries = ("PRAGMA application_id", "PRAGMA user_version", "SELECT sql FROM sqlite_master")
-        return [connection.execute(query).fetchall() for query in queries]
+        return [set(connection.execute(query)) for query in queries]
 
 
-def test_the_schema_has_not_changed_under_the_same_version(store, tmp_path):
+def test_once_written_it_has_the_schema_of_a_new_store(store, tmp_path):
     fresh = sp.Store(tmp_path / "fresh.db")
-    with fresh.record({}, ""):
-        pass
-    assert schema(store)[:2] == [[(0x53756250,)], [(1,)]]
+    assert schema(store)[:2] == [{(0x53756250,)}, {(1,)}]
+    for each in (fresh, store):
+        with each.record({}, ""):
+            pass
+    assert schema(store)[:2] == [{(0x53756250,)}, {(2,)}]
     assert schema(fresh) == schema(store)
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.store import Recorder, Store, packing, run_id_of
+from cirq_subpure.store import NewJob, Recorder, Store, packing, run_id_of
 
 
 @pytest.fixture
@@ -21,7 +21,8 @@ def store(tmp_path):
 
 def begin(record, job_id, **changes):
     job = {"purpose": "purity", "circuit_json": '{"a": 1}', "points": 3, "repetitions": 50}
-    record.begin_job(job_id, **job | {"sweep": {"data": np.eye(3)}, "detail": {}} | changes)
+    job |= {"backend": "shots", "stage": "encoder", "attempt": 1, "processor_seconds": 0.0}
+    record.begin_job(NewJob(job_id, **job | {"sweep": {"data": np.eye(3)}, "detail": {}} | changes))
 
 
 def some_counts(seed=0):

@@ -20,7 +20,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="Needs POSIX permissi
 
 
 def start(code, path):
-    script = f"import sys\nfrom cirq_subpure.store import Store\nstore = Store(sys.argv[1])\n{code}"
+    script = f"import sys\nfrom cirq_subpure.store import *\nstore = Store(sys.argv[1])\n{code}"
     pipe = subprocess.PIPE
     return subprocess.Popen(
         [sys.executable, "-c", script, path], stdout=pipe, stdin=pipe, text=True
@@ -54,7 +54,7 @@ def test_reading_a_missing_store_does_not_create_it(tmp_path):
         (lambda path: path.write_text("\n"), "not a cirq-subpure store"),
         (lambda path: execute(path, "CREATE TABLE runs (x)"), "not a cirq-subpure store"),
         (lambda path: execute(path, "PRAGMA journal_mode = WAL"), "not a cirq-subpure store"),
-        (lambda path: execute(made(path), "PRAGMA user_version = 2"), "version 2, newer.*Upgrade"),
+        (lambda path: execute(made(path), "PRAGMA user_version = 3"), "version 3, newer.*Upgrade"),
         (lambda path: os.truncate(made(path), 5000), "damaged"),
     ],
 )
@@ -118,7 +118,9 @@ def test_a_full_disk_is_an_error_that_loses_nothing_written_before(tmp_path):
 def test_a_killed_holder_frees_its_run_and_keeps_its_jobs(tmp_path):
     code = """
 with store.record({}, "") as record:
-    record.begin_job("a", purpose="", circuit_json="", sweep={}, points=1, repetitions=1, detail={})
+    record.begin_job(NewJob(
+        "a", purpose="", backend="", stage="", attempt=1, circuit_json="", sweep={}, points=1,
+        repetitions=1, processor_seconds=0, detail={}))
     store.runs()
     print(record.run_id, flush=True)
     input()

@@ -29,6 +29,7 @@ from cirq_subpure.recording.cost import UNLIMITED, Cost, Prices
 from cirq_subpure.recording.details import JobDetail
 from cirq_subpure.recording.journal import Journal, random_id
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
+from cirq_subpure.store import NewJob
 
 # Waits for a job that was submitted, and returns the sampler's reply.
 Collect = Callable[[], Sequence[cirq.Result]]
@@ -351,14 +352,20 @@ class Runner(Backend):
             if stored is not None and stored.status == "done" and stored.counts is not None:
                 return functools.partial(self._replay, job, stored.counts)
             self.journal.record.begin_job(
-                job.job_id,
-                purpose=job.purpose,
-                circuit_json=compiled.json,
-                sweep=job.stored_sweep(),
-                points=job.points,
-                repetitions=job.repetitions,
-                detail=job.detail.to_dict(),
-                repeatable=self._simulator is not None,
+                NewJob(
+                    job.job_id,
+                    backend=str(self.describe()["backend"]),
+                    stage="",
+                    attempt=1,
+                    processor_seconds=self.seconds(job),
+                    purpose=job.purpose,
+                    circuit_json=compiled.json,
+                    sweep=job.stored_sweep(),
+                    points=job.points,
+                    repetitions=job.repetitions,
+                    detail=job.detail.to_dict(),
+                    repeatable=self._simulator is not None,
+                )
             )
         with self._noting_failure(job):
             return functools.partial(self._finish, job, self.submit(job))
