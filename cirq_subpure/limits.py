@@ -1,26 +1,79 @@
 """The stated limits, checked before anything is allocated."""
 
+import contextlib
+import contextvars
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
 import psutil
 
+from cirq_subpure.checks import counted
 from cirq_subpure.errors import LimitError
 
 MAX_QUBITS = 30
 MAX_SAMPLES = 10_000_000
 MEMORY_SHARE = 0.8
+# Of what is free. The rest is for the small things that no estimate counts.
+_FREE_SHARE = 0.9
+# Finding what is free would take a good part of the time of work that is this small.
+_SMALL_BYTES = 2**24
+_ROOT = Path("/")
+_WITHOUT_BASELINES = "Use fewer samples or fewer qubits, or pass --no-baselines."
 
 
-def check_memory(n_bytes: float, what: str) -> None:
-    """Refuses `what` if it needs more than `MEMORY_SHARE` of this machine's memory.
+class SharedMemoryError(LimitError):
+    """A request is past one worker's share of the memory, and would fit with fewer at work."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Share:
+    """A sweep worker's claim on memory.
+
+    Attributes:
+        n_sharers: How many points may be running on its machine at once.
+        most_resident: The bytes past which its process would be killed.
+    """
+
+    n_sharers: int = 1
+    most_resident: float = math.inf
+
+
+_ALONE = Share()
+_share = contextvars.ContextVar("share", default=_ALONE)
+
+
+@contextlib.contextmanager
+def within(share: Share) -> Iterator[None]:
+    """Holds the checks made in the block to `share`."""
+    token = _share.set(share)
+    try:
+        yield
+    finally:
+        _share.reset(token)
+
+
+def check_memory(
+    n_bytes: float, what: str, advice: str = "Use fewer samples or fewer qubits."
+) -> None:
+    """Refuses a request that would not fit in memory.
+
+    Args:
+        n_bytes: What it needs at its peak, on top of what is held already.
+        what: The request, as the subject of a sentence.
+        advice: A sentence on how to need less.
 
     Raises:
-        LimitError: With the size that it would need.
+        LimitError: With the size that it would need, and the limit that it is past.
     """
-    allowed = MEMORY_SHARE * psutil.virtual_memory().total
-    if n_bytes > allowed:
-        raise LimitError(
-            f"{what} would need {_gigabytes(n_bytes)} of memory, and the limit on this machine is "
-            f"{_gigabytes(allowed)}. Use fewer samples or fewer qubits."
-        )
+    for room in _rooms(n_bytes):
+        if n_bytes > room.n_bytes:
+            raise room.error(
+                f"{what} would need {_size(n_bytes)} of memory, and {room.name} is "
+                f"{_size(room.n_bytes)}. {advice}"
+            )
 
 
 def check_states(n_samples: int, n_qubits: int, bytes_per_amplitude: float = 8) -> None:
@@ -29,21 +82,169 @@ def check_states(n_samples: int, n_qubits: int, bytes_per_amplitude: float = 8) 
     Args:
         n_samples: The number of states.
         n_qubits: The qubits in each.
-        bytes_per_amplitude: 8 for real and 16 for complex, times the copies held at once.
+        bytes_per_amplitude: 8 for real and 16 for complex, times the copies to be made.
 
     Raises:
         LimitError: Naming the limit and the size that the batch would need.
     """
-    what = f"{n_samples:,} state{'s' * (n_samples != 1)} of {n_qubits} qubits"
+    what = f"{counted(n_samples, 'state')} of {n_qubits} qubits"
     # A float cannot hold 2**1024; any such size is refused all the same.
     n_bytes = min(n_samples * 2**n_qubits, 10**300) * bytes_per_amplitude
     check_memory(n_bytes, what)
     if n_qubits > MAX_QUBITS or n_samples > MAX_SAMPLES:
         raise LimitError(
-            f"{what} ({_gigabytes(n_bytes)}) are past the limits of {MAX_SAMPLES:,} states and "
+            f"{what} ({_size(n_bytes)}) are past the limits of {MAX_SAMPLES:,} states and "
             f"{MAX_QUBITS} qubits."
         )
 
 
-def _gigabytes(n_bytes: float) -> str:
+def check_readout(
+    n_samples: int, n_qubits: int, width: int, kind: str, *, is_real: bool, trains: bool
+) -> None:
+    """Refuses an exact read-out that would not fit.
+
+    Args:
+        n_samples: The states that it takes at once.
+        n_qubits: The qubits in each.
+        width: Those in the larger half.
+        kind: As for `Readout`.
+        is_real: Whether they and the encoder are.
+        trains: Whether its gradient is wanted too.
+    """
+    state, padded = 2**n_qubits, 4**width
+    if kind == "joint":
+        # V's matrix is a qubit wider than a half, and a gradient takes four of them.
+        numbers = 4 * n_samples * state + 16 * padded
+    else:
+        # The samples encoded, laid out twice for each half, and a half's outputs twice.
+        numbers = n_samples * ((4 + trains) * state + 2 * padded) + 4 * padded
+        # The gradient holds a matrix of V's size for each amplitude of the other half.
+        numbers += trains * state * 2**width
+    what = f"Classifying {counted(n_samples, 'state')} of {n_qubits} qubits"
+    check_memory(_itemsize(is_real) * numbers, what)
+
+
+def check_classical(n_fitted: int, n_test: int, n_amplitudes: int, *, is_real: bool) -> None:
+    """Refuses classical baselines that would not fit.
+
+    Args:
+        n_fitted: The samples that they are fitted to.
+        n_test: Those that they predict.
+        n_amplitudes: The length of each.
+        is_real: Whether the samples are.
+    """
+    # One kernel matrix is still held while the next is made and squared.
+    kernels = (8 + 2 * _itemsize(is_real)) * n_fitted**2
+    # Cross-validation copies a part of it.
+    kernels += 8 * min(n_fitted, 1000) ** 2
+    samples = _itemsize(is_real) * n_amplitudes * (5 * n_fitted + 2 * n_test)
+    check_memory(kernels + samples, "The classical baselines", _WITHOUT_BASELINES)
+
+
+def check_autoencoder(n_train: int, n_test: int, n_amplitudes: int, *, is_real: bool) -> None:
+    """Refuses an autoencoder baseline that would not fit. The arguments are as above."""
+    # It trains on the principal directions, and the space has only so many.
+    rows = 7 * min(n_train, n_amplitudes) + 3 * n_test
+    n_bytes = _itemsize(is_real) * n_amplitudes * rows
+    check_memory(n_bytes, "The autoencoder baseline", _WITHOUT_BASELINES)
+
+
+def _itemsize(is_real: bool) -> int:
+    return 8 if is_real else 16
+
+
+@dataclasses.dataclass(frozen=True)
+class _Room:
+    """How much one limit allows."""
+
+    n_bytes: float
+    name: str
+    error: type[LimitError] = LimitError
+
+
+def _rooms(n_bytes: float) -> Iterator[_Room]:
+    """The limits that a request of this size must keep to."""
+    yield _Room(MEMORY_SHARE * _installed(), "the limit on this machine")
+    if n_bytes <= _SMALL_BYTES:
+        return
+    share = _share.get()
+    for free, name in _free_to_this_process(share):
+        yield _Room(_FREE_SHARE * max(free, 0), f"what is left of {name}")
+    free, name = min(_free_to_all())
+    free = _FREE_SHARE * max(free, 0)
+    if share.n_sharers == 1:
+        yield _Room(free, f"what is free {name}")
+    else:
+        # The others may be asking at this very moment, and see the same memory free.
+        name = f"what is free {name} for each of {share.n_sharers} workers"
+        yield _Room(free / share.n_sharers, name, SharedMemoryError)
+
+
+@functools.cache
+def _installed() -> int:
+    return int(psutil.virtual_memory().total)
+
+
+def _free_to_this_process(share: Share) -> Iterator[tuple[float, str]]:
+    process = psutil.Process()
+    used = process.memory_info()
+    yield share.most_resident - used.rss, "this worker's --memory-limit"
+    if psutil.LINUX:
+        for kind, held, name in (
+            (psutil.RLIMIT_AS, used.vms, "this process's address space (ulimit -v)"),
+            (psutil.RLIMIT_DATA, used.data, "this process's data limit (ulimit -d)"),
+        ):
+            limit, _ = process.rlimit(kind)
+            if limit != psutil.RLIM_INFINITY:
+                yield limit - held, name
+
+
+@dataclasses.dataclass(frozen=True)
+class _Cgroups:
+    """Where one version of Linux's control groups keeps its figures for memory."""
+
+    mount: str
+    limit: str
+    usage: str
+    file_cache: tuple[str, ...]
+
+    def free_in(self, group: Path) -> float:
+        limit = (group / self.limit).read_text().strip()
+        if limit == "max":
+            return math.inf
+        statistics = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
+        # The kernel drops cached files before it kills a process.
+        cached = sum(int(statistics.get(name, 0)) for name in self.file_cache)
+        return int(limit) - int((group / self.usage).read_text()) + cached
+
+
+_VERSION_1 = _Cgroups(
+    "sys/fs/cgroup/memory",
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    ("total_active_file", "total_inactive_file"),
+)
+_VERSION_2 = _Cgroups(
+    "sys/fs/cgroup", "memory.max", "memory.current", ("active_file", "inactive_file")
+)
+
+
+def _free_to_all() -> Iterator[tuple[float, str]]:
+    yield psutil.virtual_memory().available, "on this machine"
+    memberships = _ROOT / "proc/self/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        version = _VERSION_1 if controllers else _VERSION_2
+        own = Path(path.lstrip("/"))
+        # A group is bound by those above it too. A container may see only its own, at the top.
+        for group in (own, *own.parents):
+            with contextlib.suppress(OSError):
+                yield version.free_in(_ROOT / version.mount / group), "in this container"
+
+
+def _size(n_bytes: float) -> str:
+    if n_bytes < 1e8:
+        return f"{n_bytes / 1e6:.0f} MB"
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes < 1e18 else f"{n_bytes / 1e9:.1e} GB"

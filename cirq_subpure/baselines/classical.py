@@ -10,6 +10,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
+from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.datasets import amplitude_encode
 from cirq_subpure.datasets.dataset import Labels
@@ -60,6 +61,8 @@ def best_classical(
     """
     classes, codes = np.unique(np.asarray(labels), return_inverse=True)
     rows = spread_over_classes(codes, np.random.default_rng(seed))[:_MOST_FITTED]
+    n_test, size = test.amplitudes.shape
+    limits.check_classical(len(rows), n_test, size, is_real=np.isrealobj(train.amplitudes))
     train = Samples(train.features[rows], train.amplitudes[rows])
     best = None
     for candidate in _candidates(train, codes[rows], test, seed):

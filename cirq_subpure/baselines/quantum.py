@@ -8,6 +8,7 @@ import dataclasses
 import numpy as np
 import scipy.sparse.linalg
 
+from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.exact import as_backend, compile_ansatz, eigenbasis
 from cirq_subpure.backends.protocol import Backend
@@ -77,6 +78,7 @@ def autoencoder_fidelity(
         seed: Seeds the search.
         backend: The exact backend, if the steps are to be recorded in its run.
     """
+    limits.check_autoencoder(len(train), len(test), test.shape[1], is_real=np.isrealobj(train))
     if encoder.ansatz == "dense":
         return autoencoder_ceiling(train, test, encoder.n_qubits_out_)
     backend, cut = as_backend(backend), encoder.fitted_.cut

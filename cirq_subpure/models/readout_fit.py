@@ -7,6 +7,7 @@ import cirq
 import numpy as np
 import scipy.stats
 
+from cirq_subpure import limits
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
@@ -59,6 +60,7 @@ class ReadoutFit:
             start: Angles to train further.
         """
         training = trace.backend
+        _check_memory(training, self.states, self.readout, trains=True)
         if self.settings.observable == "z":
             return self._train(training, trace, start), z_observable(self.readout)
         # Alignment has already turned the data to a telling basis, which training on noisy steps
@@ -179,8 +181,17 @@ def distributions(
     backend: Backend, states: States, encoder: cirq.Circuit, readout: Readout, angle_sets: Reals
 ) -> Reals:
     """One whole measurement of shape (angle sets, samples, outcomes). See `frequencies`."""
+    _check_memory(backend, states, readout, trains=False)
 
     def measure(each: Backend) -> Reals:
         return each.readout_probe(states, encoder, readout).distributions(angle_sets, None, None)
 
     return backend.whole(measure)
+
+
+def _check_memory(backend: Backend, states: States, readout: Readout, *, trains: bool) -> None:
+    if backend.has_state_vectors:
+        n_samples = min(len(states), _MOST_SAMPLES_FOR_OBSERVABLES) if trains else len(states)
+        sizes = n_samples, readout.cut.n_qubits, readout.cut.width
+        is_real = states.is_real and not readout.complex_gates
+        limits.check_readout(*sizes, readout.kind, is_real=is_real, trains=trains)
