@@ -3,11 +3,12 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.errors import PostselectionError
-from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.counts import Counts, Outcomes, as_outcomes
 from cirq_subpure.estimates.means import Estimate, frequency
 
 # The remedy costs two-qubit gates, so it is used only where it multiplies acceptance by this.
@@ -81,7 +82,7 @@ def postselect(counts: Counts, outcome: ArrayLike, n_bits: int) -> Counts:
     keep = _matches(counts, outcome, n_bits)
     if len(empty := np.flatnonzero(counts.total(keep) == 0)):
         point = empty[0]
-        wanted = np.broadcast_to(outcome, counts.n_points)[point]
+        wanted = _wanted(counts, outcome, n_bits)[point]
         raise PostselectionError(
             f"Postselecting on outcome {wanted} kept 0 of "
             f"{counts.total()[point]:.0f} shots at point {point} ({len(empty)} of "
@@ -99,10 +100,18 @@ def postselect(counts: Counts, outcome: ArrayLike, n_bits: int) -> Counts:
 def _matches(counts: Counts, outcome: ArrayLike, n_bits: int) -> NDArray[np.bool_]:
     if not 0 < n_bits <= counts.n_bits:
         raise ValueError(f"n_bits must be from 1 to {counts.n_bits}, got {n_bits}.")
-    wanted = np.broadcast_to(outcome, counts.n_points)
-    if wanted.dtype.kind not in "iu" or wanted.min() < 0 or wanted.max() >> n_bits:
+    last = counts.bits(counts.n_bits - n_bits, counts.n_bits)
+    keep: NDArray[np.bool_] = last == _wanted(counts, outcome, n_bits)[counts.point]
+    return keep
+
+
+def _wanted(counts: Counts, outcome: ArrayLike, n_bits: int) -> Outcomes:
+    """The outcome to keep at each point."""
+    # NumPy may make floats of a list that has integers of 64 bits.
+    given = outcome if isinstance(outcome, np.ndarray) else np.asarray(outcome, object)
+    is_whole = pd.api.types.infer_dtype(given.ravel(), skipna=False) == "integer"
+    if not is_whole or given.min() < 0 or int(given.max()) >> n_bits:
         raise ValueError(
             f"outcome must be a whole number from 0 to {2**n_bits - 1}, got {outcome!r}."
         )
-    keep: NDArray[np.bool_] = (counts.outcome & ((1 << n_bits) - 1)) == wanted[counts.point]
-    return keep
+    return np.broadcast_to(as_outcomes(given, n_bits), counts.n_points)

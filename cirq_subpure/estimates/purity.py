@@ -60,5 +60,5 @@ def _scores(counts: Counts, qubits: Iterable[int]) -> Reals:
         )
     mask = sum(1 << (counts.n_bits - 2 - 2 * qubit) for qubit in numbers)
     odd = np.bitwise_count(counts.outcome & (counts.outcome >> 1) & mask) & 1
-    scores: Reals = 1.0 - 2.0 * odd
+    scores: Reals = 1.0 - 2.0 * odd.astype(np.float64)
     return scores

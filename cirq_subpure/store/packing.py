@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.counts import NARROW_BITS, Counts, from_packed
 from cirq_subpure.store.database import Statement
 
 
@@ -121,12 +121,17 @@ def unpack(text: str, connection: sqlite3.Connection) -> Any:
 def pack_counts(counts: Counts) -> bytes:
     """The entries at each point, their outcomes and their counts, each in its narrowest type."""
     entries = np.diff(np.searchsorted(counts.point, np.arange(counts.n_points + 1)))
-    columns = (entries, counts.outcome, counts.count)
-    return to_npy(*(column.astype(np.min_scalar_type(column.max(initial=0))) for column in columns))
+    outcomes = counts.packed if counts.is_wide else _narrowest(counts.outcome)
+    return to_npy(_narrowest(entries), outcomes, _narrowest(counts.count))
+
+
+def _narrowest(column: NDArray[np.int64]) -> NDArray[Any]:
+    return column.astype(np.min_scalar_type(column.max(initial=0)))
 
 
 def unpack_counts(data: bytes, n_bits: int) -> Counts:
     """Undoes `pack_counts`."""
-    entries, outcome, count = (column.astype(np.int64) for column in from_npy(data))
-    point = np.repeat(np.arange(len(entries)), entries)
-    return Counts(len(entries), n_bits, point, outcome, count)
+    entries, stored, count = from_npy(data)
+    point = np.repeat(np.arange(len(entries)), entries.astype(np.int64))
+    outcome = from_packed(stored, n_bits) if n_bits > NARROW_BITS else stored.astype(np.int64)
+    return Counts(len(entries), n_bits, point, outcome, count.astype(np.int64))

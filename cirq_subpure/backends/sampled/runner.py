@@ -23,7 +23,7 @@ from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.measuring import KEY
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import AllowanceError, SamplerError, SubpureError
-from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.counts import Counts, as_outcomes
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.cost import UNLIMITED, Cost, Prices
 from cirq_subpure.recording.details import JobDetail
@@ -418,6 +418,6 @@ def _half_pure_counts(job: Job) -> Counts:
         job.points,
         n_bits,
         np.repeat(np.arange(job.points), 2),
-        np.tile([0, 3 << n_bits >> 2], job.points),
+        np.tile(as_outcomes([0, 3 << n_bits >> 2], n_bits), job.points),
         np.tile([job.repetitions - rare, rare], job.points),
     )

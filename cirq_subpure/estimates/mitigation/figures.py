@@ -9,7 +9,7 @@ import pandas as pd
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.estimates import postselection
-from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.counts import Counts, Outcomes, as_outcomes
 from cirq_subpure.estimates.means import Estimate
 from cirq_subpure.estimates.mitigation.frames import Shots, widened
 from cirq_subpure.estimates.mitigation.purity import PurityCalibration, mitigated_purity
@@ -54,7 +54,7 @@ class Share:
     """
 
     name: str
-    outcome: Integers
+    outcome: Outcomes
     n_bits: int
     n_given: int = 0
 
@@ -81,15 +81,16 @@ class Share:
         return columns | {f"raw_{name}": values for name, values in raw.items()}
 
     def _raw(self, counts: Counts) -> Estimate:
+        outcome = as_outcomes(self.outcome, self.n_bits)
         if self.n_given:
-            counts = postselection.postselect(counts, self.outcome % 2**self.n_given, self.n_given)
-        rest = self.outcome >> self.n_given
+            counts = postselection.postselect(counts, outcome & (2**self.n_given - 1), self.n_given)
+        rest = outcome >> self.n_given
         return postselection.acceptance(counts, rest, self.n_bits - self.n_given)
 
     def _frequency(self, counts: Counts, samples: Integers) -> Estimate:
         """As `_raw`, but NaN at a point where no shot counts."""
-        wrong = counts.outcome ^ self.outcome[samples][counts.point]
-        right, given = (1.0 * (wrong % 2**n_bits == 0) for n_bits in (self.n_bits, self.n_given))
+        wrong = counts.outcome ^ as_outcomes(self.outcome, counts.n_bits)[samples][counts.point]
+        right, given = (1.0 * (wrong & (2**n - 1) == 0) for n in (self.n_bits, self.n_given))
         return ratio(counts, right, given)
 
 

@@ -37,13 +37,13 @@ class Shots:
     @property
     def counts(self) -> Counts:
         """A point a sample."""
-        return pooled(self.by_frame, self.n_frames)
+        return self.by_frame.pooled(self.n_frames)
 
     def scatter(self, estimator: Estimator) -> float:
         """The standard error that frames add to each sample's figure, pooled over the samples."""
         if self.n_rounds == 1 and self.repeats is None:
             return 0.0
-        rounds = pooled(self.by_frame, self.n_frames // self.n_rounds)
+        rounds = self.by_frame.pooled(self.n_frames // self.n_rounds)
         each = estimator(rounds, np.arange(rounds.n_points) // self.n_rounds)
         values, errors = (array.reshape(-1, self.n_rounds) for array in (each.value, each.stderr))
         if self.repeats is not None:
@@ -66,17 +66,6 @@ class Shots:
 def widened(estimate: Estimate, error: Reals | float) -> Estimate:
     """The estimate with another, independent error added to its own."""
     return Estimate(estimate.value, np.hypot(estimate.stderr, error))
-
-
-def pooled(counts: Counts, size: int) -> Counts:
-    """The counts with each run of `size` points made one."""
-    if size == 1:
-        return counts
-    keys = (counts.point // size) << counts.n_bits | counts.outcome
-    distinct, entry = np.unique(keys, return_inverse=True)
-    point, outcome = np.divmod(distinct, 1 << counts.n_bits)
-    count = np.bincount(entry, counts.count).astype(np.int64)
-    return Counts(counts.n_points // size, counts.n_bits, point, outcome, count)
 
 
 def spread(n_samples: int, count: int) -> Integers:

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.arrays import Reals
+from cirq_subpure.estimates.counts import Counts, Outcomes, as_outcomes
 from cirq_subpure.estimates.means import Estimate, frequency
 
 # A calibration is used only if its signal stands this many standard errors above none.
@@ -70,17 +70,19 @@ def ratio(counts: Counts, numerator: Reals, denominator: Reals) -> Estimate:
 
 
 def corrected_share(
-    counts: Counts, outcome: Integers, n_bits: int, n_given: int, readout: ReadoutErrors
+    counts: Counts, outcome: Outcomes, n_bits: int, n_given: int, readout: ReadoutErrors
 ) -> Estimate:
     """How often the last `n_bits` bits truly spell `outcome`, given that the last `n_given` do.
 
     The value is not clipped to [0, 1], and the error is that of the shots alone.
     """
-    wanted = outcome[counts.point]
-    given = weight = np.ones(len(wanted))
+    wanted = as_outcomes(outcome, n_bits)
+    given = weight = np.ones(len(counts.point))
     for shift in range(n_bits):
         inverse = readout.inverse[-1 - shift]
-        weight = weight * inverse[wanted >> shift & 1, counts.outcome >> shift & 1]
+        true = (wanted >> shift & 1).astype(np.int64)[counts.point]
+        read = counts.bits(counts.n_bits - shift - 1, counts.n_bits - shift)
+        weight = weight * inverse[true, read]
         if shift < n_given:
             given = weight
     return ratio(counts, weight, given)
