@@ -167,10 +167,12 @@ def _classifier_race(default: Schedule, observable: str) -> Schedule:
     screen = dataclasses.replace(default.screen, steps=16)
     final = dataclasses.replace(default.final, steps=10)
     polish = dataclasses.replace(default.final, effort=2 * final.effort)
+    if observable == "z":
+        restarts = Restarts(3, promising=0.4, solved=0.3)
+        return Schedule(restarts, screen, final, default.score, polish)
     # A fitted observable makes up for much of what V leaves undone, and may need no V at all.
-    most, needless = (3, None) if observable == "z" else (1, 0.1)
-    restarts = Restarts(most, promising=0.4, solved=0.3)
-    return Schedule(restarts, screen, final, default.score, polish, needless=needless)
+    restarts = Restarts(1, promising=0.4, solved=0.1)
+    return Schedule(restarts, screen, final, default.score, polish, needless=0.05)
 
 
 def _default(backend: Backend, optimizer: str) -> Schedule:
