@@ -30,6 +30,8 @@ from .models.classifier import CompressedClassifier as CompressedClassifier
 from .models.encoder import SubsystemEncoder as SubsystemEncoder
 from .models.repeated import RepeatedEncoder as RepeatedEncoder
 from .options.settings import Settings as Settings
+from .runs.experiment import Run as Run
+from .runs.experiment import experiment as experiment
 from .runs.landscape import landscape as landscape
 from .runs.plan import plan as plan
 from .runs.reanalysis import reanalyse as reanalyse

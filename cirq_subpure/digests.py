@@ -1,14 +1,25 @@
-"""Hashes of files, which are read again only once they have changed."""
+"""Hashes of numbers, and of files, which are read again only once they have changed."""
 
 import functools
 import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 PathName = TypeVar("PathName", bound=str | Path)
 Result = TypeVar("Result")
+# Irrational, so that no round number lies where two steps meet.
+_COARSE_STEP = np.pi * 1e-8
+
+
+def to_hash(values: NDArray[Any], *, coarse: bool) -> NDArray[Any]:
+    """`values`, or if `coarse` the same without the last digits, on which CPUs disagree."""
+    # Adding zero turns -0.0 into 0.0.
+    return np.rint(values / _COARSE_STEP) + 0.0 if coarse else values
 
 
 def cached_until_changed(function: Callable[[PathName], Result]) -> Callable[[PathName], Result]:

@@ -5,6 +5,7 @@ fewer shots a point than the backend's own figure; an exact backend ignores it.
 """
 
 import abc
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Protocol, Self, TypeVar
 
@@ -21,7 +22,7 @@ from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.estimates.purity import as_input
 from cirq_subpure.recording.cost import UNLIMITED, Cost, Prices
 from cirq_subpure.recording.details import Purpose
-from cirq_subpure.recording.journal import Journal
+from cirq_subpure.recording.journal import Journal, Saving
 
 Batch = Integers | None
 Result = TypeVar("Result")
@@ -91,6 +92,10 @@ class Backend(abc.ABC):
         takes_shots: Whether its figures have shot noise, and draw on a budget.
         has_state_vectors: Whether work on it may use the samples' state vectors.
         repetitions: The shots a point behind a reported figure, if it takes shots.
+        is_paid: Whether its shots cost more than this machine's time, so that a store's are used
+            again by any later process or release.
+        is_rehearsal: Whether its replies are made up, so that nothing done on it may be kept.
+        undoing: If so, what is called when the rehearsal ends.
         gate_error: The typical error of a two-qubit gate, if it is known.
         journal: The run that its work is written to and replayed from.
     """
@@ -98,12 +103,32 @@ class Backend(abc.ABC):
     takes_shots: bool
     has_state_vectors: bool
     repetitions: int | None = None
+    is_paid = False
+    is_rehearsal = False
+    undoing: contextlib.ExitStack
     gate_error = 0.0
     journal: Journal | None = None
 
     @abc.abstractmethod
     def describe(self) -> dict[str, object]:
         """Settings that identify the results, as JSON values."""
+
+    def defaults(self) -> dict[str, object]:
+        """What `describe` has when nothing is chosen, where that is not the option's default."""
+        return {}
+
+    def stage(self, name: str, compute: Callable[[], Result], saving: Saving[Result]) -> Result:
+        """`compute()`, which a resumed run does not run again if it has taken shots."""
+        if self.journal is None or not self.takes_shots:
+            return compute()
+        return self.journal.stage(name, compute, saving)
+
+    def skip_shots(self, n_jobs: int) -> None:  # noqa: B027
+        """Moves a seeded simulator past stored jobs, so later ones get the shots they would."""
+
+    def next_turn(self, measurement: str) -> int:
+        """How often this backend has been asked for a measurement before."""
+        return 0
 
     @abc.abstractmethod
     def recording(self, journal: Journal | None) -> Self:

@@ -16,6 +16,7 @@ from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.loader import Preparation
 from cirq_subpure.circuits.table import Table
+from cirq_subpure.digests import to_hash
 from cirq_subpure.loading.loaders import Loader, loader_for
 from cirq_subpure.simulation.statevector.program import Program
 
@@ -77,8 +78,8 @@ class States(abc.ABC):
         """Whether every amplitude is known to be real."""
 
     @abc.abstractmethod
-    def fingerprint(self) -> str:
-        """A hash of the content."""
+    def fingerprint(self, *, coarse: bool = False) -> str:
+        """A hash of the content. A `coarse` one is the same on any CPU."""
 
     @abc.abstractmethod
     def _select(self, positions: Integers) -> "States": ...
@@ -120,8 +121,8 @@ class _Encoded(States):
     def is_real(self) -> bool:
         return not np.iscomplexobj(self._vectors)
 
-    def fingerprint(self) -> str:
-        return datasets.fingerprint(self._vectors, None)
+    def fingerprint(self, *, coarse: bool = False) -> str:
+        return datasets.fingerprint(to_hash(self._vectors, coarse=coarse), None)
 
     def _select(self, positions: Integers) -> States:
         return _Encoded(self._vectors[positions], self.rows[positions], self.form, self._loaders)
@@ -169,9 +170,13 @@ class PreparedStates(States):
     def is_real(self) -> bool:
         return self._program.is_real
 
-    def fingerprint(self) -> str:
-        text = serialization.to_json(self.preparation().circuit).encode()
-        return hashlib.sha256(text + self.preparation().table.values.tobytes()).hexdigest()
+    def fingerprint(self, *, coarse: bool = False) -> str:
+        circuit, table = self.preparation().circuit, self.preparation().table
+        text = serialization.to_json(circuit)
+        if coarse:
+            text = serialization.fingerprint(circuit, coarse=True)
+        values = to_hash(table.values, coarse=coarse)
+        return hashlib.sha256(text.encode() + values.tobytes()).hexdigest()
 
     def _select(self, positions: Integers) -> States:
         selected = PreparedStates.__new__(PreparedStates)

@@ -49,12 +49,12 @@ class FittedEncoder:
     def to_dict(self) -> dict[str, Any]:
         """JSON values and arrays. An ansatz that Cirq cannot write is kept without its symbols."""
         try:
-            ansatz, angles = to_json(self.ansatz.circuit), self.angles
+            trained = {"ansatz": to_json(self.ansatz.circuit), "angles": self.angles}
         except (TypeError, ValueError):
-            ansatz, angles = to_json(self.ansatz.resolve(self.angles)), np.zeros(0)
+            resolved = to_json(self.ansatz.resolve(self.angles))
+            trained = {"ansatz": resolved, "angles": np.zeros(0), "resolved_at": self.angles}
         return {
-            "ansatz": ansatz,
-            "angles": angles,
+            **trained,
             "alignment": to_json(self.alignment),
             "n_a": self.cut.n_a,
             "blocks": [len(block) for block in self.blocks],

@@ -5,6 +5,7 @@ import hashlib
 import cirq
 
 from cirq_subpure.circuits.rotations import as_rotations
+from cirq_subpure.digests import to_hash
 
 
 def to_json(circuit: cirq.AbstractCircuit) -> str:
@@ -24,15 +25,16 @@ def from_json(text: str) -> cirq.Circuit:
     return circuit
 
 
-def fingerprint(circuit: cirq.AbstractCircuit) -> str:
-    """A hash of what a circuit does, whatever gates and expressions it has."""
+def fingerprint(circuit: cirq.AbstractCircuit, *, coarse: bool = False) -> str:
+    """A hash of what a circuit does. A `coarse` one is the same on any CPU."""
     digest = hashlib.sha256()
     for original in circuit.all_operations():
         for operation in as_rotations(original):
             if cirq.is_parameterized(operation):
                 digest.update(repr(operation).encode())
             else:
-                digest.update(repr(operation.qubits).encode() + cirq.unitary(operation).tobytes())
+                matrix = to_hash(cirq.unitary(operation), coarse=coarse)
+                digest.update(repr(operation.qubits).encode() + matrix.tobytes())
     return digest.hexdigest()[:16]
 
 

@@ -1,16 +1,20 @@
 """`subpure apply`."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from cirq_subpure.cli import plan
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
-from cirq_subpure.options.settings import READING_OPTIONS, Settings
+from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings
+
+_BACKEND_OPTIONS = [name for name, option in OPTIONS.items() if option.group == "Backend"]
 
 
-@with_settings(*READING_OPTIONS, "backend", "repetitions", "loader_infidelity", "seed")
+@with_settings(*READING_OPTIONS, *_BACKEND_OPTIONS, "repeat", "seed")
 def apply(
     settings: Settings,
     run_id: Annotated[str, typer.Argument(help="A stored run, or the start of its id.")],
@@ -19,6 +23,9 @@ def apply(
     output: Annotated[
         Path | None, typer.Option(help="A .csv or .parquet file for each sample's results.")
     ] = None,
+    only_plan: Annotated[
+        bool, typer.Option("--plan", help="Count the shots and the time, and send nothing.")
+    ] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Use a stored model on new data."""
@@ -26,12 +33,9 @@ def apply(
     from cirq_subpure.estimates.summary import summarize
     from cirq_subpure.runs import stored
     from cirq_subpure.runs.backend_names import make_backend
+    from cirq_subpure.runs.plan import plan as make_plan
     from cirq_subpure.store import Store, export
 
-    if settings.backend_kind == "engine":
-        raise ValueError(
-            "apply spends no paid shots. Give sp.apply a budgeted sp.google.processor."
-        )
     write = None if output is None else export.writer(output.suffix.lower().removeprefix("."))
     for source in (store, Path(data)):
         if output is not None and output.exists() and source.exists() and output.samefile(source):
@@ -39,14 +43,24 @@ def apply(
     run_id = Store(store).run(run_id)["run_id"]
     where = make_backend(settings)
     reading = {name: getattr(settings, name) for name in READING_OPTIONS}
-    samples = stored.apply(store, run_id, data, backend=where, **reading)
+    options = {"decode": settings.decode, "repeat": settings.repeat, **reading}
+    measure = functools.partial(stored.apply, store, run_id, data, **options)
+    if only_plan or where.is_paid:
+        made = make_plan(lambda rehearsal: measure(backend=rehearsal), backend=where)
+        if only_plan:
+            plan.report(made, as_json=as_json)
+            return
+        if not plan.confirm(made, settings):
+            raise ValueError(f"Nothing was sent to {settings.backend}.")
+    samples = measure(backend=where)
+    child = samples.attrs.get("run_id")
     metrics, notes, predicted = summarize(samples), samples.attrs["notes"], samples.get("predicted")
     if write is not None and output is not None:
         write(samples.reset_index(), output)
     if as_json:
         labels = None if predicted is None else predicted.tolist()
         row = {"run_id": run_id, "n_samples": len(samples), **metrics, "notes": "\n".join(notes)}
-        print(json.dumps({**row, "predicted": labels}))
+        print(json.dumps({**row, "predicted": labels, "measurement_run_id": child}))
         return
     if predicted is not None:
         tally = ", ".join(f"{name}: {count:,}" for name, count in predicted.value_counts().items())
@@ -55,6 +69,8 @@ def apply(
         notes.append(
             "The accuracy is a held-out one only if the run never trained on these samples."
         )
+    if child is not None:
+        notes.append(f"Its shots are in run {child}.")
     notes.append(
         f"Each sample's results are in {output}." if output else "--output saves each sample's."
     )

@@ -23,14 +23,19 @@ def plan(
 ) -> None:
     """Count the qubits, gates, circuits, shots and time of a run, without running it."""
     # `store` is accepted so that any `run` command becomes a plan by changing one word.
-    from cirq_subpure.cli.display import console
     from cirq_subpure.runs.plan import plan as make_plan
 
-    made = make_plan(settings, error=error)
+    report(make_plan(settings, error=error), as_json=as_json)
+
+
+def report(plan: "Plan", *, as_json: bool) -> None:
+    """Prints a plan as a command's result."""
+    from cirq_subpure.cli.display import console
+
     if as_json:
-        print(json.dumps(made.to_dict()))
+        print(json.dumps(plan.to_dict()))
     else:
-        show(made, console())
+        show(plan, console())
 
 
 def show(plan: "Plan", console: "Console") -> None:
@@ -52,6 +57,9 @@ def show(plan: "Plan", console: "Console") -> None:
         duration(plan.seconds),
     )
     table.add_row("Total", "", "", "", *totals, style="bold")
+    if plan.n_train is None:
+        console.print(table)
+        return
     console.print(
         f"{plan.n_qubits} qubits → {plan.n_qubits_out}, with {plan.n_angles} angles trained on "
         f"{plan.n_train:,} samples. If no start succeeds, so that all are tried:",
@@ -69,3 +77,11 @@ def show(plan: "Plan", console: "Console") -> None:
         "circuits. Only --max-repetitions and --max-seconds set firm limits.",
         soft_wrap=True,
     )
+
+
+def confirm(plan: "Plan", settings: Settings) -> bool:
+    """Shows a plan, and asks whether to pay for it."""
+    from cirq_subpure.cli.display import console
+
+    show(plan, console(stderr=True))
+    return settings.yes or typer.confirm(f"Send this to {settings.backend}?", err=True)

@@ -1,17 +1,16 @@
 """`subpure run`."""
 
+import functools
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
+from cirq_subpure.cli.plan import confirm
 from cirq_subpure.options.settings import Settings
-
-if TYPE_CHECKING:
-    from cirq_subpure.runs.plan import Plan
 
 
 @with_settings()
@@ -38,14 +37,9 @@ def run(
     if not simulation.kernels_cached():
         progress.say("Compiling the simulator's kernels. This happens once.")
 
-    def confirm(plan: "Plan") -> bool:
-        from cirq_subpure.cli.plan import show
-
-        show(plan, display.console(stderr=True))
-        return settings.yes or typer.confirm(f"Send this to {settings.backend}?", err=True)
-
+    ask = functools.partial(confirm, settings=settings)
     try:
-        row = run_study(settings, opened, on_progress=progress.step, confirm=confirm, split=split)
+        row = run_study(settings, opened, on_progress=progress.step, confirm=ask, split=split)
     except KeyboardInterrupt:
         progress.say("Interrupted. Run the same command again to carry on.")
         raise typer.Exit(130) from None

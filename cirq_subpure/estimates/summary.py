@@ -54,7 +54,7 @@ def accuracy(predicted: ArrayLike, truth: ArrayLike) -> Figure:
 
 
 def figures_of(samples: pd.DataFrame) -> dict[str, Figure]:
-    """The mean of each figure in the result of `SubsystemEncoder.evaluate`, raw ones too."""
+    """What `summarize` gives, before it is spread over columns."""
     figures = {}
     for name in (*_FIGURES, *(f"raw_{name}" for name in _FIGURES)):
         if name not in samples:
@@ -62,6 +62,8 @@ def figures_of(samples: pd.DataFrame) -> dict[str, Figure]:
         is_measured = samples[name].notna().all()
         mean = mean_with_error(samples[name], *_errors(samples, name))
         figures[name] = mean if is_measured else Figure()
+    if "predicted" in samples and "label" in samples:
+        figures["accuracy"] = accuracy(samples["predicted"], samples["label"])
     return figures
 
 
@@ -70,10 +72,7 @@ def summarize(samples: pd.DataFrame) -> dict[str, float | None]:
 
     A figure that was not measured is None. Columns `predicted` and `label` give an `accuracy`.
     """
-    figures = figures_of(samples)
-    if "predicted" in samples and "label" in samples:
-        figures["accuracy"] = accuracy(samples["predicted"], samples["label"])
-    return as_columns(figures)
+    return as_columns(figures_of(samples))
 
 
 def as_columns(figures: Mapping[str, Figure]) -> dict[str, float | None]:

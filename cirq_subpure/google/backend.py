@@ -173,6 +173,9 @@ class Processor(Sampled):
             "spin_echoes": self.spin_echoes,
         }
 
+    def defaults(self) -> dict[str, object]:
+        return {"loader_infidelity": LOADER_INFIDELITY, "exclude": []}
+
     def _native(self, circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit:
         compiled = compile_for(self.chip, circuit)
         return with_spin_echoes(compiled) if self.spin_echoes else compiled

@@ -24,6 +24,7 @@ from cirq_subpure.estimates.mitigation.figures import Columns, purity_frame
 from cirq_subpure.estimates.mitigation.frames import spread
 from cirq_subpure.estimates.mitigation.purity import PurityCalibration
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
+from cirq_subpure.google.preflight import MAX_SHOTS
 from cirq_subpure.google.references import CliffordForm
 from cirq_subpure.google.twirling import BUDGET_SHARE, FigureCircuit, every_pair
 from cirq_subpure.recording.details import JobDetail, Purpose
@@ -135,7 +136,7 @@ def _start_readout(
         measured(flip.on_each(figure.qubits), figure.qubits),
         Table(("bit",), np.array([[0.0], [1.0]])),
         purpose=Purpose.READOUT_CALIBRATION,
-        repetitions=_READOUT_WEIGHT * repetitions,
+        repetitions=min(_READOUT_WEIGHT * repetitions, MAX_SHOTS),
         detail=JobDetail(calibration=detail.calibration),
     )
     return lambda: ReadoutErrors.from_counts(counts()) if backend.rehearsed is None else None

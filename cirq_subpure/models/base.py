@@ -1,8 +1,6 @@
-"""What the estimators share: their options, the form of their input, and the run of a fit."""
+"""What the estimators share: their options, and the form of their input."""
 
-import contextlib
 import hashlib
-from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 import cirq
@@ -18,7 +16,6 @@ from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.serialization import fingerprint
 from cirq_subpure.options.settings import OPTIONS, Settings
-from cirq_subpure.recording.journal import Journal, StoreLike, open_run
 
 _NOT_SETTINGS = ("backend", "store", "random_state", "encoder", "warm_start")
 
@@ -26,9 +23,6 @@ _NOT_SETTINGS = ("backend", "store", "random_state", "encoder", "warm_start")
 class Model(BaseEstimator):  # type: ignore[misc]
     """The base of the estimators."""
 
-    store: StoreLike | None
-    warm_start: bool
-    _journal: Journal | None = None
     # Put before a parameter's name, where that gives the name of an option.
     _option_prefix: ClassVar[str] = ""
 
@@ -68,48 +62,6 @@ class Model(BaseEstimator):  # type: ignore[misc]
         parameters = self.get_params(deep=False)
         return {name: _plain(parameters[name]) for name in parameters if name not in _NOT_SETTINGS}
 
-    def _store(self) -> StoreLike | None:
-        return self.store
-
-    def _own_run(
-        self, backend: Backend, identify: Callable[[], tuple[Mapping[str, object], str]]
-    ) -> contextlib.AbstractContextManager[Journal | None]:
-        """This fit's run in `store`; None if there is no store or the backend is in a run already.
-
-        Args:
-            backend: Where the fit is made.
-            identify: Gives what names the run beside the parameters, and a hash of the data.
-        """
-        store = self._store()
-        if store is None or backend.journal is not None:
-            return contextlib.nullcontext()
-        extra, data = identify()
-        settings = {"model": type(self).__name__, **self._settings(), **backend.describe(), **extra}
-        return open_run(store, settings, data)
-
-    def _belong_to(self, journal: Journal | None) -> None:
-        self._journal = journal
-        self.run_id_ = None if journal is None else journal.record.run_id
-
-    def _recording(self, backend: Backend) -> Backend:
-        """`backend`, with its shots added to the fit's run for as long as there is a store."""
-        if self._store() is None or backend.journal is not None:
-            return backend
-        return backend.recording(self._journal)
-
-    def _check_warm_start(self, *names: str) -> bool:
-        """Whether this fit carries on from the last, whose circuit `names` must still describe."""
-        if not (self.warm_start and self.__sklearn_is_fitted__()):
-            return False
-        now = self._settings()
-        for name in names:
-            if now[name] != self.settings_[name]:
-                raise ValueError(
-                    f"warm_start trains the fitted circuit further, so {name} cannot change from "
-                    f"{self.settings_[name]!r} to {now[name]!r}. Set warm_start=False."
-                )
-        return True
-
 
 def training_backend(backend: Backend, settings: Settings) -> Backend:
     """Where a model that is measured on `backend` is trained. Both are in the same run."""
@@ -124,9 +76,13 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(b"\0".join(content)).hexdigest()[:16]
 
 
+def circuit_name(ansatz: Ansatz | cirq.AbstractCircuit, *, coarse: bool = False) -> str:
+    """What stands for a user's circuit among a run's settings."""
+    circuit = (ansatz if isinstance(ansatz, Ansatz) else Ansatz(ansatz)).circuit
+    return f"circuit:{fingerprint(circuit, coarse=coarse)}"
+
+
 def _plain(value: object) -> object:
-    if isinstance(value, cirq.AbstractCircuit):
-        value = Ansatz(value)
-    if isinstance(value, Ansatz):
-        return f"circuit:{fingerprint(value.circuit)}"
+    if isinstance(value, Ansatz | cirq.AbstractCircuit):
+        return circuit_name(value)
     return np.asarray(value).tolist()

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, clone
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import type_of_target
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.exact import Exact, as_backend
@@ -19,19 +20,22 @@ from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.circuits.synthesis import is_real_circuit
 from cirq_subpure.datasets.dataset import Labels
-from cirq_subpure.models.base import Model, digest, training_backend
+from cirq_subpure.digests import to_hash
+from cirq_subpure.estimates.summary import accuracy
+from cirq_subpure.models.base import digest, training_backend
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.models.observables import best_class
 from cirq_subpure.models.readout_fit import ReadoutFit, distributions, frequencies
+from cirq_subpure.models.recorded import RecordedModel
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
-from cirq_subpure.recording.results import Metrics, Results
+from cirq_subpure.recording.results import Metrics, ModelState, Results
 from cirq_subpure.seeds import RandomState, seed_of
 from cirq_subpure.training.schedules import classifier_schedule
 from cirq_subpure.training.trace import Trace
 
 
-class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
+class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc]
     """Classifies states by a trained circuit V on their compressed form.
 
     It wraps an encoder, instead of following one in a `Pipeline`, because a sampler cannot hand
@@ -130,24 +134,34 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
             readout = _readout(settings, cut, len(classes), is_real=is_real, from_shots=from_shots)
         encoder.input_form_.check(states.form, encoder)
 
-        def identify() -> tuple[dict[str, object], str]:
-            warm = {} if start is None else {"warm_start": digest(start)}
-            named = {"seed": seed, "encoder": encoder.fingerprint(), **warm}
-            return named, digest(states.fingerprint(), codes, classes.tolist())
+        def hashes(coarse: bool) -> dict[str, str]:
+            data = digest(states.fingerprint(coarse=coarse), codes, classes.tolist())
+            named = {"fingerprint": data, "encoder": encoder.fingerprint(coarse=coarse)}
+            if start is not None:
+                named["warm_start"] = digest(to_hash(start, coarse=coarse))
+            return named
 
-        with self._own_run(where, identify) as own:
-            where = where.recording(own or where.journal)
-            trace = Trace("classifier", training_backend(where, settings))
+        def train(backend: Backend) -> Trace:
+            trace = Trace("classifier", training_backend(backend, settings))
             rng = np.random.default_rng(seed)
             fit = ReadoutFit(states, codes, encoder.circuit_, readout, settings, rng)
-            self.angles_, self.observables_ = fit.run(where, trace, start)
-            self.classes_, self.encoder_, self.readout_ = classes, encoder, readout
-            self.history_ = trace.to_frame()
+            self.angles_, self.observables_ = fit.run(backend, trace, start)
+            self.encoder_, self.readout_, self.history_ = encoder, readout, trace.to_frame()
+            self.classes_ = classes
             self._set_input_form(states.form)
-            self._belong_to(where.journal)
-            if own is not None:
-                own.finish(self._results())
-        trace.warn_if_cut_short()
+            return trace
+
+        self._fit_on(
+            where,
+            seed=seed,
+            hashes=hashes,
+            train=train,
+            results=lambda backend: self._results(states, classes[codes], backend),
+            restore=lambda state: self.restore(state["classifier"], encoder),
+        )
+        # As they were given, which a store does not keep.
+        self.classes_ = classes
+        self._set_input_form(states.form)
         return self
 
     def check(
@@ -169,19 +183,33 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         classifier_schedule(training_backend(backend, settings), settings)
         return settings, *_number_labels(y, n_samples, settings.observable)
 
-    def decision_function(self, X: Data) -> Reals:
-        """Each class's expectation; for two classes one column, positive for `classes_[1]`."""
-        states = self._states(X)
-        backend = self._recording(self._backend())
-        circuits = self.encoder_.circuit_, self.readout_
-        (measured,) = distributions(backend, states, *circuits, self.angles_[None])
-        scores: Reals = measured @ self.observables_
+    def decision_function(self, X: Data, *, backend: Backend | None = None) -> Reals:
+        """Each class's expectation; for two classes one column, positive for `classes_[1]`.
+
+        Args:
+            X: Data of the form that was fitted.
+            backend: Where to measure, if not on the classifier's own backend.
+        """
+        scores = self._scores(X, backend)
         return scores[:, 0] if len(self.classes_) == 2 else scores
 
-    def predict(self, X: Data) -> Labels:
+    def predict(self, X: Data, *, backend: Backend | None = None) -> Labels:
         """The labels, as they were given to `fit`."""
-        best = best_class(self.decision_function(X))
+        best = best_class(self._scores(X, backend))
         return self.classes_[best]
+
+    def score(
+        self,
+        X: Data,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        backend: Backend | None = None,
+    ) -> float:
+        """The share of right predictions."""
+        check_consistent_length(X, y, sample_weight)
+        best = best_class(self._scores(X, backend, column_or_1d(y)))
+        return float(accuracy_score(y, self.classes_[best], sample_weight=sample_weight))
 
     def simulated_predictions(self, X: Data, seed: int = 0) -> Labels:
         """The labels that `repetitions` noiseless shots might give, as (draws, samples)."""
@@ -206,17 +234,44 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
     @classmethod
     def from_dict(cls, state: dict[str, Any], encoder: SubsystemEncoder) -> Self:
         """A fitted classifier around a fitted encoder."""
-        model = cls(encoder, **state["settings"])
-        model.classes_, model.encoder_ = np.array(state["classes"]), encoder
-        model.readout_ = Readout(
-            model.readout,
+        return cls(encoder, **state["settings"]).restore(state, encoder)
+
+    def restore(self, state: dict[str, Any], encoder: SubsystemEncoder) -> Self:
+        """Takes on the fit that `to_dict` gave, and keeps its own parameters."""
+        self.classes_, self.encoder_ = np.array(state["classes"]), encoder
+        self.readout_ = Readout(
+            state["settings"]["readout"],
             encoder.fitted_.cut,
             state["depth"],
             complex_gates=state["complex_gates"],
         )
-        model.angles_, model.observables_ = state["angles"], state["observables"]
-        model._set_input_form(encoder.input_form_)
-        return model
+        self.angles_, self.observables_ = state["angles"], state["observables"]
+        self._set_input_form(encoder.input_form_)
+        return self
+
+    def fingerprint(self, *, coarse: bool = False) -> str:
+        own = (to_hash(values, coarse=coarse) for values in (self.angles_, self.observables_))
+        return digest(self.encoder_.fingerprint(coarse=coarse), *own)
+
+    def _scores(self, X: Data, backend: Backend | None, labels: Labels | None = None) -> Reals:
+        """A column for each of `observables_`. The `labels` are only for the record."""
+        states = self._states(X)
+        names = [f"score_{i}" for i in range(self.observables_.shape[1])]
+
+        def measure(backend: Backend) -> pd.DataFrame:
+            circuits = self.encoder_.circuit_, self.readout_
+            (measured,) = distributions(backend, states, *circuits, self.angles_[None])
+            scores = measured @ self.observables_
+            samples = pd.DataFrame(scores, pd.Index(states.rows, name="sample"), names)
+            samples["predicted"] = self.classes_[best_class(scores)]
+            return samples if labels is None else samples.assign(label=labels)
+
+        backend = as_backend(backend or self._backend())
+        samples = self._measure(states, backend, "predict", measure)
+        return samples[names].to_numpy(copy=True)
+
+    def _model_state(self) -> ModelState:
+        return {"encoder": self.encoder_.to_dict(), "classifier": self.to_dict()}
 
     def _backend(self) -> Backend:
         return as_backend(self.backend or getattr(self.encoder, "backend", None))
@@ -236,12 +291,17 @@ class CompressedClassifier(ClassifierMixin, Model):  # type: ignore[misc]
         inherited = {name: getattr(self, name) for name in ("backend", "store", "train_on")}
         inherited["random_state"] = seed
         unset = {name: value for name, value in inherited.items() if getattr(encoder, name) is None}
-        fresh: SubsystemEncoder = clone(encoder).set_params(**unset)
+        # The backend's clone would be held to the rules of a search.
+        fresh: SubsystemEncoder = clone(encoder).set_params(**{"backend": encoder.backend} | unset)
         return fresh.fit(states, backend=backend)
 
-    def _results(self) -> Results:
+    def _results(self, states: States, labels: Labels, backend: Backend) -> Results:
         metrics = Metrics(encoder_run_id=getattr(self.encoder_, "run_id_", None))
-        return Results(metrics, {"encoder": self.encoder_.to_dict(), "classifier": self.to_dict()})
+        if not backend.takes_shots:
+            # This costs nothing, though it is on the training data.
+            right = accuracy(self.predict(states, backend=backend), labels)
+            metrics = metrics.with_figures({"accuracy": right}, evaluated_on="train")
+        return Results(metrics, self._model_state())
 
 
 def _readout(

@@ -24,12 +24,14 @@ from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
 from cirq_subpure.estimates.summary import figures_of
-from cirq_subpure.models.base import Model, digest, training_backend
+from cirq_subpure.models.base import circuit_name, digest, training_backend
+from cirq_subpure.models.recorded import RecordedModel
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
-from cirq_subpure.recording.results import Metrics, Results
+from cirq_subpure.recording.results import Metrics, ModelState, Results
 from cirq_subpure.seeds import RandomState, seed_of
 from cirq_subpure.simulation.statevector import halves
+from cirq_subpure.training.objectives import as_ansatz
 from cirq_subpure.training.stage_1 import Strategy, Task
 from cirq_subpure.training.trace import Trace
 
@@ -37,7 +39,7 @@ from cirq_subpure.training.trace import Trace
 _COPIES = 6
 
 
-class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
+class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
     """Compresses n qubits to max(n_a, n − n_a) + 1 by purifying two halves and folding them.
 
     Args:
@@ -120,7 +122,7 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         """Trains Stage 1.
 
         Args:
-            X: Datathing that `amplitude_encode` takes, or `PreparedStates`.
+            X: Anything that `amplitude_encode` takes, or `PreparedStates`.
             y: Ignored.
             backend: Where to train, if not on the encoder's own backend.
         """
@@ -131,20 +133,30 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
             self.input_form_.check(task.states.form, self)
             start = self.fitted_
 
-        def identify() -> tuple[dict[str, object], str]:
-            warm = {} if start is None else {"warm_start": self.fingerprint()}
-            return {"seed": seed, **warm}, task.states.fingerprint()
+        def hashes(coarse: bool) -> dict[str, str]:
+            named = {"fingerprint": task.states.fingerprint(coarse=coarse)}
+            if start is not None:
+                named["warm_start"] = self.fingerprint(coarse=coarse)
+            if not isinstance(self.ansatz, str):
+                named["ansatz"] = circuit_name(self.ansatz, coarse=coarse)
+            return named
 
-        with self._own_run(backend, identify) as own:
-            backend = backend.recording(own or backend.journal)
+        def train(backend: Backend) -> Trace:
             training = training_backend(backend, task.settings)
-            task = dataclasses.replace(task, backend=training, trace=Trace("encoder", training))
-            self._set_fitted(strategy.fit(task, start), task.states.form)
-            self.history_, self.depths_ = task.trace.to_frame(), strategy.depths
-            self._belong_to(backend.journal)
-            if own is not None:
-                own.finish(self._results(task))
-        task.trace.warn_if_cut_short()
+            trace = Trace("encoder", training)
+            fitted = strategy.fit(dataclasses.replace(task, backend=training, trace=trace), start)
+            self._set_fitted(fitted, task.states.form)
+            self.history_, self.depths_ = trace.to_frame(), strategy.depths
+            return trace
+
+        self._fit_on(
+            backend,
+            seed=seed,
+            hashes=hashes,
+            train=train,
+            results=lambda backend: self._results(task.states, backend),
+            restore=lambda state: self.restore(state["encoder"])._set_input_form(task.states.form),
+        )
         return self
 
     def prepare(self, states: States, backend: Backend, seed: int) -> tuple[Strategy, Task]:
@@ -208,15 +220,23 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
             as `<name>_stderr`, `purity_b`, `purity_whole`, and Stage 2's `outcome` and `flip`.
         """
         states = self._states(X)
-        backend = self._recording(as_backend(backend or self.backend))
-        return backend.evaluate(states, self.fitted_, amplify=amplify, decode=decode)
 
-    def score(self, X: Data, y: object = None) -> float:
+        def measure(backend: Backend) -> pd.DataFrame:
+            return backend.evaluate(states, self.fitted_, amplify=amplify, decode=decode)
+
+        backend = as_backend(backend or self.backend)
+        return self._measure(states, backend, "evaluate", measure, amplify=amplify, decode=decode)
+
+    def score(self, X: Data, y: object = None, *, backend: Backend | None = None) -> float:
         """The mean purity after encoding."""
         states = self._states(X)
-        backend = self._recording(as_backend(self.backend))
-        probe = backend.purity_probe(states, self.ansatz_, self.fitted_.blocks)
-        return float(probe.estimate(self.angles_)["purity"].mean())
+
+        def measure(backend: Backend) -> pd.DataFrame:
+            probe = backend.purity_probe(states, self.ansatz_, self.fitted_.blocks)
+            return probe.estimate(self.angles_).set_axis(pd.Index(states.rows, name="sample"))
+
+        samples = self._measure(states, as_backend(backend or self.backend), "score", measure)
+        return float(samples["purity"].mean())
 
     def transform(self, X: Data) -> Amplitudes:
         """The compact state vectors, index qubit first.
@@ -279,34 +299,53 @@ class SubsystemEncoder(TransformerMixin, Model):  # type: ignore[misc]
         size = self.n_qubits_out_
         return np.array([f"{i:0{size}b}" for i in range(2**size)], dtype=object)
 
-    def fingerprint(self) -> str:
-        """A hash of the fitted circuit and its cut."""
-        return digest(serialization.fingerprint(self.circuit_), self.fitted_.cut)
+    def fingerprint(self, *, coarse: bool = False) -> str:
+        return digest(serialization.fingerprint(self.circuit_, coarse=coarse), self.fitted_.cut)
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted state as JSON values and arrays, which `from_dict` reads."""
-        state = {"settings": self.settings_, "input": vars(self.input_form_)}
+        depths = None if self.depths_ is None else self.depths_.to_dict("list")
+        state = {"settings": self.settings_, "input": vars(self.input_form_), "depths": depths}
         return state | self.fitted_.to_dict()
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> Self:
         """A fitted encoder on the exact backend."""
-        encoder, fitted = cls(**state["settings"]), FittedEncoder.from_dict(state)
-        if str(encoder.ansatz).startswith("circuit:"):
-            encoder.ansatz = fitted.ansatz
-        encoder._set_fitted(fitted, InputForm.from_dict(state["input"]))
-        return encoder
+        settings = dict(state["settings"])
+        if str(settings["ansatz"]).startswith("circuit:"):
+            settings["ansatz"] = FittedEncoder.from_dict(state).ansatz
+        return cls(**settings).restore(state)
+
+    def restore(self, state: dict[str, Any]) -> Self:
+        """Takes on the fit that `to_dict` gave, and keeps its own parameters."""
+        fitted = FittedEncoder.from_dict(state)
+        if "resolved_at" in state and cirq.is_parameterized(self._own_circuit):
+            # The store has the circuit only without its symbols.
+            own = as_ansatz(self._own_circuit, fitted.cut.n_qubits)
+            fitted = dataclasses.replace(fitted, ansatz=own, angles=state["resolved_at"])
+        self._set_fitted(fitted, InputForm.from_dict(state["input"]))
+        self.depths_ = pd.DataFrame(state["depths"]) if state.get("depths") else None
+        return self
+
+    @property
+    def _own_circuit(self) -> Any:
+        return getattr(self.ansatz, "circuit", self.ansatz)
+
+    def _model_state(self) -> ModelState:
+        return {"encoder": self.to_dict()}
 
     def _set_fitted(self, fitted: FittedEncoder, form: InputForm) -> None:
         self.fitted_, self.depth_ = fitted, fitted.depth
         self.n_qubits_, self.n_qubits_out_ = fitted.cut.n_qubits, fitted.cut.width + 1
         self._set_input_form(form)
 
-    def _results(self, task: Task) -> Results:
-        metrics = Metrics(n_qubits=self.n_qubits_, n_qubits_out=self.n_qubits_out_)
-        if task.backend.takes_shots:
-            return Results(metrics, {"encoder": self.to_dict()})
+    def _results(self, states: States, backend: Backend) -> Results:
+        metrics = Metrics(
+            n_qubits=self.n_qubits_, n_qubits_out=self.n_qubits_out_, fitted_depth=self.depth_
+        )
+        if backend.takes_shots:
+            return Results(metrics, self._model_state())
         # These figures cost nothing, though they are on the training data.
-        samples = self.evaluate(task.states, backend=task.backend)
+        samples = self.evaluate(states, backend=backend)
         metrics = metrics.with_figures(figures_of(samples), evaluated_on="train")
-        return Results(metrics, {"encoder": self.to_dict()}, samples)
+        return Results(metrics, self._model_state(), samples)

@@ -28,6 +28,7 @@ class Option:
         least: The smallest whole number that it may be; None for no bound. Any other number must
             be above 0.
         below: A bound on a number that need not be whole.
+        names_run: False for a path or a budget, which can change without making a new run.
         is_list: Whether a list will do for text that has commas between its items.
         has_effect: Whether a run with some `Settings` makes any use of it.
     """
@@ -40,6 +41,7 @@ class Option:
     choices: tuple[str, ...] = ()
     least: int | None = 1
     below: float = math.inf
+    names_run: bool = True
     is_list: bool = False
     has_effect: Callable[[Any], bool] = lambda settings: True
 

@@ -9,6 +9,7 @@ from cirq_subpure import checks
 from cirq_subpure.options.option import Option, Value
 
 READING_OPTIONS = ("label", "header", "decimal", "drop", "keep")
+BUDGETS = ("max_repetitions", "max_seconds")
 _OPTIMIZERS = ("auto", "lbfgs", "gd", "adam", "adaptive", "spsa", "rotosolve")
 
 
@@ -43,6 +44,7 @@ class Settings:
         "bas:8",
         "Data",
         "bas:SIZE, noisy-bas:SIZE, scrambled:QUBITS, digits, ising:QUBITS, or a path.",
+        names_run=False,
     )
     label: int | str | None = _option(
         None, "Data", "A file's label column, by name or position.", least=None
@@ -127,10 +129,18 @@ class Settings:
         "The shots a point behind a reported figure, and that the classifier is fitted for.",
     )
     max_repetitions: int | None = _option(
-        None, "Backend", "A budget for all the run's shots.", has_effect=_takes_shots
+        None,
+        "Backend",
+        "A budget for all the run's shots.",
+        names_run=False,
+        has_effect=_takes_shots,
     )
     max_seconds: float | None = _option(
-        None, "Backend", "A budget of processor time.", has_effect=_is_on_a_processor
+        None,
+        "Backend",
+        "A budget of processor time.",
+        names_run=False,
+        has_effect=_is_on_a_processor,
     )
     loader_infidelity: float | None = _option(
         None,
@@ -167,8 +177,11 @@ class Settings:
         "An Engine processor's configuration.",
         has_effect=lambda settings: settings.backend_kind == "engine",
     )
-    yes: bool = _option(False, "Backend", "Spend shots on an Engine without asking.")
+    yes: bool = _option(
+        False, "Backend", "Spend shots on an Engine without asking.", names_run=False
+    )
 
+    repeat: int = _option(0, "Run", "Raise it to do a finished run again, beside the old.", least=0)
     baselines: bool = _option(True, "Run", "Compare with other methods on the same split.")
     seed: int = _option(0, "Run", "Seeds the data, the split, the training and the shots.", least=0)
 

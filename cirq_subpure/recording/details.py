@@ -34,6 +34,7 @@ class JobDetail:
         spoilt_cuts: The values of n_a that its shots say nothing of, because gates across them
             were left out.
         width: The qubits in each half of a fold or a read-out.
+        keys: In a user's own circuit, each measurement's key and number of bits, in order.
         readout: The kind of read-out.
         frames: How many consecutive rows of the request each sample has, one a twirling frame.
         rounds: How many independent rounds those make.
@@ -50,6 +51,7 @@ class JobDetail:
     blocks: Sequence[int] | None = None
     spoilt_cuts: Sequence[int] | None = None
     width: int | None = None
+    keys: Sequence[tuple[str, int]] | None = None
     readout: str | None = None
     frames: int | None = None
     rounds: int | None = None

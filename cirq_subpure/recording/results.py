@@ -26,6 +26,9 @@ class Metrics:
     raw_acceptance: Figure | None = None
     raw_fidelity: Figure | None = None
     loader_fidelity: Figure | None = None
+    amplified: Figure | None = None
+    raw_amplified: Figure | None = None
+    accuracy: Figure | None = None
     test_accuracy: Figure | None = None
     test_accuracy_at_repetitions: Figure | None = None
     copies_per_decode: Figure | None = None
@@ -88,6 +91,6 @@ class Results:
     """All of it. `samples` has a row for each sample of the split `metrics.evaluated_on`."""
 
     metrics: Metrics
-    model: ModelState
+    model: ModelState | None = None
     samples: pd.DataFrame | None = None
     pictures: Pictures | None = None

@@ -71,12 +71,18 @@ class Evaluation:
 
 
 def latest_evaluation(store: Store, run_id: str) -> Evaluation:
-    """The last evaluation that a run began.
+    """The last evaluation that a run began, or if it has none, its model's latest.
 
     Raises:
         ValueError: If there is none from shots, or it was not finished.
     """
-    listed = store.jobs(run_id)
+    runs, run_id = store.runs(), store.run(run_id)["run_id"]
+    children = runs["run_id"][runs["parent_run_id"] == run_id]
+    for candidate in (run_id, *children[::-1]):
+        listed = store.jobs(candidate)
+        if (listed["purpose"] == Purpose.INPUT_PURITY).any():
+            run_id = candidate
+            break
     listed = listed[(listed["status"] == "done") & listed["purpose"].isin(list(Purpose))]
     jobs = [store.job(run_id, job_id) for job_id in listed["job_id"]]
     parts: dict[str | None, list[Request]] = collections.defaultdict(list)

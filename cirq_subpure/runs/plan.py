@@ -1,7 +1,7 @@
 """The cost of a run before it starts."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cirq
@@ -32,11 +32,12 @@ _STAGE_COLUMNS = [
 ]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Plan:
-    """What a run needs if no start succeeds, so that it tries them all.
+    """What some work needs. For training, that is if no start succeeds, so that it tries them all.
 
-    Most runs need less. Only `max_repetitions` is a guarantee.
+    Most runs need less, and only a budget is a guarantee. The plan of a function has its `stages`
+    and their totals, and None for what is known only of a whole run.
 
     Attributes:
         n_qubits: The qubits before compression.
@@ -54,15 +55,15 @@ class Plan:
         trains_exactly: Whether this one trains by simulation.
     """
 
-    n_qubits: int
-    n_qubits_out: int
-    n_train: int
-    n_angles: int
-    gradient_circuits: int
+    n_qubits: int | None = None
+    n_qubits_out: int | None = None
+    n_train: int | None = None
+    n_angles: int | None = None
+    gradient_circuits: int | None = None
     error: float
     repetitions_for_error: int
     stages: pd.DataFrame
-    trains_exactly: bool
+    trains_exactly: bool = False
     other_way: "Plan | None" = None
 
     @property
@@ -90,13 +91,24 @@ class Plan:
         )
 
 
-def plan(settings: Settings | Mapping[str, Any], *, error: float = 0.01) -> Plan:
-    """The cost of `run(settings)`. Nothing is sent to a processor, and nothing is stored.
+def plan(
+    settings: Settings | Mapping[str, Any] | Callable[[Backend], object],
+    *,
+    backend: Backend | None = None,
+    error: float = 0.01,
+) -> Plan:
+    """The cost of a run or of a function. Nothing is sent to a processor, and nothing is stored.
 
     Args:
-        settings: The options of `subpure run`.
+        settings: The options of `subpure run`, or a function that does its work on the backend
+            that it is given. That one answers with made-up counts, and fits on it are undone.
+        backend: For a function, the sampled backend that it is meant for.
         error: The standard error to count shots for.
     """
+    if callable(settings):
+        return _plan_of_function(settings, backend, error)
+    if backend is not None:
+        raise ValueError("backend= is for the plan of a function. Put a run's among its settings.")
     settings = Settings.from_mapping(settings)
     split, backend = load_split(settings), make_backend(settings)
     own = rehearse(settings, split, backend, error)
@@ -144,6 +156,18 @@ def rehearse(settings: Settings, split: Split, backend: Backend, error: float = 
         stages=stages,
         trains_exactly=not task.backend.takes_shots,
     )
+
+
+def _plan_of_function(
+    function: Callable[[Backend], object], backend: Backend | None, error: float
+) -> Plan:
+    if not isinstance(backend, Runner):
+        raise ValueError(f"Only shots can be planned here. Give a sampled backend, not {backend}.")
+    rehearsal = backend.rehearsal()
+    with rehearsal.undoing:
+        function(rehearsal)
+    stages = _sampled_stages(rehearsal)
+    return Plan(error=error, repetitions_for_error=shots_for_error(error), stages=stages)
 
 
 def _sampled_stages(rehearsal: Runner) -> pd.DataFrame:

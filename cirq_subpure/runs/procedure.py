@@ -1,6 +1,9 @@
 """What a run does: fit on the training rows, then measure on the rows held out."""
 
+import functools
 import warnings
+from collections.abc import Callable
+from typing import TypeVar
 
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
@@ -10,13 +13,16 @@ from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.errors import BudgetError
 from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
+from cirq_subpure.models.own_runs import SAVING_SAMPLES
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.cost import UNLIMITED, Cost
+from cirq_subpure.recording.journal import Saving
 from cirq_subpure.runs.data import Split
 
 _MOST_RESERVED = 0.8
 # A trained encoder's circuits may be a little longer than the rehearsed one's.
 _MARGIN = 1.05
+Result = TypeVar("Result")
 
 
 class Procedure:
@@ -57,26 +63,56 @@ class Procedure:
         self.check()
         if isinstance(self.backend, Runner) and self.backend.may_refuse:
             self._reserve(self.backend)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", ConvergenceWarning)
-            samples = self._measure()
-        self.warnings = list(dict.fromkeys(str(warning.message) for warning in caught))
-        return samples
+        return self._measure()
 
     def _measure(self) -> pd.DataFrame:
-        train, test, labels_of = self.split.train, self.split.test, self.split.labels_of
-        to_evaluate, to_predict = self._reserves
-        self.encoder.fit(train, backend=self._keeping(to_evaluate + to_predict))
-        before = self.backend.used
-        samples = self.encoder.evaluate(test, decode=self.settings.decode)
-        self._evaluated = self.backend.used - before
-        if self.classifier is None:
+        saving_encoder = Saving(SubsystemEncoder.to_dict, self.encoder.restore)
+        self._stage("encoder", self._fit_encoder, saving_encoder)
+        samples = self._stage("evaluation", self._evaluate, SAVING_SAMPLES)
+        classifier = self.classifier
+        if classifier is None:
             return samples
-        self.classifier.fit(train, labels_of(train), backend=self._keeping(to_predict))
+        restore = functools.partial(classifier.restore, encoder=self.encoder)
+        saving_classifier = Saving(CompressedClassifier.to_dict, restore)
+        self._stage("classifier", lambda: self._fit_classifier(classifier), saving_classifier)
+        return self._stage("prediction", lambda: self._predict(classifier, samples), SAVING_SAMPLES)
+
+    def _stage(self, name: str, compute: Callable[[], Result], saving: Saving[Result]) -> Result:
+        """`Backend.stage`, with the warnings of the stage kept beside its result."""
+
+        def with_warnings() -> tuple[Result, list[str]]:
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", ConvergenceWarning)
+                result = compute()
+            return result, [str(warning.message) for warning in caught]
+
+        both: Saving[tuple[Result, list[str]]] = Saving(
+            lambda pair: [saving.save(pair[0]), pair[1]],
+            lambda pair: (saving.load(pair[0]), pair[1]),
+        )
+        result, messages = self.backend.stage(name, with_warnings, both)
+        self.warnings = list(dict.fromkeys([*self.warnings, *messages]))
+        return result
+
+    def _fit_encoder(self) -> SubsystemEncoder:
+        to_evaluate, to_predict = self._reserves
+        return self.encoder.fit(self.split.train, backend=self._keeping(to_evaluate + to_predict))
+
+    def _evaluate(self) -> pd.DataFrame:
         before = self.backend.used
-        predicted = self.classifier.predict(test)
+        samples = self.encoder.evaluate(self.split.test, decode=self.settings.decode)
+        self._evaluated = self.backend.used - before
+        return samples
+
+    def _fit_classifier(self, classifier: CompressedClassifier) -> CompressedClassifier:
+        train, backend = self.split.train, self._keeping(self._reserves[1])
+        return classifier.fit(train, self.split.labels_of(train), backend=backend)
+
+    def _predict(self, classifier: CompressedClassifier, samples: pd.DataFrame) -> pd.DataFrame:
+        before = self.backend.used
+        predicted = classifier.predict(self.split.test)
         self._predicted = self.backend.used - before
-        return samples.assign(label=labels_of(test), predicted=predicted)
+        return samples.assign(label=self.split.labels_of(self.split.test), predicted=predicted)
 
     def _keeping(self, reserve: Cost) -> Backend:
         return self.backend.limited(self.backend.left - reserve)
@@ -99,6 +135,5 @@ class Procedure:
         for model in (trial.encoder, trial.classifier):
             if model is not None:
                 model.set_params(restarts=1, max_steps=1)
-        with warnings.catch_warnings(action="ignore"):
-            trial._measure()
+        trial._measure()
         return trial

@@ -1,16 +1,17 @@
 """One run from its settings: begun, resumed or found done in a store."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from cirq_subpure import datasets
 from cirq_subpure.digests import cached_until_changed
-from cirq_subpure.options.option import Value
 from cirq_subpure.options.settings import Settings
-from cirq_subpure.recording.journal import Journal, OnStep, open_run
+from cirq_subpure.recording.journal import Journal, open_run
+from cirq_subpure.recording.naming import Request, RunName, warn_if_not_as_asked
+from cirq_subpure.recording.steps import OnStep
 from cirq_subpure.runs.data import Split, load_split
-from cirq_subpure.store import Store
+from cirq_subpure.store import Recorder, Store
 
 if TYPE_CHECKING:
     from cirq_subpure.runs.plan import Plan
@@ -19,11 +20,25 @@ Confirm = Callable[["Plan"], bool]
 _fingerprint = cached_until_changed(datasets.source_fingerprint)
 
 
-def identify(settings: Settings) -> tuple[dict[str, Value], str]:
-    """What names a run: its settings, and the content of its data."""
+def identify(settings: Settings, recorder: Recorder, *, also: Collection[str] = ()) -> RunName:
+    """The name of a run.
+
+    Args:
+        settings: The run.
+        recorder: May hold it under the name that an older release gave it, if it is a paid one.
+        also: Budgets that are to name it, because a sweep varies them.
+    """
     mapping = settings.to_mapping()
     del mapping["yes"]
-    return mapping, _fingerprint(settings.data)
+    is_paid = settings.backend_kind == "engine"
+    return Request(
+        settings=mapping,
+        fingerprint=_fingerprint(settings.data),
+        is_paid=is_paid,
+        also=also,
+        # These add columns, which is no reason to pay for the others again.
+        ignored=["baselines"] if is_paid else [],
+    ).name_in(recorder)
 
 
 def run(
@@ -46,10 +61,12 @@ def run(
         split: The result of `load_split(settings)`, if the caller has it already.
     """
     settings, store = Settings.from_mapping(settings), Store(store)
-    with open_run(store, *identify(settings), on_progress) as journal:
+    with open_run(store, identify(settings, store), on_progress) as journal:
         if not journal.record.done:
             perform(settings, split or load_split(settings), journal, confirm)
-    return store.run(journal.record.run_id)
+    row = store.run(journal.record.run_id)
+    warn_if_not_as_asked(row, vars(settings), f"Set repeat={settings.repeat + 1} (--repeat)")
+    return row
 
 
 def perform(

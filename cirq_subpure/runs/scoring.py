@@ -65,7 +65,7 @@ def _own_metrics(procedure: Procedure, samples: pd.DataFrame) -> Metrics:
     figures = figures_of(samples)
     if procedure.classifier is not None:
         predicted = samples["predicted"].to_numpy()
-        figures["test_accuracy"] = accuracy(predicted, samples["label"])
+        figures["test_accuracy"] = figures.pop("accuracy")
         if not procedure.backend.takes_shots:
             predicted = procedure.classifier.simulated_predictions(test, procedure.settings.seed)
         figures["test_accuracy_at_repetitions"] = accuracy(predicted, samples["label"])

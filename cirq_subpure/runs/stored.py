@@ -1,6 +1,7 @@
 """Using a stored run's fitted model."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -9,13 +10,17 @@ import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.datasets import Dataset
+from cirq_subpure.datasets.dataset import Labels
 from cirq_subpure.datasets.scaling import Scaler
+from cirq_subpure.models.base import digest
 from cirq_subpure.models.classifier import CompressedClassifier
 from cirq_subpure.models.encoder import SubsystemEncoder
-from cirq_subpure.options.settings import READING_OPTIONS, Settings
+from cirq_subpure.models.own_runs import begins_a_run, measured
+from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings
 from cirq_subpure.recording.results import ModelState
 from cirq_subpure.runs.data import features, read_dataset
 from cirq_subpure.store import Store
@@ -29,14 +34,35 @@ class _Parts:
 
     @classmethod
     def load(cls, store: Store, run_id: str, backend: Backend | None) -> "_Parts":
+        row = store.run(run_id)
+        if row.get("measurement") and row["parent_run_id"]:
+            return cls.load(store, row["parent_run_id"], backend)
         state: ModelState = store.attachment(run_id, "model")
-        encoder = SubsystemEncoder.from_dict(state["encoder"]).set_params(backend=backend)
-        scaler, classifier = state.get("scaler"), state.get("classifier")
-        return cls(
-            None if scaler is None else Scaler.from_dict(scaler),
-            encoder,
-            None if classifier is None else CompressedClassifier.from_dict(classifier, encoder),
-        )
+        scaler = Scaler.from_dict(state["scaler"]) if "scaler" in state else None
+        # A store that may only be read still gives its models.
+        own_store = store if os.access(store, os.W_OK) else None
+        encoder = SubsystemEncoder.from_dict(state["encoder"])
+        encoder.set_params(backend=backend, store=own_store).run_id_ = row["run_id"]
+        if "classifier" not in state:
+            return cls(scaler, encoder, None)
+        classifier = CompressedClassifier.from_dict(state["classifier"], encoder)
+        classifier.run_id_ = row["run_id"]
+        return cls(scaler, encoder, classifier)
+
+    def measure(
+        self, states: States, labels: Labels | None, backend: Backend, *, decode: bool
+    ) -> pd.DataFrame:
+        """Evaluates and predicts, if both will fit."""
+
+        def both(backend: Backend) -> pd.DataFrame:
+            samples = self.encoder.evaluate(states, backend=backend, decode=decode)
+            if labels is not None:
+                samples.insert(0, "label", labels)
+            if self.classifier is not None:
+                samples.insert(0, "predicted", self.classifier.predict(states, backend=backend))
+            return samples
+
+        return backend.whole(both)
 
     def states(self, X: Data, name: str | None = None) -> States:
         if self.scaler is not None:
@@ -54,6 +80,7 @@ def load_model(
     """A run's fitted `CompressedClassifier`, or its `SubsystemEncoder` if it had no labels.
 
     If the run scaled its data, the result is a `Pipeline` that starts with the fitted scaler.
+    Shots that it takes are recorded in the store, as children of the run.
 
     Args:
         store: A `Store` or its path.
@@ -72,9 +99,11 @@ def apply(
     *,
     label: int | str | None = None,
     backend: Backend | None = None,
+    decode: bool = False,
+    repeat: int = 0,
     **reading: Any,
 ) -> pd.DataFrame:
-    """Evaluates a stored model on new data.
+    """Evaluates a stored model on new data. If that takes shots, it is a child of the model's run.
 
     Args:
         store: A `Store` or its path.
@@ -83,12 +112,14 @@ def apply(
             as the run's was, and cut down to its `classes`.
         label: A file's label column. By default the run's, if the file has it.
         backend: Where to run; exact by default.
+        decode: As for `SubsystemEncoder.evaluate`.
+        repeat: Raise it to take new shots where the store has this measurement already.
         **reading: A file's `header`, `decimal`, `drop` and `keep`. By default as for `label`.
 
     Returns:
         The rows of `SubsystemEncoder.evaluate`, with `predicted` if the run has a classifier and
-        `label` if the data has labels. The index counts the data's rows from 0, and
-        `attrs["notes"]` says what was read.
+        `label` if the data has labels. The index counts the data's rows from 0,
+        `attrs["notes"]` says what was read, and `attrs["run_id"]` is the child run, if any.
     """
     store, labels, notes = Store(store), None, []
     parts = _Parts.load(store, run_id, backend)
@@ -104,13 +135,31 @@ def apply(
             notes.append(f"Kept the {len(labels):,} samples of the run's classes.")
     else:
         states = parts.states(data)
-    samples = parts.encoder.evaluate(states)
-    if labels is not None:
-        samples.insert(0, "label", labels)
-    if parts.classifier is not None:
-        samples.insert(0, "predicted", parts.classifier.predict(states))
+    backend, model = as_backend(backend), parts.classifier or parts.encoder
+    measure = functools.partial(parts.measure, states, labels, decode=decode)
+    if backend.takes_shots and begins_a_run(parts.encoder.store, backend):
+        name = os.fspath(data) if isinstance(data, str | os.PathLike) else None
+        samples = measured(
+            store,
+            backend,
+            measure,
+            model={"data": name, **parts.encoder.settings_},
+            asked={
+                "measurement": "apply",
+                "decode": decode,
+                "repeat": OPTIONS["repeat"].check(repeat),
+            },
+            fingerprint=digest(states.fingerprint(coarse=True), states.rows, _listed(labels)),
+            parent_run_id=model.run_id_,
+        )
+    else:
+        samples = measure(backend)
     samples.attrs["notes"] = notes
     return samples
+
+
+def _listed(labels: Labels | None) -> object:
+    return None if labels is None else labels.tolist()
 
 
 def _read(

@@ -42,6 +42,7 @@ class JobSummary(NamedTuple):
     """A `StoredJob`'s place in its run, and its cost."""
 
     job_id: str
+    backend: str
     stage: str
     attempt: int
     status: str

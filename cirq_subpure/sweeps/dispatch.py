@@ -4,12 +4,14 @@ import collections
 import dataclasses
 import time
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent import futures
 from typing import Protocol
 
 from cirq_subpure.errors import StoreError
-from cirq_subpure.store import Store, locks, run_id_of
+from cirq_subpure.recording.journal import open_run
+from cirq_subpure.recording.naming import RunName
+from cirq_subpure.store import Store, locks
 from cirq_subpure.sweeps.workers import Workers
 
 # How often to look for workers that have joined.
@@ -19,10 +21,10 @@ _POLL_SECONDS = 0.5
 class Point(Protocol):
     """One run of a sweep."""
 
-    def identify(self) -> tuple[Mapping[str, object], str]:
-        """The settings and the fingerprint that name it in a store, given the files here now."""
+    def identify(self, store: Store) -> RunName:
+        """Its name in a store, given the files here now."""
 
-    def run(self, store: Store) -> None:
+    def run(self, store: Store, name: RunName) -> None:
         """Does what is left of it."""
 
 
@@ -31,12 +33,11 @@ class Task:
     """A point, with what named it when the sweep began."""
 
     point: Point
-    settings: Mapping[str, object]
-    fingerprint: str
+    name: RunName
 
     @property
     def run_id(self) -> str:
-        return run_id_of(self.settings, self.fingerprint)
+        return self.name.run_id
 
 
 def dispatch(tasks: Sequence[Task], workers: Workers, store: Store) -> Iterator[Task]:
@@ -72,13 +73,12 @@ def _attempt(task: Task, store: Store, sweep_lock: str) -> None:
             "system with working locks that every worker mounts at the same path."
         )
     try:
-        _, fingerprint = task.point.identify()
-        if fingerprint != task.fingerprint:
+        if task.point.identify(store).fingerprint != task.name.fingerprint:
             raise ValueError(
                 "Its data file changed during the sweep, or a worker sees another at that path. "
                 "Run the sweep again; on a cluster, give an absolute path that all workers share."
             )
-        task.point.run(store)
+        task.point.run(store, task.name)
     except StoreError:
         # Going on would spend work, and perhaps shots, that cannot be kept.
         raise
@@ -99,7 +99,8 @@ def _collect(future: futures.Future[None], task: Task, store: Store) -> None:
 
 
 def _note_failure(task: Task, store: Store, error: BaseException) -> None:
-    with store.record(task.settings, task.fingerprint) as record:
+    with open_run(store, task.name) as journal:
+        record = journal.record
         if not record.done:
             record.attach("traceback", "".join(traceback.format_exception(error)))
             record.fail(error)

@@ -14,7 +14,9 @@ import numpy as np
 
 from cirq_subpure.checks import did_you_mean
 from cirq_subpure.digests import file_digest
-from cirq_subpure.store import Recorder, packing
+from cirq_subpure.recording.journal import open_run
+from cirq_subpure.recording.naming import RunName
+from cirq_subpure.store import Recorder, packing, run_id_of
 from cirq_subpure.sweeps.identity import Fingerprinter
 
 
@@ -32,16 +34,17 @@ class FunctionPoint:
     fingerprint: str
     call: "_Call"
 
-    def identify(self) -> tuple[Mapping[str, object], str]:
+    def identify(self, store: Recorder) -> RunName:
         """The settings, and a fingerprint that covers any files that they name."""
         files = [file_digest(path) for path in _named_files(self.call.arguments.values())]
-        return self.settings, packing.digest(" ".join([self.fingerprint, *files]).encode())
+        fingerprint = packing.digest(" ".join([self.fingerprint, *files]).encode())
+        return RunName(run_id_of(self.settings, fingerprint), self.settings, fingerprint)
 
-    def run(self, store: Recorder) -> None:
+    def run(self, store: Recorder, name: RunName) -> None:
         """Calls the function, unless that was done before."""
-        with store.record(*self.identify()) as record:
-            if not record.done:
-                record.finish(_metrics(self.call.function(**self.call.arguments)))
+        with open_run(store, name) as journal:
+            if not journal.record.done:
+                journal.record.finish(_metrics(self.call.function(**self.call.arguments)))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,28 +4,36 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cirq_subpure.options.settings import Settings, setting_name
-from cirq_subpure.runs.run import identify, run
-from cirq_subpure.store import Store
+from cirq_subpure.options.settings import BUDGETS, Settings, setting_name
+from cirq_subpure.recording.journal import open_run
+from cirq_subpure.recording.naming import RunName
+from cirq_subpure.runs.data import load_split
+from cirq_subpure.runs.run import identify, perform
+from cirq_subpure.store import Store, run_id_of
 
 
 @dataclasses.dataclass(frozen=True)
 class RunPoint:
-    """One whole experiment."""
+    """One whole experiment. `swept` are the settings that the grid varies."""
 
     settings: Settings
+    swept: tuple[str, ...] = ()
 
-    def identify(self) -> tuple[Mapping[str, Any], str]:
+    def identify(self, store: Store) -> RunName:
         """What names the run. Data that cannot be read have an empty fingerprint."""
+        budgets = [name for name in self.swept if name in BUDGETS]
         try:
-            return identify(self.settings)
+            return identify(self.settings, store, also=budgets)
         except OSError:
             # Running the point meets the same error, which is then recorded under this name.
-            return self.settings.to_mapping(), ""
+            settings = self.settings.to_mapping()
+            return RunName(run_id_of(settings, ""), settings, "")
 
-    def run(self, store: Store) -> None:
+    def run(self, store: Store, name: RunName) -> None:
         """Does what is left of the run."""
-        run(self.settings, store)
+        with open_run(store, name) as journal:
+            if not journal.record.done:
+                perform(self.settings, load_split(self.settings), journal)
 
 
 def run_points(grid: Sequence[Mapping[str, Any]]) -> list[RunPoint]:
@@ -34,4 +42,6 @@ def run_points(grid: Sequence[Mapping[str, Any]]) -> list[RunPoint]:
     for name in names:
         if names.count(name) > 1:
             raise ValueError(f"The setting `{name}` is given in two spellings. Keep one of them.")
-    return [RunPoint(Settings.from_mapping(settings)) for settings in grid]
+    points = [Settings.from_mapping(settings) for settings in grid]
+    swept = tuple(name for name in names if len({getattr(each, name) for each in points}) > 1)
+    return [RunPoint(settings, swept) for settings in points]

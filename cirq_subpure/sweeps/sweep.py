@@ -88,8 +88,8 @@ def sweep(
     if isinstance(grid, str | os.PathLike):
         grid = read_grid(grid)
     points = _points(expand(grid, fixed), function)
-    tasks = [Task(point, *point.identify()) for point in points]
     with _opened(store) as opened:
+        tasks = [Task(point, point.identify(opened)) for point in points]
         _run_missing(tasks, opened, jobs, scheduler, on_progress or (lambda progress: None))
         results = opened.runs([task.run_id for task in tasks])
     failed = results[results["status"] != "done"]

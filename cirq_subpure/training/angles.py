@@ -1,8 +1,13 @@
 """The search for a circuit's angles, within the budget that is left."""
 
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from cirq_subpure.arrays import Reals
+from cirq_subpure.recording.journal import Saving
 from cirq_subpure.training.objectives import Objective
 from cirq_subpure.training.race import race
 from cirq_subpure.training.schedules import Schedule
@@ -31,8 +36,40 @@ def best_angles(
     """
     if not objective.n_angles:
         return np.zeros(0)
-    if not objective.backend.takes_shots:
+    backend = objective.backend
+    if not backend.takes_shots:
         return Starts(objective, schedule, rng, trace).run(start)
-    if schedule.screen.optimizer is race:
-        return Heats(objective, schedule, rng, trace).run(start)
-    return SampledStarts(objective, schedule, rng, trace).run(start)
+    starts = Heats if schedule.screen.optimizer is race else SampledStarts
+    if backend.journal is None:
+        return starts(objective, schedule, rng, trace).run(start)
+    journal, before = backend.journal, _State.of(np.zeros(0), rng, trace)
+
+    def attempt(carried: Reals | None) -> _State:
+        before.restore(rng, trace)
+        search = starts(objective, schedule, rng, trace)
+        if carried is not None and len(carried) == objective.n_angles:
+            search.carried = carried
+        return _State.of(search.run(start), rng, trace)
+
+    saving: Saving[_State] = Saving(vars, lambda saved: _State(**saved))
+    after = journal.stage("search", lambda: journal.search(attempt), saving)
+    after.restore(rng, trace)
+    return np.array(after.angles)
+
+
+@dataclasses.dataclass(frozen=True)
+class _State:
+    """What a search leaves to the code after it, which a resumed run needs without searching."""
+
+    angles: list[float]
+    random_state: Mapping[str, Any]
+    next_restart: int
+    is_cut_short: bool
+
+    @classmethod
+    def of(cls, angles: Reals, rng: np.random.Generator, trace: Trace) -> "_State":
+        return cls(angles.tolist(), rng.bit_generator.state, trace.next_restart, trace.is_cut_short)
+
+    def restore(self, rng: np.random.Generator, trace: Trace) -> None:
+        rng.bit_generator.state = self.random_state
+        trace.next_restart, trace.is_cut_short = self.next_restart, self.is_cut_short

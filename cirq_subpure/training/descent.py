@@ -132,3 +132,5 @@ class Descent:
         self._smoothed = _SMOOTHING * before + (1 - _SMOOTHING) * loss
         self._trace.add(float(loss), float(np.abs(angles - self.angles).sum()))
         self.angles, self.has_moved = angles.copy(), True
+        if self.objective.backend.journal is not None:
+            self.objective.backend.journal.keep_angles(angles, self._smoothed)

@@ -107,7 +107,7 @@ class PurityObjective:
 
     Args:
         ansatz: An `Ansatz`, or a symbolic circuit.
-        X: Datathing that `amplitude_encode` takes, or `PreparedStates`.
+        X: Anything that `amplitude_encode` takes, or `PreparedStates`.
         n_a: The qubits in A; half by default, rounded down.
         blocks: Purify more than two blocks, as `Cut.blocks` describes. The purity is their mean.
         backend: Exact by default.

@@ -30,7 +30,12 @@ class Starts:
     """Starts have small or uniform angles, since each kind solves data that the other does not.
 
     The arguments are those of `best_angles`.
+
+    Attributes:
+        carried: The best angles of an earlier attempt, which are to be the first start.
     """
+
+    carried: Reals | None = None
 
     def __init__(
         self, objective: Objective, schedule: Schedule, rng: np.random.Generator, trace: Trace
@@ -42,6 +47,8 @@ class Starts:
 
     def run(self, start: Reals | None) -> Reals:
         """The best angles, from `start` if there is one."""
+        if start is not None and self.carried is not None:
+            start = self.carried
         return search(self, self._schedule.restarts, self._trace, start)
 
     def start(self, screened: Sequence[float]) -> Reals:
@@ -58,6 +65,9 @@ class Starts:
         return True
 
     def _draw(self, *, is_uniform: bool) -> Reals:
+        if self.carried is not None:
+            carried, self.carried = self.carried, None
+            return carried
         if is_uniform:
             return self._rng.uniform(0, 2 * np.pi, self._objective.n_angles)
         return self._rng.normal(0, _SMALL_ANGLE, self._objective.n_angles)

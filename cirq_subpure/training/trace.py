@@ -1,6 +1,7 @@
 """The history of one stage of training."""
 
 import warnings
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
@@ -60,8 +61,13 @@ class Trace:
                 f"{self.spent:,} shots. A larger max_repetitions or max_seconds may train it "
                 "better."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
 
     def to_frame(self) -> pd.DataFrame:
         """A row a step."""
-        return pd.DataFrame(self._rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+        return history(self._rows)
+
+
+def history(rows: Sequence[Mapping[str, object]]) -> pd.DataFrame:
+    """The frame of some steps."""
+    return pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)

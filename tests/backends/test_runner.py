@@ -156,9 +156,9 @@ def test_jobs_in_flight_together_come_back_in_order():
     class Eager(SmallJobs):
         jobs_in_flight = 2
 
-        def submit(self, job):
+        def submit(self, *arguments, **options):
             events.append("submit")
-            collect = super().submit(job)
+            collect = super().submit(*arguments, **options)
             return lambda: events.append("collect") or collect()
 
     counts = Eager(sp.SweepSimulator(), 5).measure(CIRCUIT, DATA, SETTINGS, purpose="test")

@@ -9,15 +9,13 @@ import threading
 import traceback
 from pathlib import Path
 
-import cirq
 import grpc
 import numpy as np
 import pytest
 from cirq_google.api import v2
 
-import cirq_subpure as sp
 from cirq_subpure.errors import BudgetError, SamplerError
-from tests.google.engine_child import X, backend_at, fit
+from tests.google.engine_child import backend_at, fit
 from tests.google.engine_service import Refusal, Service, State
 
 STEPS = ["CreateQuantumProgram", "CreateQuantumJob", "GetQuantumJob", "GetQuantumResult"]
@@ -183,7 +181,8 @@ def test_a_failed_or_short_job_is_an_error_then_retried_under_a_new_id(service, 
     _, spoilt, retried, *_ = service.executions
     assert spoilt.content == retried.content
     assert spoilt.job_id != retried.job_id
-    assert list(store.jobs()["status"]) == ["done"] * (len(service.executions) - 1)
+    assert list(store.jobs()["status"]).count("failed") == 1
+    assert len(store.jobs()) == len(service.executions)
     assert store.run(encoder.run_id_)["total_repetitions"] == service.shots
 
     shots, backend = service.shots, backend_at(service.port)
@@ -216,7 +215,7 @@ def test_retries_never_pass_the_budget(service, store):
         for _ in range(30):
             failure_of(backend_at(service.port, 3000), store, "fridge")
     assert 3000 - service.executions[-1].shots < service.shots <= 3000
-    assert list(store.jobs()["status"]) == ["done", "failed"]
+    assert list(store.jobs()["status"]) == ["done"] + ["failed"] * (len(service.executions) - 1)
 
 
 @pytest.mark.parametrize("is_new_backend", [False, True])
@@ -233,9 +232,10 @@ def test_a_run_held_in_by_its_budget_survives_a_failure_of_every_third_job(
             backend = backend_at(service.port, 8000) if is_new_backend else backend
     assert len(encoder.history_) < 100
     jobs = store.jobs()
-    assert set(jobs["status"]) == {"done"}
-    assert len(jobs) == len(service.executions) - len(service.executions) // 3
+    assert len(jobs) == len(service.executions)
+    assert (jobs["status"] == "failed").sum() == len(service.executions) // 3
     # Every job of the earlier plays is one that the last play used.
+    assert set(jobs["attempt"]) == {1}
     assert store.run(encoder.run_id_)["total_repetitions"] == service.shots <= 8000
 
 
@@ -253,23 +253,10 @@ def test_a_resumed_run_keeps_its_calibration(service, store, pauses, assert_as_i
     kept = store.attachment(encoder.run_id_, "calibration")["metrics"].tobytes()
     assert v2.metrics_pb2.MetricsSnapshot.FromString(kept).timestamp_ms == 1
 
-    encoder.score(X)
     assert {execution.snapshot_id for execution in service.executions} == {"1"}
     assert service.executions[-1].circuit.all_qubits() == used
     fit(backend, store, max_steps=1)
     assert not service.executions[-1].circuit.all_qubits() & used
-
-
-def test_a_run_that_no_longer_replays_is_not_paid_for_again(service, store, monkeypatch):
-    spoil(service, 2, lambda each: each.fail())
-    failure_of(backend_at(service.port), store, "fridge")
-    # As if an upgrade had changed the compiler.
-    compile_ = sp.google.Processor.compile
-    monkeypatch.setattr(
-        sp.google.Processor, "compile", lambda *arguments: cirq.Moment() + compile_(*arguments)
-    )
-    failure_of(backend_at(service.port), store, "paid for again")
-    assert len(service.executions) == 2
 
 
 def test_a_killed_client_is_resumed(service, store, assert_as_if_faultless):

@@ -13,6 +13,7 @@ from cirq_subpure.errors import SamplerError
 from cirq_subpure.google import preflight
 from cirq_subpure.google.engine.backend import EngineProcessor
 from cirq_subpure.recording.journal import open_run
+from cirq_subpure.recording.naming import RunName
 from cirq_subpure.store import packing
 from tests.google.engine_child import backend_at, fit
 from tests.google.engine_service import Refusal
@@ -33,7 +34,7 @@ def measure(backend, n_points, store=None):
     if store is None:
         counts = backend.measure(CIRCUIT, angles, purpose="test")
     else:
-        with open_run(store, {}, "bits") as journal:
+        with open_run(store, RunName("0" * 16, {}, "bits")) as journal:
             counts = backend.recording(journal).measure(CIRCUIT, angles, purpose="test")
     assert list(counts.outcome) == list(bits)
 
@@ -158,7 +159,7 @@ def test_a_ledger_of_the_first_release_is_taken_up(service, store, a_job_a_point
     # It was one attachment, and each job had a program of its own name.
     (row,) = submissions(store)
     assert row.pop("program_id") == row["engine_id"]
-    with open_run(store, {}, "bits") as journal:
+    with open_run(store, RunName("0" * 16, {}, "bits")) as journal:
         journal.record.attach(f"engine_jobs/{row['job_id']}", [])
         journal.record.attach("engine_jobs", [row])
 

@@ -20,6 +20,7 @@ from cirq_subpure.estimates.mitigation.frames import Shots
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
 from cirq_subpure.google.references import CliffordForm
 from cirq_subpure.recording.journal import open_run
+from cirq_subpure.recording.naming import RunName
 from tests.google.circuits import states
 
 LADDER = sp.ladder_ansatz(4, 3)
@@ -235,7 +236,7 @@ def test_stored_jobs_give_the_same_figures_in_any_order(tmp_path, monkeypatch, s
     monkeypatch.setattr(sp.google.Processor, "points_per_job", lambda *_: 7)
     for _ in range(2):
         backend = sp.google.virtual("willow_pink", 10_000, seed=0)
-        with open_run(store, {}, "data") as journal:
+        with open_run(store, RunName("0" * 16, {}, "data")) as journal:
             live = encoder.evaluate(X, backend=backend.recording(journal))
     listed, run_id = store.jobs(), journal.record.run_id
     assert len(listed) == backend.used.jobs, "A replay asks for no new job."

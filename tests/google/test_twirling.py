@@ -18,6 +18,7 @@ from cirq_subpure.google.compiler.pipeline import twirled_for
 from cirq_subpure.google.compiler.twirl import draw_frames
 from cirq_subpure.google.twirling import frames_a_sample
 from cirq_subpure.recording.journal import open_run
+from cirq_subpure.recording.naming import RunName
 from tests.google.circuits import (
     assert_compiles,
     distribution,
@@ -207,7 +208,7 @@ def test_the_scatter_between_frames_is_in_each_samples_error(tmp_path, count, re
     X = np.tile([0.8, 0.3, 0.1, 0.5], (count, 1))
     encoder = sp.SubsystemEncoder(NO_GATES, align=False).fit(X)
     backend = willow_on(AfterEachCZ(lambda _: cirq.CZ**0.15), repetitions)
-    with open_run(tmp_path / "runs.db", {}, "data") as journal:
+    with open_run(tmp_path / "runs.db", RunName("0" * 16, {}, "data")) as journal:
         frame = encoder.evaluate(X, backend=backend.recording(journal))
     # The samples are all alike, so their figures differ by chance alone.
     for name, error in [("raw_purity", "raw_stderr"), ("raw_acceptance", "raw_acceptance_stderr")]:
@@ -292,9 +293,9 @@ def test_a_whole_evaluation_is_in_flight_together_after_the_pilot(monkeypatch):
     backend, finished_before = sp.google.virtual("willow_pink", seed=0), []
     backend.jobs_in_flight, submit = 100, sp.google.Processor.submit
 
-    def noting(self, job):
+    def noting(self, *arguments, **options):
         finished_before.append(len(backend.jobs))
-        return submit(self, job)
+        return submit(self, *arguments, **options)
 
     monkeypatch.setattr(sp.google.Processor, "submit", noting)
     backend.evaluate(X, encoder.fitted_, amplify=True, decode=True)

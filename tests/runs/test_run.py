@@ -11,7 +11,7 @@ import cirq_subpure as sp
 from cirq_subpure.recording.journal import open_run
 from cirq_subpure.runs.data import load_split
 from cirq_subpure.runs.run import identify, perform
-from cirq_subpure.store import Record
+from cirq_subpure.store import Progress, Record
 from tests.reference import final_state, purity
 
 SMALL = {"data": "scrambled:4:1", "n_samples": 60, "depth": 1, "restarts": 2}
@@ -186,7 +186,7 @@ def test_a_budget_keeps_back_what_the_held_out_samples_need(store, backend):
     assert row["total_repetitions"] <= 220_000
     assert "ended its training early" in row["notes"]
     with pytest.raises(sp.BudgetError, match="12 held-out samples"):
-        sp.run({**settings, "max_repetitions": 100_000}, store)
+        sp.run({**settings, "max_repetitions": 100_000, "repeat": 1}, store)
 
 
 def test_a_few_entangled_samples_are_not_called_a_product(tmp_path, store):
@@ -218,13 +218,17 @@ def test_training_jobs_name_training_rows(store):
 def test_a_run_can_be_written_to_something_that_is_no_store(store):
     record = mock.create_autospec(Record, instance=True, run_id="own", done=False)
     record.find_job.return_value = record.attachment.return_value = None
+    record.progress.return_value = Progress()
 
     class Own:
-        def record(self, settings, data_fingerprint):
+        def record(self, settings, data_fingerprint, **naming):
             return contextlib.nullcontext(record)
 
+        def runs_on(self, data_fingerprint):
+            return []
+
     settings = sp.Settings(**SHOTS)
-    with open_run(Own(), *identify(settings)) as journal:
+    with open_run(Own(), identify(settings, store)) as journal:
         perform(settings, load_split(settings), journal)
     expected = sp.run(settings, store)
     (metrics,) = record.finish.call_args.args

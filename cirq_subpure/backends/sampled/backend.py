@@ -8,10 +8,12 @@ import cirq
 import numpy as np
 import pandas as pd
 
+from cirq_subpure import checks
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import evaluation_frame
 from cirq_subpure.backends.sampled.alignment import measure_alignment
 from cirq_subpure.backends.sampled.fold import SampledFold, share_starter
+from cirq_subpure.backends.sampled.own_circuits import OwnCircuit
 from cirq_subpure.backends.sampled.purity import SampledPurity
 from cirq_subpure.backends.sampled.readout import SampledReadout
 from cirq_subpure.backends.sampled.runner import Runner
@@ -20,6 +22,7 @@ from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
+from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.folding import fold
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.readouts import Readout
@@ -35,12 +38,16 @@ from cirq_subpure.recording.details import JobDetail, Purpose
 PendingFrame = Callable[[], pd.DataFrame]
 
 
-class Sampled(Runner):
+class Sampled(Runner, cirq.Sampler):
     """A backend on any `cirq.Sampler`. Nothing that it reports comes from a state vector.
+
+    It is a sampler itself, so a circuit of your own is compiled, budgeted and recorded too.
 
     Args:
         sampler: A simulator or a processor.
         repetitions: The shots at each point behind a reported figure. Training may use fewer.
+        name: Stands for the sampler in a store, so that a later process uses its stored shots and
+            does not pay for them again. Its passing failures are then retried too.
         max_repetitions: A budget for all the shots that this backend will ever send, shared with
             the estimators that scikit-learn clones. Training fits itself into what is left; a
             measurement that does not fit raises `BudgetError` before it sends anything.
@@ -49,6 +56,35 @@ class Sampled(Runner):
             each state, in place of the exact closed form.
         light_cone: Leave out of swap tests the gates that cannot change the purity.
     """
+
+    def run_sweep(
+        self, program: cirq.AbstractCircuit, params: cirq.Sweepable, repetitions: int = 1
+    ) -> Sequence[cirq.Result]:
+        """Samples any circuit whose measurements are terminal, with no mitigation.
+
+        Args:
+            program: The circuit, on any qubits and with any keys.
+            params: The values of its symbols.
+            repetitions: The shots at each point. They come back in a random order.
+
+        Raises:
+            ValueError: If a measurement is not terminal, or a symbol has no value.
+            BudgetError: If the shots would pass the budget. None of them is sent.
+            LimitError: If the circuit does not fit the device.
+        """
+        repetitions = checks.whole_number("repetitions", repetitions)
+        own, resolvers = OwnCircuit.of(program), list(cirq.to_resolvers(params))
+        if not resolvers:
+            return []
+        names = natural_order(cirq.parameter_names(own.circuit))
+        counts = self.measure(
+            own.circuit,
+            Table.from_sweep(resolvers, names),
+            purpose="own circuit",
+            repetitions=repetitions,
+            detail=JobDetail(keys=own.keys),
+        )
+        return own.results(counts, resolvers)
 
     def purity_probe(
         self, states: States, ansatz: Ansatz, blocks: Sequence[range]

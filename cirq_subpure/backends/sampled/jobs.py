@@ -1,19 +1,34 @@
 """One request to a sampler, and the checks on its reply."""
 
 import dataclasses
-import hashlib
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 
 import cirq
 import numpy as np
 
+from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.measuring import KEY
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.recording.details import JobDetail
 
+# Waits for a job that was submitted, and returns the sampler's reply.
+Collect = Callable[[], Sequence[cirq.Result]]
 ONE_POINT = Table((), np.zeros((1, 0)))
+
+
+class Compiled:
+    """A circuit as it is sent, with what is worked out from it only once."""
+
+    def __init__(self, circuit: cirq.FrozenCircuit) -> None:
+        self.circuit = circuit
+        self.names = frozenset(cirq.parameter_names(circuit))
+
+    @functools.cached_property
+    def json(self) -> str:
+        return serialization.to_json(self.circuit)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,12 +69,6 @@ class Job:
         if len(parts) == 2:
             return cirq.Product(*parts)
         return parts[0] if parts else cirq.UnitSweep
-
-    def digest(self) -> str:
-        """A hash of the sweep and the repetitions."""
-        shape = f"{self.data.names} {self.settings.names} {self.points} {self.repetitions}"
-        values = self.data.values.tobytes() + self.settings.values.tobytes()
-        return hashlib.sha256(shape.encode() + values).hexdigest()
 
     def stored_sweep(self) -> dict[str, object]:
         """The sweep as a store keeps it."""

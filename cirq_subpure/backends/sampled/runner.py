@@ -1,12 +1,12 @@
 """The way to a sampler: every sweep is chunked, budgeted, checked and recorded here."""
 
+import collections
 import contextlib
 import copy
 import dataclasses
-import functools
-import hashlib
-import json
+import itertools
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, TypeVar
 
@@ -16,43 +16,26 @@ import numpy as np
 from cirq_subpure import checks
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.budget import Budget
+from cirq_subpure.backends.sampled.dispatch import Dispatch, KeptJobs
 from cirq_subpure.backends.sampled.flight import Flight, Pending
-from cirq_subpure.backends.sampled.jobs import ONE_POINT, Job, chunks
-from cirq_subpure.circuits import serialization
+from cirq_subpure.backends.sampled.jobs import ONE_POINT, Collect, Compiled, Job, chunks
 from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.measuring import KEY
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.errors import AllowanceError, SamplerError, SubpureError
-from cirq_subpure.estimates.counts import Counts, as_outcomes
+from cirq_subpure.errors import AllowanceError, BudgetError
+from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.cost import UNLIMITED, Cost, Prices
 from cirq_subpure.recording.details import JobDetail
 from cirq_subpure.recording.journal import Journal, random_id
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
-from cirq_subpure.store import NewJob
 
-# Waits for a job that was submitted, and returns the sampler's reply.
-Collect = Callable[[], Sequence[cirq.Result]]
 Result = TypeVar("Result")
 _SHOTS_PER_JOB = 1_000_000
 _CIRCUITS_KEPT = 32
+# The seconds before each further try, after a failure that may pass.
+_PAUSES = (0.1, 1, 10)
 _NO_DETAIL = JobDetail()
-
-
-class Compiled:
-    """A circuit as it is sent, with what is worked out from it only once."""
-
-    def __init__(self, circuit: cirq.FrozenCircuit) -> None:
-        self.circuit = circuit
-        self.names = frozenset(cirq.parameter_names(circuit))
-
-    @functools.cached_property
-    def json(self) -> str:
-        return serialization.to_json(self.circuit)
-
-    @functools.cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.json.encode()).hexdigest()
 
 
 class Runner(Backend):
@@ -63,7 +46,8 @@ class Runner(Backend):
 
     Attributes:
         budget: What all views have used, and may use.
-        jobs: Each finished job that no store has, with its counts. Clear it to free the memory.
+        name: What it is called in a store.
+        jobs: The latest finished jobs that no store has, each with its counts.
         has_device_limits: Whether `compile` or `points_per_job` may refuse a request.
         jobs_in_flight: The most jobs that are submitted and not yet collected.
         evaluation: The label of the call of `evaluate` that this view's jobs belong to.
@@ -81,6 +65,7 @@ class Runner(Backend):
         sampler: cirq.Sampler,
         repetitions: int = 1000,
         *,
+        name: str | None = None,
         max_repetitions: int | None = None,
         max_seconds: float | None = None,
         loader_infidelity: float | None = None,
@@ -90,6 +75,8 @@ class Runner(Backend):
             raise ValueError(
                 f"sampler must be a cirq.Sampler, such as cirq.Simulator(), got {sampler!r}."
             )
+        if name is not None and not (isinstance(name, str) and name):
+            raise ValueError(f"name must be text, such as 'lab-fridge', got {name!r}.")
         chosen = Settings(
             repetitions=checks.whole_number("repetitions", repetitions),
             max_repetitions=max_repetitions,
@@ -102,11 +89,16 @@ class Runner(Backend):
         self.loader_infidelity, self.light_cone = chosen.loader_infidelity, chosen.light_cone
         shots, seconds = self.max_repetitions or math.inf, self.max_seconds or math.inf
         self.budget = Budget(Cost(shots, seconds, math.inf, math.inf))
-        self.jobs: list[tuple[Job, Counts]] = []
+        is_noiseless = isinstance(sampler, SweepSimulator) and sampler.noise is cirq.NO_NOISE
+        self.name = name or ("shots" if is_noiseless else type(sampler).__name__)
+        self.is_paid = name is not None
+        self.jobs = KeptJobs()
+        self._is_clone = False
+        self._turns: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
         self.rehearsed: list[Job] | None = None
         # Stands for a sampler whose settings cannot be seen, so that its stored shots are never
         # taken for another's.
-        self._token = random_id()
+        self._token = None if name else random_id()
         self._compiled: dict[cirq.FrozenCircuit, Compiled] = {}
         self._ceiling = UNLIMITED
         self.evaluation: str | None = None
@@ -124,19 +116,36 @@ class Runner(Backend):
         """The job's processor time; 0 if the sampler is not a processor."""
         return 0.0
 
-    def submit(self, job: Job) -> Collect:
-        """Charges one job to the budget and sends it, without waiting for it."""
-        self.budget.charge(job.job_id, self.cost(job), job.purpose)
-        circuit = job.circuit.unfreeze(copy=False)
-        return lambda: self.sampler.run_sweep(circuit, job.sweep, job.repetitions)
+    def submit(self, job: Job, charge_again: Callable[[], None], *, was_begun: bool) -> Collect:
+        """Sends one job, whose first try has been charged, without waiting for it.
 
-    def tries(self, job: Job) -> list[str]:
-        """The ids that a finished job was charged under: more than one if it had to be retried."""
-        return [job.job_id]
+        Args:
+            job: What to send.
+            charge_again: To be called before each further try.
+            was_begun: Whether a try in an earlier play of the run gave no result.
+        """
+        if was_begun and not self.is_repeatable:
+            charge_again()
+
+        def run() -> Sequence[cirq.Result]:
+            circuit = job.circuit.unfreeze(copy=False)
+            return self.sampler.run_sweep(circuit, job.sweep, job.repetitions)
+
+        def run_with_retries() -> Sequence[cirq.Result]:
+            for pause in _PAUSES:
+                try:
+                    return run()
+                except OSError:
+                    # Lost connections and time-outs are of this kind.
+                    time.sleep(pause)
+                    charge_again()
+            return run()
+
+        return run_with_retries if self.is_paid else run
 
     def describe(self) -> dict[str, object]:
         return {
-            "backend": type(self.sampler).__name__,
+            "backend": self.name,
             "sampler": self._token if self._simulator is None else self._simulator.describe(),
             "repetitions": self.repetitions,
             "max_repetitions": self.max_repetitions,
@@ -165,7 +174,7 @@ class Runner(Backend):
     @property
     def may_refuse(self) -> bool:
         """Whether there is a budget to pass, or a device that a circuit may not fit."""
-        return self.left.is_limited or self.has_device_limits
+        return self.budget.limit.is_limited or self.has_device_limits
 
     def whole(self, measurement: Callable[[Self], Result]) -> Result:
         if self._flight is not None:
@@ -179,19 +188,22 @@ class Runner(Backend):
     @property
     def used(self) -> Cost:
         """The work so far. Within a run, as far as its replay has come."""
-        if self.journal is None or not self.journal.is_replaying:
-            return self.budget.used
-        return self.journal.used_before(self.budget.used) + self.journal.used
+        return self.budget.used if self.journal is None else self.journal.used(self.name)
 
     @property
     def left(self) -> Cost:
-        return self._ceiling.at_most(self.budget.left + self.budget.used) - self.used
+        # A clone must train as the others did, so it is not told that less is left for it.
+        limit = UNLIMITED if self._is_clone else self.budget.left + self.budget.used
+        return self._ceiling.at_most(limit) - self.used
 
     def recording(self, journal: Journal | None) -> Self:
         view = copy.copy(self)
         view.journal = journal
-        if journal is not None and journal.is_replaying:
-            journal.used_before(self.budget.used)
+        if journal is not None and journal is not self.journal:
+            journal.join(self.name, self.budget.used)
+            for try_id, (backend, cost) in journal.jobs.items():
+                if backend == self.name:
+                    self.budget.count(try_id, cost)
         return view
 
     def limited(self, allowance: Cost, repetitions: int | None = None) -> Self:
@@ -209,17 +221,31 @@ class Runner(Backend):
             left: What it may use, if not what this backend has left.
         """
         view = self.recording(None)
-        view.rehearsed = []
+        view.rehearsed, view.is_rehearsal, view.undoing = [], True, contextlib.ExitStack()
         view.budget = self.budget.unused() if left is None else Budget(left)
         view._ceiling = self.left if left is None else left
         return view
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether a job gives the same shots again from a seed, at no cost but time."""
+        return self._simulator is not None and not self.is_paid
+
+    def skip_shots(self, n_jobs: int) -> None:
+        if self._simulator is not None:
+            for _ in range(n_jobs):
+                self._simulator.skip_call()
+
+    def next_turn(self, measurement: str) -> int:
+        return next(self._turns[measurement])
 
     def new_label(self) -> str:
         """An id that ties some jobs together."""
         return random_id() if self.journal is None else self.journal.new_label()
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_compiled": {}, "jobs": []}
+        turns: object = collections.defaultdict(itertools.count)
+        return vars(self) | {"_compiled": {}, "jobs": KeptJobs(), "_turns": turns}
 
     def __copy__(self) -> Self:
         # A view shares everything, which copying through __getstate__ would not.
@@ -229,7 +255,9 @@ class Runner(Backend):
 
     def __deepcopy__(self, memo: dict[int, object]) -> Self:
         # scikit-learn's clones must draw on one budget, and must not repeat each other's shots.
-        return self
+        view = copy.copy(self)
+        view._is_clone = True
+        return view
 
     def __repr__(self) -> str:
         sampler = type(self.sampler).__name__
@@ -289,12 +317,11 @@ class Runner(Backend):
         needed = sum(map(self.cost, jobs), Cost())
         if needed.share_of(self.left) > 1:
             raise AllowanceError(self.budget.shortfall(f"The {purpose} job", needed, self.left))
+        if self._is_clone:
+            self._refuse_unequal_terms(needed)
 
         flight = self._flight or Flight(self.jobs_in_flight)
-        parts = [
-            flight.send(functools.partial(self._begin, job, compiled))
-            for job in self._named(jobs, compiled)
-        ]
+        parts = [flight.send(Dispatch(self, job, compiled).begin) for job in jobs]
         return lambda: Counts.concatenate([wait() for wait in parts])
 
     def compiled(self, circuit: cirq.FrozenCircuit) -> Compiled:
@@ -316,108 +343,25 @@ class Runner(Backend):
 
     def _split(self, whole: Job) -> list[Job]:
         pieces = chunks(len(whole.data), len(whole.settings), self.points_per_job(whole))
+        detail = dataclasses.replace(
+            whole.detail, request=self.new_label(), evaluation=self.evaluation
+        )
         return [
             dataclasses.replace(
                 whole,
                 data=whole.data[rows],
                 settings=whole.settings[columns],
-                detail=whole.detail.of_rows(rows),
+                detail=dataclasses.replace(detail.of_rows(rows), part=part),
             )
-            for rows, columns in pieces
+            for part, (rows, columns) in enumerate(pieces)
         ]
 
-    def _named(self, jobs: Sequence[Job], compiled: Compiled) -> Iterator[Job]:
-        ids = [self._job_id(job, compiled) for job in jobs]
-        for part, (job, job_id) in enumerate(zip(jobs, ids, strict=True)):
-            detail = dataclasses.replace(
-                job.detail, request=ids[0], part=part, evaluation=self.evaluation
+    def _refuse_unequal_terms(self, needed: Cost) -> None:
+        """Once one clone cannot finish, none may go on: a search then fails at its final fit."""
+        if needed.share_of(self.budget.left) > 1 or self.budget.has_failed_a_clone:
+            self.budget.has_failed_a_clone = True
+            raise BudgetError(
+                self.budget.shortfall("A clone of this estimator", needed, self.budget.left)
+                + " Clones share one budget and all train in full, so that a search compares like "
+                "with like. In a sweep, each point has a budget of its own."
             )
-            yield dataclasses.replace(job, job_id=job_id, detail=detail)
-
-    def _job_id(self, job: Job, compiled: Compiled) -> str:
-        if self.journal is None:
-            return random_id()
-        backend = json.dumps(self.describe(), sort_keys=True)
-        return self.journal.job_id(f"{backend} {compiled.digest} {job.digest()}")
-
-    def _begin(self, job: Job, compiled: Compiled) -> Pending:
-        """Sends a job, unless its counts are known already. The result waits for them."""
-        if self.rehearsed is not None:
-            self.budget.charge(job.job_id, self.cost(job), job.purpose)
-            self.rehearsed.append(job)
-            return functools.partial(_half_pure_counts, job)
-        if self.journal is not None:
-            self.journal.count(self.cost(job))
-            stored = self.journal.record.find_job(job.job_id)
-            if stored is not None and stored.status == "done" and stored.counts is not None:
-                return functools.partial(self._replay, job, stored.counts)
-            self.journal.record.begin_job(
-                NewJob(
-                    job.job_id,
-                    backend=str(self.describe()["backend"]),
-                    stage="",
-                    attempt=1,
-                    processor_seconds=self.seconds(job),
-                    purpose=job.purpose,
-                    circuit_json=compiled.json,
-                    sweep=job.stored_sweep(),
-                    points=job.points,
-                    repetitions=job.repetitions,
-                    detail=job.detail.to_dict(),
-                    repeatable=self._simulator is not None,
-                )
-            )
-        with self._noting_failure(job):
-            return functools.partial(self._finish, job, self.submit(job))
-
-    def _finish(self, job: Job, collect: Collect) -> Counts:
-        with self._noting_failure(job):
-            counts = job.count(collect())
-        if self.journal is None:
-            self.jobs.append((job, counts))
-        else:
-            self.journal.record.finish_job(job.job_id, counts)
-            self._count_tries(job, self.journal)
-        return counts
-
-    def _replay(self, job: Job, counts: Counts) -> Counts:
-        if self._simulator is not None:
-            self._simulator.skip_call()
-        if self.journal is not None:
-            self._count_tries(job, self.journal)
-        return counts
-
-    def _count_tries(self, job: Job, journal: Journal) -> None:
-        try_ids, cost = self.tries(job), self.cost(job)
-        for try_id in try_ids:
-            self.budget.count(try_id, cost)
-        # Counted only now, so that the run up to this job is the same as before it was retried.
-        # A stage has planned for all of its share, so the loss falls on the stages after it.
-        wasted = cost * (len(try_ids) - 1)
-        journal.count(wasted)
-        self._ceiling += wasted
-
-    @contextlib.contextmanager
-    def _noting_failure(self, job: Job) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            is_explained = isinstance(error, SubpureError)
-            message = f"The sampler failed in the {job.purpose} job: {error!r}"
-            if self.journal is not None:
-                self.journal.record.fail_job(job.job_id, str(error) if is_explained else message)
-            if is_explained:
-                raise
-            raise SamplerError(message) from error
-
-
-def _half_pure_counts(job: Job) -> Counts:
-    """All zeros in three shots of four, and otherwise two leading ones: a purity of a half."""
-    n_bits, rare = len(job.circuit[-1].qubits), job.repetitions // 4
-    return Counts(
-        job.points,
-        n_bits,
-        np.repeat(np.arange(job.points), 2),
-        np.tile(as_outcomes([0, 3 << n_bits >> 2], n_bits), job.points),
-        np.tile([job.repetitions - rare, rare], job.points),
-    )

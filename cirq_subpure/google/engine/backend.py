@@ -1,15 +1,13 @@
 """A processor on Google's Quantum Engine as a backend, budgeted and safe to resume."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self, Unpack, cast
 
 import cirq
 import cirq_google
 
 from cirq_subpure import checks
-from cirq_subpure.backends.sampled.flight import Pending
-from cirq_subpure.backends.sampled.jobs import Job
-from cirq_subpure.backends.sampled.runner import Collect, Compiled
+from cirq_subpure.backends.sampled.jobs import Collect, Job
 from cirq_subpure.google.backend import Processor, ProcessorOptions
 from cirq_subpure.google.chip import QubitOrCoupler, is_coupler
 from cirq_subpure.google.engine.credentials import require_id
@@ -126,7 +124,7 @@ class EngineProcessor(Processor):
             "qubits": None if self._qubits is None else sorted(map(_label, self._qubits)),
             "exclude": sorted(map(_label, self._exclude)),
         }
-        self._ledger = Ledger(self.budget)
+        self._ledger, self.is_paid = Ledger(), True
 
     def describe(self) -> dict[str, object]:
         """What the user chose, without the calibration: a newer one must find the same run."""
@@ -137,27 +135,19 @@ class EngineProcessor(Processor):
     def recording(self, journal: Journal | None) -> Self:
         view = super().recording(journal)
         if journal is not self.journal:
-            view._ledger = Ledger(self.budget, None if journal is None else journal.record)
+            view._ledger = Ledger(None if journal is None else journal.record)
             if journal is not None:
                 view._keep_to_calibration_of(journal.record)
         return view
 
-    def submit(self, job: Job) -> Collect:
-        self._ledger.refuse_if_strayed(job)
-        return self._submitter.submit(job, self.cost(job), self._device.selector, self._ledger)
-
-    def tries(self, job: Job) -> list[str]:
-        return self._ledger.engine_ids(job)
+    def submit(self, job: Job, charge_again: Callable[[], None], *, was_begun: bool) -> Collect:
+        selector, cost = self._device.selector, self.cost(job)
+        return self._submitter.submit(job, cost, selector, self._ledger, charge_again)
 
     def __getstate__(self) -> dict[str, object]:
         # The Engine holds credentials, which a saved model must not. A pickle has no budget, so it
         # never needs them.
         return super().__getstate__() | {"sampler": None, "_submitter": None}
-
-    def _begin(self, job: Job, compiled: Compiled) -> Pending:
-        # A stored job never comes to `submit`, and new ones may be sent before it is collected.
-        self._ledger.reach(job)
-        return super()._begin(job, compiled)
 
     def _keep_to_calibration_of(self, record: Record) -> None:
         if not self._ledger.is_empty:
@@ -165,7 +155,7 @@ class EngineProcessor(Processor):
             if device != self._device:
                 self._device, self._compiled = device, {}
                 self.calibrate(device.grid_device(), device.calibration())
-        else:
+        elif not record.done:
             # Nothing is paid for yet, so nothing binds the run to an earlier calibration.
             self._device.save(record)
 

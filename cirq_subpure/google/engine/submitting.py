@@ -2,15 +2,14 @@
 
 import contextlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cirq
 from cirq_google.api import v2
 from cirq_google.cloud import quantum
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
-from cirq_subpure.backends.sampled.jobs import Job
-from cirq_subpure.backends.sampled.runner import Collect
+from cirq_subpure.backends.sampled.jobs import Collect, Job
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.google.engine.calls import AlreadyExistsError, Calls, NotFoundError, NotYetError
 from cirq_subpure.google.engine.credentials import redacted
@@ -39,7 +38,14 @@ class Submitter:
         self._programs: weakref.WeakKeyDictionary[cirq.FrozenCircuit, str]
         self._programs = weakref.WeakKeyDictionary()
 
-    def submit(self, job: Job, cost: Cost, selector: DeviceSelector, ledger: Ledger) -> Collect:
+    def submit(
+        self,
+        job: Job,
+        cost: Cost,
+        selector: DeviceSelector,
+        ledger: Ledger,
+        charge_again: Callable[[], None],
+    ) -> Collect:
         """Sends `job`, unless its last submission may still give its results.
 
         Args:
@@ -47,6 +53,7 @@ class Submitter:
             cost: What one try at it costs.
             selector: The device configuration to run it on.
             ledger: The submissions of its run.
+            charge_again: Pays for a further submission.
 
         Raises:
             BudgetError: If a new submission is needed and would pass the budget.
@@ -65,6 +72,7 @@ class Submitter:
         def collect() -> Sequence[cirq.Result]:
             with contextlib.suppress(_LostError):
                 return collect_earlier()
+            charge_again()
             return send_new()()
 
         return collect

@@ -1,0 +1,184 @@
+"""A user's own script as one run."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, TypeVar
+
+import pandas as pd
+
+from cirq_subpure.recording.journal import Journal, open_run
+from cirq_subpure.recording.naming import Request, RunName
+from cirq_subpure.store import Store, packing
+
+if TYPE_CHECKING:
+    from cirq_subpure.backends.protocol import Backend
+
+AnyBackend = TypeVar("AnyBackend", bound="Backend")
+_CONTENT = "content"
+
+
+class Run:
+    """An experiment in progress. All that is done on its backend is recorded and budgeted.
+
+    Attributes:
+        run_id: Its id in the store. Read it after the `with` block, since an experiment that
+            repeats a stored one exactly takes that one's id when it ends.
+    """
+
+    def __init__(self, journal: Journal, backend: "Backend | None" = None) -> None:
+        journal.is_scripted = True
+        self.run_id = journal.record.run_id
+        self._journal, self._backend = journal, backend
+        self._metrics: dict[str, object] = {}
+        self._tables: dict[str, pd.DataFrame] = {}
+
+    @property
+    def backend(self) -> "Backend":
+        """The experiment's backend, within this run. It is exact if none was given."""
+        # Imported late, so that a run that needs no backend never loads Cirq.
+        from cirq_subpure.backends.exact import as_backend
+
+        if self._backend is None or self._backend.journal is not self._journal:
+            self._backend = self.using(as_backend(self._backend))
+        return self._backend
+
+    def using(self, backend: AnyBackend) -> AnyBackend:
+        """A further backend, whose work then belongs to this run too."""
+        return backend.recording(self._journal)
+
+    def record(self, **results: object) -> None:
+        """Keeps results. A number or a text becomes a column of `Store.runs`.
+
+        A DataFrame becomes rows of `Store.samples`, with its name as their `split`.
+        """
+        for name, value in results.items():
+            if isinstance(value, pd.DataFrame):
+                table = value if "sample" in value else value.rename_axis("sample").reset_index()
+                self._tables[name] = table
+            else:
+                # Refuses now what could not be stored at the end.
+                packing.to_json({name: value})
+                self._metrics[name] = value
+
+    def finish(self) -> None:
+        """Stores the results, and marks the run as done."""
+        self._finish_in(self._journal)
+
+    def _finish_in(self, journal: Journal) -> None:
+        for name, table in self._tables.items():
+            journal.record.add_samples(name, table)
+        if self._journal.latest_model is not None:
+            journal.record.attach("model", self._journal.latest_model())
+        journal.record.attach(_CONTENT, self._content())
+        journal.close(self._metrics)
+
+    def _content(self) -> str:
+        """A hash of all that was asked for and recorded."""
+        tables = {name: table.to_csv() for name, table in self._tables.items()}
+        text = packing.to_json([self._metrics, tables, self._journal.asked.hexdigest()])
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def __repr__(self) -> str:
+        return f"Run({self.run_id!r})"
+
+
+@contextlib.contextmanager
+def experiment(
+    name: str,
+    store: str | os.PathLike[str] = "runs.db",
+    *,
+    backend: "Backend | None" = None,
+    **settings: object,
+) -> Iterator[Run]:
+    """Records all that is done on `run.backend` inside a `with` block as one run.
+
+    Run the script again and it carries on where it stopped. Once it has finished, a paid backend
+    answers from the store and refuses other jobs, and new results from the same shots become a
+    child run. On a simulator it is done again, and kept as a further `version` if it differs.
+
+    Args:
+        name: Its `experiment` in `Store.runs`.
+        store: A `Store` or its path.
+        backend: Where it runs; exact by default.
+        **settings: Further columns, which also tell its runs apart.
+    """
+    if not (isinstance(name, str) and name):
+        raise ValueError(f"An experiment's name must be text, such as 'bases', got {name!r}.")
+    store, request = Store(store), _request(name, backend, settings)
+    versions = _versions(store, request)
+    if versions and request.is_paid:
+        current = versions.pop()
+    else:
+        current = _with_version(request, len(versions)).name_in(store)
+    with open_run(store, current) as journal:
+        run = Run(journal, backend)
+        yield run
+        is_replay = journal.record.done
+        if not is_replay:
+            run.finish()
+    if is_replay:
+        run.run_id = _reanalysed(store, run, current)
+    for earlier in versions:
+        if store.attachment(earlier.run_id, _CONTENT) == run._content():
+            store.delete(run.run_id)
+            run.run_id = earlier.run_id
+            break
+
+
+def _request(name: str, backend: "Backend | None", settings: Mapping[str, object]) -> Request:
+    # Imported late, as in `Run.backend`.
+    from cirq_subpure.backends.exact import as_backend
+
+    backend = as_backend(backend)
+    described = {"experiment": name, **backend.describe(), "version": 1}
+    for key in settings.keys() & described.keys():
+        if settings[key] != described[key]:
+            raise ValueError(
+                f"{key}={settings[key]!r} would hide the experiment's own {key}, which is "
+                f"{described[key]!r}. Give the keyword another name."
+            )
+    return Request(
+        settings={**described, **settings},
+        fingerprint=packing.digest(f"experiment {name}".encode()),
+        is_paid=backend.is_paid,
+        defaults=backend.defaults(),
+        also=settings.keys(),
+    )
+
+
+def _with_version(request: Request, n_before: int) -> Request:
+    return dataclasses.replace(request, settings={**request.settings, "version": n_before + 1})
+
+
+def _versions(store: Store, request: Request) -> list[RunName]:
+    """The finished runs of this name and these settings."""
+    done = {run.run_id for run in store.runs_on(request.fingerprint) if run.status == "done"}
+    found: list[RunName] = []
+    while (name := _with_version(request, len(found)).name_in(store)).run_id in done:
+        found.append(name)
+    return found
+
+
+def _reanalysed(store: Store, run: Run, replayed: RunName) -> str:
+    """The run with the results just found from a finished run's shots. That is never changed."""
+    message = (
+        f"Run {replayed.run_id} had already finished, so its stored shots were used. To pay for "
+        "new ones, add a keyword such as repeat=1."
+    )
+    warnings.warn(message, stacklevel=4)
+    if store.attachment(replayed.run_id, _CONTENT) == run._content():
+        return replayed.run_id
+    child = Request(
+        settings=replayed.settings,
+        fingerprint=run._content(),
+        is_paid=True,
+        parent_run_id=replayed.run_id,
+    )
+    with open_run(store, child.name_in(store)) as journal:
+        if not journal.record.done:
+            run._finish_in(journal)
+    return journal.record.run_id
