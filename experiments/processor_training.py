@@ -22,7 +22,7 @@ CASES = {
     "digits": {"data": "digits", "resize": 4},
 }
 # Not the seeds that the schedule was tuned on.
-FIRST_SEED = 200
+FIRST_SEED = 300
 
 
 def run(case, seed, store):

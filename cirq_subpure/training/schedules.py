@@ -171,7 +171,7 @@ def _classifier_race(default: Schedule, observable: str) -> Schedule:
         restarts = Restarts(3, promising=0.4, solved=0.3)
         return Schedule(restarts, screen, final, default.score, polish)
     # A fitted observable makes up for much of what V leaves undone, and may need no V at all.
-    restarts = Restarts(1, promising=0.4, solved=0.1)
+    restarts = Restarts(1, promising=0.4, solved=0.2)
     return Schedule(restarts, screen, final, default.score, polish, needless=0.05)
 
 
