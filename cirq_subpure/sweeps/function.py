@@ -14,10 +14,10 @@ import numpy as np
 
 from cirq_subpure.checks import did_you_mean
 from cirq_subpure.digests import file_digest
+from cirq_subpure.recording.fingerprints import Fingerprinter
 from cirq_subpure.recording.journal import open_run
 from cirq_subpure.recording.naming import RunName
 from cirq_subpure.store import Recorder, packing, run_id_of
-from cirq_subpure.sweeps.identity import Fingerprinter
 
 
 @dataclasses.dataclass(frozen=True)

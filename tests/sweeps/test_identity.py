@@ -13,7 +13,7 @@ import pytest
 import sympy
 from sklearn.svm import SVC
 
-from cirq_subpure.sweeps.identity import Fingerprinter
+from cirq_subpure.recording.fingerprints import Fingerprinter
 
 SOURCE = """
 import dataclasses, enum, functools, logging, re
@@ -84,7 +84,7 @@ def test_comments_and_unrelated_edits_do_not():
 
 
 def test_it_is_the_same_in_another_process():
-    code = "from cirq_subpure.sweeps.identity import *; print(Fingerprinter()(function))"
+    code = "from cirq_subpure.recording.fingerprints import *; print(Fingerprinter()(function))"
     environment = os.environ | {"PYTHONHASHSEED": "123"}
     output = subprocess.check_output([sys.executable, "-c", SOURCE + code], env=environment)
     assert output.decode().strip() == of_source(SOURCE)
