@@ -8,6 +8,7 @@ from .backends.sampled.backend import Sampled as Sampled
 from .backends.states import PreparedStates as PreparedStates
 from .circuits.ansatz import Ansatz as Ansatz
 from .circuits.ansatz import brick_ansatz as brick_ansatz
+from .circuits.ansatz import cone_ansatz as cone_ansatz
 from .circuits.ansatz import ladder_ansatz as ladder_ansatz
 from .circuits.measuring import swap_test as swap_test
 from .datasets import amplitude_encode as amplitude_encode

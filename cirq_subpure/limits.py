@@ -22,6 +22,17 @@ _FREE_SHARE = 0.9
 _SMALL_BYTES = 2**24
 _ROOT = Path("/")
 _WITHOUT_BASELINES = "Use fewer samples or fewer qubits, or pass --no-baselines."
+# The data, its layout for the kernels, the encoded states and their temporaries.
+_COPIES_IN_TRAINING = 6
+# Of matrix product states: the largest bond that a gate leaves, and the most that truncation may
+# have moved a state, as a distance between vectors.
+MAX_BOND = 1024
+MAX_TRUNCATION = 1e-5
+
+
+def is_wide(n_qubits: int) -> bool:
+    """Whether a register has no state vector on any machine."""
+    return n_qubits > MAX_QUBITS
 
 
 class SharedMemoryError(LimitError):
@@ -96,6 +107,17 @@ def check_states(n_samples: int, n_qubits: int, bytes_per_amplitude: float = 8) 
             f"{what} ({_size(n_bytes)}) are past the limits of {MAX_SAMPLES:,} states and "
             f"{MAX_QUBITS} qubits."
         )
+
+
+def could_train_on_vectors(n_samples: int, n_qubits: int, *, is_real: bool) -> bool:
+    """Whether this machine is large enough. What is free just now does not change the answer."""
+    n_bytes = _COPIES_IN_TRAINING * _itemsize(is_real) * n_samples * 2**n_qubits
+    return not is_wide(n_qubits) and n_bytes <= MEMORY_SHARE * _installed()
+
+
+def check_training(n_samples: int, n_qubits: int, *, is_real: bool) -> None:
+    """Refuses state vectors that there is no room to train on."""
+    check_states(n_samples, n_qubits, _COPIES_IN_TRAINING * _itemsize(is_real))
 
 
 def check_readout(

@@ -2,6 +2,7 @@
 
 import cirq
 import numpy as np
+import quimb.tensor as qtn
 
 
 def random_states(n_samples, n_qubits, seed=0, *, is_complex=False):
@@ -58,3 +59,12 @@ class Spy(cirq.Sampler):
         self.shots += len(results) * repetitions
         self.calls += 1
         return self.spoil(results) if self.spoil and self.calls == self.on_call else results
+
+
+def as_matrix_product(vector):
+    """quimb's own decomposition of a state vector, with nothing but rounding error left out."""
+    return qtn.MatrixProductState.from_dense(np.asarray(vector), cutoff=1e-28, cutoff_mode="rsum2")
+
+
+def as_vectors(matrix_products):
+    return np.array([np.asarray(state.to_dense()).ravel() for state in matrix_products])

@@ -42,10 +42,14 @@ def fold(encoded: Amplitudes, cut: Cut) -> Folded:
     fidelity = squared((column.conj()[:, None, :] @ matrices @ row.conj()[:, :, None]).ravel())
 
     column, row = _padded(column, cut), _padded(row, cut)
-    overlap = np.vecdot(row, column)
-    turn = np.where(np.abs(overlap) > _ORTHOGONAL, np.sign(overlap), 1)
+    turn = turn_of(np.vecdot(row, column))
     states = np.hstack([column, turn[:, None] * row]) / np.sqrt(2)
     return Folded(choice, np.angle(turn), states, np.minimum(fidelity, 1))
+
+
+def turn_of(overlap: Amplitudes) -> Amplitudes:
+    """The phase factor that makes each overlap of two branches real and positive."""
+    return np.where(np.abs(overlap) > _ORTHOGONAL, np.sign(overlap), 1)
 
 
 def unfold(compact: Amplitudes, cut: Cut) -> Amplitudes:

@@ -1,4 +1,4 @@
-"""The exact backend: state vectors, and adjoint gradients."""
+"""The exact backend: state vectors or matrix product states, and adjoint gradients."""
 
 import dataclasses
 import functools
@@ -9,13 +9,15 @@ import cirq
 import numpy as np
 import pandas as pd
 
+from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.backends import compact
-from cirq_subpure.backends.protocol import Backend, Batch
+from cirq_subpure.backends.chain_alignment import brick_alignment
+from cirq_subpure.backends.encoded import Encoded, EncodedChains, thinned
+from cirq_subpure.backends.protocol import Backend, Batch, PurityProbe
 from cirq_subpure.backends.states import States
+from cirq_subpure.backends.window import Window, windows
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut, subdivide
-from cirq_subpure.circuits.light_cone import LightCone
 from cirq_subpure.circuits.measuring import shifted
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.estimates.postselection import amplification_rounds
@@ -28,6 +30,8 @@ from cirq_subpure.simulation.statevector.purity import MeanPurity, purities
 
 # A larger block is aligned in pieces of this size, since the fit grows slow.
 _ALIGNED_QUBITS = 7
+# Every pair of these is compared, to find the commonest state of a wide half.
+_SAMPLES_FOR_BRICKS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,10 +49,12 @@ class Exact(Backend):
     def recording(self, journal: Journal | None) -> Self:
         return dataclasses.replace(self, journal=journal)
 
-    def purity_probe(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> "_Purity":
-        qubits = cirq.LineQubit.range(states.n_qubits)
-        program = Program(LightCone.of(ansatz.circuit, blocks).kept, qubits, ansatz.names)
-        return _Purity(states.vectors, program, blocks)
+    def purity_probe(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> PurityProbe:
+        probes = [_Purity(window) for window in windows(states, ansatz, blocks)]
+        return probes[0] if len(probes) == 1 else _MeanOfProbes(probes)
+
+    def qubits_run(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> int:
+        return max(window.program.n_qubits for window in windows(states, ansatz, blocks))
 
     def alignment(
         self,
@@ -57,28 +63,33 @@ class Exact(Backend):
         blocks: Sequence[range],
         rng: np.random.Generator,
     ) -> cirq.Circuit:
-        encoded = halves.evolve(encoder, states.vectors)
-        return cirq.Circuit(
-            shifted(shallow_alignment(summed_state(encoded, piece)), piece.start)
-            for piece in subdivide(blocks, _ALIGNED_QUBITS)
-        )
+        operations: list[cirq.Operation] = []
+        if limits.is_wide(states.n_qubits) and len(blocks) == 2:
+            some = states[rng.permutation(len(states))[:_SAMPLES_FOR_BRICKS]]
+            chains = list(EncodedChains(some, encoder).chains())
+            for half in blocks:
+                if len(half) > _ALIGNED_QUBITS:
+                    operations += brick_alignment(chains, half)
+            blocks = [half for half in blocks if len(half) <= _ALIGNED_QUBITS]
+        encoded = Encoded.of(states, encoder)
+        for piece in subdivide(blocks, _ALIGNED_QUBITS):
+            operations += shifted(shallow_alignment(_summed(encoded.factors(piece))), piece.start)
+        return cirq.Circuit(operations)
 
     def fold(
         self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
     ) -> pd.DataFrame:
-        folded = compact.fold(halves.evolve(encoder, states.vectors), cut)
-        choice = folded.choice
-        frame = pd.DataFrame({"outcome": choice.outcome, "flip": choice.flip})
-        frame = frame.assign(acceptance=np.minimum(choice.acceptance, 1), acceptance_stderr=0.0)
-        frame = frame.assign(fidelity=folded.fidelity, fidelity_stderr=0.0)
+        frame = Encoded.of(states, encoder).fold(cut)
+        frame.insert(3, "acceptance_stderr", 0.0)
+        frame.insert(5, "fidelity_stderr", 0.0)
         if not amplify:
             return frame
-        rounds = amplification_rounds(choice.acceptance)
+        rounds = amplification_rounds(frame["acceptance"].to_numpy())
         lifted = np.sin((2 * rounds + 1) * np.arcsin(np.sqrt(frame["acceptance"]))) ** 2
         return frame.assign(rounds=rounds, amplified=lifted, amplified_stderr=0.0)
 
     def readout_probe(self, states: States, encoder: cirq.Circuit, readout: Readout) -> "_Readout":
-        return _Readout(halves.evolve(encoder, states.vectors), readout)
+        return _Readout(Encoded.of(states, encoder), readout)
 
 
 def as_backend(backend: object) -> Backend:
@@ -107,21 +118,22 @@ def matrix_gates(
     )
 
 
-def summed_state(encoded: Amplitudes, block: range) -> Amplitudes:
-    """The sum over samples of the block's reduced state."""
-    columns = halves.side_by_side(halves.as_matrices(encoded, block))
+def _summed(factors: Amplitudes) -> Amplitudes:
+    """The sum over samples of their reduced states."""
+    columns = halves.side_by_side(factors)
     rho: Amplitudes = columns @ halves.dagger(columns)
     return rho
 
 
 def eigenbasis(encoded: Amplitudes, block: range) -> Amplitudes:
     """The unitary that takes the block's mean reduced state to a falling diagonal."""
-    return halves.dagger(np.linalg.eigh(summed_state(encoded, block))[1][:, ::-1])
+    rho = _summed(halves.as_matrices(encoded, block))
+    return halves.dagger(np.linalg.eigh(rho)[1][:, ::-1])
 
 
 class _Purity:
-    def __init__(self, vectors: Amplitudes, program: Program, blocks: Sequence[range]) -> None:
-        self._vectors, self._program, self._blocks = vectors, program, blocks
+    def __init__(self, window: Window) -> None:
+        self._vectors, self._program, self._blocks = window.vectors, window.program, window.blocks
         self._latest: tuple[Batch, MeanPurity] | None = None
 
     def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
@@ -157,17 +169,35 @@ class _Purity:
         return self._latest[1]
 
 
+class _MeanOfProbes:
+    def __init__(self, probes: Sequence[_Purity]) -> None:
+        self._probes = probes
+
+    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
+        return pd.concat(probe.estimate(angles) for probe in self._probes).groupby(level=0).mean()
+
+    def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        mean: Reals = np.mean([each.values(angle_sets, batch, None) for each in self._probes], 0)
+        return mean
+
+    def value_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        pairs = [probe.value_and_gradient(angles, batch, None) for probe in self._probes]
+        values, gradients = zip(*pairs, strict=True)
+        return float(np.mean(values)), np.mean(gradients, axis=0)
+
+
 class _Readout:
     """Each branch holds a mixed state F F†, and V is small enough to multiply it as a matrix."""
 
-    def __init__(self, encoded: Amplitudes, readout: Readout) -> None:
+    def __init__(self, encoded: Encoded, readout: Readout) -> None:
         self._program = compile_ansatz(readout.ansatz, readout.ansatz.n_qubits)
         self._identity = np.eye(2**readout.ansatz.n_qubits)
         if readout.postselects:
-            self._factors = [compact.fold(encoded, readout.cut).states[:, :, None]]
+            self._factors = [thinned(encoded.compact_factors(readout.cut, readout.width))]
         else:
-            blocks = readout.cut.halves
-            self._factors = [halves.as_matrices(encoded, b) / np.sqrt(2) for b in blocks]
+            self._factors = [thinned(encoded.factors(b)) / np.sqrt(2) for b in readout.blocks]
         self._latest: tuple[Batch, list[Amplitudes]] | None = None
 
     def distributions(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:

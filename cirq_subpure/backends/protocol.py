@@ -144,6 +144,10 @@ class Backend(abc.ABC):
             blocks: The runs of qubits whose mean purity is meant.
         """
 
+    def qubits_run(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> int:
+        """The most qubits that `purity_probe` runs at once, with the same arguments."""
+        return 2 * states.n_qubits
+
     @abc.abstractmethod
     def alignment(
         self,

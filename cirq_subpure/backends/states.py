@@ -1,8 +1,9 @@
-"""A data set as backends need it: state vectors to simulate, or a circuit and its angles to run."""
+"""A data set as backends need it: states to simulate, or a circuit and its angles to run."""
 
 import abc
 import functools
 import hashlib
+from collections.abc import Sequence
 from typing import Any
 
 import cirq
@@ -16,9 +17,17 @@ from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.loader import Preparation
 from cirq_subpure.circuits.table import Table
+from cirq_subpure.datasets import matrix_products
 from cirq_subpure.digests import to_hash
+from cirq_subpure.errors import LimitError
 from cirq_subpure.loading.loaders import Loader, loader_for
+from cirq_subpure.simulation.mps.chain import Chain
+from cirq_subpure.simulation.mps.gates import swept_gates
 from cirq_subpure.simulation.statevector.program import Program
+
+# With no more qubits than this, samples that do not fit in memory are too many, and not too wide.
+_ALWAYS_VECTORS = 20
+_PROBES = 4
 
 
 class States(abc.ABC):
@@ -39,6 +48,9 @@ class States(abc.ABC):
             return X
         if isinstance(X, cirq.AbstractCircuit):
             raise ValueError("X is a circuit. Pass sp.PreparedStates(circuit, sweep) as the data.")
+        given = matrix_products.as_matrix_products(X)
+        if given is not None:
+            return _Chains(matrix_products.as_chains(given, name), np.arange(len(given)))
         vectors = datasets.amplitude_encode(X, name=name)
         form = InputForm.of(X, n_qubits=vectors.shape[1].bit_length() - 1)
         return _Encoded(vectors, np.arange(len(vectors)), form, _Loaders(vectors))
@@ -61,7 +73,31 @@ class States(abc.ABC):
     @property
     @abc.abstractmethod
     def vectors(self) -> Amplitudes:
-        """The state vectors. A sampled backend never asks for them."""
+        """The state vectors. A sampled backend never asks for them.
+
+        Raises:
+            LimitError: If they would not fit.
+        """
+
+    @property
+    def are_chains(self) -> bool:
+        """Whether the exact backend works on `chains`, in place of `vectors`."""
+        return False
+
+    @property
+    def chains(self) -> list[Chain]:
+        """The matrix product states, if `are_chains`."""
+        raise TypeError("These samples are held as state vectors.")
+
+    def check_vectors(self) -> None:
+        """Raises a `LimitError` if there is no room to make `vectors`."""
+        if limits.is_wide(self.n_qubits):
+            raise LimitError(
+                f"That needs state vectors, which stop at {limits.MAX_QUBITS} qubits, and these "
+                f"states have {self.n_qubits}. A wide register rules out the dense ansatz, "
+                "fine-tuning and repeated rounds, and a sampler needs it as PreparedStates."
+            )
+        limits.check_states(len(self), self.n_qubits, 32)
 
     @abc.abstractmethod
     def preparation(self, infidelity: float | None = None) -> Preparation:
@@ -128,8 +164,50 @@ class _Encoded(States):
         return _Encoded(self._vectors[positions], self.rows[positions], self.form, self._loaders)
 
 
+class _Chains(States):
+    """Data that was given as matrix product states."""
+
+    def __init__(self, every: list[Chain], rows: Integers, whole: "_Chains | None" = None) -> None:
+        self._every, self.rows, self._whole = every, rows, whole or self
+        self.form = InputForm(every[0].n_qubits)
+
+    @property
+    def are_chains(self) -> bool:
+        return True
+
+    @property
+    def chains(self) -> list[Chain]:
+        return [self._every[row] for row in self.rows]
+
+    @functools.cached_property
+    def vectors(self) -> Amplitudes:
+        self.check_vectors()
+        return np.array([chain.window(range(self.n_qubits)).ravel() for chain in self.chains])
+
+    @functools.cached_property
+    def _as_amplitudes(self) -> States:
+        return _Encoded(self.vectors, self.rows, self.form, _Loaders(self.vectors))
+
+    def preparation(self, infidelity: float | None = None) -> Preparation:
+        return self._whole._as_amplitudes[self.rows].preparation(infidelity)
+
+    @property
+    def is_real(self) -> bool:
+        return not np.iscomplexobj(self._every[0].state[0].data)
+
+    def fingerprint(self, *, coarse: bool = False) -> str:
+        # Unlike the arrays, these do not depend on the gauge.
+        overlaps = matrix_products.log_overlaps(self.chains, _PROBES)
+        return datasets.fingerprint(to_hash(overlaps, coarse=coarse), None)
+
+    def _select(self, positions: Integers) -> States:
+        return _Chains(self._every, self.rows[positions], self._whole)
+
+
 class PreparedStates(States):
     """Quantum data: a circuit that prepares each sample from |0⟩. Pass it wherever `X` goes.
+
+    It is simulated as state vectors if they fit, and otherwise as matrix product states.
 
     Args:
         circuit: A symbolic unitary circuit. Its qubits are numbered as for `Ansatz`.
@@ -148,6 +226,14 @@ class PreparedStates(States):
             raise ValueError("The sweep has no points, so there are no samples.")
         if self.n_qubits < 2:
             raise ValueError(f"The circuit needs at least 2 qubits, and has {self.n_qubits}.")
+        # Selections share these, so that none is held otherwise than the rest, or made twice.
+        self._whole = self
+        self._made: dict[int, Chain] = {}
+
+    @property
+    def circuit(self) -> cirq.Circuit:
+        """The circuit as it was given, on line qubits."""
+        return self._source.circuit
 
     @functools.cached_property
     def _program(self) -> Program:
@@ -156,10 +242,37 @@ class PreparedStates(States):
 
     @functools.cached_property
     def vectors(self) -> Amplitudes:
-        limits.check_states(len(self), self.n_qubits, 32)
-        zeros = np.zeros(self.shape)
+        self.check_vectors()
+        return self._from_zero(self._whole._program)
+
+    def vectors_after(self, operations: cirq.OP_TREE, qubits: Sequence[int]) -> Amplitudes:
+        """The states of some qubits, after only these operations of `circuit`."""
+        limits.check_states(len(self), len(qubits), 32)
+        line = [cirq.LineQubit(x) for x in qubits]
+        return self._from_zero(Program(operations, line, self._source.names))
+
+    def _from_zero(self, program: Program) -> Amplitudes:
+        zeros = np.zeros((len(self), 2**program.n_qubits))
         zeros[:, 0] = 1
-        return self._program.apply(zeros, self._table.values)
+        return program.apply(zeros, self._table.values)
+
+    @functools.cached_property
+    def are_chains(self) -> bool:
+        if self.n_qubits <= _ALWAYS_VECTORS:
+            return False
+        return not limits.could_train_on_vectors(
+            len(self._whole), self.n_qubits, is_real=self.is_real
+        )
+
+    @property
+    def chains(self) -> list[Chain]:
+        made = self._whole._made
+        new = np.flatnonzero([row not in made for row in self.rows.tolist()])
+        if len(new):
+            zero, qubits = Chain.zero(self.n_qubits), cirq.LineQubit.range(self.n_qubits)
+            points = swept_gates(self.circuit, qubits, self._table[new])
+            made.update(zip(self.rows[new].tolist(), map(zero.after, points), strict=True))
+        return [made[row] for row in self.rows.tolist()]
 
     def preparation(self, infidelity: float | None = None) -> Preparation:
         form = self._source.rotation_form
@@ -168,7 +281,7 @@ class PreparedStates(States):
 
     @property
     def is_real(self) -> bool:
-        return self._program.is_real
+        return self._whole._program.is_real
 
     def fingerprint(self, *, coarse: bool = False) -> str:
         circuit, table = self.preparation().circuit, self.preparation().table
@@ -182,6 +295,7 @@ class PreparedStates(States):
         selected = PreparedStates.__new__(PreparedStates)
         selected._source, selected._table = self._source, self._table[positions]
         selected.form, selected.rows = self.form, self.rows[positions]
+        selected._whole = self._whole
         return selected
 
 

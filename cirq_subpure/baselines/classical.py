@@ -83,10 +83,15 @@ def no_circuit_predictions(train: Amplitudes, labels: ArrayLike, test: Amplitude
         labels: Their labels.
         test: The unit vectors to predict.
     """
+    return regression_predictions(halves.squared(train), labels, halves.squared(test))
+
+
+def regression_predictions(train: Reals, labels: ArrayLike, test: Reals) -> Labels:
+    """`no_circuit_predictions` from the probabilities of the outcomes."""
     classes, codes = np.unique(np.asarray(labels), return_inverse=True)
     rows = spread_over_classes(codes, np.random.default_rng(0))[:_MOST_FITTED]
-    observables, _ = fit_observables(halves.squared(train[rows])[None], codes[rows])
-    predicted: Labels = classes[best_class(halves.squared(test) @ observables)]
+    observables, _ = fit_observables(train[rows][None], codes[rows])
+    predicted: Labels = classes[best_class(test @ observables)]
     return predicted
 
 

@@ -93,7 +93,7 @@ def autoencoder_fidelity(
     trace, rng = Trace("autoencoder", backend), np.random.default_rng(seed)
     candidates = []
     for trash in (_Trash(cut, kept, n_kept - kept) for kept in in_a):
-        objective = VectorObjective(ansatz, factors, trash.least_loss, backend)
+        objective = VectorObjective(program, factors, trash.least_loss, backend)
         angles = best_angles(objective, schedule, rng, trace)
         # The ansatz has no angles that make it do nothing, so doing without it is tried as well.
         for first, own in ((program, angles), (None, np.zeros(0))):

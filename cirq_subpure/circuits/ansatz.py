@@ -1,4 +1,4 @@
-"""Trainable circuits: the paper's ladder, a brick wall, and any that a user brings."""
+"""Trainable circuits: the paper's ladder, a brick wall, a cone, and any that a user brings."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -8,8 +8,10 @@ import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
+from cirq_subpure import limits
 from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import whole_number
+from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.rotations import RotationForm
 
@@ -137,6 +139,49 @@ def brick_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) 
     return _layered(n_qubits, depth, complex_gates, halves)
 
 
+def cone_ansatz(
+    n_qubits: int, depth: int = 3, *, n_a: int | None = None, complex_gates: bool = False
+) -> Ansatz:
+    """Layers of two-qubit gates that narrow on the cut, so that all are in its light cone.
+
+    The last layer has one gate, across the cut, and each earlier layer has one more. So the cone
+    touches 2 * depth qubits at any width. A gate is Ry on both qubits and a CZ, twice.
+
+    Args:
+        n_qubits: The length of the line. Gates that would pass its ends are left out.
+        depth: The number of layers.
+        n_a: The qubits before the cut; half by default, rounded down.
+        complex_gates: Put an Rz before every Ry and a third CZ in each gate, as complex data needs.
+    """
+    cut = Cut.of(whole_number("n_qubits", n_qubits, least=2), n_a)
+    depth, n_czs = whole_number("depth", depth, least=0), 3 if complex_gates else 2
+    operations: list[cirq.Operation] = []
+    for layer in range(depth * n_czs):
+        reach = depth - layer // n_czs
+        for first in range(cut.n_a - reach, cut.n_a + reach, 2):
+            if 0 <= first < cut.n_qubits - 1:
+                pair = cirq.LineQubit.range(first, first + 2)
+                operations += [*_rotations(layer, pair, complex_gates), cirq.CZ(*pair)]
+    return _sized(operations, cut.n_qubits)
+
+
+def named_ansatz(name: str, cut: Cut, depth: int, *, is_real: bool) -> Ansatz:
+    """The ansatz that an option names.
+
+    Args:
+        name: One of `NAMED_ANSATZES`, "cone", or "auto".
+        cut: Where the register is divided.
+        depth: The number of layers.
+        is_real: Whether the data is, which the last two follow.
+    """
+    # A ladder's light cone takes in the whole of A.
+    if name == "cone" or (name == "auto" and limits.is_wide(cut.n_qubits)):
+        return cone_ansatz(cut.n_qubits, depth, n_a=cut.n_a, complex_gates=not is_real)
+    if name == "auto":
+        return ladder_ansatz(cut.n_qubits, depth, complex_gates=not is_real)
+    return NAMED_ANSATZES[name](cut.n_qubits, depth)
+
+
 NAMED_ANSATZES: dict[str, Callable[[int, int], Ansatz]] = {
     "ladder": ladder_ansatz,
     "brick": brick_ansatz,
@@ -155,12 +200,21 @@ def _layered(
     qubits = cirq.LineQubit.range(n_qubits)
     operations: list[cirq.Operation] = []
     for layer, entangle in enumerate(list(entanglers) * depth):
-        for qubit in qubits:
-            name = f"theta_{layer}_{qubit.x}"
-            if complex_gates:
-                operations.append(cirq.rz(sympy.Symbol(f"{name}_z")).on(qubit))
-            operations.append(cirq.ry(sympy.Symbol(name)).on(qubit))
-        operations.extend(entangle(qubits))
+        operations += [*_rotations(layer, qubits, complex_gates), *entangle(qubits)]
+    return _sized(operations, n_qubits)
+
+
+def _rotations(
+    layer: int, qubits: list[cirq.LineQubit], complex_gates: bool
+) -> Iterable[cirq.Operation]:
+    for qubit in qubits:
+        name = f"theta_{layer}_{qubit.x}"
+        if complex_gates:
+            yield cirq.rz(sympy.Symbol(f"{name}_z")).on(qubit)
+        yield cirq.ry(sympy.Symbol(name)).on(qubit)
+
+
+def _sized(operations: list[cirq.Operation], n_qubits: int) -> Ansatz:
     ansatz = Ansatz(cirq.Circuit(operations))
     ansatz.n_qubits, ansatz.is_sized = n_qubits, True
     return ansatz

@@ -4,7 +4,7 @@ A gate inside one block cannot, unless a gate across blocks comes after it and d
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import cast
 
 import cirq
@@ -20,11 +20,19 @@ class LightCone:
     dropped: tuple[cirq.Operation, ...]
 
     @classmethod
-    def of(cls, operations: cirq.OP_TREE, blocks: Sequence[range]) -> "LightCone":
-        """Divides the operations."""
+    def of(
+        cls, operations: cirq.OP_TREE, blocks: Sequence[Iterable[int]], reached: Iterable[int] = ()
+    ) -> "LightCone":
+        """Divides the operations.
+
+        Args:
+            operations: The circuit.
+            blocks: The qubits of each block.
+            reached: Qubits whose state matters too, since they are used or read afterwards.
+        """
         block_of = {qubit: i for i, block in enumerate(blocks) for qubit in block}
         kept, dropped = [], []
-        reached: set[int] = set()
+        reached = set(reached)
         for operation in reversed(list(cirq.flatten_to_ops(operations))):
             qubits = _numbers(operation)
             is_across = len({block_of[qubit] for qubit in qubits}) > 1
@@ -34,6 +42,11 @@ class LightCone:
             else:
                 dropped.append(operation)
         return cls(tuple(reversed(kept)), tuple(reversed(dropped)))
+
+    @property
+    def qubits(self) -> set[int]:
+        """The numbers of those that the kept gates act on."""
+        return {qubit for operation in self.kept for qubit in _numbers(operation)}
 
     def spoilt_cuts(self) -> list[int]:
         """The values of n_a at which the kept gates alone may give another purity."""

@@ -8,6 +8,7 @@ from .generators import digits as digits
 from .generators import ising_ground_states as ising_ground_states
 from .generators import nested_products as nested_products
 from .generators import scrambled_products as scrambled_products
+from .generators import xxz_ground_states as xxz_ground_states
 from .images import resize as resize
 from .scaling import Scaler as Scaler
 from .sources import resolve as resolve

@@ -20,7 +20,8 @@ class Dataset:
     """Samples, their labels, and an account of where they came from.
 
     Attributes:
-        X: (N, d) rows, or (N, h, w) images whose sides are not both powers of two.
+        X: (N, d) rows, or (N, h, w) images whose sides are not both powers of two; or (N,)
+            objects, each a quimb `MatrixProductState`.
         y: (N,) labels, or None.
         name: A short name for titles and messages.
         notes: Sentences for the user: what was read, and anything left out or assumed.

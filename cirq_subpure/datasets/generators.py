@@ -1,5 +1,7 @@
 """The built-in data sets. Each returns `X, y`."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from cirq_subpure import limits
@@ -10,7 +12,11 @@ from cirq_subpure.datasets.images import flat_if_aligned
 from cirq_subpure.errors import LimitError
 from cirq_subpure.seeds import RandomState, generator
 
+if TYPE_CHECKING:
+    from quimb.tensor import MatrixProductState
+
 ISING_FIELDS = (0.5, 1.5)
+XXZ_ANISOTROPIES = (0.5, 1.5)
 # The longest pattern whose number fits an int64.
 _NUMBERED_BITS = 62
 
@@ -172,6 +178,53 @@ def _scrambled(states: Reals, depth: int, angles: Reals) -> Reals:
     return program.apply_inverse(states, angles)
 
 
+def xxz_ground_states(
+    n_spins: int,
+    n_samples: int = 100,
+    *,
+    anisotropies: tuple[float, float] = XXZ_ANISOTROPIES,
+    random_state: RandomState = None,
+) -> tuple["list[MatrixProductState]", Integers]:
+    """Ground states of the open, dimerised chain H = Σ Jᵢ (XX + YY + Δ ZZ), Jᵢ = 1, ½, 1, ...
+
+    They are found by quimb's DMRG at bond 16. The label is +1 for Δ > 1, else -1. The middle cut
+    splits a strong bond, and so starts at a purity near ½, if half the spins are an odd number.
+
+    Args:
+        n_spins: The length of the chain, an even number.
+        n_samples: The number of states.
+        anisotropies: The range of Δ. One Δ is drawn from each of `n_samples` equal parts of it,
+            and the states come in random order.
+        random_state: The seed.
+
+    Returns:
+        A list of real matrix product states, and y.
+    """
+    n_spins = whole_number("n_spins", n_spins, 4)
+    n_samples = whole_number("n_samples", n_samples, 1)
+    if n_spins % 2:
+        raise ValueError(
+            f"n_spins must be even, got {n_spins}: an odd chain has two ground states."
+        )
+    low, high = anisotropies
+    # Outside this range the ground state is no longer a single, dimerised one.
+    if not 0 <= low <= high <= 2:
+        raise ValueError(
+            f"anisotropies must be (low, high) with 0 <= low <= high <= 2, got {anisotropies!r}."
+        )
+
+    from cirq_subpure.simulation.mps import xxz
+
+    n_bytes = 2 * 8 * n_samples * n_spins * 2 * xxz.BOND**2
+    limits.check_memory(n_bytes, f"{n_samples:,} chains of {n_spins:,} spins")
+    deltas = _stratified(low, high, n_samples, generator(random_state))
+    return xxz.ground_states(n_spins, deltas), np.where(deltas > 1, 1, -1)
+
+
+def _stratified(low: float, high: float, count: int, rng: np.random.Generator) -> Reals:
+    return low + (high - low) * (rng.permutation(count) + rng.random(count)) / count
+
+
 def digits() -> tuple[Reals, Integers]:
     """scikit-learn's 1797 handwritten digits: (N, 64) pixels from 0 to 16, and the digit."""
     from sklearn.datasets import load_digits
@@ -213,8 +266,7 @@ def ising_ground_states(
     from scipy import sparse
     from scipy.sparse.linalg import eigsh
 
-    rng = generator(random_state)
-    h = low + (high - low) * (rng.permutation(n_samples) + rng.random(n_samples)) / n_samples
+    h = _stratified(low, high, n_samples, generator(random_state))
 
     # At weak field the odd state is all but degenerate, so solve in the even sector alone. Its
     # basis is |s> + |not s> for each s with qubit 0 clear, where X on qubit 0 flips all the rest.

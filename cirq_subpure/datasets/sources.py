@@ -13,6 +13,7 @@ from cirq_subpure.checks import counted, listed, whole_number
 from cirq_subpure.datasets import generators, images
 from cirq_subpure.datasets.dataset import Dataset, Labels
 from cirq_subpure.datasets.files import folders, reading
+from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.datasets.splitting import choose
 from cirq_subpure.seeds import generator
 
@@ -68,6 +69,13 @@ def _ising(n_samples: int | None, seed: int, qubits: int = 8) -> Dataset:
     return Dataset(X, y, notes=[note])
 
 
+def _xxz(n_samples: int | None, seed: int, spins: int = 102) -> Dataset:
+    X, y = generators.xxz_ground_states(spins, n_samples or 100, random_state=seed)
+    low, high = generators.XXZ_ANISOTROPIES
+    note = f"{len(X):,} dimerised XXZ ground states of {spins} spins, at Δ from {low} to {high}."
+    return Dataset(np.fromiter(X, dtype=object), y, notes=[note])
+
+
 @dataclasses.dataclass(frozen=True)
 class _BuiltIn:
     usage: str
@@ -82,6 +90,7 @@ _BUILT_IN = {
     "scrambled": _BuiltIn("scrambled:QUBITS[:DEPTH]", _scrambled, (int, int)),
     "digits": _BuiltIn("digits", _digits, draws_samples=False),
     "ising": _BuiltIn("ising:QUBITS", _ising, (int,)),
+    "xxz": _BuiltIn("xxz:SPINS", _xxz, (int,)),
 }
 
 
@@ -102,7 +111,7 @@ def resolve(
 
     Args:
         spec: `bas:SIZE`, `noisy-bas:SIZE[:SIGMA]`, `scrambled:QUBITS[:DEPTH]`, `digits`,
-            `ising:QUBITS`, or the path of anything that `load` reads.
+            `ising:QUBITS`, `xxz:SPINS`, or the path of anything that `load` reads.
         label: A file's label column, by name or position.
         header: Whether a file's table has a header. By default its cells decide.
         decimal: A file's decimal mark, "." or ",". By default its numbers decide.
@@ -132,6 +141,8 @@ def resolve(
             dataset.notes.append(f"This is the built-in data; write ./{spec} for the path.")
         if built_in.draws_samples:
             n_samples = None
+        if resize is not None and as_matrix_products(dataset.X) is not None:
+            raise ValueError(f"{spec} holds no images, so leave out resize={resize!r}.")
         if resize is not None:
             dataset = images.resize_dataset(dataset, resize)
     else:

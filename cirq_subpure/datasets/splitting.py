@@ -5,8 +5,9 @@ import numbers
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.arrays import Amplitudes, Integers
+from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.checks import counted, listed
+from cirq_subpure.datasets import matrix_products
 from cirq_subpure.datasets.dataset import Dataset, Labels
 from cirq_subpure.datasets.encoding import as_numbers, blocks, check_finite, normalize_rows
 from cirq_subpure.seeds import generator
@@ -34,13 +35,18 @@ def split(
     Raises:
         ValueError: If `test_size` leaves a side empty, or there are not two distinct states.
     """
-    samples = as_numbers(dataset.X, dataset.name)
+    given = matrix_products.as_matrix_products(dataset.X)
+    samples = as_numbers(dataset.X, dataset.name) if given is None else given
     if dataset.y is not None and np.shape(dataset.y) != (len(samples),):
         raise ValueError(
             f"There are {len(samples):,} rows and labels of shape {np.shape(dataset.y)}. "
             "Give one label a row."
         )
-    groups = same_state_groups(samples, dataset.name)
+    if given is None:
+        groups = same_state_groups(samples, dataset.name)
+    else:
+        chains = matrix_products.as_chains(given, dataset.name)
+        groups = _groups(matrix_products.log_overlaps(chains, _N_PROBES))
     n_groups = int(groups.max()) + 1
     if n_groups < 2:
         raise ValueError(
@@ -115,7 +121,11 @@ def same_state_groups(samples: Amplitudes, name: str | None = None) -> Integers:
         if np.isnan(normalize_rows(rows)).any():
             check_finite(samples, name=name)
         overlaps[block] = np.abs(rows @ probes)
-    groups = np.zeros(len(samples), dtype=np.int64)
+    return _groups(overlaps)
+
+
+def _groups(overlaps: Reals) -> Integers:
+    groups = np.zeros(len(overlaps), dtype=np.int64)
     for overlap in overlaps.T:
         order = np.lexsort((overlap, groups))
         starts = (np.diff(groups[order]) != 0) | (np.diff(overlap[order]) > _SAME_STATE)

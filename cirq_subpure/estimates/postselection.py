@@ -12,7 +12,7 @@ from cirq_subpure.estimates.counts import Counts, Outcomes, as_outcomes
 from cirq_subpure.estimates.means import Estimate, frequency
 
 # The remedy costs two-qubit gates, so it is used only where it multiplies acceptance by this.
-_REMEDY_GAIN = 2.0
+REMEDY_GAIN = 2.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,18 +41,19 @@ def choose_fold(in_a: Reals, in_b: Reals) -> FoldChoice:
     """
     every = np.arange(len(in_a))
     # Rounded, so that ties are not broken by the last bits of a simulation.
-    plain = _balanced_acceptance(in_a, in_b).round(12)
+    plain = balanced_acceptance(in_a, in_b).round(12)
     best_a, best_b = in_a.round(12).argmax(axis=1), in_b.round(12).argmax(axis=1)
-    remedied = _balanced_acceptance(in_a[every, best_a], in_b[every, best_b])
-    remedy = remedied > _REMEDY_GAIN * plain.max(axis=1)
+    remedied = balanced_acceptance(in_a[every, best_a], in_b[every, best_b])
+    remedy = remedied > REMEDY_GAIN * plain.max(axis=1)
     outcome = np.where(remedy, best_b, plain.argmax(axis=1))
     flip = np.where(remedy, best_a ^ best_b, 0)
     row, column = in_a[every, outcome ^ flip], in_b[every, outcome]
     angle = 2 * np.arctan2(np.sqrt(column), np.sqrt(row))
-    return FoldChoice(outcome, flip, angle, _balanced_acceptance(row, column))
+    return FoldChoice(outcome, flip, angle, balanced_acceptance(row, column))
 
 
-def _balanced_acceptance(row: Reals, column: Reals) -> Reals:
+def balanced_acceptance(row: Reals, column: Reals) -> Reals:
+    """The acceptance of an outcome with these probabilities in A and in B."""
     return 2 * row * column / np.maximum(row + column, np.finfo(float).tiny)
 
 

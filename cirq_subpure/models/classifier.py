@@ -17,7 +17,7 @@ from cirq_subpure.backends.exact import Exact, as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.readouts import Readout
+from cirq_subpure.circuits.readouts import Readout, default_width
 from cirq_subpure.circuits.synthesis import is_real_circuit
 from cirq_subpure.datasets.dataset import Labels
 from cirq_subpure.digests import to_hash
@@ -46,6 +46,8 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             is `SubsystemEncoder()`.
         readout: "indexed", "split" or "joint". See `Readout`.
         depth: The ladder layers in V; by default enough for the read-out and observable.
+        read_qubits: How many qubits of each half V acts on and the shots read. By default all if
+            a half has up to 12, and otherwise 4.
         observable: "z" is the paper's: the sign of one qubit's ⟨Z⟩, for two classes. "fitted"
             reads every qubit in the same shots, and learns a weight for each outcome.
         repetitions: The shots that the model will be read with. Weights that are fitted on the
@@ -84,6 +86,7 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         *,
         readout: str = Settings.readout,
         depth: int | None = None,
+        read_qubits: int | None = None,
         observable: str = Settings.observable,
         repetitions: int = Settings.repetitions,
         optimizer: str = Settings.classifier_optimizer,
@@ -100,6 +103,7 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         self.encoder = encoder
         self.readout = readout
         self.depth = depth
+        self.read_qubits = read_qubits
         self.observable = observable
         self.repetitions = repetitions
         self.optimizer = optimizer
@@ -125,7 +129,7 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         where = as_backend(backend or self._backend())
         settings, classes, codes = self.check(y, len(states), where)
         start = None
-        if self._check_warm_start("readout", "depth"):
+        if self._check_warm_start("readout", "depth", "read_qubits"):
             encoder, readout, start = self.encoder_, self.readout_, self.angles_
         else:
             encoder = self._fitted_encoder(states, seed, backend)
@@ -227,6 +231,7 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             "classes": self.classes_.tolist(),
             "depth": int(self.readout_.depth),
             "complex_gates": self.readout_.complex_gates,
+            "width": self.readout_.width,
             "angles": self.angles_,
             "observables": self.observables_,
         }
@@ -244,6 +249,7 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             encoder.fitted_.cut,
             state["depth"],
             complex_gates=state["complex_gates"],
+            width=state.get("width"),
         )
         self.angles_, self.observables_ = state["angles"], state["observables"]
         self._set_input_form(encoder.input_form_)
@@ -307,14 +313,17 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
 def _readout(
     settings: Settings, cut: Cut, n_classes: int, *, is_real: bool, from_shots: bool
 ) -> Readout:
-    depth = settings.classifier_depth
+    depth, width = (
+        settings.classifier_depth,
+        min(settings.read_qubits or default_width(cut), cut.width),
+    )
     if depth is None:
         # Layers for each qubit of a half. From shots, more angles take more training.
         layers = 2 if settings.observable == "z" else 1
         if n_classes > 2:
             layers = 2 if from_shots else 3
-        depth = layers * cut.width * (2 if settings.readout == "joint" else 1)
-    return Readout(settings.readout, cut, depth, complex_gates=not is_real)
+        depth = layers * width * (2 if settings.readout == "joint" else 1)
+    return Readout(settings.readout, cut, depth, complex_gates=not is_real, width=width)
 
 
 def _number_labels(y: ArrayLike | None, n_samples: int, observable: str) -> tuple[Labels, Integers]:

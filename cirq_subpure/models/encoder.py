@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import cirq
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from cirq_subpure import datasets, limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends import compact
+from cirq_subpure.backends.encoded import Encoded, decoded_chains
 from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.form import InputForm
 from cirq_subpure.backends.protocol import Backend
@@ -23,6 +24,7 @@ from cirq_subpure.circuits import serialization, synthesis
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
+from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.estimates.summary import figures_of
 from cirq_subpure.models.base import circuit_name, digest, training_backend
 from cirq_subpure.models.recorded import RecordedModel
@@ -32,22 +34,23 @@ from cirq_subpure.recording.results import Metrics, ModelState, Results
 from cirq_subpure.seeds import RandomState, seed_of
 from cirq_subpure.simulation.statevector import halves
 from cirq_subpure.training.objectives import as_ansatz
+from cirq_subpure.training.schedules import for_wide_registers
 from cirq_subpure.training.stage_1 import Strategy, Task
 from cirq_subpure.training.trace import Trace
 
-# The data, its layout for the kernels, the encoded states and their temporaries.
-_COPIES = 6
+if TYPE_CHECKING:
+    from quimb.tensor import MatrixProductState
 
 
 class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
     """Compresses n qubits to max(n_a, n − n_a) + 1 by purifying two halves and folding them.
 
     Args:
-        ansatz: "ladder" (the paper's), "brick", "complex-ladder", "complex-brick", "dense" (the
-            best unitary of any depth), an `Ansatz`, or a symbolic circuit. "auto" is the ladder,
-            and the complex one for complex data.
+        ansatz: "ladder" (the paper's), "brick", "complex-ladder", "complex-brick", "cone", "dense"
+            (the best unitary of any depth), an `Ansatz`, or a symbolic circuit. "auto" is the
+            ladder, or past 30 qubits the cone, and is complex for complex data.
         depth: The layers of a named ansatz, or "auto" to add layers until held-out purity stops
-            improving. By default "auto" if training is exact, and 3 from shots.
+            improving. By default "auto", but 3 from shots or past 30 qubits.
         n_a: The qubits in A; half by default, rounded down.
         blocks: Purify more than two blocks: the most qubits in one (1 for single qubits), or a
             list of their sizes. `purity` is then the blocks' mean.
@@ -76,6 +79,8 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         history_: A row for each step of training.
         n_qubits_: The qubits before compression.
         n_qubits_out_: The qubits after.
+        n_qubits_run_: The most qubits that Stage 1 ran at once in training. A light cone of a wide
+            register has few, and each bond at its ends counts as the qubits that hold it.
         run_id_: The run in `store`.
     """
 
@@ -122,7 +127,8 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         """Trains Stage 1.
 
         Args:
-            X: Anything that `amplitude_encode` takes, or `PreparedStates`.
+            X: Anything that `amplitude_encode` takes, `PreparedStates`, or a list of quimb's
+                matrix product states.
             y: Ignored.
             backend: Where to train, if not on the encoder's own backend.
         """
@@ -157,6 +163,7 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
             results=lambda backend: self._results(task.states, backend),
             restore=lambda state: self.restore(state["encoder"])._set_input_form(task.states.form),
         )
+        self.n_qubits_run_ = task.backend.qubits_run(task.states, self.ansatz_, task.blocks)
         return self
 
     def prepare(self, states: States, backend: Backend, seed: int) -> tuple[Strategy, Task]:
@@ -170,9 +177,12 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         own_ansatz = None if isinstance(self.ansatz, str) else self.ansatz
         settings = self._checked_settings("blocks", *["ansatz"] * (own_ansatz is not None))
         training = training_backend(backend, settings)
-        if training.has_state_vectors:
-            n_bytes = _COPIES * (8 if states.is_real else 16)
-            limits.check_states(len(states), states.n_qubits, n_bytes)
+        if training.has_state_vectors and not states.are_chains:
+            limits.check_training(len(states), states.n_qubits, is_real=states.is_real)
+        elif training.has_state_vectors and (settings.fine_tune or settings.ansatz == "dense"):
+            states.check_vectors()
+        if training.has_state_vectors and limits.is_wide(states.n_qubits):
+            settings = for_wide_registers(settings)
         cut = Cut.of(states.n_qubits, settings.n_a)
         rng, trace = np.random.default_rng(seed), Trace("encoder", training)
         blocks = cut.blocks(self.blocks)
@@ -218,6 +228,7 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         Returns:
             `input_purity`, `purity` and its `stderr`, `acceptance`, `fidelity`, each one's error
             as `<name>_stderr`, `purity_b`, `purity_whole`, and Stage 2's `outcome` and `flip`.
+            The exact backend adds `truncation`, which is 0 unless the states are matrix products.
         """
         states = self._states(X)
 
@@ -238,9 +249,10 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         samples = self._measure(states, as_backend(backend or self.backend), "score", measure)
         return float(samples["purity"].mean())
 
-    def transform(self, X: Data) -> Amplitudes:
+    def transform(self, X: Data) -> "Amplitudes | list[MatrixProductState]":
         """The compact state vectors, index qubit first.
 
+        They are a list of matrix product states if `X` is, or if it is simulated as such.
         These are always simulated, since no sampler returns a state vector. On a sampled backend
         a warning says so.
         """
@@ -248,15 +260,17 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         if not as_backend(self.backend).has_state_vectors:
             message = "transform simulates the fitted circuit exactly; it uses none of the shots."
             warnings.warn(message, stacklevel=3)
-        return compact.fold(halves.evolve(self.circuit_, states.vectors), self.fitted_.cut).states
+        return Encoded.of(states, self.circuit_).compact(self.fitted_.cut)
 
-    def inverse_transform(self, Z: ArrayLike) -> Amplitudes:
+    def inverse_transform(self, Z: ArrayLike) -> "Amplitudes | list[MatrixProductState]":
         """Unit vectors on `n_qubits_` qubits, decoded from compact states alone.
 
         A state has no global phase, so each is given the one that makes its largest amplitude
-        positive.
+        positive. Matrix product states are decoded to matrix product states.
         """
         check_is_fitted(self)
+        if as_matrix_products(Z) is not None:
+            return decoded_chains(States.of(Z, "Z").chains, self.circuit_, self.fitted_.cut)
         folded = datasets.amplitude_encode(Z)
         width = np.shape(Z)[-1]
         if width != 2**self.n_qubits_out_:
@@ -274,10 +288,10 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         Returns:
             A row for each `sample` and `rank` (from 0): the `coefficient`, its square `weight`,
             and the `cumulative` weight, which is what entanglement forging keeps at that rank.
+            For matrix product states the ranks stop at the largest bond.
         """
         states = self._states(X)
-        encoded = halves.evolve(self.circuit_, states.vectors)
-        values = np.linalg.svdvals(halves.as_matrices(encoded, self.fitted_.cut.halves[0]))
+        values = Encoded.of(states, self.circuit_).schmidt_coefficients(self.fitted_.cut)
         sample, rank = np.meshgrid(states.rows, np.arange(values.shape[1]), indexing="ij")
         columns = {"sample": sample, "rank": rank, "coefficient": values, "weight": values**2}
         columns["cumulative"] = np.cumsum(values**2, axis=1)
@@ -297,6 +311,7 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         """The basis state of each column of `transform`."""
         check_is_fitted(self)
         size = self.n_qubits_out_
+        limits.check_states(1, size, size)
         return np.array([f"{i:0{size}b}" for i in range(2**size)], dtype=object)
 
     def fingerprint(self, *, coarse: bool = False) -> str:

@@ -192,6 +192,8 @@ def distributions(
 def _check_memory(backend: Backend, states: States, readout: Readout, *, trains: bool) -> None:
     if backend.has_state_vectors:
         n_samples = min(len(states), _MOST_SAMPLES_FOR_OBSERVABLES) if trains else len(states)
-        sizes = n_samples, readout.cut.n_qubits, readout.cut.width
+        # Of a matrix product state only the qubits that are read are held, with as many again.
+        n_qubits = 2 * readout.width + 2 if states.are_chains else readout.cut.n_qubits
+        sizes = n_samples, n_qubits, readout.width
         is_real = states.is_real and not readout.complex_gates
         limits.check_readout(*sizes, readout.kind, is_real=is_real, trains=trains)

@@ -104,7 +104,7 @@ class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
         acceptance, current = np.ones(len(states)), states.vectors
         for encoder in self.encoders_:
             acceptance *= encoder.evaluate(current)["acceptance"].to_numpy()
-            current = encoder.transform(current)
+            current = np.asarray(encoder.transform(current))
         columns = {
             "fidelity": _fidelities(self.encoders_, states.vectors),
             "acceptance": acceptance,
@@ -114,13 +114,13 @@ class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
 
 def _compress(encoders: list[SubsystemEncoder], vectors: Amplitudes) -> Amplitudes:
     for encoder in encoders:
-        vectors = encoder.transform(vectors)
+        vectors = np.asarray(encoder.transform(vectors))
     return vectors
 
 
 def _decode(encoders: list[SubsystemEncoder], vectors: Amplitudes) -> Amplitudes:
     for encoder in reversed(encoders):
-        vectors = encoder.inverse_transform(vectors)
+        vectors = np.asarray(encoder.inverse_transform(vectors))
     return vectors
 
 

@@ -43,7 +43,7 @@ class Settings:
     data: str = _option(
         "bas:8",
         "Data",
-        "bas:SIZE, noisy-bas:SIZE, scrambled:QUBITS, digits, ising:QUBITS, or a path.",
+        "bas:SIZE, noisy-bas:SIZE, scrambled:QUBITS, digits, ising:QUBITS, xxz:SPINS, or a path.",
         names_run=False,
     )
     label: int | str | None = _option(
@@ -73,13 +73,13 @@ class Settings:
     ansatz: str = _option(
         "auto",
         "Encoder",
-        "One of {choices}. auto is a ladder, complex if the data is.",
-        choices=("auto", "ladder", "brick", "complex-ladder", "complex-brick", "dense"),
+        "One of {choices}. auto is a ladder, or past 30 qubits a cone, complex if the data is.",
+        choices=("auto", "ladder", "brick", "complex-ladder", "complex-brick", "cone", "dense"),
     )
     depth: int | str | None = _option(
         None,
         "Encoder",
-        "The ansatz's layers, or auto; by default auto if training is exact, and otherwise 3.",
+        "The ansatz's layers, or auto; by default auto, but 3 from shots or past 30 qubits.",
         choices=("auto",),
         least=0,
         has_effect=lambda settings: settings.ansatz != "dense",
@@ -113,6 +113,9 @@ class Settings:
         "fitted", "Classifier", "fitted, or z for the paper's.", choices=("fitted", "z")
     )
     classifier_depth: int | None = _option(None, "Classifier", "The classifier's layers.", least=0)
+    read_qubits: int | None = _option(
+        None, "Classifier", "The qubits of each half that it reads; all up to 12, and then 4."
+    )
     classifier_optimizer: str = _option(
         "auto", "Classifier", "As --optimizer.", choices=_OPTIMIZERS
     )

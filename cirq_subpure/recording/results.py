@@ -44,6 +44,8 @@ class Metrics:
     evaluated_on: str | None = None
     n_qubits: int | None = None
     n_qubits_out: int | None = None
+    n_qubits_run: int | None = None
+    truncation: float | None = None
     fitted_depth: int | None = None
     two_qubit_gates: int | None = None
     no_encoder_gates: int | None = None

@@ -9,6 +9,7 @@ import pandas as pd
 from cirq_subpure import datasets
 from cirq_subpure.arrays import Amplitudes
 from cirq_subpure.datasets.dataset import Labels
+from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.options.settings import Settings
 
 if TYPE_CHECKING:
@@ -59,6 +60,11 @@ def load_split(settings: Settings) -> Split:
             "row nearly one state. --no-standardize leaves them as they are."
         )
     if standardize or settings.keep_norm:
+        if as_matrix_products(X) is not None:
+            raise ValueError(
+                f"{dataset.name} holds quantum states, and no features to scale. Leave out "
+                "standardize and keep_norm."
+            )
         # Centring often puts two classes at x and −x, which are one state unless the norm is kept.
         scaler = datasets.Scaler(
             standardize=bool(standardize), keep_norm=settings.keep_norm is not False

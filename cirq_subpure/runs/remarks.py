@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+from cirq_subpure import limits
+from cirq_subpure.baselines.wide import MOST_FOR_CONSTANT
+from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.estimates.comparison import Comparison
 from cirq_subpure.estimates.summary import Figure
 from cirq_subpure.options.settings import Settings
@@ -36,9 +39,40 @@ def remarks(
     yield "Stage 2's outcome g and its ancilla are chosen for each sample, from copies of it."
     if (metrics.n_qubits_out or 0) >= (metrics.n_qubits or 0):
         yield "No qubit is saved: that takes at least 2 qubits in each half."
-    elif metrics.autoencoder_ceiling is not None:
+    elif metrics.no_encoder_fidelity is not None:
         yield from _on_fidelity(settings, metrics)
     yield from _on_accuracy(settings, metrics, keeps_norm)
+
+
+def remarks_on_width(
+    settings: Settings, metrics: Metrics, readout: Readout | None, *, has_vectors: bool
+) -> Iterator[str]:
+    """What a run left unsimulated, unread or uncompared, to keep its cost down.
+
+    Args:
+        settings: The run.
+        metrics: Its figures.
+        readout: Its classifier's, if it has one.
+        has_vectors: Whether the baselines had state vectors.
+    """
+    if (metrics.n_qubits_run or 0) < (metrics.n_qubits or 0):
+        yield (
+            f"Stage 1 ran {metrics.n_qubits_run} qubits in place of {metrics.n_qubits}: its light "
+            "cone, and what holds the cone's entanglement with the rest."
+        )
+    if metrics.truncation:
+        yield (
+            f"The states were matrix products, truncated by at most {metrics.truncation:.1e} "
+            f"(the limit is {limits.MAX_TRUNCATION:g})."
+        )
+    if readout is not None and readout.width < readout.cut.width:
+        yield f"The classifier read the last {readout.width} qubits of each half (--read-qubits)."
+    if has_vectors:
+        return
+    if (metrics.n_train or 0) > MOST_FOR_CONSTANT:
+        yield f"The one constant state was fitted to {MOST_FOR_CONSTANT} of the training samples."
+    if settings.baselines:
+        yield "Left out, since they need state vectors: the autoencoders and the classical models."
 
 
 def _on_fidelity(settings: Settings, metrics: Metrics) -> Iterator[str]:
@@ -51,13 +85,17 @@ def _on_fidelity(settings: Settings, metrics: Metrics) -> Iterator[str]:
     rivals["the ceiling of trash-qubit autoencoders"] = metrics.autoencoder_ceiling
     losses = _losses(metrics.fidelity, rivals)
     if losses:
-        if settings.ansatz != "dense":
+        if metrics.autoencoder_ceiling is None:
+            advice = "Try a larger --depth."
+        elif settings.ansatz != "dense":
             advice = "Try --ansatz dense to see whether depth or the data is the limit."
         elif settings.fine_tune is False:
             advice = "Depth is not the limit here. Try --fine-tune, or another --n-a."
         else:
             advice = "The data is the limit here. Try another --n-a, or use that method."
         yield f"On round-trip fidelity we lose to {losses}. {advice}"
+    if metrics.autoencoder_ceiling is None:
+        return
     if _losses(metrics.autoencoder_ceiling, {"it": metrics.autoencoder_fidelity}):
         yield "The ceiling binds on the training data only, so on held-out data it can be passed."
     yield (
@@ -76,11 +114,15 @@ def _on_accuracy(settings: Settings, metrics: Metrics, keeps_norm: bool) -> Iter
     losses = _losses(metrics.test_accuracy, rivals)
     if not losses:
         return
+    is_wide = limits.is_wide(metrics.n_qubits or 0)
     options = {
         "a larger --classifier-depth": True,
-        "--ansatz dense": settings.ansatz != "dense" and settings.backend == "exact",
+        "a larger --read-qubits": is_wide,
+        "--ansatz dense": settings.ansatz != "dense"
+        and settings.backend == "exact"
+        and not is_wide,
         "--readout joint": settings.readout != "joint",
-        "--keep-norm, if a row's length or sign tells its class": not keeps_norm,
+        "--keep-norm, if a row's length or sign tells its class": not keeps_norm and not is_wide,
     }
     advice = ", or ".join(option for option, applies in options.items() if applies)
     yield f"On accuracy we lose to {losses}. Try {advice}."

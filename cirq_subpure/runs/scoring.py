@@ -7,10 +7,14 @@ import pandas as pd
 
 from cirq_subpure import baselines
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.backends.states import States
+from cirq_subpure.baselines import wide
 from cirq_subpure.baselines.classical import Samples, best_classical
 from cirq_subpure.baselines.quantum import autoencoder_gates
+from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.circuits.synthesis import most_two_qubit_gates, shannon_count
 from cirq_subpure.datasets.encoding import padded_shape
+from cirq_subpure.errors import LimitError
 from cirq_subpure.estimates.summary import (
     Figure,
     accuracy,
@@ -21,21 +25,26 @@ from cirq_subpure.estimates.summary import (
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.recording.results import Metrics, ModelState, Pictures, Results
 from cirq_subpure.runs.procedure import Procedure
-from cirq_subpure.runs.remarks import remarks
+from cirq_subpure.runs.remarks import remarks, remarks_on_width
 
 _N_PICTURES = 8
 # The decoder measures the index of compact states until both halves have appeared.
 _FOLDS_PER_DECODE = 3
+# Matrix product states of more qubits are not written out for the baselines.
+_MOST_QUBITS_AS_VECTORS = 20
 
 
 def results_of(procedure: Procedure, samples: pd.DataFrame) -> Results:
     """What to store of a procedure, whose `measure` gave `samples`."""
     metrics = _own_metrics(procedure, samples)
+    has_vectors = _has_vectors(procedure.split.train)
     is_simulated = procedure.backend.has_state_vectors
     if procedure.settings.baselines and procedure.classifier is not None:
-        metrics = _with_classical_baselines(metrics, procedure)
+        metrics = _with_classical_baselines(metrics, procedure, procedure.classifier.readout_)
     if procedure.settings.baselines and is_simulated:
-        metrics = _with_quantum_baselines(metrics, procedure)
+        metrics = _with_no_encoder(metrics, procedure)
+    if procedure.settings.baselines and is_simulated and has_vectors:
+        metrics = _with_autoencoders(metrics, procedure)
     found = remarks(
         procedure.settings,
         metrics,
@@ -43,20 +52,32 @@ def results_of(procedure: Procedure, samples: pd.DataFrame) -> Results:
         keeps_norm=procedure.split.scaler is not None and procedure.split.scaler.keep_norm,
         is_product=_was_a_product(samples),
     )
-    notes = "\n".join([*procedure.split.notes, *procedure.warnings, *found])
-    pictures = _pictures(procedure) if is_simulated else None
+    readout = None if procedure.classifier is None else procedure.classifier.readout_
+    on_width = remarks_on_width(procedure.settings, metrics, readout, has_vectors=has_vectors)
+    notes = "\n".join([*procedure.split.notes, *procedure.warnings, *found, *on_width])
+    pictures = _pictures(procedure) if is_simulated and has_vectors else None
     return Results(dataclasses.replace(metrics, notes=notes), _model(procedure), samples, pictures)
+
+
+def _has_vectors(states: States) -> bool:
+    return not states.are_chains or states.n_qubits <= _MOST_QUBITS_AS_VECTORS
 
 
 def _own_metrics(procedure: Procedure, samples: pd.DataFrame) -> Metrics:
     encoder, train, test = procedure.encoder, procedure.split.train, procedure.split.test
+    if _has_vectors(train):
+        constant = baselines.constant_fidelity(train.vectors, test.vectors)
+    else:
+        constant = wide.constant_fidelity(train, test)
     metrics = Metrics(
         test_accuracy=Figure(),
         copies_per_decode=_copies_per_decode(samples),
-        constant_fidelity=mean_with_error(baselines.constant_fidelity(train.vectors, test.vectors)),
+        constant_fidelity=mean_with_error(constant),
         evaluated_on="test",
         n_qubits=encoder.n_qubits_,
         n_qubits_out=encoder.n_qubits_out_,
+        n_qubits_run=encoder.n_qubits_run_,
+        truncation=float(samples["truncation"].max()) if "truncation" in samples else None,
         fitted_depth=encoder.depth_,
         two_qubit_gates=most_two_qubit_gates(encoder.circuit_),
         n_train=len(train),
@@ -81,12 +102,19 @@ def _copies_per_decode(samples: pd.DataFrame) -> Figure:
     return mean_with_error(copies, *(error * copies / acceptance for error in errors))
 
 
-def _with_classical_baselines(metrics: Metrics, procedure: Procedure) -> Metrics:
+def _with_classical_baselines(metrics: Metrics, procedure: Procedure, readout: Readout) -> Metrics:
     split = procedure.split
     known, truth = split.labels_of(split.train), split.labels_of(split.test)
+    majority = accuracy(pd.Series(known).mode()[0], truth)
+    metrics = dataclasses.replace(metrics, majority_accuracy=majority)
+    if not _has_vectors(split.train):
+        predicted = wide.no_circuit_predictions(split.train, known, split.test, readout)
+        return dataclasses.replace(metrics, no_circuit_accuracy=accuracy(predicted, truth))
     # From the numbers themselves: these baselines are classical on every backend.
     train, test = (
-        Samples(split.dataset.X[states.rows], states.vectors)
+        Samples(
+            states.vectors if states.are_chains else split.dataset.X[states.rows], states.vectors
+        )
         for states in (split.train, split.test)
     )
     name, predicted = best_classical(train, known, test, procedure.settings.seed)
@@ -96,14 +124,28 @@ def _with_classical_baselines(metrics: Metrics, procedure: Procedure) -> Metrics
         baseline_model=name,
         baseline_accuracy=accuracy(predicted, truth),
         no_circuit_accuracy=accuracy(without_circuit, truth),
-        majority_accuracy=accuracy(pd.Series(known).mode()[0], truth),
     )
 
 
-def _with_quantum_baselines(metrics: Metrics, procedure: Procedure) -> Metrics:
+def _with_no_encoder(metrics: Metrics, procedure: Procedure) -> Metrics:
+    encoder, split = procedure.encoder, procedure.split
+    unencoded = SubsystemEncoder(depth=0, n_a=encoder.fitted_.cut.n_a, align=encoder.align)
+    unencoded.set_params(random_state=procedure.settings.seed).fit(split.train)
+    try:
+        samples = unencoded.evaluate(split.test)
+    except LimitError as error:
+        procedure.warnings.append(f"The fidelity with no encoder was left out. {error}")
+        return metrics
+    return dataclasses.replace(
+        metrics,
+        no_encoder_fidelity=figures_of(samples)["fidelity"],
+        no_encoder_gates=most_two_qubit_gates(unencoded.circuit_),
+    )
+
+
+def _with_autoencoders(metrics: Metrics, procedure: Procedure) -> Metrics:
     encoder, cut = procedure.encoder, procedure.encoder.fitted_.cut
     train, test = procedure.split.train, procedure.split.test
-    unencoded = SubsystemEncoder(depth=0, n_a=cut.n_a, align=encoder.align).fit(train)
     trained = baselines.autoencoder_fidelity(
         train.vectors,
         test.vectors,
@@ -114,8 +156,6 @@ def _with_quantum_baselines(metrics: Metrics, procedure: Procedure) -> Metrics:
     ceiling = baselines.autoencoder_ceiling(train.vectors, test.vectors, encoder.n_qubits_out_)
     return dataclasses.replace(
         metrics,
-        no_encoder_fidelity=figures_of(unencoded.evaluate(test))["fidelity"],
-        no_encoder_gates=most_two_qubit_gates(unencoded.circuit_),
         autoencoder_fidelity=mean_with_error(trained),
         autoencoder_gates=autoencoder_gates(encoder),
         autoencoder_ceiling=mean_with_error(ceiling),
@@ -141,7 +181,7 @@ def _pictures(procedure: Procedure) -> Pictures:
     """A few held-out samples beside their round trips."""
     encoder, split = procedure.encoder, procedure.split
     states = split.test[np.unique(np.linspace(0, len(split.test) - 1, _N_PICTURES).astype(int))]
-    decoded = encoder.inverse_transform(encoder.transform(states))
+    decoded = States.of(encoder.inverse_transform(encoder.transform(states))).vectors
     decoded = decoded * np.exp(1j * np.angle(np.vecdot(decoded, states.vectors)))[:, None]
 
     shape, image = states.form.shape or states.shape[1:], split.dataset.image_shape

@@ -11,13 +11,15 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
-from cirq_subpure.backends.exact import as_backend, compile_ansatz, rows_of
+from cirq_subpure.backends.exact import as_backend, rows_of
 from cirq_subpure.backends.protocol import Backend, Batch, SampledPurityProbe
 from cirq_subpure.backends.states import Data, States
+from cirq_subpure.backends.window import Window, windows
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.recording.cost import Prices
 from cirq_subpure.simulation.statevector import halves
+from cirq_subpure.simulation.statevector.program import Program
 
 # Takes encoded vectors to a loss and its derivative by them.
 VectorLoss = Callable[[Amplitudes], tuple[float, Amplitudes]]
@@ -186,11 +188,10 @@ class VectorObjective:
     is_sinusoidal = False
 
     def __init__(
-        self, ansatz: Ansatz, vectors: Amplitudes, loss: VectorLoss, backend: Backend
+        self, program: Program, vectors: Amplitudes, loss: VectorLoss, backend: Backend
     ) -> None:
-        self.backend, self.n_samples, self.n_angles = backend, len(vectors), len(ansatz.names)
-        self._vectors, self._loss = vectors, loss
-        self._program = compile_ansatz(ansatz, vectors.shape[1].bit_length() - 1)
+        self.backend, self.n_samples, self.n_angles = backend, len(vectors), len(program.names)
+        self._program, self._vectors, self._loss = program, vectors, loss
 
     def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
         vectors = rows_of(self._vectors, batch)
@@ -221,8 +222,13 @@ class EntropyObjective(VectorObjective):
         states, backend = States.of(X), as_backend(backend)
         backend.require_state_vectors("The entropy cost")
         self.ansatz = as_ansatz(ansatz, states.n_qubits)
-        loss = stage_1_loss("entropy", Cut.of(states.n_qubits, n_a).blocks(blocks))
-        super().__init__(self.ansatz, states.vectors, loss, backend)
+        runs = Cut.of(states.n_qubits, n_a).blocks(blocks)
+        if len(runs) == 2:
+            (window,) = windows(states, self.ansatz, runs)
+        else:
+            window = Window.whole(states, self.ansatz, runs)
+        loss = stage_1_loss("entropy", window.blocks)
+        super().__init__(window.program, window.vectors, loss, backend)
 
     def value_and_gradient(self, angles: ArrayLike) -> tuple[float, Reals]:
         """The mean entropy and its gradient, in the order of `ansatz.symbols`."""

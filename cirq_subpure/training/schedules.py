@@ -145,6 +145,15 @@ def schedule_for(backend: Backend, settings: Settings) -> Schedule:
     return _overridden(_default(backend, settings.optimizer), settings)
 
 
+def for_wide_registers(settings: Settings) -> Settings:
+    """A shorter exact search, since a light cone has few angles and its samples are dear."""
+    settings = dataclasses.replace(settings, restarts=settings.restarts or 8)
+    if settings.optimizer not in ("auto", "lbfgs"):
+        return settings
+    batch_size, max_steps = settings.batch_size or 8, settings.max_steps or 200
+    return dataclasses.replace(settings, batch_size=batch_size, max_steps=max_steps)
+
+
 def classifier_schedule(backend: Backend, settings: Settings) -> Schedule:
     """Less effort than Stage 1's: a label needs a sign, and not a loss of 0."""
     default = _default(backend, settings.classifier_optimizer)

@@ -12,11 +12,12 @@ import cirq
 import numpy as np
 import pandas as pd
 
+from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.exact import eigenbasis, matrix_gates
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
-from cirq_subpure.circuits.ansatz import NAMED_ANSATZES, Ansatz, with_symbols
+from cirq_subpure.circuits.ansatz import Ansatz, named_ansatz, with_symbols
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
 from cirq_subpure.circuits.light_cone import trimmed
@@ -89,12 +90,15 @@ class Strategy(abc.ABC):
             return OneAnsatz(as_ansatz(own, n_qubits), None, settings, backend)
         if settings.ansatz == "dense":
             return Dense(settings, backend)
-        name = settings.ansatz
-        if name == "auto":
-            name = "ladder" if task.states.is_real else "complex-ladder"
-        build = functools.partial(NAMED_ANSATZES[name], n_qubits)
+        is_real, is_wide = task.states.is_real, limits.is_wide(n_qubits)
+        build = functools.partial(named_ansatz, settings.ansatz, task.cut, is_real=is_real)
         layers = settings.depth
-        if layers is None and backend.takes_shots:
+        if layers == "auto" and is_wide and not backend.takes_shots:
+            raise ValueError(
+                f"depth='auto' would soon try a light cone too wide to simulate: on {n_qubits} "
+                "qubits each layer takes at least four times as long as the last. Give a depth."
+            )
+        if layers is None and (backend.takes_shots or is_wide):
             layers = depth.USUAL_DEPTH
         if isinstance(layers, int):
             return OneAnsatz(build(layers), layers, settings, backend)

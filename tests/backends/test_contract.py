@@ -1,16 +1,29 @@
-"""What every backend must do. A sampled figure must lie within 4.5 standard errors."""
+"""What every backend must do. A sampled figure must lie within 4.5 standard errors.
+
+Matrix product states must give the figures of their state vectors, to 1e-8.
+"""
 
 import cirq
 import numpy as np
+import pandas as pd
 import pytest
 import qsimcirq
+import quimb.tensor as qtn
 import sympy
 
 import cirq_subpure as sp
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout
-from tests.reference import final_state, finite_differences, purity, random_states, reduced
+from tests.reference import (
+    as_matrix_product,
+    as_vectors,
+    final_state,
+    finite_differences,
+    purity,
+    random_states,
+    reduced,
+)
 
 SHOTS = 4000
 SAMPLERS = {
@@ -155,3 +168,119 @@ def test_readouts_and_their_gradients(backend, kind):
     )
     slope = finite_differences(lambda values: (expected(values) * weights).sum(), angles)
     assert_close(probe.pullback(angles, weights, None, None), slope, shot_noise(backend))
+
+
+@pytest.mark.parametrize("kind", ["split", "indexed", "joint"])
+def test_a_readout_of_some_qubits_sees_their_reduced_state(backend, kind):
+    # Products, whose compact state does not depend on the outcome that a pilot chooses.
+    pairs = zip(abs(random_states(2, 2, 3)), abs(random_states(2, 3, 4)), strict=True)
+    vectors, cut = [np.kron(*pair) for pair in pairs], Cut.of(5)
+    readout = Readout(kind, cut, 1, width=1)
+    angles = np.random.default_rng(0).uniform(0, 6, len(readout.names))
+    expected = []
+    for vector in vectors:
+        if kind == "joint":
+            compact = sp.SubsystemEncoder(depth=0, align=False).fit_transform([vector])
+            v = readout.ansatz.resolve(angles).transform_qubits({a: a, b: cirq.LineQubit(3)})
+            expected.append(reduced(final_state(v, 4, compact[0]), [0, 3]).diagonal().real)
+        else:
+            v = cirq.Circuit(cirq.ry(angles[0]).on(b), cirq.ry(angles[1]).on(cirq.LineQubit(4)))
+            halves = [reduced(final_state(v, 5, vector), [x]).diagonal().real for x in (1, 4)]
+            expected.append(np.concatenate(halves) / 2)
+    probe = backend.readout_probe(States.of(vectors), cirq.Circuit(), readout)
+    # The joint read-out keeps only about a fifth of its shots, and its angle comes from a pilot.
+    noise = shot_noise(backend, 1.5 if kind == "joint" else 0.5)
+    assert_close(probe.distributions(angles[None], None, None)[0], expected, noise)
+
+
+def test_matrix_product_states_run_on_every_backend(backend):
+    vectors = random_states(2, 3, is_complex=True)
+    given = [as_matrix_product(vector) for vector in vectors]
+    frame = sp.PurityObjective(NOTHING, given, backend=backend).estimate([])
+    assert_close(frame["purity"], [purity(vector, [0]) for vector in vectors], frame["stderr"])
+
+
+def assert_same(found, expected):
+    if isinstance(expected, pd.DataFrame):
+        pd.testing.assert_frame_equal(found, expected, check_exact=False, rtol=0, atol=1e-8)
+    else:
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-8)
+
+
+@pytest.fixture(
+    scope="module",
+    params=[(8, 4, float), (9, 6, complex), (11, 1, float), (14, 7, complex), (20, 10, float)],
+    ids=str,
+)
+def both(request):
+    """A cut, and the same samples as matrix product states and as state vectors."""
+    n_qubits, n_a, kind = request.param
+    given = [qtn.MPS_rand_state(n_qubits, 2 + seed, dtype=kind, seed=seed) for seed in range(2)]
+    return Cut.of(n_qubits, n_a), States.of(given), States.of(as_vectors(given))
+
+
+def scattered_encoder(cut, is_real):
+    """A cone at random angles, and then gates that are far apart, reversed, and on three qubits."""
+    cone = sp.cone_ansatz(cut.n_qubits, 2, n_a=cut.n_a, complex_gates=not is_real)
+    q = cirq.LineQubit.range(cut.n_qubits)
+    circuit = cone.resolve(np.random.default_rng(0).uniform(0, 6, len(cone.names)))
+    return circuit + cirq.Circuit(cirq.CNOT(q[5], q[0]), cirq.CSWAP(q[-1], q[2], q[-3]))
+
+
+@pytest.mark.parametrize("blocks", [None, 4])
+def test_chains_give_the_purities_and_gradients_of_vectors(both, blocks):
+    cut, *forms = both
+    ansatz = sp.brick_ansatz(cut.n_qubits, 1, complex_gates=not forms[0].is_real)
+    angles = np.random.default_rng(0).uniform(0, 6, len(ansatz.names))
+    chains, vectors = (sp.PurityObjective(ansatz, X, n_a=cut.n_a, blocks=blocks) for X in forms)
+    assert_same(chains.estimate(angles), vectors.estimate(angles))
+    assert_same(chains.value(angles), vectors.estimate(angles)["purity"].mean())
+    assert_same(*(np.hstack(each.value_and_gradient(angles)) for each in (chains, vectors)))
+
+
+def test_chains_give_the_entropy_of_vectors(both):
+    cut, *forms = both
+    ansatz = sp.cone_ansatz(cut.n_qubits, 2, n_a=cut.n_a)
+    angles = np.random.default_rng(0).uniform(0, 6, len(ansatz.names))
+    objectives = [sp.EntropyObjective(ansatz, X[:1], n_a=cut.n_a) for X in forms]
+    assert_same(*(np.hstack(each.value_and_gradient(angles)) for each in objectives))
+
+
+def test_chains_give_the_whole_protocol_of_vectors(both):
+    cut, chains, vectors = both
+    circuit = scattered_encoder(cut, chains.is_real)
+    encoder = sp.SubsystemEncoder(circuit, n_a=cut.n_a, align=False).fit(chains)
+    assert_same(*(encoder.evaluate(X, amplify=True) for X in (chains, vectors)))
+    compact, expected = encoder.transform(chains), encoder.transform(vectors)
+    assert_same(as_vectors(compact), expected)
+    assert_same(as_vectors(encoder.inverse_transform(compact)), encoder.inverse_transform(expected))
+    found, spectra = (encoder.schmidt_spectra(X) for X in (chains, vectors))
+    assert_same(found, spectra[spectra["rank"] <= found["rank"].max()].reset_index(drop=True))
+
+
+def test_chains_are_aligned_as_vectors_are():
+    given = [qtn.MPS_rand_state(8, 2, seed=seed) for seed in range(3)]
+    encoders = [sp.SubsystemEncoder(depth=0).fit(X) for X in (given, as_vectors(given))]
+    assert encoders[0].gate_counts()["two_qubit"] > 0
+    assert_same(encoders[0].evaluate(given), encoders[1].evaluate(as_vectors(given)))
+
+
+@pytest.mark.parametrize(("kind", "width"), [("split", 3), ("indexed", 2), ("joint", 3)])
+def test_chains_give_the_readouts_of_vectors(both, kind, width):
+    cut, *forms = both
+    readout = Readout(kind, cut, 1, complex_gates=not forms[0].is_real, width=width)
+    rng, encoder = np.random.default_rng(0), scattered_encoder(cut, forms[0].is_real)
+    angles, weights = rng.uniform(0, 6, len(readout.names)), rng.random((2, readout.n_outcomes))
+    probes = [sp.Exact().readout_probe(states, encoder, readout) for states in forms]
+    assert_same(*(probe.distributions(angles[None], None, None) for probe in probes))
+    assert_same(*(probe.pullback(angles, weights, None, None) for probe in probes))
+
+
+def test_chains_break_ties_and_use_the_remedy_as_vectors_do():
+    plus, ghz = np.ones(256), np.eye(256)[0] + np.eye(256)[255]
+    disjoint = [np.eye(256)[0b0101_1100], np.eye(256)[0b0001_0110] - np.eye(256)[0b1000_0110]]
+    vectors = [plus, ghz, *disjoint]
+    encoder = sp.SubsystemEncoder(depth=0, align=False).fit(vectors)
+    expected = encoder.evaluate(vectors)
+    assert expected["flip"].tolist() == [0, 0, 0b1001, 0b0111]
+    assert_same(encoder.evaluate([as_matrix_product(vector) for vector in vectors]), expected)

@@ -11,7 +11,7 @@ from cirq_subpure.training.objectives import COSTS
 
 
 def test_every_choice_has_its_code_and_all_code_is_a_choice():
-    assert set(OPTIONS["ansatz"].choices) == {"auto", *NAMED_ANSATZES, "dense"}
+    assert set(OPTIONS["ansatz"].choices) == {"auto", *NAMED_ANSATZES, "cone", "dense"}
     assert set(OPTIONS["cost"].choices) == set(COSTS)
     assert set(OPTIONS["optimizer"].choices) == {"auto", *schedules.EXACT, *schedules.SAMPLED}
 

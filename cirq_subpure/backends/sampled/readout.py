@@ -83,7 +83,7 @@ class SampledReadout:
         repetitions: int | None,
     ) -> Reals:
         """A row a point. `data` has a row for each of the samples at `rows`."""
-        readout, width = self._readout, self._readout.cut.width
+        readout, width = self._readout, self._readout.width
         outcomes = None if self._outcomes is None else self._outcomes[rows].tolist()
         detail = JobDetail(
             readout=readout.kind, width=width, sample=self._samples[rows].tolist(), outcome=outcomes
@@ -97,7 +97,7 @@ class SampledReadout:
                 *sweep, purpose=purpose, repetitions=shots_each, detail=detail
             )
         if outcomes is not None:
-            counts = postselect(counts, np.repeat(outcomes, len(settings)), width)
+            counts = postselect(counts, np.repeat(outcomes, len(settings)), readout.cut.width)
         if readout.kind == "split":
             shots = np.hstack([counts.histogram(0, width), counts.histogram(width, 2 * width)])
         else:

@@ -1,0 +1,1 @@
+"""Wide registers as quimb's matrix product states. Importing this does not import quimb."""

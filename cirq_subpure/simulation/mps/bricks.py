@@ -1,0 +1,108 @@
+"""Layers of two-qubit gates that take a matrix product state near |0…0⟩.
+
+The amplitude of |0…0⟩ is found along the diagonals of the wall, so only a few qubits and one bond
+are ever open. It is linear in each gate, whose best value therefore has a closed form.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.simulation.mps.chain import Sites
+from cirq_subpure.simulation.mps.gates import SiteGate
+
+_MOST_SWEEPS = 200
+# A sweep must raise the weight by this share for each qubit.
+_LEAST_GAIN = 1e-6
+# A symmetry of the state can make the identity a saddle point, so gates start a little off it.
+_NUDGE = 0.1
+# A layer, counted back from the last, and the first of two sites.
+_Place = tuple[int, int]
+
+
+@dataclasses.dataclass(eq=False)
+class _Step:
+    """A matrix on one axis of what is open: it takes in a site, is a gate, or closes two qubits."""
+
+    n_before: int
+    matrix: Amplitudes
+    place: _Place | None = None
+
+    def split(self, tensor: Amplitudes, axis: int) -> Amplitudes:
+        return tensor.reshape(self.n_before, self.matrix.shape[axis], -1)
+
+
+def deepening_walls(state: Sites, offset: int) -> Iterator[list[list[SiteGate]]]:
+    """The layers of the best wall found with one, two, and so on. They are real if the state is.
+
+    Args:
+        state: A unit vector.
+        offset: 0 if the last layer starts with a pair, and 1 if with a single qubit.
+    """
+    rng = np.random.default_rng(0)
+    gates: dict[_Place, Amplitudes] = {}
+    for n_layers in itertools.count(1):
+        steps = list(_steps(state, offset, n_layers))
+        bricks = [(step.place, step) for step in steps if step.place is not None]
+        for place, step in bricks:
+            start = gates.get(place, step.matrix)
+            step.matrix = _nearest_unitary(start + _NUDGE * rng.standard_normal(start.shape))
+        log_weight = -math.inf
+        for _ in range(_MOST_SWEEPS):
+            previous, log_weight = log_weight, _improve(steps)
+            if log_weight - previous < _LEAST_GAIN * len(state):
+                break
+        gates = {place: step.matrix for place, step in bricks}
+        yield [_layer(gates, layer, len(state)) for layer in reversed(range(n_layers))]
+
+
+def _steps(state: Sites, offset: int, n_layers: int) -> Iterator[_Step]:
+    def size(start: int, stop: int) -> int:
+        return 1 << len(range(max(start, 0), min(stop, len(state))))
+
+    for first in range(offset - 2 * n_layers, len(state), 2):
+        for site in (first + n_layers - 1, first + n_layers):
+            if 0 <= site < len(state):
+                yield _Step(size(first, site), state[site].reshape(len(state[site]), -1).T)
+        for layer in reversed(range(n_layers)):
+            site = first + layer
+            if size(site, site + 2) > 1:
+                yield _Step(size(first, site), np.eye(size(site, site + 2)), (layer, site))
+        yield _Step(1, np.eye(size(first, first + 2))[:1])
+
+
+def _improve(steps: list[_Step]) -> float:
+    """Gives each gate in turn its best value, and returns the logarithm of the weight."""
+    # Both sides are kept at length 1, since the weight of a long chain can underflow.
+    rest = [np.ones(1)]
+    for step in reversed(steps[1:]):
+        covector = step.matrix.T @ step.split(rest[-1], 0)
+        rest.append(covector / np.linalg.norm(covector))
+    vector, log_weight = np.ones(1), 0.0
+    for step, covector in zip(steps, reversed(rest), strict=True):
+        vector = step.split(vector, 1)
+        if step.place is not None:
+            slope = (step.split(covector, 0) @ vector.swapaxes(1, 2)).sum(axis=0)
+            step.matrix = _nearest_unitary(slope.conj())
+        vector = step.matrix @ vector
+        length = np.linalg.norm(vector)
+        vector, log_weight = vector / length, log_weight + 2 * math.log(length)
+    return log_weight
+
+
+def _nearest_unitary(matrix: Amplitudes) -> Amplitudes:
+    left, _, right = np.linalg.svd(matrix)
+    unitary: Amplitudes = left @ right
+    return unitary
+
+
+def _layer(gates: dict[_Place, Amplitudes], layer: int, n_sites: int) -> list[SiteGate]:
+    return [
+        SiteGate(matrix, tuple(range(max(site, 0), min(site + 2, n_sites))))
+        for (own, site), matrix in gates.items()
+        if own == layer
+    ]

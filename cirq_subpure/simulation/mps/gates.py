@@ -1,0 +1,103 @@
+"""A circuit as few matrices, since each that joins two sites costs a decomposition."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cirq
+import numpy as np
+
+from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.errors import LimitError
+from cirq_subpure.simulation.statevector.program import Program
+
+_MOST_QUBITS = 8
+_SWAP = cirq.unitary(cirq.SWAP).real
+_NO_SYMBOLS = Table((), np.zeros((1, 0)))
+
+
+class SiteGate(NamedTuple):
+    """A matrix on some sites, which are in rising order."""
+
+    matrix: Amplitudes
+    sites: tuple[int, ...]
+
+
+@dataclasses.dataclass
+class _Group:
+    sites: tuple[int, ...]
+    layer: int
+    operations: list[cirq.Operation]
+
+
+def site_gates(circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> list[SiteGate]:
+    """The gates of a unitary circuit without symbols. Site i is `qubits[i]`."""
+    return swept_gates(circuit, qubits, _NO_SYMBOLS)[0]
+
+
+def swept_gates(
+    circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid], table: Table
+) -> list[list[SiteGate]]:
+    """`site_gates` at each point of a table.
+
+    Args:
+        circuit: A unitary circuit.
+        qubits: The qubit at each site.
+        table: The values of its symbols.
+
+    Raises:
+        LimitError: If a gate acts on too many qubits to be held as a matrix.
+    """
+    column_of = {name: column for column, name in enumerate(table.names)}
+    points: list[list[SiteGate]] = [[] for _ in range(len(table))]
+    for group in _groups(circuit, qubits):
+        names = sorted(cirq.parameter_names(group.operations))
+        values = table.values[:, [column_of[name] for name in names]]
+        program = Program(group.operations, [qubits[site] for site in group.sites], names)
+        size = 2 ** len(group.sites)
+        images = program.apply(np.tile(np.eye(size), (len(table), 1)), values.repeat(size, axis=0))
+        for gates, transposed in zip(points, images.reshape(-1, size, size), strict=True):
+            gates.append(SiteGate(transposed.T, group.sites))
+    return points
+
+
+def inverse(gates: Sequence[SiteGate]) -> list[SiteGate]:
+    """The gates that undo these."""
+    return [SiteGate(gate.matrix.conj().T, gate.sites) for gate in reversed(gates)]
+
+
+def on_neighbours(gate: SiteGate) -> list[SiteGate]:
+    """The gate on adjacent sites, between the swaps that bring its qubits there and back."""
+    targets = tuple(range(gate.sites[0], gate.sites[0] + len(gate.sites)))
+    swaps = [
+        SiteGate(_SWAP, (left, left + 1))
+        for target, site in zip(targets, gate.sites, strict=True)
+        for left in reversed(range(target, site))
+    ]
+    return [*swaps, SiteGate(gate.matrix, targets), *reversed(swaps)]
+
+
+def _groups(circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> list[_Group]:
+    site_of = {qubit: site for site, qubit in enumerate(qubits)}
+    groups: list[_Group] = []
+    latest: dict[int, _Group] = {}
+    for operation in cirq.flatten_to_ops(circuit):
+        if operation.gate == cirq.I:
+            continue
+        # A global phase may go anywhere.
+        sites = tuple(sorted(site_of[qubit] for qubit in operation.qubits)) or (0,)
+        if len(sites) > _MOST_QUBITS:
+            raise LimitError(
+                f"A gate acts on {len(sites)} qubits, and matrix product states take gates of at "
+                f"most {_MOST_QUBITS}. Decompose it."
+            )
+        before = [latest[site] for site in sites if site in latest]
+        if len(before) == len(sites) and all(group is before[0] for group in before):
+            before[0].operations.append(operation)
+            continue
+        layer = max((group.layer for group in before), default=-1) + 1
+        groups.append(_Group(sites, layer, [operation]))
+        latest.update(dict.fromkeys(sites, groups[-1]))
+    # Layers go right and left in turn, so that the orthogonality centre never has far to move.
+    return sorted(groups, key=lambda group: (group.layer, group.sites[0] * (-1) ** group.layer))
