@@ -6,6 +6,7 @@ fewer shots a point than the backend's own figure; an exact backend ignores it.
 
 import abc
 import contextlib
+import re
 from collections.abc import Callable, Sequence
 from typing import Protocol, Self, TypeVar
 
@@ -27,6 +28,10 @@ from cirq_subpure.recording.journal import Journal, Saving
 Batch = Integers | None
 Result = TypeVar("Result")
 _FIRST_COLUMNS = ["input_purity", "purity", "stderr", "acceptance", "fidelity"]
+_OWN = re.compile(
+    "purity|stderr|acceptance|fidelity|amplified|qubits|^symbol_"
+    "|^(outcome|flip|rounds|label|predicted|sample|split|run_id)$"
+)
 
 
 class PurityProbe(Protocol):
@@ -264,4 +269,10 @@ def evaluation_frame(
     """The result of `evaluate`, from the purities before and after Stage 1, and from Stage 2."""
     frame = pd.concat([after, as_input(before), folded], axis=1).assign(loader_fidelity=1.0)
     frame.index = pd.Index(states.rows, name="sample")
-    return frame[[*_FIRST_COLUMNS, *frame.columns.drop(_FIRST_COLUMNS)]]
+    frame = frame[[*_FIRST_COLUMNS, *frame.columns.drop(_FIRST_COLUMNS)]]
+    swept = states.parameters
+    if swept.columns.empty:
+        return frame
+    # A symbol must never be read as a figure, even one that was not measured this time.
+    swept = swept.rename(columns=lambda name: f"symbol_{name}" if _OWN.search(name) else name)
+    return pd.concat([frame, swept], axis=1)

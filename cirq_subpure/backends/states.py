@@ -8,6 +8,7 @@ from typing import Any
 
 import cirq
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from cirq_subpure import datasets, limits
@@ -15,6 +16,7 @@ from cirq_subpure.arrays import Amplitudes, Integers
 from cirq_subpure.backends.form import InputForm
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.channels import is_channel, is_real_channel, without_channels
 from cirq_subpure.circuits.loader import Preparation
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.datasets import matrix_products
@@ -36,10 +38,12 @@ class States(abc.ABC):
     Attributes:
         rows: Each sample's row number in the data first given.
         form: The shape and the columns of that data.
+        is_mixed: Whether channels make them, so that only a sampled backend can have them.
     """
 
     rows: Integers
     form: InputForm
+    is_mixed = False
 
     @staticmethod
     def of(X: "Data", name: str | None = None) -> "States":
@@ -89,8 +93,22 @@ class States(abc.ABC):
         """The matrix product states, if `are_chains`."""
         raise TypeError("These samples are held as state vectors.")
 
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """The swept values that made each sample, a column a symbol; none for amplitudes."""
+        return pd.DataFrame(index=pd.Index(self.rows, name="sample"))
+
+    def require_pure(self, what: str) -> None:
+        """Refuses `what` for mixed states."""
+        if self.is_mixed:
+            raise ValueError(
+                f"{what} needs pure states, and this preparation has channels. Mixed states can be "
+                "trained on and measured on a sampled backend, without amplify or decode."
+            )
+
     def check_vectors(self) -> None:
         """Raises a `LimitError` if there is no room to make `vectors`."""
+        self.require_pure("Exact simulation")
         if limits.is_wide(self.n_qubits):
             raise LimitError(
                 f"That needs state vectors, which stop at {limits.MAX_QUBITS} qubits, and these "
@@ -210,7 +228,8 @@ class PreparedStates(States):
     It is simulated as state vectors if they fit, and otherwise as matrix product states.
 
     Args:
-        circuit: A symbolic unitary circuit. Its qubits are numbered as for `Ansatz`.
+        circuit: A symbolic circuit. Its qubits are numbered as for `Ansatz`. With channels, the
+            states are mixed, and only a sampled backend can have them.
         sweep: The values of its symbols, a point a sample.
 
     Raises:
@@ -218,7 +237,8 @@ class PreparedStates(States):
     """
 
     def __init__(self, circuit: cirq.AbstractCircuit, sweep: cirq.Sweepable) -> None:
-        self._source = Ansatz(circuit)
+        self._source = Ansatz(circuit, channels=True)
+        self.is_mixed = any(map(is_channel, circuit.all_operations()))
         _refuse_unequal_zips(sweep)
         self._table = Table.from_sweep(sweep, self._source.names)
         self.form, self.rows = InputForm(self._source.n_qubits), np.arange(len(self._table))
@@ -238,7 +258,7 @@ class PreparedStates(States):
     @functools.cached_property
     def _program(self) -> Program:
         qubits = cirq.LineQubit.range(self.n_qubits)
-        return Program(self._source.circuit, qubits, self._source.names)
+        return Program(without_channels(self.circuit), qubits, self._source.names)
 
     @functools.cached_property
     def vectors(self) -> Amplitudes:
@@ -247,6 +267,7 @@ class PreparedStates(States):
 
     def vectors_after(self, operations: cirq.OP_TREE, qubits: Sequence[int]) -> Amplitudes:
         """The states of some qubits, after only these operations of `circuit`."""
+        self.require_pure("Exact simulation")
         limits.check_states(len(self), len(qubits), 32)
         line = [cirq.LineQubit(x) for x in qubits]
         return self._from_zero(Program(operations, line, self._source.names))
@@ -258,7 +279,7 @@ class PreparedStates(States):
 
     @functools.cached_property
     def are_chains(self) -> bool:
-        if self.n_qubits <= _ALWAYS_VECTORS:
+        if self.n_qubits <= _ALWAYS_VECTORS or self.is_mixed:
             return False
         return not limits.could_train_on_vectors(
             len(self._whole), self.n_qubits, is_real=self.is_real
@@ -281,7 +302,13 @@ class PreparedStates(States):
 
     @property
     def is_real(self) -> bool:
-        return self._whole._program.is_real
+        channels = filter(is_channel, self.circuit.all_operations()) if self.is_mixed else ()
+        return self._whole._program.is_real and all(map(is_real_channel, channels))
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        index = pd.Index(self.rows, name="sample")
+        return pd.DataFrame(self._table.values, index, list(self._table.names))
 
     def fingerprint(self, *, coarse: bool = False) -> str:
         circuit, table = self.preparation().circuit, self.preparation().table
@@ -295,7 +322,7 @@ class PreparedStates(States):
         selected = PreparedStates.__new__(PreparedStates)
         selected._source, selected._table = self._source, self._table[positions]
         selected.form, selected.rows = self.form, self.rows[positions]
-        selected._whole = self._whole
+        selected._whole, selected.is_mixed = self._whole, self.is_mixed
         return selected
 
 

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from cirq_subpure import limits
 from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import whole_number
+from cirq_subpure.circuits.channels import is_channel
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.rotations import RotationForm
@@ -22,6 +23,7 @@ class Ansatz:
     Args:
         circuit: Any unitary circuit. Symbols may be shared and may stand in expressions. Line
             qubits keep their numbers; other qubits are numbered in sorted order.
+        channels: Allow channels with no symbols, as only a preparation of states may.
 
     Attributes:
         circuit: The circuit, on line qubits.
@@ -36,8 +38,8 @@ class Ansatz:
         ValueError: If an operation is not unitary or acts on anything but qubits.
     """
 
-    def __init__(self, circuit: cirq.AbstractCircuit) -> None:
-        self.circuit, self.n_qubits = on_line_qubits(circuit)
+    def __init__(self, circuit: cirq.AbstractCircuit, *, channels: bool = False) -> None:
+        self.circuit, self.n_qubits = on_line_qubits(circuit, channels=channels)
         self.names = tuple(natural_order(cirq.parameter_names(circuit)))
         self.symbols = tuple(sympy.Symbol(name) for name in self.names)
         self.is_sized = self.circuit.all_qubits() != circuit.all_qubits()
@@ -77,7 +79,9 @@ class Ansatz:
         return f"<Ansatz on {self.n_qubits} qubits with {len(self.names)} symbols>"
 
 
-def on_line_qubits(circuit: cirq.AbstractCircuit) -> tuple[cirq.Circuit, int]:
+def on_line_qubits(
+    circuit: cirq.AbstractCircuit, *, channels: bool = False
+) -> tuple[cirq.Circuit, int]:
     """Checks that `circuit` is unitary, and returns a copy on line qubits with their number."""
     qubits = sorted(circuit.all_qubits())
     qudits = [qubit for qubit in qubits if qubit.dimension != 2]
@@ -88,8 +92,11 @@ def on_line_qubits(circuit: cirq.AbstractCircuit) -> tuple[cirq.Circuit, int]:
     for operation in circuit.all_operations():
         if isinstance(operation.gate, cirq.EigenGate | cirq.GlobalPhaseGate):
             continue
+        if channels and is_channel(operation):
+            continue
         if not cirq.has_unitary(cirq.resolve_parameters(operation, anywhere)):
-            raise ValueError(f"The circuit must be unitary, and {operation} is not.")
+            allowed = "unitary, apart from channels with no symbols" if channels else "unitary"
+            raise ValueError(f"The circuit must be {allowed}, and {operation} is not.")
     numbers = [qubit.x for qubit in qubits if isinstance(qubit, cirq.LineQubit) and qubit.x >= 0]
     if len(numbers) == len(qubits):
         return circuit.unfreeze(copy=True), max(numbers, default=-1) + 1

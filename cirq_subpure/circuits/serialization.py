@@ -3,7 +3,9 @@
 import hashlib
 
 import cirq
+import numpy as np
 
+from cirq_subpure.circuits.channels import is_channel
 from cirq_subpure.circuits.rotations import as_rotations
 from cirq_subpure.digests import to_hash
 
@@ -33,7 +35,8 @@ def fingerprint(circuit: cirq.AbstractCircuit, *, coarse: bool = False) -> str:
             if cirq.is_parameterized(operation):
                 digest.update(repr(operation).encode())
             else:
-                matrix = to_hash(cirq.unitary(operation), coarse=coarse)
+                # A unitary is its own only Kraus operator.
+                matrix = to_hash(np.array(cirq.kraus(operation)), coarse=coarse)
                 digest.update(repr(operation.qubits).encode() + matrix.tobytes())
     return digest.hexdigest()[:16]
 
@@ -41,7 +44,11 @@ def fingerprint(circuit: cirq.AbstractCircuit, *, coarse: bool = False) -> str:
 def _portable(operation: cirq.Operation) -> cirq.Operation:
     gate = operation.gate
     inner = gate.sub_gate if isinstance(gate, cirq.ControlledGate) else gate
-    if _cirq_reads(type(inner)) or not operation.qubits or not cirq.has_unitary(operation):
+    if _cirq_reads(type(inner)) or not operation.qubits:
+        return operation
+    if is_channel(operation):
+        return cirq.KrausChannel(cirq.kraus(operation)).on(*operation.qubits)
+    if not cirq.has_unitary(operation):
         return operation
     return cirq.MatrixGate(cirq.unitary(operation)).on(*operation.qubits)
 

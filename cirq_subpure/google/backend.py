@@ -14,6 +14,7 @@ from cirq_subpure.backends.sampled.fold import SampledFold
 from cirq_subpure.backends.sampled.jobs import Job
 from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.backends.states import States
+from cirq_subpure.circuits.channels import without_channels
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.counts import Counts
@@ -119,7 +120,9 @@ class Processor(Sampled):
             LimitError: If it does not fit the processor, with its figures.
         """
         compiled = self._native(circuit)
-        preflight.check_circuit(self.chip, compiled)
+        # A simulator adds the channels to what the device can run.
+        is_simulated = self._simulator is not None
+        preflight.check_circuit(self.chip, without_channels(compiled) if is_simulated else compiled)
         return compiled
 
     def figures(self, circuit: cirq.AbstractCircuit) -> preflight.Figures:

@@ -66,16 +66,19 @@ def start_purity(backend: "Processor", test: SwapTest, angles: Reals, purpose: s
     repetitions = _repetitions(backend, _REFERENCES + 2 * _READOUT_WEIGHT)
     visit = references, Purpose.PURITY_CALIBRATION, max(repetitions // 2, 1), of_references
 
-    before = figure.start_points(*visit)
+    pure = figure.without_channels() if test.states.is_mixed else figure
+    before = pure.start_points(*visit)
     shots = figure.start(table, purpose, detail)
-    after = figure.start_points(*visit)
+    after = pure.start_points(*visit)
     readout = _start_readout(backend, figure, repetitions, detail)
 
     def collect() -> pd.DataFrame:
         errors = readout()
         if errors is None:
             return purity_frame(shots(), test.blocks)
-        calibration = PurityCalibration(errors, (before(), after()), stabilizers)
+        calibration = PurityCalibration(
+            errors, (before(), after()), stabilizers, test.states.is_mixed
+        )
         frame = purity_frame(shots(), test.blocks, calibration)
         _warn_if_lost("purity", frame["purity"].to_numpy())
         return frame

@@ -8,6 +8,7 @@ import cirq
 import cirq_google
 
 from cirq_subpure.backends.sampled.jobs import Job
+from cirq_subpure.circuits.channels import is_channel
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google.chip import Chip
 
@@ -50,6 +51,11 @@ def check_circuit(chip: Chip, circuit: cirq.FrozenCircuit) -> Figures:
         ValueError: If the device rejects it, or it cannot be serialised.
         LimitError: If it is too long or too large.
     """
+    for operation in filter(is_channel, circuit.all_operations()):
+        raise ValueError(
+            f"A processor cannot run the channel {operation.gate}. Use sp.google.virtual, or "
+            "prepare a pure state on more qubits and make the spare ones a block of their own."
+        )
     pairs = [sum(len(op.qubits) == 2 for op in moment) for moment in circuit[:-1]]
     nanos = sum(chip.entangler_nanos if count else chip.pulse_nanos for count in pairs)
     check_duration(nanos, sum(pairs))

@@ -40,13 +40,15 @@ class CliffordForm:
         self._steps: list[Step] = []
         constants: dict[str, float] = {}
         for step in _merged(shortened(lower(cirq.flatten_to_ops(operations), wire))):
-            if step.action is None or step.is_symbolic or _is_clifford(step.action):
+            if not isinstance(step.action, np.ndarray) or _is_clifford(step.action):
                 self._steps.append(step)
                 continue
             angles = cirq.deconstruct_single_qubit_matrix_into_angles(step.action)
             for rotation, angle in zip((cirq.rz, cirq.ry, cirq.rz), angles, strict=True):
                 constants[name := f"constant_{len(constants)}"] = angle
                 self._steps.append(Step(step.wires, rotation(sympy.Symbol(name))))
+        # References are made without the channels.
+        self._gates = [step for step in self._steps if not step.is_channel]
         self.constants = Table(tuple(constants), np.array([list(constants.values())]))
         self.names = tuple(rotation_angle(s.action).name for s in self._steps if s.is_symbolic)
 
@@ -77,7 +79,7 @@ class CliffordForm:
         # Only whether an angle is an odd multiple of π/2 matters to the purity.
         rounded = rng.random((count, 1, size)) < np.sin(near[:, None]) ** 2
         odd = rounded & (targets[:, None] < 1)
-        images = [_images(step) for step in self._steps]
+        images = [_images(step) for step in self._gates]
         # Each mutant closes its own share of the gap, and every other one also makes random moves.
         closing = np.geomspace(1, 1 / max(size, 1), _MUTANTS)[:, None]
         wandering = np.resize([0, 2 / max(size, 1)], _MUTANTS)[:, None]
@@ -96,7 +98,7 @@ class CliffordForm:
         state = np.zeros((len(self._qubits), 2, len(odd)), np.int64)
         state[:, 1] = 1 << np.arange(len(self._qubits))[:, None]
         columns = iter(odd.T)
-        for step, image in zip(self._steps, images, strict=True):
+        for step, image in zip(self._gates, images, strict=True):
             own = state[step.wires[0]]
             if image is None:
                 other = state[step.wires[1]]
@@ -129,7 +131,7 @@ def _merged(steps: Sequence[Step]) -> Iterator[Step]:
     for whole in steps:
         parts = moved(fredkin("cab", "cab"), whole.wires) if len(whole.wires) == 3 else [whole]
         for step in parts:
-            if step.action is not None and not step.is_symbolic:
+            if isinstance(step.action, np.ndarray):
                 waiting[step.wires[0]] = step.action @ waiting.get(step.wires[0], np.eye(2))
                 continue
             yield from (Step((wire,), waiting.pop(wire)) for wire in step.wires if wire in waiting)

@@ -1,5 +1,6 @@
 """The jobs behind a reported figure: how many frames each sample gets, and which."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -8,6 +9,7 @@ import cirq
 import numpy as np
 
 from cirq_subpure.backends.sampled.flight import Pending
+from cirq_subpure.circuits.channels import without_channels
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.mitigation.frames import Shots, spread
 from cirq_subpure.google.compiler.pipeline import twirled_for
@@ -50,6 +52,12 @@ class FigureCircuit:
         if backend.twirl:
             self._circuit, self._pulses = twirled_for(backend.chip, circuit)
         self.qubits = backend.compiled(self._circuit).circuit[-1].operations[0].qubits
+
+    def without_channels(self) -> "FigureCircuit":
+        """The same gates on the same qubits, which then make pure states."""
+        pure = copy.copy(self)
+        pure._circuit = without_channels(self._backend.compiled(self._circuit).circuit)
+        return pure
 
     def start(
         self, table: Table, purpose: str, detail: JobDetail, *, with_scatter: bool = True

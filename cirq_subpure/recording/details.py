@@ -33,6 +33,7 @@ class JobDetail:
         blocks: The sizes of the blocks that a swap test is meant for.
         spoilt_cuts: The values of n_a that its shots say nothing of, because gates across them
             were left out.
+        is_mixed: Whether the samples' preparation has channels.
         width: The qubits in each half of a fold or a read-out.
         keys: In a user's own circuit, each measurement's key and number of bits, in order.
         readout: The kind of read-out.
@@ -50,6 +51,7 @@ class JobDetail:
     calibration: str | None = None
     blocks: Sequence[int] | None = None
     spoilt_cuts: Sequence[int] | None = None
+    is_mixed: bool | None = None
     width: int | None = None
     keys: Sequence[tuple[str, int]] | None = None
     readout: str | None = None

@@ -78,6 +78,7 @@ def _purity(
         _readout_errors(evaluation, swap_test),
         [visit.counts for visit in visits],
         np.array(visits[0].detail.stabilizers),
+        bool(swap_test.detail.is_mixed),
     )
     return purity_frame(shots, blocks, calibration).set_axis(samples)
 

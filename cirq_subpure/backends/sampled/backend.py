@@ -121,6 +121,8 @@ class Sampled(Runner, cirq.Sampler):
     def evaluate(
         self, states: States, encoder: FittedEncoder, *, amplify: bool, decode: bool
     ) -> pd.DataFrame:
+        if amplify or decode:
+            states.require_pure("Running the preparation backwards")
         untouched = SwapTest(self, states, Ansatz(cirq.Circuit()), encoder.blocks)
         encoded = SwapTest(self, states, encoder.ansatz, encoder.blocks)
 

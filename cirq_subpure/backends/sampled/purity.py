@@ -60,7 +60,8 @@ class SampledPurity:
         )
         # Two copies of a pure state are symmetric, so a shot that says otherwise had an error.
         parts, whole = self._scores(counts)
-        return counts.total(parts * (whole > 0)) / np.maximum(counts.total(whole > 0), 1)
+        is_kept = (whole > 0) | self._test.states.is_mixed
+        return counts.total(parts * is_kept) / np.maximum(counts.total(is_kept), 1)
 
     def value_and_whole(
         self, angles: Reals, batch: Batch, repetitions: int | None

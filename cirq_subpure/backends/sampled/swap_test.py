@@ -11,6 +11,7 @@ from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.channels import is_channel
 from cirq_subpure.circuits.light_cone import LightCone
 from cirq_subpure.circuits.measuring import swap_test
 from cirq_subpure.circuits.rotations import RotationForm
@@ -76,6 +77,7 @@ class SwapTest:
         first, second = (self._cone_of([loader, form.circuit]) for form in self.forms)
         detail = JobDetail(
             blocks=[len(block) for block in self.blocks],
+            is_mixed=self.states.is_mixed or None,
             spoilt_cuts=sorted({*first.spoilt_cuts(), *self._cone.spoilt_cuts()}),
         )
         circuit = swap_test(first.kept, second.kept, self.states.n_qubits)
@@ -83,6 +85,7 @@ class SwapTest:
         return LoadedSwapTest(circuit, (first.kept, second.kept), no_samples, detail)
 
     def _cone_of(self, operations: cirq.OP_TREE) -> LightCone:
-        if self._runner.light_cone:
+        # A channel changes the purity wherever it acts.
+        if self._runner.light_cone and not any(map(is_channel, cirq.flatten_to_ops(operations))):
             return LightCone.of(operations, self.blocks)
         return LightCone(tuple(cirq.flatten_to_ops(operations)), ())

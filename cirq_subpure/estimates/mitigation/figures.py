@@ -24,8 +24,8 @@ def purity_frame(
 ) -> pd.DataFrame:
     """A row a sample: `purity` and `stderr`, then the same for B and for the whole register.
 
-    With a calibration they are mitigated, and the raw ones follow as `raw_<column>`. The whole
-    register is then assumed pure, so `purity_b` is `purity` and `purity_whole` is not given.
+    With a calibration they are mitigated, and the raw ones follow as `raw_<column>`. Unless the
+    samples are mixed, `purity_b` is then `purity` and `purity_whole` is not given.
     `common_stderr` is the part of `stderr` that no mean over samples removes.
     """
     raw: Columns = {}
@@ -34,12 +34,17 @@ def purity_frame(
     raw_frame = pd.DataFrame(raw).rename(columns={"purity_stderr": "stderr"})
     if calibration is None:
         return raw_frame
-    purity, common = mitigated_purity(shots, blocks, calibration)
+    has_own_b = calibration.is_mixed and len(blocks) == 2
+    purity, common = mitigated_purity(shots, blocks[:1] if has_own_b else blocks, calibration)
     columns = {"purity": purity.value, "stderr": purity.stderr, "common_stderr": common}
     if len(blocks) == 2:
-        columns |= _columns("purity_b", purity)
-    frame = pd.DataFrame(columns).assign(purity_whole=np.nan, purity_whole_stderr=np.nan)
-    return frame.join(raw_frame.add_prefix("raw_"))
+        of_b = mitigated_purity(shots, blocks[1:], calibration)[0] if has_own_b else purity
+        columns |= _columns("purity_b", of_b)
+    whole = Estimate(np.nan * common, np.nan * common)
+    if calibration.is_mixed:
+        whole = mitigated_purity(shots, [range(blocks[-1].stop)], calibration)[0]
+    columns |= _columns("purity_whole", whole)
+    return pd.DataFrame(columns).join(raw_frame.add_prefix("raw_"))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -2,7 +2,8 @@
 
 Three steps. Readout errors are undone. The whole register is pure, so a shot whose pairs score −1
 altogether has suffered an error and is discarded. What noise remains is fitted as a line through
-the references, which are the same circuit at Clifford angles.
+the references, which are the same circuit at Clifford angles. For mixed samples nothing is
+discarded, and the references are made without the channels.
 """
 
 import dataclasses
@@ -28,11 +29,13 @@ class PurityCalibration:
         visits: Its counts at the references, a point each: before the samples and after them.
             Release 0.1 made only one visit.
         stabilizers: Each reference state, as `stabilizer_purities` takes it.
+        is_mixed: Whether the samples may be.
     """
 
     readout: ReadoutErrors
     visits: Sequence[Counts]
     stabilizers: Integers
+    is_mixed: bool = False
 
 
 def mitigated_purity(
@@ -45,12 +48,15 @@ def mitigated_purity(
     """
     counts, readout = shots.counts, calibration.readout
     truth = stabilizer_purities(calibration.stabilizers, blocks)
-    scatter = shots.scatter(lambda rounds, _: verified_purity(rounds, blocks, readout))
+    corrected, floor = verified_purity, _fully_mixed(blocks)
+    if calibration.is_mixed:
+        corrected, floor = _unverified_purity, float(np.mean([0.5 ** len(each) for each in blocks]))
+    scatter = shots.scatter(lambda rounds, _: corrected(rounds, blocks, readout))
 
     def calibrated(errors: ReadoutErrors) -> tuple[Estimate, Reals]:
-        visits = [verified_purity(visit, blocks, errors) for visit in calibration.visits]
-        measured = widened(verified_purity(counts, blocks, errors), scatter)
-        return _invert(measured, visits, truth, blocks)
+        visits = [corrected(visit, blocks, errors) for visit in calibration.visits]
+        measured = widened(corrected(counts, blocks, errors), scatter)
+        return _invert(measured, visits, truth, floor)
 
     own, from_line = calibrated(readout)
     common = np.hypot(from_line, readout.error_in(lambda errors: calibrated(errors)[0].value))
@@ -63,13 +69,22 @@ def verified_purity(counts: Counts, blocks: Sequence[range], readout: ReadoutErr
 
     For two blocks that is (P_A + P_B) / (1 + P_whole).
     """
-    inverse = readout.inverse
-    tables = inverse[::2].swapaxes(1, 2) @ _PAIR_SCORE @ inverse[1::2]
-    pairs = np.array(
-        [table.ravel()[counts.bits(2 * i, 2 * i + 2)] for i, table in enumerate(tables)]
-    )
+    pairs = _pair_scores(counts, readout)
     both = [pairs[block].prod(axis=0) + np.delete(pairs, block, 0).prod(axis=0) for block in blocks]
     return ratio(counts, np.mean(both, axis=0) / 2, (1 + pairs.prod(axis=0)) / 2)
+
+
+def _unverified_purity(counts: Counts, blocks: Sequence[range], readout: ReadoutErrors) -> Estimate:
+    pairs = _pair_scores(counts, readout)
+    scores = np.mean([pairs[block].prod(axis=0) for block in blocks], axis=0)
+    return ratio(counts, scores, np.ones_like(scores))
+
+
+def _pair_scores(counts: Counts, readout: ReadoutErrors) -> Reals:
+    """The score of each pair in each entry, with readout errors undone."""
+    inverse = readout.inverse
+    tables = inverse[::2].swapaxes(1, 2) @ _PAIR_SCORE @ inverse[1::2]
+    return np.array([each.ravel()[counts.bits(2 * i, 2 * i + 2)] for i, each in enumerate(tables)])
 
 
 def stabilizer_purities(stabilizers: Integers, blocks: Sequence[range]) -> Reals:
@@ -91,14 +106,14 @@ def stabilizer_purities(stabilizers: Integers, blocks: Sequence[range]) -> Reals
 
 
 def _invert(
-    measured: Estimate, visits: Sequence[Estimate], truth: Reals, blocks: Sequence[range]
+    measured: Estimate, visits: Sequence[Estimate], truth: Reals, floor: float
 ) -> tuple[Estimate, Reals]:
     """Reads true purities off the references' line: with their own errors, and the line's."""
     if np.ptp(truth):
         design, base = np.column_stack([truth, np.ones_like(truth)]), 0.0
     else:
         # With one purity to go by, the line is drawn through the value that noise drives all to.
-        design, base = truth[:, None] - _fully_mixed(blocks), _fully_mixed(blocks)
+        design, base = truth[:, None] - floor, floor
     inverse = np.linalg.inv(design.T @ design)
 
     def fit(values: Reals) -> tuple[Reals, float]:

@@ -30,6 +30,10 @@ def native_layers(steps: Sequence[Step], entangler: cirq.Gate) -> list[Layer]:
     mergers: dict[int, _PulseMerger] = collections.defaultdict(_PulseMerger)
     gates: Layer = []
     for step in steps:
+        if step.is_channel:
+            pulses = mergers[step.wires[0]].finish(z_may_wait=False)
+            gates += [(step.wires, gate) for gate in (*pulses, step.action)]
+            continue
         parts = moved(cz_steps(entangler), step.wires) if step.action is None else [step]
         for wires, action in parts:
             if action is not None:

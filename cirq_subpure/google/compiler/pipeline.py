@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.circuits.channels import is_channel
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google import preflight
 from cirq_subpure.google.chip import Chip
@@ -83,6 +84,7 @@ def _is_native(chip: Chip, circuit: cirq.AbstractCircuit) -> bool:
         return False
     return all(
         isinstance(operation.gate, cirq.PhasedXZGate)
+        or (len(operation.qubits) == 1 and is_channel(operation))
         or (
             operation.gate == chip.entangler
             and chip.hops[tuple(map(chip.qubits.index, operation.qubits))] == 1

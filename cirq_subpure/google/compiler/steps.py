@@ -12,6 +12,7 @@ import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.circuits.channels import is_channel
 from cirq_subpure.circuits.lowering import decomposition, has_matrix
 from cirq_subpure.circuits.rotations import as_rotations
 from cirq_subpure.errors import LimitError
@@ -28,7 +29,7 @@ class Step(NamedTuple):
 
     Attributes:
         wires: Where it acts.
-        action: A 2 × 2 unitary, or a symbolic `cirq.Rx`, `cirq.Ry` or `cirq.Rz`.
+        action: A 2 × 2 unitary, a symbolic `cirq.Rx`, `cirq.Ry` or `cirq.Rz`, or a channel.
     """
 
     wires: tuple[int, ...]
@@ -36,7 +37,12 @@ class Step(NamedTuple):
 
     @property
     def is_symbolic(self) -> bool:
-        return isinstance(self.action, cirq.Gate)
+        return isinstance(self.action, cirq.Rx | cirq.Ry | cirq.Rz)
+
+    @property
+    def is_channel(self) -> bool:
+        """Only a simulated processor runs one. No gate is merged across it."""
+        return isinstance(self.action, cirq.Gate) and not self.is_symbolic
 
 
 def moved(steps: Iterable[Step], to: Sequence[int] | Mapping[int, int]) -> list[Step]:
@@ -79,8 +85,13 @@ def _steps_of(
         return [Step(wires, gate)]
     if isinstance(gate, cirq.CZPowGate | cirq.CXPowGate) and gate.exponent % 2 == 1:
         return [Step(wires)] if isinstance(gate, cirq.CZPowGate) else cnot(*wires)
+    if width == 1 and is_channel(operation):
+        return [Step(wires, gate)]
     if not cirq.has_unitary(operation):
-        raise ValueError(f"A processor cannot run {operation}: only the last step may measure.")
+        raise ValueError(
+            f"A processor cannot run {operation}: only the last step may measure, and a channel "
+            "may act on one qubit only."
+        )
     if width == 1:
         return [Step(wires, cirq.unitary(operation))]
     if width == 2:
@@ -172,7 +183,7 @@ def _runs(steps: Sequence[Step]) -> Iterator[list[Step]]:
     open_run: dict[int, list[Step]] = {}
     for step in steps:
         found = [open_run.get(wire) for wire in step.wires]
-        constant = len(step.wires) < 3 and not step.is_symbolic
+        constant = len(step.wires) < 3 and not isinstance(step.action, cirq.Gate)
         if constant and found[0] is not None and found[0] is found[-1]:
             found[0].append(step)
             continue

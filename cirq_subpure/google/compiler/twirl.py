@@ -108,10 +108,10 @@ def twirled_layers(steps: Sequence[Step], entangler: cirq.Gate) -> tuple[list[La
             gates.append(((wire,), _pulse(*_exponents(constants).round(12).tolist())))
 
     def add(step: Step) -> None:
-        if step.action is None:
+        if step.action is None or step.is_channel:
             for wire in step.wires:
                 finish_pulse(wire)
-            gates.append((step.wires, entangler))
+            gates.append((step.wires, step.action if step.is_channel else entangler))
         elif step.is_symbolic:
             waiting[step.wires[0]].append(_Turn(AXES[type(step.action)], len(angles)))
             angles.append(rotation_angle(step.action))
