@@ -1,4 +1,4 @@
-"""The table of docs/results.md: python analysis/baselines.py"""
+"""The tables of docs/results.md: python analysis/baselines.py"""
 
 import argparse
 from pathlib import Path
@@ -9,31 +9,42 @@ from tables import markdown, mean_and_error
 
 import cirq_subpure as sp
 
-FIGURES = {
-    "input_purity": "Input purity",
-    "purity": "Purity",
-    "acceptance": "Acceptance",
-    "fidelity": "**Round trip**",
-    "no_encoder_fidelity": "No encoder",
-    "autoencoder_fidelity": "Autoencoder",
-    "autoencoder_ceiling": "Ceiling",
+STAGES = {"input_purity": "Input purity", "purity": "Purity", "acceptance": "Acceptance"}
+# Each with the column of its two-qubit gates, if it has a circuit.
+FIDELITIES = {
+    "**Round trip**": ("fidelity", "two_qubit_gates"),
+    "Constant state": ("constant_fidelity", None),
+    "No encoder": ("no_encoder_fidelity", "no_encoder_gates"),
+    "Autoencoder": ("autoencoder_fidelity", "autoencoder_gates"),
+    "Ceiling": ("autoencoder_ceiling", "ceiling_gates"),
+}
+ACCURACIES = {
     "test_accuracy": "**Accuracy**",
+    "test_accuracy_at_repetitions": "At 1000 shots",
+    "no_circuit_accuracy": "No circuit",
     "baseline_accuracy": "Classical",
 }
 
 
 def title(run: pd.Series) -> str:
     """What sets a run apart from the others."""
-    words = [
-        Path(run["data"]).name.partition(".")[0],
-        f"classes {run['classes']}" * pd.notna(run["classes"]),
-    ]
-    words += ["dense" if run["ansatz"] == "dense" else f"{run['ansatz']} {run['depth']}"]
-    words += [
-        "not fine-tuned" * (run["fine_tune"] is False),
-        f"{run['n_qubits']:.0f} → {run['n_qubits_out']:.0f}",
-    ]
-    return ", ".join(filter(None, words))
+    words = [Path(run["data"]).name.partition(".")[0]]
+    if pd.notna(run["classes"]):
+        words.append(f"classes {run['classes']}")
+    if pd.notna(run["depth"]):
+        words.append(f"depth {run['depth']:.0f}")
+    if run["ansatz"] == "dense":
+        words.append("dense, not fine-tuned" if run["fine_tune"] is False else "dense")
+    return ", ".join([*words, f"{run['n_qubits']:.0f} → {run['n_qubits_out']:.0f}"])
+
+
+def fidelities(runs: pd.DataFrame) -> pd.Series:
+    """Each fidelity over the seeds, with the most two-qubit gates that any of them took."""
+    cells = {}
+    for name, (fidelity, gates) in FIDELITIES.items():
+        cost = "" if gates is None else f" [{runs[gates].max():,.0f}]"
+        cells[name] = mean_and_error(runs[fidelity]) + cost
+    return pd.Series(cells)
 
 
 def draw_digits(store: sp.Store, runs: pd.DataFrame, path: Path) -> None:
@@ -52,9 +63,10 @@ if __name__ == "__main__":
     everything = arguments.store.runs().query("status == 'done'")
     runs = everything.dropna(subset="data")
     draw_digits(arguments.store, runs, arguments.picture)
-    groups = runs.groupby(
-        runs.apply(title, axis=1).rename("Data, ansatz and depth, qubits"), sort=False
-    )
-    print(markdown(groups[list(FIGURES)].agg(mean_and_error).rename(columns=FIGURES)))
+    groups = runs.groupby(runs.apply(title, axis=1).rename("Data, and qubits"), sort=False)
+    stages = groups[list(STAGES)].agg(mean_and_error).rename(columns=STAGES)
+    print(markdown(stages.join(groups.apply(fidelities))), end="\n\n")
+    print(markdown(groups[list(ACCURACIES)].agg(mean_and_error).rename(columns=ACCURACIES)))
+    print("\nFitted depths:", groups["fitted_depth"].agg(list).to_string(), sep="\n")
     print("\nAfter two rounds of the repeated protocol:")
     print(everything[["nested_fidelity", "digits_fidelity"]].apply(mean_and_error).to_string())

@@ -17,11 +17,11 @@ def cases(mnist: Path | None, h2: Path | None, wine: Path | None) -> list[dict[s
     """The settings of each row of the table."""
     rows: list[dict[str, Any]] = [
         {"data": "scrambled:8:5", "depth": 5},
-        {"data": "ising:8", "depth": "auto"},
+        {"data": "ising:8"},
         {"data": "noisy-bas:4"},
         {"data": "noisy-bas:8"},
+        {"data": "digits", "depth": 3},
         {"data": "digits"},
-        {"data": "digits", "depth": "auto"},
         {"data": "digits", **DENSE, "fine_tune": False},
         {"data": "digits", **DENSE},
     ]
@@ -32,7 +32,7 @@ def cases(mnist: Path | None, h2: Path | None, wine: Path | None) -> list[dict[s
     if h2:
         rows.append({"data": h2, "test_size": 25})
     if wine:
-        rows.append({"data": wine, "label": "quality", "standardize": True, **DENSE})
+        rows.append({"data": wine, "label": "quality", **DENSE})
     return rows
 
 

@@ -17,9 +17,9 @@ AS_PUBLISHED = {
 
 def check_every_image(store: sp.Store, run_id: str) -> None:
     """Records the worst figures over a run's whole data set, training and test images alike."""
-    with store.record({"checked_run": run_id}, "") as record:
+    with sp.experiment("every image", store=store, checked_run=run_id) as run:
         samples = sp.apply(store, run_id, store.settings(run_id)["data"])
-        record.finish({f"worst_{name}": samples[name].min() for name in ("fidelity", "acceptance")})
+        run.record(**{f"worst_{name}": samples[name].min() for name in ("fidelity", "acceptance")})
 
 
 def main(store: Path, jobs: int) -> None:
@@ -28,9 +28,9 @@ def main(store: Path, jobs: int) -> None:
     for data, depth in (("bas:8", 3), ("bas:16", 5)):
         fixed = {"data": data, "depth": depth, **shared}
         sp.sweep({"seed": SEEDS}, **AS_PUBLISHED, **fixed)
-        grid = {"seed": SEEDS, "readout": ["split", "joint"], "observable": ["fitted", "z"]}
+        grid = {"seed": SEEDS, "readout": ["indexed", "joint"], "observable": ["fitted", "z"]}
         runs = sp.sweep(grid, **fixed)
-        for run_id in runs.query("readout == 'split' and observable == 'fitted'")["run_id"]:
+        for run_id in runs.query("readout == 'indexed' and observable == 'fitted'")["run_id"]:
             check_every_image(sp.Store(store), run_id)
     for qubits, depth in ((6, 3), (8, 5)):
         sp.sweep({"seed": SEEDS}, data=f"scrambled:{qubits}:{depth}", depth=depth, **shared)
