@@ -85,15 +85,15 @@ class Calls:
 
         return self.repeat(once)
 
-    def repeat(self, step: Callable[[], _T]) -> _T:
-        """Calls `step` until it no longer raises `NotYetError`.
+    def repeat(self, step: Callable[[], _T], *, growth: float = 2) -> _T:
+        """Calls `step` until it no longer raises `NotYetError`. Pauses grow by `growth`.
 
         Raises:
             SamplerError: If the next try would come after the deadline.
         """
         is_passing = retry.if_exception_type(NotYetError)
         try:
-            result: _T = retry.retry_target(step, is_passing, _pauses(), self.seconds_left)
+            result: _T = retry.retry_target(step, is_passing, _pauses(growth), self.seconds_left)
         except statuses.RetryError as error:
             raise SamplerError(
                 f"Gave up on the Quantum Engine after {self._seconds:g} s while {self._task} "
@@ -118,10 +118,10 @@ class Calls:
         return SamplerError(text)
 
 
-def _pauses() -> Iterator[float]:
+def _pauses(growth: float) -> Iterator[float]:
     # `retry.exponential_sleep_generator` would draw on the global random state, the user's.
     pause = _FIRST_PAUSE
     while True:
         # Spread out, so that the workers of a sweep do not all come back at once.
         yield pause * random.SystemRandom().uniform(0.75, 1)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        pause = min(growth * pause, _LONGEST_PAUSE)

@@ -22,6 +22,8 @@ _State = quantum.ExecutionStatus.State
 _Failure = quantum.ExecutionStatus.Failure.Code
 # The same job would fail the same way.
 _INVALID = (_Failure.INVALID_PROGRAM, _Failure.INVALID_RUN_CONTEXT)
+# Training waits for each job in turn, so a result is fetched within a fifth of its own time.
+_POLLING_GROWTH = 1.2
 _RESUME = "Running again with the same store and seed"
 
 
@@ -120,7 +122,7 @@ class Submitter:
             _check(job, name, calls.send(self._client.job_status, program_id, name))
 
         try:
-            calls.repeat(poll)
+            calls.repeat(poll, growth=_POLLING_GROWTH)
             reply = calls.send(self._client.job_result, program_id, name)
         except NotFoundError:
             raise _lost(job, name, "is no longer there") from None
