@@ -42,6 +42,7 @@ from .runs.stored import load_model as load_model
 from .simulation.sampler.simulator import SweepSimulator as SweepSimulator
 from .store import Store as Store
 from .sweeps.sweep import sweep as sweep
+from .training.hooks import Step as Step
 from .training.objectives import EntropyObjective as EntropyObjective
 from .training.objectives import PurityObjective as PurityObjective
 

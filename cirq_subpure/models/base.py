@@ -1,6 +1,9 @@
 """What the estimators share: their options, and the form of their input."""
 
+import copy
+import dataclasses
 import hashlib
+from collections.abc import Mapping, Sized
 from typing import ClassVar
 
 import cirq
@@ -13,11 +16,16 @@ from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.form import InputForm
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
+from cirq_subpure.checks import counted
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.serialization import fingerprint
 from cirq_subpure.options.settings import OPTIONS, Settings
+from cirq_subpure.training.hooks import by_name
 
-_NOT_SETTINGS = ("backend", "store", "random_state", "encoder", "warm_start")
+_NOT_SETTINGS = ("backend", "store", "random_state", "encoder", "warm_start", "callback")
+# What the setting of an optimiser that is a function begins with.
+FUNCTION = "function:"
+_MOST_ANGLES_SHOWN = 8
 
 
 class Model(BaseEstimator):  # type: ignore[misc]
@@ -33,6 +41,12 @@ class Model(BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "input_form_")
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        shown = copy.copy(self)
+        for name, value in self.get_params(deep=False).items():
+            setattr(shown, name, _abridged(name, value))
+        return str(BaseEstimator.__repr__(shown, N_CHAR_MAX))
 
     def _checked_settings(self, *unchecked: str) -> Settings:
         """The parameters that are options, less those named, which hold objects."""
@@ -82,7 +96,36 @@ def circuit_name(ansatz: Ansatz | cirq.AbstractCircuit, *, coarse: bool = False)
     return f"circuit:{fingerprint(circuit, coarse=coarse)}"
 
 
+def function_name(function: object) -> str:
+    """What stands for a user's function among a model's settings."""
+    return FUNCTION + getattr(function, "__qualname__", type(function).__qualname__)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class _Shown:
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def _abridged(name: str, value: object) -> object:
+    """A parameter as `repr` is to show it."""
+    if isinstance(value, cirq.AbstractCircuit):
+        qubits = counted(len(value.all_qubits()), "qubit")
+        return _Shown(
+            f"<Circuit on {qubits} with {counted(len(cirq.parameter_names(value)), 'symbol')}>"
+        )
+    if name == "initial_angles" and isinstance(value, Sized) and len(value) > _MOST_ANGLES_SHOWN:
+        return _Shown(f"<{len(value):,} angles>")
+    return _Shown(repr(value)) if isinstance(value, Model) else value
+
+
 def _plain(value: object) -> object:
+    if isinstance(value, Mapping | cirq.ParamResolver):
+        return {name: float(angle) for name, angle in by_name(value).items()}
+    if callable(value):
+        return function_name(value)
     if isinstance(value, Ansatz | cirq.AbstractCircuit):
         return circuit_name(value)
     return np.asarray(value).tolist()

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import scipy.special
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin, clone
 from sklearn.metrics import accuracy_score
-from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.exact import Exact, as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
@@ -24,13 +24,15 @@ from cirq_subpure.digests import to_hash
 from cirq_subpure.estimates.summary import accuracy
 from cirq_subpure.models.base import digest, training_backend
 from cirq_subpure.models.encoder import SubsystemEncoder
+from cirq_subpure.models.labels import Targets
 from cirq_subpure.models.observables import best_class
 from cirq_subpure.models.readout_fit import ReadoutFit, distributions, frequencies
-from cirq_subpure.models.recorded import RecordedModel
+from cirq_subpure.models.recorded import RecordedModel, angles_name, parameters_of
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
 from cirq_subpure.recording.results import Metrics, ModelState, Results
 from cirq_subpure.seeds import RandomState, seed_of
+from cirq_subpure.training.hooks import Angles, Callback, OwnOptimizer
 from cirq_subpure.training.schedules import classifier_schedule
 from cirq_subpure.training.trace import Trace
 
@@ -52,7 +54,10 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             reads every qubit in the same shots, and learns a weight for each outcome.
         repetitions: The shots that the model will be read with. Weights that are fitted on the
             exact backend allow for their noise; on any other they are fitted to its own shots.
-        optimizer: As for `SubsystemEncoder`, and so are the arguments that follow.
+        optimizer: As for `SubsystemEncoder`, and so are the arguments that follow. A function is
+            given the squared error to ±1 labels.
+        initial_angles: The first start, by the symbols in `readout_.names`.
+        callback: Called with each `Step` of training V.
         restarts: The most starting points.
         max_steps: The most steps from one start.
         learning_rate: The first step size.
@@ -89,7 +94,9 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         read_qubits: int | None = None,
         observable: str = Settings.observable,
         repetitions: int = Settings.repetitions,
-        optimizer: str = Settings.classifier_optimizer,
+        optimizer: str | OwnOptimizer = Settings.classifier_optimizer,
+        initial_angles: Angles | None = None,
+        callback: Callback | None = None,
         restarts: int | None = None,
         max_steps: int | None = None,
         learning_rate: float | None = None,
@@ -107,6 +114,8 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         self.observable = observable
         self.repetitions = repetitions
         self.optimizer = optimizer
+        self.initial_angles = initial_angles
+        self.callback = callback
         self.restarts = restarts
         self.max_steps = max_steps
         self.learning_rate = learning_rate
@@ -117,17 +126,29 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         self.store = store
         self.random_state = random_state
 
-    def fit(self, X: Data, y: ArrayLike, *, backend: Backend | None = None) -> Self:
+    def fit(
+        self,
+        X: Data,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        backend: Backend | None = None,
+    ) -> Self:
         """Trains V and its observables.
 
         Args:
             X: As for `SubsystemEncoder.fit`.
             y: The labels, which may be of any type.
+            sample_weight: How much each sample counts for V and its observables. Only the ratios
+                matter. A sample of weight 0 is left out, of an encoder that is fitted here too.
             backend: Where to train, if not on the classifier's own backend.
         """
         states, seed = States.of(X), seed_of(self.random_state)
         where = as_backend(backend or self._backend())
-        settings, classes, codes = self.check(y, len(states), where)
+        settings, targets = self.check(y, len(states), where, sample_weight)
+        classes, codes, hooks = targets.classes, targets.codes, self._hooks(where)
+        if len(targets.rows) < len(states):
+            states = states[targets.rows]
         start = None
         if self._check_warm_start("readout", "depth", "read_qubits"):
             encoder, readout, start = self.encoder_, self.readout_, self.angles_
@@ -137,18 +158,25 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             cut, from_shots = encoder.fitted_.cut, training_backend(where, settings).takes_shots
             readout = _readout(settings, cut, len(classes), is_real=is_real, from_shots=from_shots)
         encoder.input_form_.check(states.form, encoder)
+        first = hooks.first_angles(readout.names)
 
         def hashes(coarse: bool) -> dict[str, str]:
             data = digest(states.fingerprint(coarse=coarse), codes, classes.tolist())
             named = {"fingerprint": data, "encoder": encoder.fingerprint(coarse=coarse)}
             if start is not None:
-                named["warm_start"] = digest(to_hash(start, coarse=coarse))
+                named["warm_start"] = angles_name(start, coarse=coarse)
+            if first is not None:
+                named["initial_angles"] = angles_name(first, coarse=coarse)
+            if targets.is_weighted:
+                named["sample_weight"] = digest(to_hash(targets.weights, coarse=coarse))
             return named
 
         def train(backend: Backend) -> Trace:
-            trace = Trace("classifier", training_backend(backend, settings))
+            trace = Trace("classifier", training_backend(backend, settings), hooks.callback)
             rng = np.random.default_rng(seed)
-            fit = ReadoutFit(states, codes, encoder.circuit_, readout, settings, rng)
+            fit = ReadoutFit(
+                states, codes, targets.weights, encoder.circuit_, readout, settings, rng, hooks
+            )
             self.angles_, self.observables_ = fit.run(backend, trace, start)
             self.encoder_, self.readout_, self.history_ = encoder, readout, trace.to_frame()
             self.classes_ = classes
@@ -169,23 +197,28 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         return self
 
     def check(
-        self, y: ArrayLike, n_samples: int, backend: Backend
-    ) -> tuple[Settings, Labels, Integers]:
+        self, y: ArrayLike, n_samples: int, backend: Backend, sample_weight: ArrayLike | None = None
+    ) -> tuple[Settings, Targets]:
         """Refuses bad labels or settings, which is best done before shots go on the encoder.
 
         Args:
             y: The labels.
             n_samples: How many there must be.
             backend: Where it would train.
-
-        Returns:
-            The settings, the classes, and each sample's number among them.
+            sample_weight: As for `fit`.
         """
-        settings = self._checked_settings()
+        hooks = self._hooks(backend)
+        settings = self._settings_beside(hooks)
         train_on = settings.train_on or getattr(self.encoder, "train_on", None)
         settings = dataclasses.replace(settings, train_on=train_on)
-        classifier_schedule(training_backend(backend, settings), settings)
-        return settings, *_number_labels(y, n_samples, settings.observable)
+        classifier_schedule(training_backend(backend, settings), settings, hooks.optimizer)
+        targets = Targets.of(y, sample_weight, n_samples)
+        if settings.observable == "z" and len(targets.classes) > 2:
+            raise ValueError(
+                f"The sign of ⟨Z⟩ tells two classes apart, and there are {len(targets.classes)}. "
+                "Use observable='fitted'."
+            )
+        return settings, targets
 
     def decision_function(self, X: Data, *, backend: Backend | None = None) -> Reals:
         """Each class's expectation; for two classes one column, positive for `classes_[1]`.
@@ -201,6 +234,22 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         """The labels, as they were given to `fit`."""
         best = best_class(self._scores(X, backend))
         return self.classes_[best]
+
+    def predict_proba(self, X: Data, *, backend: Backend | None = None) -> Reals:
+        """A probability for each of `classes_`. The largest is that of the class predicted.
+
+        With a fitted observable they are its logistic regression's. With "z" they are the chances
+        that one shot names each class, (1 ∓ ⟨Z⟩) / 2, which nothing has calibrated.
+        """
+        scores = self._scores(X, backend)
+        if len(self.classes_) > 2:
+            return np.asarray(scipy.special.softmax(scores, axis=1))
+        if self.settings_["observable"] == "z":
+            # Mitigation can take an expectation past ±1.
+            second = np.clip((1 + scores) / 2, 0, 1)
+        else:
+            second = scipy.special.expit(scores)
+        return np.hstack([1 - second, second])
 
     def score(
         self,
@@ -239,7 +288,9 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
     @classmethod
     def from_dict(cls, state: dict[str, Any], encoder: SubsystemEncoder) -> Self:
         """A fitted classifier around a fitted encoder."""
-        return cls(encoder, **state["settings"]).restore(state, encoder)
+        model = cls(encoder, **parameters_of(state["settings"])).restore(state, encoder)
+        model.settings_ |= state["settings"]
+        return model
 
     def restore(self, state: dict[str, Any], encoder: SubsystemEncoder) -> Self:
         """Takes on the fit that `to_dict` gave, and keeps its own parameters."""
@@ -297,8 +348,10 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         inherited = {name: getattr(self, name) for name in ("backend", "store", "train_on")}
         inherited["random_state"] = seed
         unset = {name: value for name, value in inherited.items() if getattr(encoder, name) is None}
-        # The backend's clone would be held to the rules of a search.
-        fresh: SubsystemEncoder = clone(encoder).set_params(**{"backend": encoder.backend} | unset)
+        # The backend's clone would be held to the rules of a search, and a hook's would keep what
+        # it collects from the user.
+        shared = {name: getattr(encoder, name) for name in ("backend", "optimizer", "callback")}
+        fresh: SubsystemEncoder = clone(encoder).set_params(**shared | unset)
         return fresh.fit(states, backend=backend)
 
     def _results(self, states: States, labels: Labels, backend: Backend) -> Results:
@@ -324,37 +377,3 @@ def _readout(
             layers = 2 if from_shots else 3
         depth = layers * width * (2 if settings.readout == "joint" else 1)
     return Readout(settings.readout, cut, depth, complex_gates=not is_real, width=width)
-
-
-def _number_labels(y: ArrayLike | None, n_samples: int, observable: str) -> tuple[Labels, Integers]:
-    if y is None:
-        raise ValueError("The classifier requires y to be passed, but the target y is None.")
-    # scikit-learn would turn pandas' nullable integers and booleans into floats.
-    labels = column_or_1d(
-        y.tolist() if isinstance(y, pd.Series) and not y.hasnans else y, warn=True
-    )
-    if len(labels) != n_samples:
-        raise ValueError(f"X has {n_samples} samples and y has {len(labels)} labels.")
-    missing = np.flatnonzero(pd.isna(labels))
-    if len(missing):
-        raise ValueError(f"Row {missing[0]} has no label (it is NaN). Drop it, or label it.")
-    if labels.dtype.kind in "mM":
-        raise ValueError(
-            "Labels must be numbers, text or booleans, and these are times. Make them text."
-        )
-    if type_of_target(labels, raise_unknown=True) == "continuous":
-        raise ValueError(
-            f"The labels are continuous numbers, such as {labels[labels % 1 != 0][0]}, and a "
-            "classifier needs classes. Bin them, or choose another label."
-        )
-    classes, codes = np.unique(labels, return_inverse=True)
-    if len(classes) < 2:
-        raise ValueError(
-            f"The labels have one class only, {classes.tolist()[0]!r}, and two are needed."
-        )
-    if observable == "z" and len(classes) > 2:
-        raise ValueError(
-            f"The sign of ⟨Z⟩ tells two classes apart, and there are {len(classes)}. Use "
-            "observable='fitted'."
-        )
-    return classes, codes

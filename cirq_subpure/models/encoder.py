@@ -27,15 +27,16 @@ from cirq_subpure.circuits.encoder import FittedEncoder
 from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.estimates.summary import figures_of
 from cirq_subpure.models.base import circuit_name, digest, training_backend
-from cirq_subpure.models.recorded import RecordedModel
+from cirq_subpure.models.recorded import RecordedModel, angles_name, parameters_of
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
 from cirq_subpure.recording.results import Metrics, ModelState, Results
 from cirq_subpure.seeds import RandomState, seed_of
 from cirq_subpure.simulation.statevector import halves
+from cirq_subpure.training.hooks import Angles, Callback, OwnOptimizer
 from cirq_subpure.training.objectives import as_ansatz
 from cirq_subpure.training.schedules import for_wide_registers
-from cirq_subpure.training.stage_1 import Strategy, Task
+from cirq_subpure.training.stage_1 import OneAnsatz, Strategy, Task
 from cirq_subpure.training.trace import Trace
 
 if TYPE_CHECKING:
@@ -50,13 +51,19 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
             (the best unitary of any depth), an `Ansatz`, or a symbolic circuit. "auto" is the
             ladder, or past 30 qubits the cone, and is complex for complex data.
         depth: The layers of a named ansatz, or "auto" to add layers until held-out purity stops
-            improving. By default "auto", but 3 from shots or past 30 qubits.
+            improving. By default "auto", but 3 from shots, past 30 qubits, with `initial_angles`
+            and with an `optimizer` that is a function.
         n_a: The qubits in A; half by default, rounded down.
         blocks: Purify more than two blocks: the most qubits in one (1 for single qubits), or a
             list of their sizes. `purity` is then the blocks' mean.
         cost: "purity" (the paper's Eq. 2) or "entropy" (Eq. 1).
         optimizer: "lbfgs", "gd", "adam", "adaptive", "spsa" or "rotosolve". "auto" is "lbfgs" on
             the exact backend. On a sampled one it races several starts, at two points a sample.
+            Or a function `(objective, angles) -> angles` that minimises the loss which
+            `objective.value(angles)` and `objective.value_and_gradient(angles)` give.
+        initial_angles: The first start, and by default the only one: an array in the order of the
+            ansatz's symbols, or a mapping or resolver with a value for each.
+        callback: Called with each `Step`. If it raises StopIteration, training ends there.
         restarts: The most starting points. This and the next three default by optimiser.
         max_steps: The most steps from one start.
         learning_rate: The first step size.
@@ -92,7 +99,9 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         n_a: int | None = None,
         blocks: int | Sequence[int] | None = None,
         cost: str = Settings.cost,
-        optimizer: str = Settings.optimizer,
+        optimizer: str | OwnOptimizer = Settings.optimizer,
+        initial_angles: Angles | None = None,
+        callback: Callback | None = None,
         restarts: int | None = None,
         max_steps: int | None = None,
         learning_rate: float | None = None,
@@ -111,6 +120,8 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         self.blocks = blocks
         self.cost = cost
         self.optimizer = optimizer
+        self.initial_angles = initial_angles
+        self.callback = callback
         self.restarts = restarts
         self.max_steps = max_steps
         self.learning_rate = learning_rate
@@ -145,11 +156,13 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
                 named["warm_start"] = self.fingerprint(coarse=coarse)
             if not isinstance(self.ansatz, str):
                 named["ansatz"] = circuit_name(self.ansatz, coarse=coarse)
+            if isinstance(strategy, OneAnsatz) and strategy.first_angles is not None:
+                named["initial_angles"] = angles_name(strategy.first_angles, coarse=coarse)
             return named
 
         def train(backend: Backend) -> Trace:
             training = training_backend(backend, task.settings)
-            trace = Trace("encoder", training)
+            trace = Trace("encoder", training, task.hooks.callback)
             fitted = strategy.fit(dataclasses.replace(task, backend=training, trace=trace), start)
             self._set_fitted(fitted, task.states.form)
             self.history_, self.depths_ = trace.to_frame(), strategy.depths
@@ -174,19 +187,22 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
             backend: Where it would be measured, and unless `train_on` says otherwise, trained.
             seed: What `random_state` stands for.
         """
-        own_ansatz = None if isinstance(self.ansatz, str) else self.ansatz
-        settings = self._checked_settings("blocks", *["ansatz"] * (own_ansatz is not None))
+        own_ansatz = (
+            None if isinstance(self.ansatz, str) else as_ansatz(self.ansatz, states.n_qubits)
+        )
+        hooks = self._hooks(backend)
+        settings = self._settings_beside(hooks, "blocks", *["ansatz"] * (own_ansatz is not None))
         training = training_backend(backend, settings)
         if training.has_state_vectors and not states.are_chains:
             limits.check_training(len(states), states.n_qubits, is_real=states.is_real)
         elif training.has_state_vectors and (settings.fine_tune or settings.ansatz == "dense"):
             states.check_vectors()
-        if training.has_state_vectors and limits.is_wide(states.n_qubits):
+        if training.has_state_vectors and limits.is_wide(states.n_qubits) and not hooks.optimizer:
             settings = for_wide_registers(settings)
         cut = Cut.of(states.n_qubits, settings.n_a)
         rng, trace = np.random.default_rng(seed), Trace("encoder", training)
         blocks = cut.blocks(self.blocks)
-        task = Task(states, cut, blocks, settings, training, rng, trace, backend.gate_error)
+        task = Task(states, cut, blocks, settings, training, rng, trace, backend.gate_error, hooks)
         return Strategy.choose(task, own_ansatz), task
 
     @property
@@ -326,10 +342,12 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> Self:
         """A fitted encoder on the exact backend."""
-        settings = dict(state["settings"])
+        settings = parameters_of(state["settings"])
         if str(settings["ansatz"]).startswith("circuit:"):
             settings["ansatz"] = FittedEncoder.from_dict(state).ansatz
-        return cls(**settings).restore(state)
+        encoder = cls(**settings).restore(state)
+        encoder.settings_ |= state["settings"]
+        return encoder
 
     def restore(self, state: dict[str, Any]) -> Self:
         """Takes on the fit that `to_dict` gave, and keeps its own parameters."""

@@ -13,7 +13,9 @@ from cirq_subpure.simulation.threads import single_threaded_blas
 _ROWS_WANTED, _MOST_DRAWS = 4096, 32
 
 
-def fit_observables(draws: Reals, codes: Integers) -> tuple[Reals, float]:
+def fit_observables(
+    draws: Reals, codes: Integers, sample_weights: Reals | None = None
+) -> tuple[Reals, float]:
     """The diagonal observables whose expectations are the classes' log-odds, and their log-loss.
 
     The squared error that trains V also punishes a sample for being too clearly right, which costs
@@ -22,16 +24,21 @@ def fit_observables(draws: Reals, codes: Integers) -> tuple[Reals, float]:
     Args:
         draws: Outcome frequencies, of shape (measurements of each sample, samples, outcomes).
         codes: Each sample's class, numbered from 0.
+        sample_weights: How much each counts, if not all alike.
     """
     rows, row_codes = np.concatenate(draws), np.tile(codes, len(draws))
+    counts = np.ones(len(codes)) if sample_weights is None else sample_weights
+    counts = np.tile(counts / counts.mean(), len(draws))
     centre, scale = rows.mean(axis=0), max(rows.std(axis=0).mean(), 1e-6)
     scaled = (rows - centre) / scale
     with single_threaded_blas():
-        regression = LogisticRegression(C=1 / len(draws), max_iter=1000).fit(scaled, row_codes)
+        regression = LogisticRegression(C=1 / len(draws), max_iter=1000).fit(
+            scaled, row_codes, counts
+        )
     slopes = regression.coef_.T / scale
     # Probabilities sum to 1, so the intercept can be added to every entry.
     observables = slopes + (regression.intercept_ - centre @ slopes)
-    return observables, log_loss(row_codes, regression.predict_proba(scaled))
+    return observables, log_loss(row_codes, regression.predict_proba(scaled), sample_weight=counts)
 
 
 def simulated_frequencies(

@@ -23,6 +23,22 @@ def begins_a_run(store: StoreLike | None, backend: Backend) -> bool:
     return store is not None and backend.journal is None and not backend.is_rehearsal
 
 
+def is_done(store: StoreLike, request: Request) -> bool:
+    """Whether the store has finished the run."""
+    recorder = as_recorder(store)
+    run_id = request.name_in(recorder).run_id
+    return any(
+        run.run_id == run_id and run.status == "done" for run in request.runs_on_its_data(recorder)
+    )
+
+
+def attachment(store: StoreLike, request: Request, name: str) -> Any:
+    """What a finished run has attached under a name, or None."""
+    recorder = as_recorder(store)
+    with open_run(recorder, request.name_in(recorder)) as journal:
+        return journal.record.attachment(name)
+
+
 def once(
     store: StoreLike,
     request: Request,

@@ -24,6 +24,7 @@ from cirq_subpure.options.settings import Settings
 from cirq_subpure.simulation.threads import single_threaded_blas
 from cirq_subpure.training.angles import best_angles
 from cirq_subpure.training.classification import ClassifierObjective, z_observable
+from cirq_subpure.training.hooks import Hooks
 from cirq_subpure.training.log_loss import DEFAULT_STEPS, LogLoss, sharpened
 from cirq_subpure.training.schedules import classifier_schedule
 from cirq_subpure.training.trace import Trace
@@ -42,14 +43,16 @@ _FEWEST_REPETITIONS = 200
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ReadoutFit:
-    """One fit of a read-out to states and their class numbers, `codes`."""
+    """One fit of a read-out to states and their class numbers, `codes`, which count unequally."""
 
     states: States
     codes: Integers
+    sample_weights: Reals
     encoder: cirq.Circuit
     readout: Readout
     settings: Settings
     rng: np.random.Generator
+    hooks: Hooks
 
     def run(self, backend: Backend, trace: Trace, start: Reals | None) -> tuple[Reals, Reals]:
         """The angles of V, and a column of weights a class.
@@ -65,9 +68,12 @@ class ReadoutFit:
             return self._train(training, trace, start), z_observable(self.readout)
         # Alignment has already turned the data to a telling basis, which training on noisy steps
         # or few samples can blur. So V = 0, or where it started, competes with the result.
-        rivals = [np.zeros(len(self.readout.names)) if start is None else start]
+        untrained = self.hooks.first_angles(self.readout.names) if start is None else start
+        rivals = [np.zeros(len(self.readout.names)) if untrained is None else untrained]
         with contextlib.suppress(AllowanceError):
-            rivals.append(self._train(training, trace, start))
+            trained = self._train(training, trace, start)
+            # What a user's optimiser returns is final.
+            rivals = [*rivals, trained] if self.hooks.optimizer is None else [trained]
         angles, observables = self._best(training, np.array(rivals))
         if backend.takes_shots and not training.takes_shots:
             return angles, self._for_shots_of(backend, training, angles)
@@ -80,16 +86,19 @@ class ReadoutFit:
         )
         probe = backend.readout_probe(self.states[rows], self.encoder, readout)
         anchor = np.arange(min(self._n_anchors, len(rows)))
+        settings, codes = self.settings, self.codes[rows]
+        counts = self.sample_weights[rows] / self.sample_weights[rows].mean()
         objective = ClassifierObjective(
-            backend, probe, readout, self.codes[rows], self.settings.observable, anchor
+            backend, probe, readout, codes, counts, settings.observable, anchor
         )
-        schedule = classifier_schedule(backend, self.settings)
-        angles = best_angles(objective, schedule, self.rng, trace, start)
-        settings = self.settings
-        if backend.takes_shots or settings.observable == "z" or not len(angles):
+        schedule = classifier_schedule(backend, settings, self.hooks.optimizer)
+        first = self.hooks.first_angles(readout.names)
+        angles = best_angles(objective, schedule, self.rng, trace, start, first=first)
+        is_final = trace.is_stopped or self.hooks.optimizer is not None
+        if is_final or backend.takes_shots or settings.observable == "z" or not len(angles):
             return angles
         with single_threaded_blas():
-            loss = LogLoss(probe, angles, self.codes[rows], settings.repetitions, self.rng)
+            loss = LogLoss(probe, angles, codes, counts, settings.repetitions, self.rng)
             return sharpened(loss, settings.max_steps or DEFAULT_STEPS, trace)
 
     def _for_shots_of(self, backend: Backend, exact: Backend, angles: Reals) -> Reals:
@@ -102,22 +111,23 @@ class ReadoutFit:
         every = spread_over_classes(self.codes, self.rng)[:_MOST_SAMPLES_FOR_OBSERVABLES]
         (others,) = distributions(exact, self.states[every], *circuits)
         draws = frequencies_like(measured, ideal, others, self.rng)
-        return fit_observables(draws, self.codes[every])[0]
+        return fit_observables(draws, self.codes[every], self.sample_weights[every])[0]
 
     def _best(self, backend: Backend, rivals: Reals) -> tuple[Reals, Reals]:
         backend = backend.share(_OBSERVABLE_SHARE)
         backend, rows = self._affordable(backend, _MOST_SAMPLES_FOR_OBSERVABLES, len(rivals))
         states, codes = self.states[rows], self.codes[rows]
+        counts = self.sample_weights[rows]
         measured = frequencies(
             backend, states, self.encoder, self.readout, rivals, self.settings.repetitions, self.rng
         )
-        fits = [fit_observables(draws, codes) for draws in measured]
+        fits = [fit_observables(draws, codes, counts) for draws in measured]
         faults = [loss for _, loss in fits]
         is_few = len(self.codes) < _SAMPLES_PER_ANGLE * rivals.shape[1]
-        if is_few and faults[0] < scipy.stats.entropy(np.bincount(codes)) / 2:
+        if is_few and faults[0] < scipy.stats.entropy(np.bincount(codes, counts)) / 2:
             # The untrained angles do well, so the trained ones must get more samples right.
             faults = [
-                round(np.sum([best_class(draw @ weights) != codes for draw in draws]) / len(draws))
+                round(np.mean([counts @ (best_class(draw @ weights) != codes) for draw in draws]))
                 for draws, (weights, _) in zip(measured, fits, strict=True)
             ]
         winner = int(np.argmin(faults))

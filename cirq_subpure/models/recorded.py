@@ -2,22 +2,33 @@
 
 import abc
 import copy
+import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
-from cirq_subpure.models.base import Model, digest
-from cirq_subpure.models.own_runs import begins_a_run, measured, once
+from cirq_subpure.digests import to_hash
+from cirq_subpure.models.base import FUNCTION, Model, digest, function_name
+from cirq_subpure.models.own_runs import attachment, begins_a_run, is_done, measured, once
+from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.fingerprints import Fingerprinter
 from cirq_subpure.recording.journal import Journal, StoreLike
 from cirq_subpure.recording.naming import Request
 from cirq_subpure.recording.results import ModelState, Results
+from cirq_subpure.training.hooks import Angles, Callback, Hooks, OwnOptimizer
 from cirq_subpure.training.trace import Trace, history
 
 # Takes whether they are to be coarse, and gives hashes by name. That of the data is "fingerprint".
 Hashes = Callable[[bool], Mapping[str, str]]
+# The attachment of a fit that its callback ended.
+_STOPPED = "stopped"
 
 
 class RecordedModel(Model, abc.ABC):
@@ -25,6 +36,9 @@ class RecordedModel(Model, abc.ABC):
 
     store: StoreLike | None
     warm_start: bool
+    optimizer: str | OwnOptimizer
+    initial_angles: Angles | None
+    callback: Callback | None
     run_id_: str | None
 
     @abc.abstractmethod
@@ -36,6 +50,24 @@ class RecordedModel(Model, abc.ABC):
 
     def _store(self) -> StoreLike | None:
         return self.store
+
+    def _hooks(self, backend: Backend) -> Hooks:
+        if self.callback is not None and not callable(self.callback):
+            raise ValueError(f"callback must be a function of a step, got {self.callback!r}.")
+        optimizer = self.optimizer if callable(self.optimizer) else None
+        # A plan's steps are made up.
+        return Hooks(
+            self.initial_angles, optimizer, None if backend.is_rehearsal else self.callback
+        )
+
+    def _settings_beside(self, hooks: Hooks, *unchecked: str) -> Settings:
+        """`_checked_settings`, for a fit with these hooks."""
+        if hooks.optimizer is not None:
+            unchecked += ("optimizer",)
+        settings = self._checked_settings(*unchecked)
+        if hooks.steers_search and settings.restarts is None:
+            return dataclasses.replace(settings, restarts=1)
+        return settings
 
     def _fit_on(
         self,
@@ -61,16 +93,28 @@ class RecordedModel(Model, abc.ABC):
 
         def perform(recording: Backend, journal: Journal) -> Results:
             traces.append(train(recording))
-            return results(recording)
+            found = results(recording)
+            if not traces[-1].is_stopped:
+                return found
+            journal.record.attach(_STOPPED, True)
+            metrics = dataclasses.replace(found.metrics, notes="A callback stopped its training.")
+            return dataclasses.replace(found, metrics=metrics)
 
         def load(journal: Journal) -> None:
             restore(journal.record.attachment("model"))
+            if self.callback is not None:
+                _warn_of_unused_callback(journal)
 
         if backend.is_rehearsal:
             backend.undoing.callback(setattr, self, "__dict__", dict(vars(self)))
         store, journal = self._store(), backend.journal
         if store is not None and begins_a_run(store, backend):
-            journal = once(store, self._request(backend, seed, hashes), backend, perform, load)
+            for request in self._requests(store, backend, seed, hashes):
+                journal = once(store, request, backend, perform, load)
+                # An interrupted fit may have been stopped, by a callback that is now gone.
+                if self.callback is not None or not journal.record.attachment(_STOPPED):
+                    break
+            assert journal is not None
             self.history_ = history(journal.steps.all_rows())
         else:
             traces.append(train(backend))
@@ -80,9 +124,29 @@ class RecordedModel(Model, abc.ABC):
         for trace in traces:
             trace.warn_if_cut_short()
 
+    def _requests(
+        self, store: StoreLike, backend: Backend, seed: int, hashes: Hashes
+    ) -> Iterator[Request]:
+        """The runs that the fit may be, past those that a callback has stopped.
+
+        There is no telling whether a callback would stop it at the same step again. But a script
+        that is run again with one must not pay again.
+        """
+        first = self._request(backend, seed, hashes)
+        takes_stopped = backend.is_paid and self.callback is not None
+        for n_stopped in itertools.count():
+            later = {"after_stopped": n_stopped} if n_stopped else {}
+            request = dataclasses.replace(first, settings={**first.settings, **later})
+            if takes_stopped or not (
+                is_done(store, request) and attachment(store, request, _STOPPED)
+            ):
+                yield request
+
     def _request(self, backend: Backend, seed: int, hashes: Hashes) -> Request:
         named = dict(hashes(backend.is_paid))
         data = named.pop("fingerprint")
+        if callable(self.optimizer):
+            named["optimizer"] = _named_by_code(self.optimizer)
         parameters = inspect.signature(type(self)).parameters
         own = {"model": type(self).__name__, **self._settings()}
         return Request(
@@ -130,3 +194,34 @@ class RecordedModel(Model, abc.ABC):
                     f"{self.settings_[name]!r} to {now[name]!r}. Set warm_start=False."
                 )
         return True
+
+
+def angles_name(angles: Reals, *, coarse: bool) -> str:
+    """What stands for angles among a run's settings."""
+    return digest(to_hash(angles, coarse=coarse))
+
+
+def parameters_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters of a stored model. A user's optimiser is not stored, so it has the default."""
+    is_function = str(settings["optimizer"]).startswith(FUNCTION)
+    return {**settings, "optimizer": "auto"} if is_function else dict(settings)
+
+
+def _named_by_code(optimizer: OwnOptimizer) -> str:
+    try:
+        return f"{function_name(optimizer)}:{Fingerprinter()(optimizer)[:16]}"
+    except ValueError as error:
+        raise ValueError(
+            "A run is named by its optimizer's code and all that the code refers to, and something "
+            f"there cannot be compared with an earlier one ({error.__cause__}). Create it inside "
+            "the optimizer, or use it in a callback."
+        ) from error
+
+
+def _warn_of_unused_callback(journal: Journal) -> None:
+    ending = "been stopped by one" if journal.record.attachment(_STOPPED) else "finished"
+    warnings.warn(
+        f"The callback was not called, since run {journal.record.run_id} had already {ending}. "
+        "Its steps are in history_. Delete it, or change the seed, to train again.",
+        stacklevel=6,
+    )

@@ -17,6 +17,8 @@ from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.simulation.statevector.halves import squared
 
 _SMALLEST = 3
+# What was chosen for the data does not fit a later round's smaller register.
+_OF_FIRST_ROUND = ("n_a", "blocks", "initial_angles")
 
 
 class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
@@ -70,8 +72,7 @@ class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
         self.n_qubits_out_ = states.n_qubits
         tried: list[tuple[int, int, float, bool]] = []
         while self.n_qubits_out_ > _SMALLEST and len(tried) != self.max_rounds:
-            # A cut or blocks chosen for the data do not fit a later round's smaller register.
-            later = {"n_a": None, "blocks": None} if tried else {}
+            later = dict.fromkeys(_OF_FIRST_ROUND if tried else ())
             encoder = clone(template).set_params(**later).fit(current)
             fidelity = float(_fidelities([*self.encoders_, encoder], held_out).mean())
             kept = fidelity >= self.min_fidelity

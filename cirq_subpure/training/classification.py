@@ -29,6 +29,7 @@ class ClassifierObjective:
         probe: Measures the read-out on the training samples.
         readout: The circuit that it measures.
         codes: Each sample's class, numbered from 0.
+        sample_weights: How much each counts, with a mean of 1.
         observable: "z" is the paper's. "fitted" gives each class the diagonal observable with the
             least error at the current angles, which takes no further circuits.
         anchor: The samples that fix a fitted observable while a smaller batch gives the gradient.
@@ -40,11 +41,13 @@ class ClassifierObjective:
         probe: ReadoutProbe,
         readout: Readout,
         codes: Integers,
+        sample_weights: Reals,
         observable: str,
         anchor: Integers,
     ) -> None:
         self.backend, self.n_samples, self.n_angles = backend, len(codes), len(readout.names)
         self._probe, self._anchor = probe, anchor
+        self._sample_weights = sample_weights
         self.is_sinusoidal = observable == "z"
         classes = np.arange(codes.max() + 1)
         self._targets = np.where(codes[:, None] == classes[int(len(classes) == 2) :], 1.0, -1.0)
@@ -69,6 +72,7 @@ class ClassifierObjective:
         # The observable is at its optimum, so only the angles' own effect counts. The pullback
         # takes new shots: sharing them with the residual would bias the product.
         residuals = own @ observables - rows_of(self._targets, batch)
+        residuals *= rows_of(self._sample_weights, batch)[:, None]
         weights = residuals @ observables.T * (2 / residuals.size)
         return loss, self._probe.pullback(angles, weights, batch, repetitions)
 
@@ -84,24 +88,30 @@ class ClassifierObjective:
         measured = self._sampled.point_distributions(np.concatenate(points), every, repetitions)
         predictions = [own @ self._fit(own, samples)[0] for own in np.split(measured, len(points))]
         losses: Reals = np.mean((np.array(predictions) - self._targets[samples]) ** 2, axis=2)
-        return losses
+        return losses * self._sample_weights[samples]
 
     def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
         loss = self.losses(angles[None], batch, repetitions)[0]
-        return Score(float(loss), chance=float(self._targets.var(axis=0).mean()))
+        level = np.average(self._targets, axis=0, weights=self._sample_weights)
+        # The variance of targets that are all ±1.
+        return Score(float(loss), chance=float(np.mean(1 - level**2)))
 
     def _needs_anchor(self, batch: Batch) -> bool:
         return self._fixed is None and batch is not None and len(batch) < len(self._anchor)
 
     def _fit(self, distributions: Reals, batch: Batch) -> tuple[Reals, float]:
-        targets = rows_of(self._targets, batch)
+        targets, counts = rows_of(self._targets, batch), rows_of(self._sample_weights, batch)
+        roots = np.sqrt(counts)[:, None]
+
+        def error(observables: Reals) -> float:
+            return float(np.mean((roots * (distributions @ observables - targets)) ** 2))
+
         if self._fixed is not None:
-            return self._fixed, float(np.mean((distributions @ self._fixed - targets) ** 2))
-        centre, level = distributions.mean(axis=0), targets.mean(axis=0)
-        centred = distributions - centre
+            return self._fixed, error(self._fixed)
+        centre, level = (np.average(each, 0, counts) for each in (distributions, targets))
+        centred = roots * (distributions - centre)
         gram = centred.T @ centred / len(centred) + _RIDGE * np.eye(len(centre))
-        slopes = np.linalg.solve(gram, centred.T @ targets / len(centred))
+        slopes = np.linalg.solve(gram, centred.T @ (roots * targets) / len(centred))
         # Probabilities sum to 1, so the intercept can be added to every entry.
         observables = slopes + (level - centre @ slopes)
-        error = np.mean((distributions @ observables - targets) ** 2)
-        return observables, float(error + _RIDGE * np.sum(slopes**2) / targets.shape[1])
+        return observables, error(observables) + _RIDGE * np.sum(slopes**2) / targets.shape[1]

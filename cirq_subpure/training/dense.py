@@ -93,7 +93,7 @@ class _Unitaries:
         return _Progress(MatrixCircuit.of(next(self.starts)), self.rounds)
 
     def screen(self, point: _Progress) -> tuple[_Progress, float]:
-        if point.rounds_left and point.loss >= _SOLVED:
+        if point.rounds_left and point.loss >= _SOLVED and not self.trace.is_stopped:
             circuit, loss = point.circuit.improved(self.vectors, self.loss, self.trace)
             point = _Progress(circuit, point.rounds_left - 1, loss)
         return point, point.loss

@@ -35,6 +35,7 @@ def grow(
     solved: float,
     gate_error: float,
     rng: np.random.Generator,
+    is_stopped: Callable[[], bool],
 ) -> tuple[int, Reals, pd.DataFrame]:
     """Trains at each of `DEPTHS` in turn on four fifths of the states, and scores on the rest.
 
@@ -47,6 +48,7 @@ def grow(
         gate_error: What each further two-qubit gate will cost in purity, which a depth past
             the usual one must outweigh.
         rng: Draws the held-out samples.
+        is_stopped: Asked after each depth.
 
     Returns:
         The shallowest depth that no later one clearly beat, its angles, and a row a depth tried.
@@ -77,6 +79,6 @@ def grow(
         least_gain = max(_LEAST_GAIN, 3 * stderr, noise)
         if (is_solved and not noise) or purity - rows[best]["purity"] > least_gain:
             best = i
-        if is_solved or i - best == _PATIENCE:
+        if is_solved or i - best == _PATIENCE or is_stopped():
             break
     return DEPTHS[best], candidates[best], pd.DataFrame(rows)

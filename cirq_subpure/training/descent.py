@@ -79,6 +79,11 @@ class Descent:
         self._trace, self._allowance = trace, allowance
         self._smoothed: float | None = None
 
+    @property
+    def is_stopped(self) -> bool:
+        """Whether a callback has ended training."""
+        return self._trace.is_stopped
+
     def rates(self) -> Iterator[float]:
         """Yields a learning rate for each step, until steps or shots run out or it is on target."""
         backend, phase = self.objective.backend, self.phase
@@ -92,7 +97,7 @@ class Descent:
             yield phase.learning_rate * (1 - self.progress if phase.anneal else 1)
             last_cost = backend.used - start - used
             used += last_cost
-            if self._smoothed is not None and self._smoothed < phase.target:
+            if self.is_stopped or (self._smoothed is not None and self._smoothed < phase.target):
                 return
 
     def batch(self) -> Batch:
@@ -130,7 +135,7 @@ class Descent:
         # Starting from above keeps one lucky first batch from ending the run.
         before = loss + 0.1 if self._smoothed is None else self._smoothed
         self._smoothed = _SMOOTHING * before + (1 - _SMOOTHING) * loss
-        self._trace.add(float(loss), float(np.abs(angles - self.angles).sum()))
+        self._trace.add(float(loss), float(np.abs(angles - self.angles).sum()), angles)
         self.angles, self.has_moved = angles.copy(), True
         if self.objective.backend.journal is not None:
             self.objective.backend.journal.keep_angles(angles, self._smoothed)

@@ -21,6 +21,8 @@ def fine_tune(circuit: MatrixCircuit, vectors: Amplitudes, cut: Cut, trace: Trac
     trace.stage, trace.final = "fine-tuning", True
     folded = compact.fold(circuit.apply(vectors), cut)
     for _ in range(_ROUNDS):
+        if trace.is_stopped:
+            break
         choice = folded.choice
         loss = functools.partial(infidelity, cut, choice.outcome, choice.outcome ^ choice.flip)
         moved, _ = circuit.improved(vectors, loss, trace)

@@ -17,6 +17,7 @@ def minimize(
     tolerance: float,
     memory: int,
     target: float = -math.inf,
+    is_stopped: Callable[[], bool] = lambda: False,
 ) -> None:
     """Descends, and reports at least one step.
 
@@ -28,11 +29,12 @@ def minimize(
         tolerance: Stop once a step gains less than this.
         memory: The past steps that shape the next.
         target: Stop once the loss is below this.
+        is_stopped: Asked after each step.
     """
 
     def callback(intermediate_result: scipy.optimize.OptimizeResult) -> None:
         on_step(intermediate_result.fun, intermediate_result.x.copy())
-        if intermediate_result.fun < target:
+        if intermediate_result.fun < target or is_stopped():
             raise StopIteration
 
     options = {"maxiter": steps, "ftol": tolerance, "gtol": 1e-11, "maxcor": memory}

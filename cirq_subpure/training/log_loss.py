@@ -26,6 +26,7 @@ class LogLoss:
         probe: Gives exact distributions.
         angles: Where V starts, which sets the scale of the frequencies.
         codes: Each sample's class, numbered from 0.
+        sample_weights: How much each counts, with a mean of 1.
         repetitions: The shots whose noise to allow for.
         rng: Draws that noise, once.
     """
@@ -35,11 +36,13 @@ class LogLoss:
         probe: ReadoutProbe,
         angles: Reals,
         codes: Integers,
+        sample_weights: Reals,
         repetitions: int,
         rng: np.random.Generator,
     ) -> None:
         self._probe, self._n_angles = probe, len(angles)
-        self._targets = np.eye(codes.max() + 1)[codes]
+        self._sample_weights = sample_weights[:, None]
+        self._targets = np.eye(codes.max() + 1)[codes] * self._sample_weights
         exact = probe.distributions(angles[None], None, None)[0]
         self._centre = exact.mean(axis=0)
         noise = rng.normal(size=exact.shape) * np.sqrt(self._centre / repetitions)
@@ -61,7 +64,7 @@ class LogLoss:
         logs = scipy.special.log_softmax(features @ slopes + intercept, axis=2)
         loss = (np.sum(slopes**2) - np.sum(logs * self._targets)) / (2 * n_samples)
 
-        by_logit = (np.exp(logs) - self._targets) / (2 * n_samples)
+        by_logit = (np.exp(logs) * self._sample_weights - self._targets) / (2 * n_samples)
         by_slope = np.tensordot(features, by_logit, ([0, 1], [0, 1])) + slopes / n_samples
         by_frequency = by_logit.sum(axis=0) @ slopes.T / self._scale
         by_angle = self._probe.pullback(angles, by_frequency, None, None) / _ANGLE_SCALE
@@ -75,7 +78,15 @@ def sharpened(loss: LogLoss, steps: int, trace: Trace) -> Reals:
 
     def on_step(value: float, point: Reals) -> None:
         path.append(loss.angles_of(point))
-        trace.add(value, float(np.abs(path[-1] - path[-2]).sum()))
+        trace.add(value, float(np.abs(path[-1] - path[-2]).sum()), path[-1])
 
-    minimize(loss, loss.start, on_step, steps=steps, tolerance=1e-5, memory=10)
+    minimize(
+        loss,
+        loss.start,
+        on_step,
+        steps=steps,
+        tolerance=1e-5,
+        memory=10,
+        is_stopped=lambda: trace.is_stopped,
+    )
     return path[-1]

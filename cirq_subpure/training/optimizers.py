@@ -22,6 +22,7 @@ def lbfgs(descent: Descent) -> None:
         tolerance=phase.tolerance,
         memory=20,
         target=phase.target,
+        is_stopped=lambda: descent.is_stopped,
     )
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import sys
 from collections.abc import Callable
 
 from cirq_subpure.backends.protocol import Backend
@@ -10,7 +11,9 @@ from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.cost import Prices
 from cirq_subpure.training import optimizers
 from cirq_subpure.training.descent import Descent, Phase
+from cirq_subpure.training.hooks import OwnOptimizer
 from cirq_subpure.training.objectives import SampledObjective
+from cirq_subpure.training.own_optimizer import run_own
 from cirq_subpure.training.race import race
 from cirq_subpure.training.search import Restarts
 
@@ -136,12 +139,19 @@ SAMPLED = {
 _POLISH = Phase(race, 48, None, 0.15, 64, anneal=True, nudge=0.18, effort=0.36)
 
 
-def schedule_for(backend: Backend, settings: Settings) -> Schedule:
+def schedule_for(backend: Backend, settings: Settings, own: OwnOptimizer | None = None) -> Schedule:
     """Stage 1's schedule.
+
+    Args:
+        backend: Where it trains.
+        settings: Name the optimiser, and replace its defaults.
+        own: A user's optimiser, in place of that one.
 
     Raises:
         ValueError: For an optimiser that cannot work on that backend.
     """
+    if own is not None:
+        return _of_own(backend, settings, own)
     return _overridden(_default(backend, settings.optimizer), settings)
 
 
@@ -154,8 +164,12 @@ def for_wide_registers(settings: Settings) -> Settings:
     return dataclasses.replace(settings, batch_size=batch_size, max_steps=max_steps)
 
 
-def classifier_schedule(backend: Backend, settings: Settings) -> Schedule:
-    """Less effort than Stage 1's: a label needs a sign, and not a loss of 0."""
+def classifier_schedule(
+    backend: Backend, settings: Settings, own: OwnOptimizer | None = None
+) -> Schedule:
+    """As `schedule_for`, with less effort: a label needs a sign, and not a loss of 0."""
+    if own is not None:
+        return _of_own(backend, settings, own)
     default = _default(backend, settings.classifier_optimizer)
     screen, final = default.screen, default.final
     if screen.optimizer is race:
@@ -170,6 +184,19 @@ def classifier_schedule(backend: Backend, settings: Settings) -> Schedule:
     )
     restarts = Restarts(4, promising=0.02, solved=0.02)
     return _overridden(Schedule(restarts, screen, final, default.score), settings)
+
+
+def _of_own(backend: Backend, settings: Settings, own: OwnOptimizer) -> Schedule:
+    """Each start is one call, whose evaluations take all the samples at the backend's shots."""
+    if settings.learning_rate is not None:
+        raise ValueError(
+            f"learning_rate={settings.learning_rate} would have no effect, since an optimizer that "
+            "is a function chooses its own steps. Leave it out."
+        )
+    default = _default(backend, "auto")
+    phase = Phase(functools.partial(run_own, own), sys.maxsize, repetitions=backend.repetitions)
+    restarts = dataclasses.replace(default.restarts, most=1, screens=False)
+    return _overridden(Schedule(restarts, phase, phase, default.score), settings)
 
 
 def _classifier_race(default: Schedule, observable: str) -> Schedule:

@@ -35,12 +35,14 @@ class Restarts:
         promising: A loss after screening at which a start is trained to the end at once.
         solved: A final loss that ends the search.
         halving: Whether the better half is screened again and again, until one start is left.
+        screens: If not, every start is trained to the end.
     """
 
     most: int
     promising: float
     solved: float
     halving: bool = False
+    screens: bool = True
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -80,19 +82,25 @@ class _Search(Generic[Point]):
         if start is not None or self._restarts.most == 1 or not problem.can_screen():
             return self._finish(problem.start([]) if start is None else start, self._first).point
         candidates = self._try_starts()
-        while self._restarts.halving and len(candidates) > 3 and not candidates[0].is_final:
+        while self._restarts.halving and len(candidates) > 3 and not self._is_over(candidates[0]):
             better = candidates[: len(candidates) // 2]
             candidates = _ranked([self._screen(each.point, each.restart) for each in better])
         best = candidates[0]
-        return best.point if best.is_final else self._finish(best.point, best.restart).point
+        return best.point if self._is_over(best) else self._finish(best.point, best.restart).point
+
+    def _is_over(self, best: _Candidate[Point]) -> bool:
+        return best.is_final or self._trace.is_stopped
 
     def _try_starts(self) -> list[_Candidate[Point]]:
         candidates: list[_Candidate[Point]] = []
         for restart in range(self._first, self._first + self._restarts.most):
-            candidate = self._screen(self._problem.start(self._screened), restart)
+            descend = self._screen if self._restarts.screens else self._finish
+            candidate = descend(self._problem.start(self._screened), restart)
+            if not self._restarts.screens:
+                self._screened.append(candidate.loss)
             is_solved = self._ends_search(candidate, candidates)
             candidates.append(candidate)
-            if is_solved:
+            if is_solved or self._trace.is_stopped:
                 self._trace.is_cut_short = False
                 break
             if not self._problem.can_screen():
@@ -109,7 +117,7 @@ class _Search(Generic[Point]):
         self._trace.restart, self._trace.final = restart, False
         point, loss = self._problem.screen(point)
         self._screened.append(loss)
-        if loss < self._restarts.promising:
+        if loss < self._restarts.promising and not self._trace.is_stopped:
             return self._finish(point, restart)
         return _Candidate(point, loss, restart, is_final=False)
 

@@ -27,14 +27,17 @@ from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.training import dense, depth
 from cirq_subpure.training.angles import best_angles
 from cirq_subpure.training.fine_tuning import fine_tune
+from cirq_subpure.training.hooks import Hooks
 from cirq_subpure.training.matrices import MatrixCircuit
-from cirq_subpure.training.objectives import COSTS, as_ansatz, stage_1_loss
+from cirq_subpure.training.objectives import COSTS, stage_1_loss
 from cirq_subpure.training.schedules import schedule_for
 from cirq_subpure.training.trace import Trace
 
 # Of a limited budget, the shares that training and then alignment may use. The rest is left for
 # evaluating the encoder and for a classifier.
 _TRAINING_SHARE, _ALIGNMENT_SHARE = 0.6, 0.1
+# What a plan takes a user's optimiser to ask for, if `max_steps` does not say.
+_GUESSED_EVALUATIONS = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -52,6 +55,7 @@ class Task:
     rng: np.random.Generator
     trace: Trace
     gate_error: float
+    hooks: Hooks
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,7 +83,7 @@ class Strategy(abc.ABC):
     depths: pd.DataFrame | None = None
 
     @staticmethod
-    def choose(task: Task, own: Ansatz | cirq.AbstractCircuit | None) -> "Strategy":
+    def choose(task: Task, own: Ansatz | None) -> "Strategy":
         """The strategy that the task's settings ask for, or that for the user's `own` ansatz."""
         settings, backend, n_qubits = task.settings, task.backend, task.cut.n_qubits
         if settings.cost == "entropy":
@@ -87,9 +91,9 @@ class Strategy(abc.ABC):
         if settings.fine_tune:
             backend.require_state_vectors("Fine-tuning")
         if own is not None:
-            return OneAnsatz(as_ansatz(own, n_qubits), None, settings, backend)
+            return OneAnsatz(own, None, task)
         if settings.ansatz == "dense":
-            return Dense(settings, backend)
+            return Dense(task)
         is_real, is_wide = task.states.is_real, limits.is_wide(n_qubits)
         build = functools.partial(named_ansatz, settings.ansatz, task.cut, is_real=is_real)
         layers = settings.depth
@@ -98,11 +102,11 @@ class Strategy(abc.ABC):
                 f"depth='auto' would soon try a light cone too wide to simulate: on {n_qubits} "
                 "qubits each layer takes at least four times as long as the last. Give a depth."
             )
-        if layers is None and (backend.takes_shots or is_wide):
+        if layers is None and (backend.takes_shots or is_wide or task.hooks.steers_search):
             layers = depth.USUAL_DEPTH
         if isinstance(layers, int):
-            return OneAnsatz(build(layers), layers, settings, backend)
-        return Growing(build, settings, backend)
+            return OneAnsatz(build(layers), layers, task)
+        return Growing(build, task)
 
     @abc.abstractmethod
     def fit(self, task: Task, start: FittedEncoder | None) -> FittedEncoder:
@@ -120,9 +124,9 @@ class Strategy(abc.ABC):
 class _Angles(Strategy):
     """Trains the angles of a circuit."""
 
-    def __init__(self, settings: Settings, backend: Backend) -> None:
-        self._schedule_for = functools.partial(schedule_for, backend)
-        self._schedule = self._schedule_for(settings)
+    def __init__(self, task: Task) -> None:
+        self._schedule_for = functools.partial(schedule_for, task.backend, own=task.hooks.optimizer)
+        self._schedule = self._schedule_for(task.settings)
 
     @property
     @abc.abstractmethod
@@ -154,6 +158,9 @@ class _Angles(Strategy):
         screened = min(n_samples, schedule.screen.batch_size or n_samples)
         n_circuits = schedule.restarts.most * schedule.screen.steps * screened
         n_circuits += schedule.final.steps * n_samples
+        if task.hooks.optimizer is not None:
+            steps = task.settings.max_steps or _GUESSED_EVALUATIONS
+            n_circuits = schedule.restarts.most * steps * screened
         probe = task.backend.purity_probe(task.states, self._largest, task.blocks)
         angles = np.zeros(len(self._largest.names))
         seconds = timed(lambda: probe.value_and_gradient(angles, None, None))
@@ -161,17 +168,27 @@ class _Angles(Strategy):
 
     def _train(self, task: Task, ansatz: Ansatz, start: Reals | None = None) -> Reals:
         """Angles that cannot change the purity stay as they start, or at 0."""
-        live = trimmed(ansatz, task.blocks)
+        # A user's optimiser may know its angles by their places, so it is given them all.
+        live = trimmed(ansatz, task.blocks) if task.hooks.optimizer is None else ansatz
         is_live = np.isin(ansatz.names, live.names)
         sizes = [len(block) for block in task.blocks]
         objective = COSTS[task.settings.cost](
             live, task.states, n_a=task.cut.n_a, blocks=sizes, backend=task.backend
         )
-        angles = np.zeros(len(ansatz.names)) if start is None else start.copy()
-        first = None if start is None else start[is_live]
+        first = task.hooks.first_angles(ansatz.names) if start is None else None
+        given = first if start is None else start
+
+        def with_the_rest(trained: Reals) -> Reals:
+            angles = np.zeros(len(ansatz.names)) if given is None else given.copy()
+            angles[is_live] = trained
+            return angles
+
+        task.trace.all_angles = with_the_rest
+        start, first = (None if each is None else each[is_live] for each in (start, first))
         schedule = self._schedule_for(task.settings)
-        angles[is_live] = best_angles(objective, schedule, task.rng, task.trace, first)
-        return angles
+        return with_the_rest(
+            best_angles(objective, schedule, task.rng, task.trace, start, first=first)
+        )
 
     def _fine_tuned(self, task: Task, fitted: FittedEncoder) -> FittedEncoder:
         """Trains the angles of the ansatz and of the alignment together."""
@@ -188,10 +205,9 @@ class _Angles(Strategy):
 class OneAnsatz(_Angles):
     """A user's circuit, or a named one at a given depth."""
 
-    def __init__(
-        self, ansatz: Ansatz, layers: int | None, settings: Settings, backend: Backend
-    ) -> None:
-        super().__init__(settings, backend)
+    def __init__(self, ansatz: Ansatz, layers: int | None, task: Task) -> None:
+        super().__init__(task)
+        self.first_angles = task.hooks.first_angles(ansatz.names)
         self._ansatz, self._layers = ansatz, layers
 
     @property
@@ -205,10 +221,13 @@ class OneAnsatz(_Angles):
 class Growing(_Angles):
     """`depth="auto"`."""
 
-    def __init__(
-        self, build: Callable[[int], Ansatz], settings: Settings, backend: Backend
-    ) -> None:
-        super().__init__(settings, backend)
+    def __init__(self, build: Callable[[int], Ansatz], task: Task) -> None:
+        if task.hooks.initial_angles is not None:
+            raise ValueError(
+                "initial_angles are those of one circuit, and depth='auto' tries several. Give "
+                "their depth."
+            )
+        super().__init__(task)
         self._build = build
 
     @functools.cached_property
@@ -233,8 +252,11 @@ class Growing(_Angles):
             solved,
             task.gate_error,
             task.rng,
+            lambda: task.trace.is_stopped,
         )
         ansatz = self._build(layers)
+        if task.trace.is_stopped:
+            return ansatz, angles, layers
         # The samples that judged the depths can now be trained on too, if the budget allows.
         with contextlib.suppress(AllowanceError):
             angles = self._train(task, ansatz, angles)
@@ -244,9 +266,15 @@ class Growing(_Angles):
 class Dense(Strategy):
     """One matrix on the whole register."""
 
-    def __init__(self, settings: Settings, backend: Backend) -> None:
-        backend.require_state_vectors("The dense ansatz")
-        is_lbfgs = settings.optimizer in ("auto", "lbfgs")
+    def __init__(self, task: Task) -> None:
+        settings = task.settings
+        task.backend.require_state_vectors("The dense ansatz")
+        if task.hooks.initial_angles is not None:
+            raise ValueError(
+                "The dense ansatz is a matrix and has no angles, so it takes no initial_angles. "
+                "To train a fitted one further, set warm_start=True."
+            )
+        is_lbfgs = settings.optimizer in ("auto", "lbfgs") and task.hooks.optimizer is None
         if not is_lbfgs or settings.learning_rate or settings.batch_size:
             raise ValueError(
                 "The dense ansatz is trained by L-BFGS on all the samples, so it takes no other "

@@ -32,7 +32,7 @@ class Starts:
     The arguments are those of `best_angles`.
 
     Attributes:
-        carried: The best angles of an earlier attempt, which are to be the first start.
+        carried: The first start, if it is the user's or the best angles of an earlier attempt.
     """
 
     carried: Reals | None = None
@@ -106,12 +106,12 @@ class SampledStarts(Starts):
         self._floors: list[float | None] = []
 
     def run(self, start: Reals | None) -> Reals:
-        if start is None and self._schedule.needless is not None:
+        if start is None and self.carried is None and self._schedule.needless is not None:
             zeros = np.zeros(self._objective.n_angles)
             score = self._measure(zeros)
             if score.loss < self._schedule.needless * score.chance:
                 self._trace.final = True
-                self._trace.add(score.loss, movement=0)
+                self._trace.add(score.loss, movement=0, angles=zeros)
                 return zeros
         return super().run(start)
 
@@ -220,6 +220,8 @@ class Heats(SampledStarts):
     def _can_polish(self, loss: float) -> bool:
         """Whether a start may yet be the best, and enough is left to do more than add noise."""
         polish = self._schedule.polish
+        if self._trace.is_stopped:
+            return False
         if polish is None or loss > self._polished + self._schedule.restarts.solved:
             return False
         share = self._cost(polish).share_of(self._backend.left)

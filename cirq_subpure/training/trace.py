@@ -1,12 +1,15 @@
 """The history of one stage of training."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.training.hooks import Callback, Step
 
 _COLUMNS: dict[str, type] = {
     "stage": str,
@@ -20,7 +23,7 @@ _COLUMNS: dict[str, type] = {
 
 
 class Trace:
-    """Collects a row a step, and passes each to the backend's journal if it has one.
+    """Collects a row a step, and passes each to the backend's journal and a user's callback.
 
     Attributes:
         stage: What is being trained.
@@ -29,12 +32,15 @@ class Trace:
         next_restart: A number that no start has had yet.
         final: Whether they are those of the last phase, rather than of screening.
         is_cut_short: Whether the budget ended training before its schedule did.
+        is_stopped: Whether the callback has ended training.
+        all_angles: Takes the angles that are being trained to all those of their circuit.
     """
 
-    def __init__(self, stage: str, backend: Backend) -> None:
+    def __init__(self, stage: str, backend: Backend, callback: Callback | None = None) -> None:
         self.stage, self.restart, self.final = stage, 0, False
-        self.is_cut_short = False
-        self.backend = backend
+        self.is_cut_short = self.is_stopped = False
+        self.backend, self._callback = backend, callback
+        self.all_angles: Callable[[Reals], Reals] = np.copy
         self._spent_before = backend.spent
         self._rows: list[dict[str, object]] = []
         self.next_restart = 0
@@ -44,14 +50,23 @@ class Trace:
         """The shots used since this began."""
         return self.backend.spent - self._spent_before
 
-    def add(self, loss: float, movement: float) -> None:
-        """Adds a step, with the sum of the absolute changes that it made to the angles."""
-        row = {"step": len(self._rows), "restart": self.restart, "final": int(self.final)}
+    def add(self, loss: float, movement: float, angles: Reals | None = None) -> None:
+        """Adds a step. The arguments are as in `Step`."""
+        number = len(self._rows)
+        row = {"step": number, "restart": self.restart, "final": int(self.final)}
         figures = {**row, "loss": loss, "movement": movement, "total_repetitions": self.spent}
         self.next_restart = max(self.next_restart, self.restart + 1)
         self._rows.append({"stage": self.stage, **figures})
         if self.backend.journal is not None:
             self.backend.journal.add_step(self.stage, figures)
+        if self._callback is None or self.is_stopped:
+            return
+        shown = None if angles is None else self.all_angles(angles)
+        step = Step(self.stage, number, self.restart, self.final, loss, movement, self.spent, shown)
+        try:
+            self._callback(step)
+        except StopIteration:
+            self.is_stopped = True
 
     def warn_if_cut_short(self) -> None:
         """Tells the caller of `fit` that its result depends on the shots that were left."""

@@ -17,6 +17,9 @@ EXEMPT = {
     sp.CompressedClassifier: {
         **OF_STATES,
         "check_classifiers_train": "Its blobs differ by sign and length, which a state drops.",
+        "check_sample_weight_equivalence_on_dense_data": (
+            "Repeated rows would also change the encoder, and the random draws of training."
+        ),
     },
 }
 

@@ -13,7 +13,8 @@ from tests.reference import finite_differences, random_states
 def test_the_log_loss_has_its_gradient():
     rng, readout = np.random.default_rng(0), Readout("split", Cut.of(3), 1)
     probe = sp.Exact().readout_probe(States.of(random_states(9, 3)), [], readout)
-    loss = LogLoss(probe, rng.normal(size=len(readout.names)), np.arange(9) % 3, 100, rng)
+    angles, weights = rng.normal(size=len(readout.names)), np.linspace(0.2, 1.8, 9)
+    loss = LogLoss(probe, angles, np.arange(9) % 3, weights, 100, rng)
     point = rng.normal(size=len(loss.start))
     assert loss(point)[1] == pytest.approx(
         finite_differences(lambda x: loss(x)[0], point), abs=1e-6

@@ -50,7 +50,8 @@ def test_entropy_of_a_product_is_zero_with_a_finite_gradient():
 def _classifier_objective(backend, kind, observable, codes, states):
     readout = Readout(kind, Cut.of(states.n_qubits), 2, complex_gates=not states.is_real)
     probe = backend.readout_probe(states, cirq.Circuit(), readout)
-    return ClassifierObjective(backend, probe, readout, codes, observable, np.arange(len(codes)))
+    weights, anchor = np.linspace(0.2, 1.8, len(codes)), np.arange(len(codes))
+    return ClassifierObjective(backend, probe, readout, codes, weights, observable, anchor)
 
 
 @pytest.mark.parametrize("kind", ["split", "indexed", "joint"])
