@@ -276,7 +276,8 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
     def to_dict(self) -> dict[str, Any]:
         """The fitted state, without the encoder's, as JSON values and arrays."""
         return {
-            "settings": self.settings_,
+            # A stored fit may have had another default.
+            "settings": self.settings_ | {"readout": self.readout_.kind},
             "classes": self.classes_.tolist(),
             "depth": int(self.readout_.depth),
             "complex_gates": self.readout_.complex_gates,

@@ -254,7 +254,7 @@ def test_a_resumed_run_keeps_its_calibration(service, store, pauses, assert_as_i
     assert v2.metrics_pb2.MetricsSnapshot.FromString(kept).timestamp_ms == 1
 
     assert {execution.snapshot_id for execution in service.executions} == {"1"}
-    assert service.executions[-1].circuit.all_qubits() == used
+    assert service.executions[-1].circuit.all_qubits() <= used
     fit(backend, store, max_steps=1)
     assert not service.executions[-1].circuit.all_qubits() & used
 

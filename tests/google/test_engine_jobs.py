@@ -149,20 +149,3 @@ def test_a_job_reads_and_writes_no_more_for_the_jobs_before_it(
     monkeypatch.setattr(packing, "pack", pack)
     monkeypatch.setattr(packing, "unpack", unpack)
     assert characters(20) <= 4 * characters(5)
-
-
-def test_a_ledger_of_the_first_release_is_taken_up(service, store, a_job_a_point, monkeypatch):
-    monkeypatch.setattr(EngineProcessor, "jobs_in_flight", 1)
-    service.after["CreateQuantumJob"] = lambda call: call == 1 and service.executions[-1].fail()
-    with pytest.raises(SamplerError, match="fridge"):
-        measure(backend_at(service.port), 2, store)
-    # It was one attachment, and each job had a program of its own name.
-    (row,) = submissions(store)
-    assert row.pop("program_id") == row["engine_id"]
-    with open_run(store, RunName("0" * 16, {}, "bits")) as journal:
-        journal.record.attach(f"engine_jobs/{row['job_id']}", [])
-        journal.record.attach("engine_jobs", [row])
-
-    backend = backend_at(service.port)
-    measure(backend, 2, store)
-    assert backend.spent == service.shots == sum(row["shots"] for row in submissions(store)) == 300

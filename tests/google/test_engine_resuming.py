@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import json
+import shutil
+from pathlib import Path
 
 import cirq
 import numpy as np
@@ -79,6 +81,25 @@ def test_a_finished_fit_is_read_back_on_another_cpu_and_release(service, store, 
     assert store.run(again.run_id_) == row
     assert again.circuit_ == first.circuit_
     pd.testing.assert_frame_equal(again.history_, first.history_)
+
+
+def test_what_release_0_1_paid_for_is_found(service, store):
+    """The file has a finished encoder and classifier, and a fit whose third job failed."""
+    shutil.copy(Path(__file__).with_name("release_0_1_engine.db"), store.path)
+    before, paid = store.runs(), store.jobs()
+    with pytest.warns(UserWarning, match="release 0.1.0"):
+        encoder = fit(backend_at(service.port), store)
+        model = sp.CompressedClassifier(encoder, restarts=1, max_steps=1, random_state=0).fit(X, y)
+    assert not service.executions
+    assert [encoder.run_id_, model.run_id_] == list(before["run_id"][:2])
+    # The read-out that was the default then, whatever the default is now.
+    assert model.to_dict()["settings"]["readout"] == "split"
+
+    run_id = fit(backend_at(service.port), store, max_steps=4).run_id_
+    assert run_id == before["run_id"][2]
+    assert list(store.jobs(run_id)["attempt"][:4]) == [1, 1, 1, 2]
+    earlier = paid[paid["run_id"] == run_id].eval("points * repetitions").sum()
+    assert store.run(run_id)["total_repetitions"] == earlier + service.shots
 
 
 def test_a_paid_run_is_found_after_a_default_has_changed(service, store, monkeypatch):
