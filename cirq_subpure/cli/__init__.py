@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from cirq_subpure.checks import printable
-from cirq_subpure.cli import apply, export, plan, report, run, runs, sweep
+from cirq_subpure.cli import apply, export, plan, report, run, runs, sweep, upkeep
 from cirq_subpure.errors import SubpureError
 from cirq_subpure.startup import collect_garbage_seldom
 
@@ -24,6 +24,9 @@ for _command in (
     report.report,
     apply.apply,
     export.export,
+    upkeep.merge,
+    upkeep.delete,
+    upkeep.tag,
 ):
     app.command()(_command)
 

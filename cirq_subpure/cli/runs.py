@@ -22,7 +22,9 @@ def runs(store: StoreOption = Path("runs.db")) -> None:
     """List a store's runs, oldest first."""
     from cirq_subpure.store import Store
 
-    table = Store(store).runs().filter(_COLUMNS)
+    every = Store(store).runs()
+    in_use = [name for name in ("parent_run_id", "tags") if every[name].str.len().any()]
+    table = every.filter([*_COLUMNS, *in_use])
     for name in table.select_dtypes(include=["object", "str"]):
         table[name] = table[name].map(printable, na_action="ignore")
     print(table.to_string(index=False, na_rep="", float_format="{:.4f}".format))

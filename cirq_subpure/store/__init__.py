@@ -1,6 +1,7 @@
 """Every run in one SQLite file, read back as DataFrames. Imports neither Cirq nor Numba."""
 
 from cirq_subpure.store.jobs import NewJob, StoredJob, circuit_id_of
+from cirq_subpure.store.merging import Merged
 from cirq_subpure.store.protocol import (
     JobSummary,
     Progress,
@@ -15,6 +16,7 @@ from cirq_subpure.store.store import Store
 
 __all__ = [
     "JobSummary",
+    "Merged",
     "NewJob",
     "Progress",
     "Record",

@@ -150,6 +150,7 @@ _ADVICE = {
     sqlite3.SQLITE_FULL: "What it held is intact. Free some space and run again to carry on.",
     sqlite3.SQLITE_IOERR: "The disk may be full or over quota. Free some space and run again.",
     sqlite3.SQLITE_READONLY: "Make it and its folder writable, or choose another store.",
+    sqlite3.SQLITE_TOOBIG: "A text is past SQLite's limit. What the store held is intact.",
     sqlite3.SQLITE_BUSY: "Close the program that keeps it locked.",
     sqlite3.SQLITE_CORRUPT: "It is damaged or was copied in part. Restore it from a whole copy.",
 }

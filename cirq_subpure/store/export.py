@@ -1,8 +1,9 @@
 """Tables as files for other programs."""
 
 import importlib.util
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -11,31 +12,67 @@ from cirq_subpure.store import packing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+# As text, a row takes many times the memory that it does in a frame.
+_ROWS_AT_ONCE = 200_000
 
 
-def writer(format: str) -> Callable[[pd.DataFrame, Path], None]:
-    """The function that writes a table in `format`."""
-    if format == "csv":
-        return _write_csv
-    if format != "parquet":
+def writer(format: str) -> Callable[[pd.DataFrame | Iterator[pd.DataFrame], Path], None]:
+    """The function that writes a table in `format`: a frame, or several with the same types."""
+    if format not in ("csv", "parquet"):
         raise ValueError(f"There is no export format {format!r}. Use 'csv' or 'parquet'.")
-    if importlib.util.find_spec("pyarrow") is None:
+    if format == "parquet" and importlib.util.find_spec("pyarrow") is None:
         raise ValueError("Parquet needs pyarrow. Run: pip install pyarrow")
-    return _write_parquet
+    write_slices = _write_csv if format == "csv" else _write_parquet
+
+    def write(table: pd.DataFrame | Iterator[pd.DataFrame], path: Path) -> None:
+        # A file that was cut short must not pass for the whole table.
+        partial = path.with_name(f"{path.name}.partial")
+        try:
+            write_slices(_slices([table] if isinstance(table, pd.DataFrame) else table), partial)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    return write
 
 
-def _write_csv(frame: pd.DataFrame, path: Path) -> None:
-    text = frame.select_dtypes(include=["object", "str"])
-    frame = frame.assign(**{name: _mapped(text[name], _spreadsheet_cell) for name in text.columns})
-    # With this line ending, a carriage return inside a cell is quoted and cannot start a row.
-    frame.rename(columns=_spreadsheet_cell).to_csv(path, index=False, lineterminator="\r\n")
+def _slices(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    for frame in frames:
+        # An empty frame still has its columns to give.
+        for start in range(0, max(1, len(frame)), _ROWS_AT_ONCE):
+            yield frame.iloc[start : start + _ROWS_AT_ONCE]
 
 
-def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
-    # A Parquet column has one type, so one that mixes types becomes text.
-    mixed = [name for name in frame.columns if frame[name].dtype == object]
-    as_text = {name: _mapped(frame[name], _text) for name in mixed}
-    frame.assign(**as_text).to_parquet(path, index=False)
+def _write_csv(frames: Iterator[pd.DataFrame], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for number, frame in enumerate(frames):
+            cells = _as_text(frame, ["object", "str", "category"], _spreadsheet_cell)
+            named = cells.rename(columns=_spreadsheet_cell)
+            # With this line ending, a carriage return in a cell is quoted and cannot start a row.
+            named.to_csv(file, header=number == 0, index=False, lineterminator="\r\n")
+
+
+def _write_parquet(frames: Iterator[pd.DataFrame], path: Path) -> None:
+    # An extra, which the other formats do without.
+    import pyarrow
+    import pyarrow.parquet
+
+    # A Parquet column has one type, so one that mixes types or passes 64 bits becomes text.
+    typed = (_as_text(frame, ["object", "category"], _text) for frame in frames)
+    tables = (pyarrow.Table.from_pandas(frame, preserve_index=False) for frame in typed)
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(path, first.schema) as file:
+        for table in itertools.chain([first], tables):
+            file.write_table(table)
+
+
+def _as_text(frame: pd.DataFrame, dtypes: list[str], cell: Callable[[object], str]) -> pd.DataFrame:
+    """The frame with `cell` applied to each value in the columns of these types."""
+    texts = frame.copy(deep=False)
+    for name, column in frame.items():
+        if column.dtype.name in dtypes:
+            texts[name] = _mapped(column, cell)
+    return texts
 
 
 def _mapped(column: pd.Series, cell: Callable[[object], str]) -> pd.Series:

@@ -3,10 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
-
-from cirq_subpure.estimates.counts import Counts
 
 RUN_COLUMNS = {
     "run_id": "str",
@@ -63,9 +60,10 @@ JOB_COLUMNS = {
     "attempt": "int64",
     "processor_seconds": "float64",
 }
+CIRCUIT_COLUMNS = {"circuit_id": "str", "json": "str"}
 COUNT_COLUMNS = {
-    "run_id": "str",
-    "job_id": "str",
+    "run_id": "category",
+    "job_id": "category",
     **dict.fromkeys(("point", "outcome", "count"), "int64"),
 }
 _NULLABLE = {"int64": "Int64", "bool": "boolean"}
@@ -91,17 +89,38 @@ class StoredRun(NamedTuple):
 
 def from_rows(rows: Sequence[Row], fixed: Mapping[str, str]) -> pd.DataFrame:
     """The `fixed` columns with their types, then any others that the rows have."""
-    columns = {name: [row.get(name) for row in rows] for name in _names([fixed, *rows])}
+    columns = {name: [row.get(name) for row in rows] for name in names_in([fixed, *rows])}
     return _typed_frame(columns, fixed)
 
 
-def from_parts(parts: Sequence[pd.DataFrame], fixed: Mapping[str, str]) -> pd.DataFrame:
-    """`parts` end to end, with no whole number or label changed in type to fit another part."""
+def shared_dtypes(
+    parts: Sequence[pd.DataFrame], fixed: Mapping[str, str], *, pools_numbers: bool = False
+) -> dict[str, str]:
+    """The type of each column that holds all of `parts` with no whole number or label changed.
+
+    Args:
+        parts: Frames, of which only the columns and their types matter.
+        fixed: The columns that come first, with their types if no part has them.
+        pools_numbers: Whether whole numbers become floats beside another part's floats.
+    """
     if not parts:
-        return from_rows([], fixed)
-    names = _names([fixed, *parts])
-    dtypes = {name: _shared_dtype(name, parts, fixed) for name in names}
-    alike = [part.reindex(columns=names).astype(dtypes) for part in parts]
+        return dict(fixed)
+    dtypes = {}
+    for name in names_in([fixed, *parts]):
+        found = {str(part[name].dtype) for part in parts if name in part} or {fixed[name]}
+        if pools_numbers and "float64" in found:
+            found -= {"int64", "Int64"}
+        if len(found) > 1 or not all(name in part for part in parts):
+            found = set(map(_with_gaps, found))
+        dtypes[name] = found.pop() if len(found) == 1 else "object"
+    return dtypes
+
+
+def stacked(parts: Sequence[pd.DataFrame], dtypes: Mapping[str, str]) -> pd.DataFrame:
+    """`parts` end to end, with the columns and types of `shared_dtypes`."""
+    if not parts:
+        return from_rows([], dtypes)
+    alike = [part.reindex(columns=list(dtypes)).astype(dtypes) for part in parts]
     return pd.concat(alike, ignore_index=True)
 
 
@@ -119,11 +138,11 @@ class RunColumns(NamedTuple):
 
 def run_columns(runs: Sequence[StoredRun]) -> RunColumns:
     """Spreads the runs' settings and metrics over columns, renaming any that would clash."""
-    setting_names = _names(run.settings for run in runs)
-    metric_names = _names([HEADLINE_METRICS, *(run.metrics for run in runs), _OTHER_METRICS])
+    setting_names = names_in(run.settings for run in runs)
+    metric_names = names_in([HEADLINE_METRICS, *(run.metrics for run in runs), _OTHER_METRICS])
     reserved = {*RUN_COLUMNS, *HEADLINE_METRICS, *_OTHER_METRICS}
-    settings = _unclashed(setting_names, reserved, "setting_")
-    metrics = _unclashed(metric_names, {*RUN_COLUMNS, *settings.values()}, "metric_")
+    settings = unclashed(setting_names, reserved, "setting_")
+    metrics = unclashed(metric_names, {*RUN_COLUMNS, *settings.values()}, "metric_")
     return RunColumns(
         {name: [run.fixed[name] for run in runs] for name in RUN_COLUMNS},
         {column: [run.settings.get(name) for run in runs] for name, column in settings.items()},
@@ -141,28 +160,14 @@ def runs_frame(runs: Sequence[StoredRun]) -> pd.DataFrame:
     return frame
 
 
-def counts_frame(counts: Mapping[tuple[str, str], Counts]) -> pd.DataFrame:
-    """A row for each outcome at each point, from the counts of each run's id and job's id."""
-    if not counts:
-        return from_rows([], COUNT_COLUMNS)
-    jobs = pd.DataFrame(list(counts), columns=["run_id", "job_id"], dtype="str")
-    lengths = [len(each.count) for each in counts.values()]
-    frame = jobs.take(np.repeat(jobs.index, lengths)).reset_index(drop=True)
-    return frame.assign(
-        point=np.concatenate([each.point for each in counts.values()]),
-        outcome=np.concatenate([each.outcome for each in counts.values()]),
-        count=np.concatenate([each.count for each in counts.values()]),
-    )
-
-
-def _names(rows: Iterable[Iterable[Hashable]]) -> list[str]:
+def names_in(rows: Iterable[Iterable[Hashable]]) -> list[str]:
     """The keys of all the rows, in the order first met."""
     # Thousands of rows share a few layouts.
     layouts = dict.fromkeys(tuple(row) for row in rows)
     return list(dict.fromkeys(str(name) for layout in layouts for name in layout))
 
 
-def _unclashed(names: Sequence[str], taken: Collection[str], prefix: str) -> dict[str, str]:
+def unclashed(names: Sequence[str], taken: Collection[str], prefix: str) -> dict[str, str]:
     """A column for each name. One that is `taken` gains the prefix until it is unique."""
     columns = {name: name for name in names}
     for name in names:
@@ -174,15 +179,10 @@ def _unclashed(names: Sequence[str], taken: Collection[str], prefix: str) -> dic
     return columns
 
 
-def _shared_dtype(name: str, parts: Sequence[pd.DataFrame], fixed: Mapping[str, str]) -> str:
-    """A type that holds the column of each part as it is, and a gap for a part without one."""
-    found = [str(part[name].dtype) for part in parts if name in part]
-    if len(set(found)) > 1:
-        return "object"
-    dtype = found[0] if found else fixed[name]
-    if len(found) == len(parts) or dtype.startswith(("float", "str")):
-        return dtype
-    return _NULLABLE.get(dtype, "object")
+def _with_gaps(dtype: str) -> str:
+    """A type that holds the same values, and missing ones."""
+    has_gaps = dtype.startswith(("float", "str")) or dtype in _NULLABLE.values()
+    return dtype if has_gaps else _NULLABLE.get(dtype, "object")
 
 
 def _typed_frame(columns: Mapping[str, list[Any]], fixed: Mapping[str, str]) -> pd.DataFrame:

@@ -4,13 +4,19 @@ import dataclasses
 import functools
 import json
 import sqlite3
+import sys
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from cirq_subpure.checks import counted
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.store import packing
-from cirq_subpure.store.database import Statement
+from cirq_subpure.store import blobs, packing
+from cirq_subpure.store.blobs import Blob
+from cirq_subpure.store.writer import Write
+
+if TYPE_CHECKING:
+    import cirq
 
 # A job that is begun again keeps its place in the sequence, and one that is done stays as it is.
 BEGIN = """
@@ -78,6 +84,7 @@ class StoredJob:
         stage: The part of the run that it belongs to.
         attempt: The attempt at that stage, from 1.
         circuit_id: The key of its circuit, for `Store.circuit`.
+        circuit_json: That circuit, as it was sent.
         points: The number of points in the sweep.
         repetitions: The shots asked for at each point.
         processor_seconds: Its estimated time on a processor; 0 on any other sampler.
@@ -95,6 +102,7 @@ class StoredJob:
     stage: str
     attempt: int
     circuit_id: str
+    circuit_json: str
     points: int
     repetitions: int
     processor_seconds: float
@@ -103,21 +111,46 @@ class StoredJob:
     sweep: dict[str, Any]
     counts: Counts | None
 
+    def __repr__(self) -> str:
+        size = f"{counted(self.points, 'point')} × {counted(self.repetitions, 'repetition')}"
+        place = f" on {self.backend}" if self.backend else ""
+        return f"<StoredJob {self.job_id}: {self.purpose}, {size}{place}, {self.status}>"
+
+    def to_circuit(self) -> "cirq.Circuit":
+        """The circuit as it was sent, with its symbols."""
+        # Imported here and below, so that reading a store does not wait for Cirq.
+        from cirq_subpure.circuits.serialization import from_json
+
+        return from_json(self.circuit_json)
+
+    def to_sweep(self) -> "cirq.Sweep":
+        """The values of those symbols, in the order of the counts' points."""
+        from cirq_subpure.circuits.table import Table
+
+        data, settings = (
+            Table(tuple(table["names"]), table["values"]).to_sweep()
+            for table in (self.sweep["data"], self.sweep["settings"])
+        )
+        return data * settings
+
 
 def read(connection: sqlite3.Connection, run_id: str, job_id: str) -> StoredJob | None:
     """The job, or None if the run has none of that name."""
-    names = [field.name for field in dataclasses.fields(StoredJob) if field.name != "counts"]
-    row = connection.execute(
-        f"SELECT {', '.join(names)}, n_bits, data FROM jobs "
-        "LEFT JOIN counts USING (run_id, job_id) WHERE run_id = ? AND job_id = ?",
+    cursor = connection.execute(
+        "SELECT job_id, purpose, status, backend, stage, attempt, circuit_id, points, "
+        "repetitions, processor_seconds, error, detail, sweep, n_bits, json AS circuit_json "
+        "FROM jobs JOIN circuits USING (circuit_id) WHERE run_id = ? AND job_id = ?",
         [run_id, job_id],
-    ).fetchone()
+    )
+    row = cursor.fetchone()
     if row is None:
         return None
-    *values, n_bits, data = row
-    fields = dict(zip(names, values, strict=True))
+    fields = dict(sqlite3.Row(cursor, row))
+    # Thousands of jobs may be held at once, and they can share the text of their few circuits.
+    fields["circuit_json"] = sys.intern(fields["circuit_json"])
     fields["detail"] = json.loads(fields["detail"])
     fields["sweep"] = packing.unpack(fields["sweep"], connection)
+    n_bits, data = fields.pop("n_bits"), blobs.read(connection, "counts", (run_id, job_id))
     return StoredJob(**fields, counts=None if data is None else packing.unpack_counts(data, n_bits))
 
 
@@ -127,16 +160,15 @@ def circuit_id_of(circuit_json: str) -> str:
     return packing.digest(circuit_json.encode())
 
 
-def end(run_id: str, job_id: str, error: str | None, counts: Counts | None) -> list[Statement]:
-    """The statements that mark a job as failed, or as done if there is no `error`."""
+def end(run_id: str, job_id: str, error: str | None, counts: Counts | None) -> list[Write]:
+    """The writes that mark a job as failed, or as done if there is no `error`."""
     status = "done" if error is None else "failed"
     n_bits = None if counts is None else int(counts.n_bits)
     update = (
         "UPDATE jobs SET status = ?, error = ?, n_bits = coalesce(?, n_bits), "
         "seconds = ? - started WHERE run_id = ? AND job_id = ?"
     )
-    statements: list[Statement] = [(update, [status, error, n_bits, time.time(), run_id, job_id])]
+    writes: list[Write] = [(update, [status, error, n_bits, time.time(), run_id, job_id])]
     if counts is not None:
-        row = [run_id, job_id, packing.pack_counts(counts)]
-        statements.append(("INSERT OR REPLACE INTO counts VALUES (?, ?, ?)", row))
-    return statements
+        writes.append(Blob("counts", (run_id, job_id), packing.pack_counts(counts)))
+    return writes

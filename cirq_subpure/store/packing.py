@@ -4,6 +4,7 @@ import functools
 import hashlib
 import io
 import json
+import re
 import sqlite3
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirq_subpure.estimates.counts import NARROW_BITS, Counts, from_packed
-from cirq_subpure.store.database import Statement
+from cirq_subpure.store import blobs
+from cirq_subpure.store.blobs import Blob
+
+# Each table's column of packed JSON, and how that names an array.
+_PACKED_COLUMNS = {"samples": "value", "jobs": "sweep", "attachments": "value"}
+_ARRAY_ID = re.compile(r'\{"\$array":"([0-9a-f]{32})"\}')
 
 
 def digest(data: bytes) -> str:
@@ -75,8 +81,8 @@ def from_npy(data: bytes) -> list[NDArray[Any]]:
     return arrays
 
 
-def pack(value: object) -> tuple[str, list[Statement]]:
-    """A nest of dicts, lists, scalars and arrays as JSON, and statements that store its arrays."""
+def pack(value: object) -> tuple[str, list[Blob]]:
+    """A nest of dicts, lists, scalars and arrays as JSON, and the arrays that this names."""
     arrays: dict[str, bytes] = {}
 
     def visit(item: object) -> object:
@@ -99,7 +105,7 @@ def pack(value: object) -> tuple[str, list[Statement]]:
         return item
 
     text = to_json(visit(value))
-    return text, [("INSERT OR IGNORE INTO arrays VALUES (?, ?)", row) for row in arrays.items()]
+    return text, [Blob("arrays", (array_id,), data) for array_id, data in arrays.items()]
 
 
 def unpack(text: str, connection: sqlite3.Connection) -> Any:
@@ -109,13 +115,22 @@ def unpack(text: str, connection: sqlite3.Connection) -> Any:
         if "$objects" in item:
             return np.array(item["$objects"], dtype=object)
         if "$array" in item:
-            query = "SELECT data FROM arrays WHERE array_id = ?"
-            (data,) = connection.execute(query, [item["$array"]]).fetchone()
-            (array,) = from_npy(data)
+            (array,) = from_npy(blobs.read_needed(connection, "arrays", (str(item["$array"]),)))
             return array[()] if array.ndim == 0 else array
         return item
 
     return json.loads(text, object_hook=restore)
+
+
+def arrays_in_use(connection: sqlite3.Connection, run_id: str | None = None) -> set[str]:
+    """The ids of the arrays that one run names, or that any does."""
+    where, values = ("", []) if run_id is None else ("WHERE run_id = ?", [run_id])
+    return {
+        array_id
+        for table, column in _PACKED_COLUMNS.items()
+        for (text,) in connection.execute(f"SELECT {column} FROM {table} {where}", values)
+        for array_id in _ARRAY_ID.findall(text)
+    }
 
 
 def pack_counts(counts: Counts) -> bytes:
@@ -127,6 +142,11 @@ def pack_counts(counts: Counts) -> bytes:
 
 def _narrowest(column: NDArray[np.int64]) -> NDArray[Any]:
     return column.astype(np.min_scalar_type(column.max(initial=0)))
+
+
+def n_entries(data: bytes) -> int:
+    """The length of the arrays of the `Counts` that `pack_counts` made `data` of."""
+    return int(np.load(io.BytesIO(data), allow_pickle=False).sum())
 
 
 def unpack_counts(data: bytes, n_bits: int) -> Counts:

@@ -64,6 +64,7 @@ class SqliteRecord:
         if "sample" not in frame:
             raise ValueError(f"Samples need a `sample` column, and these have {list(frame)}.")
         text, arrays = packing.pack({name: _storable(column) for name, column in frame.items()})
+        self._writer.check_fits(f"The samples of the split {split!r}", text)
         upsert = (
             "INSERT INTO samples VALUES (?, ?, ?) "
             "ON CONFLICT (run_id, split) DO UPDATE SET value = excluded.value"
@@ -72,6 +73,7 @@ class SqliteRecord:
 
     def attach(self, name: str, value: object, *, durable: bool = False) -> None:
         text, arrays = packing.pack(value)
+        self._writer.check_fits(f"The attachment {name!r}", text)
         insert = "INSERT OR REPLACE INTO attachments VALUES (?, ?, ?)"
         self._writer.write(*arrays, (insert, [self.run_id, name, text]), durable=durable)
 
@@ -93,6 +95,9 @@ class SqliteRecord:
         circuit_id = jobs.circuit_id_of(job.circuit_json)
         circuit = ("INSERT OR IGNORE INTO circuits VALUES (?, ?)", [circuit_id, job.circuit_json])
         sweep_text, arrays = packing.pack(job.sweep)
+        detail = packing.to_json(job.detail)
+        self._writer.check_fits(f"The circuit of the {job.purpose} job", job.circuit_json)
+        self._writer.check_fits(f"The detail of the {job.purpose} job", detail, sweep_text)
         columns = {
             "run_id": self.run_id,
             "job_id": job.job_id,
@@ -104,7 +109,7 @@ class SqliteRecord:
             "points": int(job.points),
             "repetitions": int(job.repetitions),
             "processor_seconds": float(job.processor_seconds),
-            "detail": packing.to_json(job.detail),
+            "detail": detail,
             "sweep": sweep_text,
             "started": time.time(),
         }
@@ -124,10 +129,12 @@ class SqliteRecord:
             "UPDATE runs SET status = 'done', error = NULL, metrics = ?, "
             "finished = coalesce(finished, ?) WHERE run_id = ?"
         )
+        text = packing.to_json(metrics)
+        self._writer.check_fits("The metrics", text)
         # A finished run is never replayed.
         self._writer.discard_evaluations()
         self._writer.write(
-            (update, [packing.to_json(metrics), time.time(), self.run_id]),
+            (update, [text, time.time(), self.run_id]),
             ("DELETE FROM evaluations WHERE run_id = ?", [self.run_id]),
             durable=True,
         )

@@ -37,6 +37,8 @@ TABLES = {
     "evaluations": """
     run_id TEXT NOT NULL, key TEXT NOT NULL, data BLOB NOT NULL, PRIMARY KEY (run_id, key)""",
 }
+# Those whose rows belong to one run. Circuits and arrays are shared.
+RUN_TABLES = tuple(name for name, columns in TABLES.items() if "run_id TEXT" in columns)
 
 # What follows the tables, in a new store and in a migrated one.
 FINISHING = (

@@ -4,14 +4,26 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cirq_subpure.errors import StoreError
-from cirq_subpure.store import attachments, database, export, frames, jobs, locks, packing
+from cirq_subpure.store import (
+    attachments,
+    database,
+    deletion,
+    export,
+    frames,
+    jobs,
+    listings,
+    locks,
+    merging,
+    shots,
+    tagging,
+)
 from cirq_subpure.store.frames import StoredRun
 from cirq_subpure.store.jobs import StoredJob
 from cirq_subpure.store.protocol import Record, RunSummary, run_id_of
@@ -123,54 +135,46 @@ class Store:
 
     def steps(self, run_id: str | None = None) -> pd.DataFrame:
         """A row for each step of training, keyed by `run_id`, `stage`, `attempt` and `step`."""
-        with database.reading(self.path) as connection:
-            rows = self._select(connection, "stage, attempt, step, value", "steps", run_id)
-        steps = [
-            json.loads(value) | {"run_id": run, "stage": stage, "attempt": attempt, "step": step}
-            for run, stage, attempt, step, value in rows
-        ]
-        return frames.from_rows(steps, frames.STEP_COLUMNS)
+        return self._listed(listings.STEPS, run_id)
 
     def samples(self, run_id: str | None = None) -> pd.DataFrame:
         """A row for each sample's estimates, keyed by `run_id`, `split` and `sample`."""
-        with database.reading(self.path) as connection:
-            splits = [
-                packing.unpack(value, connection) | {"run_id": run, "split": split}
-                for run, split, value in self._select(connection, "split, value", "samples", run_id)
-            ]
-        return frames.from_parts([pd.DataFrame(split) for split in splits], frames.SAMPLE_COLUMNS)
+        return self._listed(listings.SAMPLES, run_id)
 
     def jobs(self, run_id: str | None = None) -> pd.DataFrame:
         """A row for each request to a sampler, keyed by `run_id` and `job_id`."""
-        names = list(frames.JOB_COLUMNS)
-        columns = ", ".join(f"jobs.{name}" for name in names if name != "run_id")
-        with database.reading(self.path) as connection:
-            rows = self._select(connection, columns, "jobs", run_id)
-        return frames.from_rows(
-            [dict(zip(names, row, strict=True)) for row in rows], frames.JOB_COLUMNS
-        )
+        return self._listed(listings.JOBS, run_id)
 
     def counts(self, run_id: str | None = None, job_id: str | None = None) -> pd.DataFrame:
-        """Raw counts, before postselection, keyed by `run_id`, `job_id`, `point` and `outcome`."""
-        query = "SELECT data FROM counts WHERE run_id = ? AND job_id = ?"
+        """Raw counts, before postselection, keyed by `run_id`, `job_id`, `point` and `outcome`.
+
+        The two ids are categorical. If any job read more than 63 bits, every `outcome` is a
+        Python integer.
+
+        Raises:
+            LimitError: If they would not fit in memory.
+        """
         with database.reading(self.path) as connection:
-            rows = self._select(connection, "job_id, n_bits", "jobs", run_id)
-            if job_id is not None:
-                rows = [(run, job, n_bits) for run, job, n_bits in rows if job == job_id]
-                if not rows:
-                    raise self._no_job(job_id)
-            packed = {
-                (run, job): (data, n_bits)
-                for run, job, n_bits in rows
-                for (data,) in connection.execute(query, [run, job])
-            }
-        return frames.counts_frame({key: packing.unpack_counts(*packed[key]) for key in packed})
+            rows = self._jobs(connection, "run_id, job_id, n_bits", run_id, job_id)
+            return shots.counts_frame(connection, rows)
+
+    def points(self, run_id: str, job_id: str | None = None) -> pd.DataFrame:
+        """A row for each point of a run's jobs, keyed by `job_id` and `point` as `counts` is.
+
+        There is a column for each symbol, which is NaN where a job has no such symbol. One that
+        shares its name with a column of `counts` is called `symbol_<name>`.
+
+        Raises:
+            LimitError: If they would not fit in memory.
+        """
+        with database.reading(self.path) as connection:
+            full_id = self._resolve(connection, run_id)
+            rows = self._jobs(connection, "job_id, points, sweep", full_id, job_id)
+            return shots.points_frame(connection, rows)
 
     def circuits(self) -> pd.DataFrame:
         """A row for each circuit that was sampled: `circuit_id`, and its Cirq `json`."""
-        with database.reading(self.path) as connection:
-            rows = connection.execute("SELECT circuit_id, json FROM circuits").fetchall()
-        return pd.DataFrame(rows, columns=["circuit_id", "json"], dtype="str")
+        return self._listed(listings.CIRCUITS, None)
 
     def circuit(self, circuit_id: str) -> str:
         """The circuit of a job, as text for `cirq.read_json(json_text=...)`."""
@@ -182,7 +186,7 @@ class Store:
         return str(row[0])
 
     def job(self, run_id: str, job_id: str) -> StoredJob:
-        """One job, with its sweep and its counts."""
+        """One job, with its circuit, its sweep and its counts."""
         with database.reading(self.path) as connection:
             job = jobs.read(connection, self._resolve(connection, run_id), job_id)
         if job is None:
@@ -206,6 +210,8 @@ class Store:
     def export(self, folder: str | os.PathLike[str], *, format: str = "csv") -> list[Path]:
         """Writes runs, steps, samples, jobs, counts and circuits to a file each in `folder`.
 
+        The store is read a little at a time, so it may be larger than memory.
+
         Args:
             folder: Made if missing. Files of an earlier export are replaced.
             format: `csv`, in which text that a spreadsheet would run as a formula gains a leading
@@ -215,17 +221,65 @@ class Store:
             The files written.
         """
         write = export.writer(format)
-        paths = []
-        for table in (self.runs, self.steps, self.samples, self.jobs, self.counts, self.circuits):
-            frame = table()
-            Path(folder).mkdir(parents=True, exist_ok=True)
-            paths.append(Path(folder, f"{table.__name__}.{format}"))
-            write(frame, paths[-1])
+        tables: dict[str, pd.DataFrame | Iterator[pd.DataFrame]] = {"runs": self.runs()}
+        for name, listing in listings.BY_NAME.items():
+            tables[name] = listings.in_batches(self.path, listing)
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        paths = [Path(folder, f"{name}.{format}") for name in tables]
+        for table, path in zip(tables.values(), paths, strict=True):
+            write(table, path)
         return paths
+
+    def merge(self, path: str | os.PathLike[str]) -> merging.Merged:
+        """Copies in the runs of another store, of any format, and leaves that one as it is.
+
+        A run that is here already only gains the other's tags, with one exception: an unfinished
+        one is replaced if the other store has all of its shots and took it further.
+        """
+        return merging.merge(self.path, Store(path).path)
+
+    def delete(self, run_id: str) -> None:
+        """Removes a run for good, with any circuit or array that no other run uses.
+
+        Its children stay as they are, with its id as their `parent_run_id`.
+
+        Raises:
+            StoreError: If it is in progress.
+        """
+        with database.reading(self.path) as connection:
+            full_id = self._resolve(connection, run_id)
+        deletion.delete(self.path, full_id)
+
+    def tag(self, run_id: str, *tags: str) -> None:
+        """Labels a run. Its cell of `runs()["tags"]` has its tags in order, joined by commas."""
+        tagging.check(tags)
+        with database.writing(self.path) as connection:
+            tagging.add(connection, self._resolve(connection, run_id), tags)
+
+    def untag(self, run_id: str, *tags: str) -> None:
+        """Takes tags off a run, which must have them all."""
+        tagging.check(tags)
+        with database.writing(self.path) as connection:
+            tagging.remove(connection, self._resolve(connection, run_id), tags)
+
+    def _listed(self, listing: listings.Listing, run_id: str | None) -> pd.DataFrame:
+        with database.reading(self.path) as connection:
+            full_id = None if run_id is None else self._resolve(connection, run_id)
+            return listings.whole(connection, listing, full_id)
+
+    def _jobs(
+        self, connection: sqlite3.Connection, columns: str, run_id: str | None, job_id: str | None
+    ) -> list[Any]:
+        """`columns` of all the jobs of a run or of the store, or of those that have one id."""
+        selected = self._select(connection, f"job_id, {columns}", "jobs", run_id)
+        rows = [row for found, *row in selected if job_id in (None, found)]
+        if job_id is not None and not rows:
+            raise self._no_job(job_id)
+        return rows
 
     def _runs(self, run_ids: Sequence[str] | None) -> list[StoredRun]:
         names = [name for name in frames.RUN_COLUMNS if name != "tags"]
-        columns = ", ".join([*names[1:], "settings", "metrics"])
+        columns = ", ".join([*names, "settings", "metrics"])
         fixed, settings, metrics = [], [], []
         with database.reading(self.path) as connection:
             for run_id in [None] if run_ids is None else run_ids:
@@ -237,7 +291,7 @@ class Store:
                     metrics.append(metrics_json)
             for run in fixed:
                 run["status"] = self._live_status(run["run_id"], run["status"])
-                run["tags"] = ""
+                run["tags"] = ",".join(tagging.of_run(connection, run["run_id"]))
         return list(map(StoredRun, fixed, _parse_all(settings), _parse_all(metrics)))
 
     def _live_status(self, run_id: str, stored: str) -> str:
@@ -247,15 +301,9 @@ class Store:
 
     def _select(
         self, connection: sqlite3.Connection, columns: str, table: str, run_id: str | None
-    ) -> list[Any]:
-        """`run_id` and `columns`, by run and then in the order written."""
-        join = "" if table == "runs" else "JOIN runs USING (run_id)"
-        query = f"SELECT run_id, {columns} FROM {table} {join}"
-        order = f"ORDER BY runs.started, runs.rowid, {table}.rowid"
-        if run_id is None:
-            return connection.execute(f"{query} {order}").fetchall()
-        run_id = self._resolve(connection, run_id)
-        return connection.execute(f"{query} WHERE run_id = ? {order}", [run_id]).fetchall()
+    ) -> sqlite3.Cursor:
+        full_id = None if run_id is None else self._resolve(connection, run_id)
+        return listings.select(connection, columns, table, full_id)
 
     def _resolve(self, connection: sqlite3.Connection, prefix: str) -> str:
         # A range can use the index, and "~" sorts after every digit of an id.

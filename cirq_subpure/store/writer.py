@@ -1,6 +1,7 @@
 """When a run's writes reach the disk."""
 
 import contextlib
+import functools
 import sqlite3
 import threading
 import time
@@ -10,10 +11,24 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from cirq_subpure.store import database, packing
+from cirq_subpure.errors import StoreError
+from cirq_subpure.store import blobs, database, packing
+from cirq_subpure.store.blobs import Blob
 from cirq_subpure.store.database import Statement
 
 BATCH_SECONDS = 0.5
+# SQLite's limit is on a whole row, so a value leaves this much for its key and its neighbours.
+_ROW_SPARE_BYTES = 2000
+
+Write = Statement | Blob
+
+
+def execute(connection: sqlite3.Connection, write: Write) -> None:
+    """Makes a write now, in the connection's transaction."""
+    if isinstance(write, Blob):
+        blobs.write(connection, write)
+    else:
+        connection.execute(*write)
 
 
 class RunWriter:
@@ -33,7 +48,7 @@ class RunWriter:
         self._is_timed = holds_run
         self._flushed_at = time.monotonic()
         self._mutex = threading.RLock()
-        self._statements: list[Statement] = []
+        self._statements: list[Write] = []
         # Steps and evaluations come by the thousand, and are cheaper to encode in one go.
         self._steps: list[tuple[str, int, int, Mapping[str, float]]] = []
         self._evaluations: dict[str, NDArray[np.generic]] = {}
@@ -42,7 +57,23 @@ class RunWriter:
         # A copy can write, but only the original holds the run.
         return RunWriter, (self.path, self.run_id)
 
-    def write(self, *statements: Statement, durable: bool = False) -> None:
+    @functools.cached_property
+    def most_bytes(self) -> int:
+        """The longest value that a row can hold. A longer one would fail its whole batch."""
+        with database.reading(self.path) as connection:
+            return connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH) - _ROW_SPARE_BYTES
+
+    def check_fits(self, what: str, *texts: str) -> None:
+        """Refuses JSON that is too long for one row, before it can join a batch."""
+        length = sum(map(len, texts))
+        if length > self.most_bytes:
+            raise StoreError(
+                f"{what} would take {length:,} bytes of JSON, and SQLite holds "
+                f"{self.most_bytes:,} in a row. It was not stored, and the rest of the run is "
+                "intact. Make it smaller; NumPy arrays in an attachment may have any size."
+            )
+
+    def write(self, *statements: Write, durable: bool = False) -> None:
         """Adds statements to the batch. If `durable`, it is on the disk before this returns."""
         with self._mutex:
             self._statements += statements
@@ -57,7 +88,9 @@ class RunWriter:
                 self.flush()
 
     def write_evaluation(self, key: str, value: NDArray[np.generic]) -> None:
-        """Adds an exact evaluation to the batch."""
+        """Adds an exact evaluation to the batch, unless it is too large, and so is done again."""
+        if value.nbytes > self.most_bytes:
+            return
         with self._mutex:
             self._evaluations[key] = value
             if self._is_due():
@@ -103,7 +136,7 @@ class RunWriter:
             connection.execute(update, [now - self._flushed_at, self.run_id])
         self._flushed_at = now
         for statement in self._statements:
-            connection.execute(*statement)
+            execute(connection, statement)
         steps = [
             (self.run_id, stage, attempt, step, packing.to_json(values))
             for stage, attempt, step, values in self._steps

@@ -4,7 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from cirq_subpure.store import Store
+from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.store import Store, database, export, listings
+from tests.store.stores import add_run
 from tests.store.test_record import begin, some_counts
 
 TABLES = ["runs", "steps", "samples", "jobs", "counts", "circuits"]
@@ -35,7 +37,7 @@ def test_tables_have_the_same_columns_and_types_when_empty(store, tmp_path):
     for table in TABLES:
         full, empty = getattr(store, table)(), getattr(Store(tmp_path / "empty.db"), table)()
         assert len(full) > 0
-        pd.testing.assert_frame_equal(empty, full.iloc[:0])
+        pd.testing.assert_frame_equal(empty, full.iloc[:0], check_categorical=False)
 
 
 def test_runs_are_chosen_by_unique_prefixes(store):
@@ -127,3 +129,84 @@ def test_an_unknown_format_writes_nothing(store, tmp_path):
     with pytest.raises(ValueError, match="'csv' or 'parquet'"):
         store.export(tmp_path / "out", format="xls")
     assert not (tmp_path / "out").exists()
+
+
+def test_the_columns_say_which_are_settings_and_which_are_metrics(store):
+    add(store, {"depth": 1, "n_points": 2, "tags": 3}, {"depth": 4, "n_points": 5})
+    runs = store.runs()
+    assert runs.attrs["settings"] == ("depth", "setting_n_points", "setting_tags")
+    assert {"metric_depth", "n_points", "raw_purity", "n_jobs"} <= set(runs.attrs["metrics"])
+    assert runs[["setting_n_points", "n_points", "tags"]].to_numpy().tolist() == [[2, 5, ""]]
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_an_export_in_many_batches_is_the_same_as_in_one(store, tmp_path, monkeypatch, format):
+    for number, label in enumerate([[1, 2], [3], None]):
+        add_run(store, number, n_bits=4 + 50 * number, done=number < 2)
+        add(
+            store,
+            {"n": number},
+            purity=[0.5] * len(label or [0]),
+            **({"label": label} if label else {}),
+        )
+    with store.record({}, "") as record:
+        begin(record, "unanswered")
+        for step, extra in enumerate([{"rate": 1}, {"rate": 0.5, "late": 7}, {}]):
+            record.add_step("encoder", {"step": step, **extra})
+    whole = store.export(tmp_path / "whole", format=format)
+    monkeypatch.setattr(listings, "BATCH_BYTES", 1)
+    monkeypatch.setattr(export, "_ROWS_AT_ONCE", 40)
+    for one, many in zip(whole, store.export(tmp_path / "many", format=format), strict=True):
+        if format == "csv":
+            assert many.read_bytes() == one.read_bytes()
+        else:
+            pd.testing.assert_frame_equal(pd.read_parquet(many), pd.read_parquet(one))
+        read = pd.read_csv if format == "csv" else pd.read_parquet
+        assert len(read(many)) == len(getattr(store, many.stem)())
+
+
+def test_a_run_can_write_while_an_export_is_under_way(store, monkeypatch):
+    add_run(store, 0)
+    monkeypatch.setattr(listings, "BATCH_BYTES", 1)
+    monkeypatch.setattr(database, "_PATIENCE_SECONDS", 0)
+    batches = listings.in_batches(store.path, listings.COUNTS)
+    first, expected = next(batches), len(store.counts())
+    add_run(store, 1)
+    assert len(first) < len(first) + sum(map(len, batches)) == expected
+
+
+def test_an_export_that_fails_leaves_no_part_of_a_table(tmp_path):
+    def frames():
+        yield pd.DataFrame({"a": [1]})
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        export.writer("csv")(frames(), tmp_path / "a.csv")
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("widths", [[63], [64], [4, 200]])
+def test_outcomes_of_any_width_come_back_exactly(store, tmp_path, widths):
+    expected = []
+    with store.record({}, "") as record:
+        for n_bits in widths:
+            bits = np.random.default_rng(0).integers(0, 2, (5, 1, n_bits))
+            bits[0], bits[1] = 0, 1
+            expected += [int("".join(map(str, shot)), 2) for shot in bits[:, 0]]
+            begin(record, str(n_bits))
+            record.finish_job(str(n_bits), Counts.from_bits(bits))
+    assert store.counts()["outcome"].tolist() == expected
+    assert store.job(record.run_id, str(n_bits)).counts.outcome.tolist() == expected[-5:]
+    for format in ("csv", "parquet"):
+        store.export(tmp_path, format=format)
+    from_csv = pd.read_csv(tmp_path / "counts.csv", dtype={"outcome": str})
+    for frame in (from_csv, pd.read_parquet(tmp_path / "counts.parquet")):
+        assert list(map(int, frame["outcome"])) == expected
+
+
+def test_an_empty_store_exports_its_columns(tmp_path):
+    (tmp_path / "empty.db").touch()
+    store = Store(tmp_path / "empty.db")
+    for format, read in [("csv", pd.read_csv), ("parquet", pd.read_parquet)]:
+        for path in store.export(tmp_path, format=format):
+            assert list(read(path)) == list(getattr(store, path.stem)())

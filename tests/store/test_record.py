@@ -10,8 +10,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cirq_subpure import __version__
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.store import NewJob, Recorder, Store, packing, run_id_of
+from cirq_subpure.store import (
+    NewJob,
+    Progress,
+    Recorder,
+    RunSummary,
+    Store,
+    circuit_id_of,
+    packing,
+    run_id_of,
+)
 
 
 @pytest.fixture
@@ -199,3 +209,44 @@ def test_a_durable_attachment_is_in_the_file_as_soon_as_the_call_returns(store):
 def test_a_store_is_a_recorder_and_its_path_is_not(store):
     assert isinstance(store, Recorder)
     assert not isinstance(store.path, Recorder)
+
+
+def test_taking_up_a_run_updates_its_settings_until_it_is_done(store):
+    assert store.runs_on("abc") == []
+    assert not store.path.exists()
+    with store.record({}, "other") as parent:
+        pass
+    name = "0123456789abcdef"
+    with store.record({"budget": 1}, "abc", run_id=name, chosen=[], parent_run_id=parent.run_id):
+        assert store.runs_on("abc") == [RunSummary(name, "running", __version__, {"budget": 1}, [])]
+    for budget in (2, 3):
+        with store.record({"budget": budget}, "abc", run_id=name, chosen=["budget"]) as record:
+            if not record.done:
+                record.finish({})
+    expected = RunSummary(name, "done", __version__, {"budget": 2}, ["budget"])
+    assert store.runs_on("abc") == [expected]
+    assert store.run(name)["parent_run_id"] == parent.run_id
+    with pytest.raises(ValueError, match="16 hexadecimal"), store.record({}, "", run_id="mine"):
+        pass
+
+
+def test_progress_is_what_the_run_held_when_it_was_taken_up(store):
+    steps = [{"step": 0, "attempt": attempt, "loss": 1 / attempt} for attempt in (1, 2)]
+    with store.record({}, "") as record:
+        for row in steps:
+            record.add_step("encoder", row)
+        begin(record, "z", processor_seconds=1.5)
+        record.finish_job("z", some_counts())
+        begin(record, "a", stage="classifier", attempt=2, backend="qvm")
+        assert record.progress() == Progress()
+    with store.record({}, "") as record:
+        begin(record, "later")
+        progress = pickle.loads(pickle.dumps(record.progress()))
+    assert progress.steps == (("encoder", steps[0]), ("encoder", steps[1]))
+    assert progress.jobs == (
+        ("z", "encoder", 1, "done", 3, 50, 1.5),
+        ("a", "classifier", 2, "submitted", 3, 50, 0),
+    )
+    assert store.steps()["attempt"].tolist() == [1, 2]
+    assert store.jobs()["backend"].tolist() == ["shots", "qvm", "shots"]
+    assert set(store.jobs()["circuit_id"]) == {circuit_id_of('{"a": 1}')}

@@ -1,6 +1,7 @@
 """Other processes, dead processes, full disks and files that are not ours."""
 
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import pytest
 
 from cirq_subpure.errors import StoreError
 from cirq_subpure.store import Store, locks
+from tests.store.stores import FORMAT_1, contents
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="Needs POSIX permissions and limits.")
 
@@ -75,21 +77,27 @@ def test_a_folder_is_refused(tmp_path):
 
 
 @posix_only
-def test_a_read_only_store_is_read_but_not_written():
+@pytest.mark.parametrize("make", [made, lambda path: Store(shutil.copy(FORMAT_1, path))])
+@pytest.mark.parametrize(
+    ("file_mode", "folder_mode"), [(0o444, 0o555), (0o444, 0o777), (0o666, 0o555)]
+)
+def test_a_read_only_store_is_read_but_not_written(make, file_mode, folder_mode):
     with tempfile.TemporaryDirectory() as folder:
-        store = made(Path(folder, "runs.db"))
-        store.runs()
-        store.path.chmod(0o444)
-        Path(folder).chmod(0o555)
+        store = make(Path(folder, "runs.db"))
+        expected, before = contents(store), store.path.read_bytes()
+        store.path.chmod(file_mode)
+        Path(folder).chmod(folder_mode)
         user = os.geteuid()
         # Root may write to anything.
         os.seteuid(user or 65534)
         try:
-            assert store.runs()["purity"].tolist() == [1.0]
-            with pytest.raises(StoreError, match="may write to"), store.record({}, ""):
+            assert contents(store) == expected
+            with pytest.raises(StoreError, match=r"may write to|writable"), store.record({}, ""):
                 pass
         finally:
             os.seteuid(user)
+        assert store.path.read_bytes() == before
+        assert list(Path(folder).iterdir()) == [store.path]
 
 
 @posix_only
