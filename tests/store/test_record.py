@@ -244,8 +244,8 @@ def test_progress_is_what_the_run_held_when_it_was_taken_up(store):
         progress = pickle.loads(pickle.dumps(record.progress()))
     assert progress.steps == (("encoder", steps[0]), ("encoder", steps[1]))
     assert progress.jobs == (
-        ("z", "encoder", 1, "done", 3, 50, 1.5),
-        ("a", "classifier", 2, "submitted", 3, 50, 0),
+        ("z", "shots", "encoder", 1, "done", 3, 50, 1.5),
+        ("a", "qvm", "classifier", 2, "submitted", 3, 50, 0),
     )
     assert store.steps()["attempt"].tolist() == [1, 2]
     assert store.jobs()["backend"].tolist() == ["shots", "qvm", "shots"]
