@@ -24,10 +24,10 @@ _FOLDS = 5
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Samples:
-    """The same samples as they were given, and as unit vectors."""
+    """The same samples as they were given, and as unit vectors if those can be had."""
 
     features: Amplitudes
-    amplitudes: Amplitudes
+    amplitudes: Amplitudes | None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -61,9 +61,11 @@ def best_classical(
     """
     classes, codes = np.unique(np.asarray(labels), return_inverse=True)
     rows = spread_over_classes(codes, np.random.default_rng(seed))[:_MOST_FITTED]
-    n_test, size = test.amplitudes.shape
-    limits.check_classical(len(rows), n_test, size, is_real=np.isrealobj(train.amplitudes))
-    train = Samples(train.features[rows], train.amplitudes[rows])
+    widest = test.features if test.amplitudes is None else test.amplitudes
+    limits.check_classical(len(rows), len(widest), widest[0].size, is_real=np.isrealobj(widest))
+    train = Samples(
+        train.features[rows], None if train.amplitudes is None else train.amplitudes[rows]
+    )
     best = None
     for candidate in _candidates(train, codes[rows], test, seed):
         # A gain of one sample is chance, and the earlier models are the more usual ones.
@@ -101,11 +103,12 @@ def _candidates(train: Samples, codes: Integers, test: Samples, seed: int) -> It
     known, unknown = scaler.transform(known), scaler.transform(unknown)
     on_features = "on standardised features"
     yield from _machines(f"radial SVM {on_features}", _radial, known, codes, unknown, (1, 10))
-    vectors, others = train.amplitudes, test.amplitudes
-    # Like a quantum measurement, this ignores a state's sign.
-    yield from _machines("squared-overlap SVM", _squared_overlap, vectors, codes, others, (10,))
-    vectors, others = _as_reals(vectors, others)
-    yield from _machines("radial SVM on amplitudes", _radial, vectors, codes, others, (10,))
+    if train.amplitudes is not None and test.amplitudes is not None:
+        vectors, others = train.amplitudes, test.amplitudes
+        # Like a quantum measurement, this ignores a state's sign.
+        yield from _machines("squared-overlap SVM", _squared_overlap, vectors, codes, others, (10,))
+        vectors, others = _as_reals(vectors, others)
+        yield from _machines("radial SVM on amplitudes", _radial, vectors, codes, others, (10,))
     yield from _machines(f"linear SVM {on_features}", _linear, known, codes, unknown, (1,))
     # Each tree is judged on the samples that it was not grown from, in place of folds.
     forest = RandomForestClassifier(oob_score=True, random_state=seed).fit(known, codes)

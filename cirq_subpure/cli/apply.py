@@ -11,10 +11,17 @@ from cirq_subpure.cli import plan
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
 from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings
 
-_BACKEND_OPTIONS = [name for name, option in OPTIONS.items() if option.group == "Backend"]
+_BACKEND_OPTIONS = [
+    name for name, option in OPTIONS.items() if option.group == "Backend" and name != "repetitions"
+]
+_OF_SHOTS = {
+    "repetitions": "The shots a point.",
+    "repeat": "Raise it to take new shots where the store has this measurement.",
+    "seed": "Seeds the shots.",
+}
 
 
-@with_settings(*READING_OPTIONS, *_BACKEND_OPTIONS, "repeat", "seed")
+@with_settings(*READING_OPTIONS, *_BACKEND_OPTIONS, **_OF_SHOTS)
 def apply(
     settings: Settings,
     run_id: Annotated[str, typer.Argument(help="A stored run, or the start of its id.")],
@@ -36,6 +43,7 @@ def apply(
     from cirq_subpure.runs.plan import plan as make_plan
     from cirq_subpure.store import Store, export
 
+    _refuse_unused(settings)
     write = None if output is None else export.writer(output.suffix.lower().removeprefix("."))
     for source in (store, Path(data)):
         if output is not None and output.exists() and source.exists() and output.samefile(source):
@@ -75,3 +83,14 @@ def apply(
         f"Each sample's results are in {output}." if output else "--output saves each sample's."
     )
     display.show(f"Run {run_id} on {data}, with the {settings.backend} backend.", metrics, notes)
+
+
+def _refuse_unused(settings: Settings) -> None:
+    unused = settings.without_effect(has_labels=True)
+    if settings.backend_kind == "exact":
+        unused += [name for name in _OF_SHOTS if getattr(settings, name) != OPTIONS[name].default]
+    if unused:
+        raise ValueError(
+            f"--{unused[0].replace('_', '-')} has no effect on the {settings.backend} backend. "
+            "Leave it out, or choose another --backend."
+        )

@@ -1,5 +1,6 @@
 """The fields of `Settings` as command-line options."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -18,9 +19,13 @@ JsonOption = Annotated[
 ]
 
 
-def with_settings(*names: str) -> Callable[[Command], Command]:
-    """Replaces a command's first parameter, a `Settings`, with these options; by default all."""
+def with_settings(*names: str, **own_help: str) -> Callable[[Command], Command]:
+    """Replaces a command's first parameter, a `Settings`, with these options; by default all.
+
+    `own_help` names further options, with what they mean to this command.
+    """
     options = [OPTIONS[name] for name in names or OPTIONS]
+    options += [dataclasses.replace(OPTIONS[name], help=text) for name, text in own_help.items()]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

@@ -25,11 +25,14 @@ def run(
     """Compress and classify a data set, and compare with baselines on held-out samples."""
     from cirq_subpure.cli import display
     from cirq_subpure.runs.data import load_split
+    from cirq_subpure.runs.objects import encoder_arguments, settings_of
     from cirq_subpure.runs.run import run as run_study
     from cirq_subpure.store import Store
 
-    # Bad data or a bad store is refused before anything is written.
+    # Bad data, a bad ansatz or a bad store is refused before anything is written.
+    settings = settings_of(settings)
     opened, split = Store(store), load_split(settings)
+    encoder_arguments(settings)
 
     from cirq_subpure import plotting, simulation
 

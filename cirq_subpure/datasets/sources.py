@@ -150,6 +150,13 @@ def resolve(
         dataset = reading.read(
             spec, label, header=header, decimal=decimal, drop=drop, keep=keep, resize=resize
         )
+    return narrow(dataset, classes, n_samples, seed)
+
+
+def narrow(
+    dataset: Dataset, classes: Sequence[object] | None, n_samples: int | None, seed: int
+) -> Dataset:
+    """Keeps some classes, and then draws some samples. The arguments are those of `resolve`."""
     if classes is not None:
         dataset = _keep_classes(dataset, classes)
     if n_samples is not None and n_samples != len(dataset.X):

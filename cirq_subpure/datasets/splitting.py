@@ -47,21 +47,28 @@ def split(
     else:
         chains = matrix_products.as_chains(given, dataset.name)
         groups = _groups(matrix_products.log_overlaps(chains, _N_PROBES))
+    return split_groups(dataset, groups, test_size, seed)
+
+
+def split_groups(
+    dataset: Dataset, groups: Integers, test_size: float | None, seed: int
+) -> tuple[Integers, Integers, list[str]]:
+    """`split`, given the `groups` of rows that are one state, numbered from 0."""
     n_groups = int(groups.max()) + 1
     if n_groups < 2:
         raise ValueError(
-            f"{dataset.name} has {counted(len(samples), 'row')} and only 1 distinct state, and a "
+            f"{dataset.name} has {counted(len(groups), 'row')} and only 1 distinct state, and a "
             "split into training and test needs at least 2. Add samples, or fit "
             "sp.SubsystemEncoder on it from Python."
         )
-    n_test = _test_count(dataset.test_size if test_size is None else test_size, len(samples))
+    n_test = _test_count(dataset.test_size if test_size is None else test_size, len(groups))
     rng = generator(seed)
     held_out, stratified = choose(groups, dataset.y, n_test, rng)
-    order = rng.permutation(len(samples))
+    order = rng.permutation(len(groups))
     train, test = order[~held_out[order]], order[held_out[order]]
 
     notes = []
-    repeats = len(samples) - n_groups
+    repeats = len(groups) - n_groups
     if repeats:
         notes.append(
             f"Found {counted(repeats, 'duplicate row')} (the same state as an earlier row); "

@@ -14,6 +14,25 @@ Value = bool | int | float | str | None
 _NOUNS = {float: "a number", int: "a whole number", bool: "true or false", str: "text"}
 
 
+class Given(str):
+    """An object that was given for a setting. As text, it is the name that a store shows.
+
+    Attributes:
+        value: The object.
+        content: A hash that names a run, where the text does not.
+    """
+
+    value: Any
+    content: str
+
+    @classmethod
+    def of(cls, name: str, value: object, content: str = "") -> "Given":
+        """`value` under a name. The arguments become the text and the attributes."""
+        given = cls(name)
+        given.value, given.content = value, content
+        return given
+
+
 @dataclasses.dataclass(frozen=True)
 class Option:
     """One field of `Settings`.
@@ -30,6 +49,8 @@ class Option:
         below: A bound on a number that need not be whole.
         names_run: False for a path or a budget, which can change without making a new run.
         is_list: Whether a list will do for text that has commas between its items.
+        canonical: Checks and spells a value that has a syntax of its own, given the option's name.
+        file_suffix: That of the files which it may name in a run, beside its choices.
         has_effect: Whether a run with some `Settings` makes any use of it.
     """
 
@@ -43,12 +64,26 @@ class Option:
     below: float = math.inf
     names_run: bool = True
     is_list: bool = False
+    canonical: Callable[[str, object], str | None] | None = None
+    file_suffix: str | None = None
     has_effect: Callable[[Any], bool] = lambda settings: True
 
     @property
     def description(self) -> str:
         """The text for `--help`."""
         return self.help.format(choices=", ".join(self.choices))
+
+    def names_a_file(self, value: object) -> bool:
+        """Whether `value` is the path of a file with `file_suffix`."""
+        if self.file_suffix is None or not isinstance(value, str | os.PathLike):
+            return False
+        return str(value).lower().endswith(self.file_suffix)
+
+    def check_in_run(self, value: object) -> Value:
+        """`check`, for a run, which also takes objects and files."""
+        if isinstance(value, Given):
+            return value
+        return str(value) if self.names_a_file(value) else self.check(value)
 
     def check(self, value: object, name: str | None = None) -> Value:
         """`value` in one canonical form, so that 3, 3.0 and "3" name the same run.
@@ -58,6 +93,8 @@ class Option:
                 option `name`, if that is given.
         """
         name = name or self.name
+        if self.canonical is not None and value is not None:
+            return self.canonical(name, value)
         plain = self._plain(value, name)
         if bool in self.kinds and plain in (0, 1):
             return bool(plain)
@@ -84,9 +121,7 @@ class Option:
         if self.is_list and isinstance(value, list | tuple):
             return ",".join(map(str, value))
         if getattr(value, "shape", ()):
-            raise ValueError(
-                f"{name} cannot be an array. Save it to a file, or fit an estimator on it."
-            )
+            raise ValueError(f"{name} cannot be an array. Only a dict of settings holds objects.")
         if hasattr(value, "item"):
             value = value.item()
         # Where any text will do, such as a column's name, "3" stays text.

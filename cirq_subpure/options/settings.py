@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from cirq_subpure import checks
-from cirq_subpure.options.option import Option, Value
+from cirq_subpure.options import grid_qubits
+from cirq_subpure.options.option import Given, Option, Value
 
 READING_OPTIONS = ("label", "header", "decimal", "drop", "keep")
 BUDGETS = ("max_repetitions", "max_seconds")
@@ -26,10 +27,15 @@ def _is_on_a_processor(settings: "Settings") -> bool:
     return settings.backend_kind in ("qvm", "engine")
 
 
+def _has_layers(settings: "Settings") -> bool:
+    return settings.ansatz != "dense" and not isinstance(settings.ansatz, Given)
+
+
 def _has_a_step_size(settings: "Settings") -> bool:
     is_exact = not _takes_shots(settings) or settings.train_on == "exact"
     is_lbfgs = is_exact and settings.optimizer in ("auto", "lbfgs")
-    return not is_lbfgs and settings.optimizer != "rotosolve"
+    is_own = isinstance(settings.optimizer, Given)
+    return not (is_lbfgs or is_own) and settings.optimizer != "rotosolve"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,7 +79,9 @@ class Settings:
     ansatz: str = _option(
         "auto",
         "Encoder",
-        "One of {choices}. auto is a ladder, or past 30 qubits a cone, complex if the data is.",
+        "One of {choices}. auto is a ladder, or past 30 qubits a cone, complex if the data is. "
+        "Or a .json file with a Cirq circuit.",
+        file_suffix=".json",
         choices=("auto", "ladder", "brick", "complex-ladder", "complex-brick", "cone", "dense"),
     )
     depth: int | str | None = _option(
@@ -82,7 +90,7 @@ class Settings:
         "The ansatz's layers, or auto; by default auto, but 3 from shots or past 30 qubits.",
         choices=("auto",),
         least=0,
-        has_effect=lambda settings: settings.ansatz != "dense",
+        has_effect=_has_layers,
     )
     n_a: int | None = _option(None, "Encoder", "The qubits in the first half.")
     blocks: int | None = _option(None, "Encoder", "Purify blocks of at most this many qubits.")
@@ -174,6 +182,20 @@ class Settings:
         "On a processor, put pulses on idle qubits.",
         has_effect=_is_on_a_processor,
     )
+    qubits: str | None = _option(
+        None,
+        "Backend",
+        "On a processor, use only these qubits, each as ROW_COLUMN: 4_3,4_4,5_3,5_4.",
+        canonical=grid_qubits.spell_qubits,
+        has_effect=_is_on_a_processor,
+    )
+    exclude: str | None = _option(
+        None,
+        "Backend",
+        "On a processor, qubits and couplers to avoid: 4_3,5_4-5_5.",
+        canonical=grid_qubits.spell_qubits_and_couplers,
+        has_effect=_is_on_a_processor,
+    )
     device_config: str | None = _option(
         None,
         "Backend",
@@ -190,7 +212,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, option in OPTIONS.items():
-            object.__setattr__(self, name, option.check(getattr(self, name)))
+            object.__setattr__(self, name, option.check_in_run(getattr(self, name)))
 
     @classmethod
     def from_mapping(cls, mapping: "Mapping[str, Any] | Settings") -> "Settings":
@@ -207,7 +229,8 @@ class Settings:
 
     def to_mapping(self) -> dict[str, Value]:
         """Every field, as JSON values."""
-        return dict(vars(self))
+        values = vars(self).items()
+        return {name: str(value) if isinstance(value, Given) else value for name, value in values}
 
     @property
     def backend_kind(self) -> str:

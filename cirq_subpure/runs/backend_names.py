@@ -1,14 +1,23 @@
 """From a run's settings to its backend."""
 
+import math
+
 from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.backend import Sampled
+from cirq_subpure.options import grid_qubits
+from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.cost import Cost
+from cirq_subpure.recording.journal import Journal
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 
 def make_backend(settings: Settings) -> Backend:
-    """The backend that `settings.backend` names."""
+    """The backend that `settings.backend` names, or is."""
+    if isinstance(settings.backend, Given):
+        given: Backend = settings.backend.value
+        return given
     kind, _, name = settings.backend.partition(":")
     repetitions, budget = settings.repetitions, settings.max_repetitions
     if kind == "exact":
@@ -32,6 +41,8 @@ def make_backend(settings: Settings) -> Backend:
         max_seconds=settings.max_seconds,
         loader_infidelity=settings.loader_infidelity or LOADER_INFIDELITY,
         light_cone=settings.light_cone,
+        qubits=None if settings.qubits is None else grid_qubits.qubits_in(settings.qubits),
+        exclude=grid_qubits.entries_in(settings.exclude or ""),
     )
     if kind == "qvm":
         return google.virtual(name, repetitions, settings.seed, max_repetitions=budget, **options)
@@ -40,3 +51,17 @@ def make_backend(settings: Settings) -> Backend:
     return google.processor(
         engine, processor, repetitions, budget, device_config_name=config, **options
     )
+
+
+def within_run(backend: Backend, settings: Settings, journal: Journal) -> Backend:
+    """A user's backend object as one run sees it, with that run's part of the budget.
+
+    A seeded simulator gives each run a stream of its own. No two runs then repeat each other's
+    shots, and none depends on which ran before it or in which process.
+    """
+    shots, seconds = settings.max_repetitions or math.inf, settings.max_seconds or math.inf
+    view = backend.recording(journal).limited(Cost(shots, seconds, math.inf, math.inf))
+    if isinstance(view, Sampled) and type(view.sampler) is SweepSimulator:
+        # A run's id is a hash of its settings, which include the simulator's seed.
+        view.sampler = SweepSimulator(int(journal.record.run_id, 16), view.sampler.noise)
+    return view

@@ -1,19 +1,27 @@
 """From a run's settings to its data."""
 
 import dataclasses
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from cirq_subpure import datasets
-from cirq_subpure.arrays import Amplitudes
-from cirq_subpure.datasets.dataset import Labels
+from cirq_subpure.arrays import Amplitudes, Integers
+from cirq_subpure.datasets.dataset import Dataset, Labels
+from cirq_subpure.datasets.images import resize_dataset
 from cirq_subpure.datasets.matrix_products import as_matrix_products
-from cirq_subpure.options.settings import Settings
+from cirq_subpure.datasets.sources import narrow
+from cirq_subpure.datasets.splitting import split_groups
+from cirq_subpure.errors import LimitError
+from cirq_subpure.options.option import Given
+from cirq_subpure.options.settings import READING_OPTIONS, Settings
+from cirq_subpure.runs.given_data import dataset_of, is_prepared
+from cirq_subpure.store import packing
 
 if TYPE_CHECKING:
-    from cirq_subpure.backends.states import States
+    from cirq_subpure.backends.states import PreparedStates, States
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,26 +29,49 @@ class Split:
     """A data set, validated, scaled and divided.
 
     Attributes:
-        dataset: As it was read.
-        train: The samples to train on, scaled and encoded. Their `rows` are those of `dataset`.
+        dataset: As it was read. Its `X` may be `PreparedStates`.
+        train: The samples to train on, scaled and encoded.
         test: The same of those held out.
+        positions: Where the samples of `train` and of `test` are in `dataset`.
         scaler: Fitted on the training rows, if the settings ask for scaling.
         notes: What was read, and how it was divided.
+        can_simulate: Whether the samples can be had as state vectors or as matrix products.
     """
 
-    dataset: datasets.Dataset
+    dataset: Dataset
     train: "States"
     test: "States"
+    positions: tuple[Integers, Integers]
     scaler: "datasets.Scaler | None"
     notes: list[str]
+    can_simulate: bool = True
 
     @property
     def has_labels(self) -> bool:
         return self.dataset.y is not None
 
-    def labels_of(self, states: "States") -> Labels:
-        """The labels of `train` or `test`, in data that has them."""
-        return np.asarray(self.dataset.y)[states.rows]
+    @property
+    def train_labels(self) -> Labels:
+        return np.asarray(self.dataset.y)[self.positions[0]]
+
+    @property
+    def test_labels(self) -> Labels:
+        return np.asarray(self.dataset.y)[self.positions[1]]
+
+    def features(self) -> tuple[Amplitudes, Amplitudes] | None:
+        """The numbers behind `train` and `test`, if any: the rows, or the swept parameters."""
+        X: Any = self.dataset.X
+        if as_matrix_products(X) is not None:
+            return None
+        rows = X.parameters.to_numpy() if is_prepared(X) else X
+        return rows[self.positions[0]], rows[self.positions[1]]
+
+    def coarse_fingerprint(self) -> str:
+        """A hash of the states and their labels, which is the same on any CPU."""
+        parts: list[object] = [side.fingerprint(coarse=True) for side in (self.train, self.test)]
+        if self.has_labels:
+            parts += [self.train_labels.tolist(), self.test_labels.tolist()]
+        return packing.digest(repr(parts).encode())
 
 
 def load_split(settings: Settings) -> Split:
@@ -51,6 +82,13 @@ def load_split(settings: Settings) -> Split:
         ValueError: If it is bad, naming the row and the cause.
     """
     dataset = read_dataset(settings)
+    if (settings.standardize or settings.keep_norm) and _holds_states(dataset):
+        raise ValueError(
+            f"There are quantum states in {dataset.name}, and no features to scale. Leave out "
+            "standardize and keep_norm."
+        )
+    if is_prepared(dataset.X):
+        return _split_prepared(dataset, dataset.X, settings)
     train, test, notes = datasets.split(dataset, settings.test_size, settings.seed)
     X, scaler, standardize = features(dataset), None, settings.standardize
     if standardize is None and datasets.has_mixed_units(dataset, train):
@@ -60,11 +98,6 @@ def load_split(settings: Settings) -> Split:
             "row nearly one state. --no-standardize leaves them as they are."
         )
     if standardize or settings.keep_norm:
-        if as_matrix_products(X) is not None:
-            raise ValueError(
-                f"{dataset.name} holds quantum states, and no features to scale. Leave out "
-                "standardize and keep_norm."
-            )
         # Centring often puts two classes at x and −x, which are one state unless the norm is kept.
         scaler = datasets.Scaler(
             standardize=bool(standardize), keep_norm=settings.keep_norm is not False
@@ -73,31 +106,87 @@ def load_split(settings: Settings) -> Split:
     # Imported late, so that bad or oversized data is refused before Cirq has loaded.
     from cirq_subpure.backends.states import States
 
-    states = States.of(X, name=dataset.name)
-    return Split(dataset, states[train], states[np.sort(test)], scaler, [*dataset.notes, *notes])
+    states, test = States.of(X, name=dataset.name), np.sort(test)
+    notes = [*dataset.notes, *notes]
+    return Split(dataset, states[train], states[test], (train, test), scaler, notes)
 
 
-def read_dataset(settings: Settings) -> datasets.Dataset:
+def _split_prepared(dataset: Dataset, states: "PreparedStates", settings: Settings) -> Split:
+    simulated = _simulated(states)
+    if simulated is None:
+        # Without the states, only equal parameters are known to give the same one.
+        groups = np.unique(states.parameters.to_numpy(), axis=0, return_inverse=True)[1]
+        train, test, notes = split_groups(dataset, groups, settings.test_size, settings.seed)
+    else:
+        as_states = dataclasses.replace(dataset, X=simulated)
+        train, test, notes = datasets.split(as_states, settings.test_size, settings.seed)
+    test, notes = np.sort(test), [*dataset.notes, *notes]
+    sides = states[train], states[test]
+    return Split(dataset, *sides, (train, test), None, notes, can_simulate=simulated is not None)
+
+
+def _simulated(states: "PreparedStates") -> Amplitudes | None:
+    """The state vectors or the matrix product states; None if too large, or mixed."""
+    if states.is_mixed:
+        return None
+    try:
+        if states.are_chains:
+            return np.fromiter((chain.state for chain in states.chains), dtype=object)
+        # A selection, so that the user's object does not keep the vectors.
+        return states[:].vectors
+    except LimitError:
+        return None
+
+
+def read_dataset(settings: Settings) -> Dataset:
     """The data set before any scaling."""
-    return datasets.resolve(
-        settings.data,
-        label=settings.label,
-        header=settings.header,
-        decimal=settings.decimal,
-        drop=_items(settings.drop),
-        keep=_items(settings.keep),
-        n_samples=settings.n_samples,
-        seed=settings.seed,
-        resize=settings.resize,
-        classes=None if settings.classes is None else _items(settings.classes),
-    )
+    classes = None if settings.classes is None else _items(settings.classes)
+    if isinstance(settings.data, Given):
+        dataset: Dataset = settings.data.value
+    elif settings.data.lower().endswith(".json"):
+        dataset = _read_prepared(settings)
+    else:
+        return datasets.resolve(
+            settings.data,
+            label=settings.label,
+            header=settings.header,
+            decimal=settings.decimal,
+            drop=_items(settings.drop),
+            keep=_items(settings.keep),
+            n_samples=settings.n_samples,
+            seed=settings.seed,
+            resize=settings.resize,
+            classes=classes,
+        )
+    if settings.resize is not None:
+        if _holds_states(dataset):
+            raise ValueError(f"There are no images in {dataset.name}, so leave out resize.")
+        dataset = resize_dataset(dataset, settings.resize)
+    return narrow(dataset, classes, settings.n_samples, settings.seed)
 
 
-def features(dataset: datasets.Dataset) -> Amplitudes | pd.DataFrame:
+def _read_prepared(settings: Settings) -> Dataset:
+    path = Path(settings.data).expanduser()
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file at {settings.data}. Check the path.")
+    for name in READING_OPTIONS:
+        if getattr(settings, name) is not None:
+            raise ValueError(f"{path.name} holds prepared states and no table. Leave out {name}.")
+    # Imported late, so that other data is checked before Cirq has loaded.
+    from cirq_subpure.runs.cirq_files import read_states
+
+    return dataset_of(*read_states(path.read_bytes(), path.name), path.name)
+
+
+def features(dataset: Dataset) -> Amplitudes | pd.DataFrame:
     """The samples, with their columns' names if they have any."""
     if dataset.feature_names is None or dataset.X.ndim != 2:
         return dataset.X
     return pd.DataFrame(dataset.X, columns=dataset.feature_names, copy=False)
+
+
+def _holds_states(dataset: Dataset) -> bool:
+    return is_prepared(dataset.X) or as_matrix_products(dataset.X) is not None
 
 
 def _items(text: str | None) -> list[str]:

@@ -16,6 +16,7 @@ from cirq_subpure.estimates.means import shots_for_error
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.runs.backend_names import make_backend
 from cirq_subpure.runs.data import Split, load_split
+from cirq_subpure.runs.objects import settings_of
 from cirq_subpure.runs.procedure import Procedure
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from cirq_subpure.training.stage_1 import timed
@@ -100,8 +101,8 @@ def plan(
     """The cost of a run or of a function. Nothing is sent to a processor, and nothing is stored.
 
     Args:
-        settings: The options of `subpure run`, or a function that does its work on the backend
-            that it is given. That one answers with made-up counts, and fits on it are undone.
+        settings: What `run` takes, or a function that does its work on the backend that it is
+            given. That one answers with made-up counts, and fits on it are undone.
         backend: For a function, the sampled backend that it is meant for.
         error: The standard error to count shots for.
     """
@@ -109,7 +110,7 @@ def plan(
         return _plan_of_function(settings, backend, error)
     if backend is not None:
         raise ValueError("backend= is for the plan of a function. Put a run's among its settings.")
-    settings = Settings.from_mapping(settings)
+    settings = settings_of(settings)
     split, backend = load_split(settings), make_backend(settings)
     own = rehearse(settings, split, backend, error)
     if not backend.takes_shots:

@@ -18,6 +18,7 @@ from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.cost import UNLIMITED, Cost
 from cirq_subpure.recording.journal import Saving
 from cirq_subpure.runs.data import Split
+from cirq_subpure.runs.objects import encoder_arguments
 
 _MOST_RESERVED = 0.8
 # A trained encoder's circuits may be a little longer than the rehearsed one's.
@@ -39,7 +40,7 @@ class Procedure:
         self.warnings: list[str] = []
         self._reserves = Cost(), Cost()
         self._evaluated = self._predicted = Cost()
-        arguments = settings.arguments("Encoder")
+        arguments = encoder_arguments(settings)
         if settings.depth is None:
             arguments["depth"] = split.dataset.depth
         self.encoder = SubsystemEncoder(**arguments, backend=backend, random_state=settings.seed)
@@ -55,7 +56,7 @@ class Procedure:
     def check(self) -> None:
         """Refuses labels or settings that the classifier would, before the encoder is trained."""
         if self.classifier is not None:
-            labels = self.split.labels_of(self.split.train)
+            labels = self.split.train_labels
             self.classifier.check(labels, len(labels), self.backend)
 
     def measure(self) -> pd.DataFrame:
@@ -106,13 +107,13 @@ class Procedure:
 
     def _fit_classifier(self, classifier: CompressedClassifier) -> CompressedClassifier:
         train, backend = self.split.train, self._keeping(self._reserves[1])
-        return classifier.fit(train, self.split.labels_of(train), backend=backend)
+        return classifier.fit(train, self.split.train_labels, backend=backend)
 
     def _predict(self, classifier: CompressedClassifier, samples: pd.DataFrame) -> pd.DataFrame:
         before = self.backend.used
         predicted = classifier.predict(self.split.test)
         self._predicted = self.backend.used - before
-        return samples.assign(label=self.split.labels_of(self.split.test), predicted=predicted)
+        return samples.assign(label=self.split.test_labels, predicted=predicted)
 
     def _keeping(self, reserve: Cost) -> Backend:
         return self.backend.limited(self.backend.left - reserve)

@@ -9,6 +9,8 @@ from cirq_subpure.estimates.comparison import Comparison
 from cirq_subpure.estimates.summary import Figure
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.results import Metrics
+from cirq_subpure.runs.data import Split
+from cirq_subpure.runs.given_data import is_prepared
 
 _ROUNDING = 1e-6
 
@@ -45,15 +47,14 @@ def remarks(
 
 
 def remarks_on_width(
-    settings: Settings, metrics: Metrics, readout: Readout | None, *, has_vectors: bool
+    settings: Settings, metrics: Metrics, readout: Readout | None
 ) -> Iterator[str]:
-    """What a run left unsimulated, unread or uncompared, to keep its cost down.
+    """What a run left unsimulated or unread, to keep its cost down.
 
     Args:
         settings: The run.
         metrics: Its figures.
         readout: Its classifier's, if it has one.
-        has_vectors: Whether the baselines had state vectors.
     """
     if (metrics.n_qubits_run or 0) < (metrics.n_qubits or 0):
         yield (
@@ -67,12 +68,35 @@ def remarks_on_width(
         )
     if readout is not None and readout.width < readout.cut.width:
         yield f"The classifier read the last {readout.width} qubits of each half (--read-qubits)."
+
+
+def remarks_on_baselines(
+    split: Split, settings: Settings, metrics: Metrics, has_vectors: bool
+) -> Iterator[str]:
+    """What the baselines were given, and which were left out.
+
+    Args:
+        split: The run's data.
+        settings: The run.
+        metrics: Its figures.
+        has_vectors: Whether the baselines had state vectors.
+    """
+    if metrics.baseline_model is not None and is_prepared(split.dataset.X):
+        yield (
+            "The classical models had the swept parameters as their features, which a classifier "
+            "of states never sees."
+        )
     if has_vectors:
         return
-    if (metrics.n_train or 0) > MOST_FOR_CONSTANT:
+    if split.can_simulate and len(split.train) > MOST_FOR_CONSTANT:
         yield f"The one constant state was fitted to {MOST_FOR_CONSTANT} of the training samples."
-    if settings.baselines:
-        yield "Left out, since they need state vectors: the autoencoders and the classical models."
+    if not settings.baselines:
+        return
+    models = "classical models on amplitudes" if metrics.baseline_model else "classical models"
+    left_out = f"the autoencoders and the {models}"
+    if not split.can_simulate:
+        left_out = f"the one constant state, the regression with no circuit, {left_out}"
+    yield f"Left out, since they need state vectors: {left_out}."
 
 
 def _on_fidelity(settings: Settings, metrics: Metrics) -> Iterator[str]:

@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from cirq_subpure import datasets
 from cirq_subpure.digests import cached_until_changed
+from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import Journal, open_run
 from cirq_subpure.recording.naming import Request, RunName, warn_if_not_as_asked
 from cirq_subpure.recording.steps import OnStep
+from cirq_subpure.runs import objects
 from cirq_subpure.runs.data import Split, load_split
-from cirq_subpure.store import Recorder, Store
+from cirq_subpure.store import Recorder, Store, packing
 
 if TYPE_CHECKING:
     from cirq_subpure.runs.plan import Plan
@@ -28,17 +30,28 @@ def identify(settings: Settings, recorder: Recorder, *, also: Collection[str] = 
         recorder: May hold it under the name that an older release gave it, if it is a paid one.
         also: Budgets that are to name it, because a sweep varies them.
     """
-    mapping = settings.to_mapping()
-    del mapping["yes"]
-    is_paid = settings.backend_kind == "engine"
+    is_paid = objects.is_paid(settings)
+    # Baselines add columns, which is no reason to pay for the others again.
+    ignored = ["baselines"] if is_paid else []
+    fingerprint = _data_fingerprint(settings, is_paid=is_paid)
+    if isinstance(settings.ansatz, Given) and settings.ansatz.content:
+        fingerprint = packing.digest(f"{fingerprint} {settings.ansatz.content}".encode())
+        ignored.append("ansatz")
     return Request(
-        settings=mapping,
-        fingerprint=_fingerprint(settings.data),
+        settings=objects.columns(settings),
+        fingerprint=fingerprint,
         is_paid=is_paid,
+        defaults=objects.defaults(settings),
         also=also,
-        # These add columns, which is no reason to pay for the others again.
-        ignored=["baselines"] if is_paid else [],
+        ignored=ignored,
     ).name_in(recorder)
+
+
+def _data_fingerprint(settings: Settings, *, is_paid: bool) -> str:
+    if not isinstance(settings.data, Given):
+        return _fingerprint(settings.data)
+    # Data that a script computes differs in its last digits on another CPU.
+    return load_split(settings).coarse_fingerprint() if is_paid else settings.data.content
 
 
 def run(
@@ -54,13 +67,15 @@ def run(
     A run that the store has finished is not done again, and an interrupted one carries on.
 
     Args:
-        settings: The options of `subpure run`.
+        settings: The options of `subpure run`. In a dict, `data` may be whatever `fit` takes, with
+            `labels` beside it, and `ansatz`, `optimizer`, `initial_angles` and `backend` may be
+            what the encoder takes.
         store: A `Store` or its path.
         on_progress: Called with the stage and the row of each step of training.
-        confirm: Shown the plan before shots are spent on an Engine, unless `settings.yes`.
+        confirm: Shown the plan before shots are paid for, and answers in place of `yes`.
         split: The result of `load_split(settings)`, if the caller has it already.
     """
-    settings, store = Settings.from_mapping(settings), Store(store)
+    settings, store = objects.settings_of(settings), Store(store)
     with open_run(store, identify(settings, store), on_progress) as journal:
         if not journal.record.done:
             perform(settings, split or load_split(settings), journal, confirm)
@@ -81,19 +96,23 @@ def perform(
         confirm: As for `run`.
     """
     # Imported late, so that a sweep with nothing left to do never loads Cirq.
-    from cirq_subpure.runs.backend_names import make_backend
+    from cirq_subpure.runs.backend_names import make_backend, within_run
     from cirq_subpure.runs.plan import rehearse
     from cirq_subpure.runs.procedure import Procedure
     from cirq_subpure.runs.scoring import results_of
 
-    backend = make_backend(settings)
-    if settings.backend_kind == "engine":
+    backend, is_given = make_backend(settings), isinstance(settings.backend, Given)
+    if is_given:
+        backend = within_run(backend, settings, journal)
+    if objects.is_paid(settings):
         # Also finds a circuit or a budget that will not do, while that is still free.
         plan = rehearse(settings, split, backend)
-        if not (confirm(plan) if confirm else settings.yes):
+        # Whoever made a backend object has set its budget in code.
+        if not (confirm(plan) if confirm else settings.yes or is_given):
+            shots, name = settings.max_repetitions, objects.columns(settings)["backend"]
             raise ValueError(
-                f"Nothing was sent: spending up to {settings.max_repetitions:,} shots on "
-                f"{settings.backend} needs confirmation. Pass --yes, or set yes = true."
+                f"Nothing was sent: spending up to {shots or plan.repetitions:,} shots on {name} "
+                "needs confirmation. Pass --yes, or set yes = true."
             )
     procedure = Procedure(settings, split, backend.recording(journal))
     journal.finish(results_of(procedure, procedure.measure()))

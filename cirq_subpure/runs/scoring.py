@@ -24,8 +24,9 @@ from cirq_subpure.estimates.summary import (
 )
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.recording.results import Metrics, ModelState, Pictures, Results
+from cirq_subpure.runs.data import Split
 from cirq_subpure.runs.procedure import Procedure
-from cirq_subpure.runs.remarks import remarks, remarks_on_width
+from cirq_subpure.runs.remarks import remarks, remarks_on_baselines, remarks_on_width
 
 _N_PICTURES = 8
 # The decoder measures the index of compact states until both halves have appeared.
@@ -37,7 +38,7 @@ _MOST_QUBITS_AS_VECTORS = 20
 def results_of(procedure: Procedure, samples: pd.DataFrame) -> Results:
     """What to store of a procedure, whose `measure` gave `samples`."""
     metrics = _own_metrics(procedure, samples)
-    has_vectors = _has_vectors(procedure.split.train)
+    has_vectors = _has_vectors(procedure.split)
     is_simulated = procedure.backend.has_state_vectors
     if procedure.settings.baselines and procedure.classifier is not None:
         metrics = _with_classical_baselines(metrics, procedure, procedure.classifier.readout_)
@@ -53,26 +54,32 @@ def results_of(procedure: Procedure, samples: pd.DataFrame) -> Results:
         is_product=_was_a_product(samples),
     )
     readout = None if procedure.classifier is None else procedure.classifier.readout_
-    on_width = remarks_on_width(procedure.settings, metrics, readout, has_vectors=has_vectors)
-    notes = "\n".join([*procedure.split.notes, *procedure.warnings, *found, *on_width])
+    on_width = remarks_on_width(procedure.settings, metrics, readout)
+    left_out = remarks_on_baselines(procedure.split, procedure.settings, metrics, has_vectors)
+    notes = "\n".join([*procedure.split.notes, *procedure.warnings, *found, *on_width, *left_out])
     pictures = _pictures(procedure) if is_simulated and has_vectors else None
     return Results(dataclasses.replace(metrics, notes=notes), _model(procedure), samples, pictures)
 
 
-def _has_vectors(states: States) -> bool:
-    return not states.are_chains or states.n_qubits <= _MOST_QUBITS_AS_VECTORS
+def _has_vectors(split: Split) -> bool:
+    is_small = not split.train.are_chains or split.train.n_qubits <= _MOST_QUBITS_AS_VECTORS
+    return split.can_simulate and is_small
+
+
+def _constant_fidelity(split: Split) -> Figure | None:
+    if not split.can_simulate:
+        return None
+    if _has_vectors(split):
+        return mean_with_error(baselines.constant_fidelity(split.train.vectors, split.test.vectors))
+    return mean_with_error(wide.constant_fidelity(split.train, split.test))
 
 
 def _own_metrics(procedure: Procedure, samples: pd.DataFrame) -> Metrics:
     encoder, train, test = procedure.encoder, procedure.split.train, procedure.split.test
-    if _has_vectors(train):
-        constant = baselines.constant_fidelity(train.vectors, test.vectors)
-    else:
-        constant = wide.constant_fidelity(train, test)
     metrics = Metrics(
         test_accuracy=Figure(),
         copies_per_decode=_copies_per_decode(samples),
-        constant_fidelity=mean_with_error(constant),
+        constant_fidelity=_constant_fidelity(procedure.split),
         evaluated_on="test",
         n_qubits=encoder.n_qubits_,
         n_qubits_out=encoder.n_qubits_out_,
@@ -104,27 +111,24 @@ def _copies_per_decode(samples: pd.DataFrame) -> Figure:
 
 def _with_classical_baselines(metrics: Metrics, procedure: Procedure, readout: Readout) -> Metrics:
     split = procedure.split
-    known, truth = split.labels_of(split.train), split.labels_of(split.test)
+    known, truth = split.train_labels, split.test_labels
     majority = accuracy(pd.Series(known).mode()[0], truth)
     metrics = dataclasses.replace(metrics, majority_accuracy=majority)
-    if not _has_vectors(split.train):
-        predicted = wide.no_circuit_predictions(split.train, known, split.test, readout)
-        return dataclasses.replace(metrics, no_circuit_accuracy=accuracy(predicted, truth))
     # From the numbers themselves: these baselines are classical on every backend.
-    train, test = (
-        Samples(
-            states.vectors if states.are_chains else split.dataset.X[states.rows], states.vectors
-        )
-        for states in (split.train, split.test)
-    )
-    name, predicted = best_classical(train, known, test, procedure.settings.seed)
-    without_circuit = baselines.no_circuit_predictions(train.amplitudes, known, test.amplitudes)
-    return dataclasses.replace(
-        metrics,
-        baseline_model=name,
-        baseline_accuracy=accuracy(predicted, truth),
-        no_circuit_accuracy=accuracy(without_circuit, truth),
-    )
+    vectors = (split.train.vectors, split.test.vectors) if _has_vectors(split) else None
+    features = split.features() or vectors
+    if features is not None:
+        train, test = map(Samples, features, vectors or (None, None))
+        name, predicted = best_classical(train, known, test, procedure.settings.seed)
+        best = accuracy(predicted, truth)
+        metrics = dataclasses.replace(metrics, baseline_model=name, baseline_accuracy=best)
+    if vectors is not None:
+        predicted = baselines.no_circuit_predictions(vectors[0], known, vectors[1])
+    elif split.can_simulate:
+        predicted = wide.no_circuit_predictions(split.train, known, split.test, readout)
+    else:
+        return metrics
+    return dataclasses.replace(metrics, no_circuit_accuracy=accuracy(predicted, truth))
 
 
 def _with_no_encoder(metrics: Metrics, procedure: Procedure) -> Metrics:

@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 
 from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
+from cirq_subpure.checks import did_you_mean
 from cirq_subpure.datasets import Dataset
 from cirq_subpure.datasets.dataset import Labels
 from cirq_subpure.datasets.scaling import Scaler
@@ -23,6 +25,7 @@ from cirq_subpure.models.own_runs import begins_a_run, measured
 from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings
 from cirq_subpure.recording.results import ModelState
 from cirq_subpure.runs.data import features, read_dataset
+from cirq_subpure.runs.given_data import checked_labels
 from cirq_subpure.store import Store
 
 
@@ -98,6 +101,7 @@ def apply(
     data: Data | os.PathLike[str],
     *,
     label: int | str | None = None,
+    labels: ArrayLike | None = None,
     backend: Backend | None = None,
     decode: bool = False,
     repeat: int = 0,
@@ -108,9 +112,10 @@ def apply(
     Args:
         store: A `Store` or its path.
         run_id: The run, or a unique prefix.
-        data: An array or a DataFrame, or a path or a name as for `subpure run`. A file is resized
+        data: Whatever `fit` takes, or a path or a name as for `subpure run`. A file is resized
             as the run's was, and cut down to its `classes`.
         label: A file's label column. By default the run's, if the file has it.
+        labels: For data that is an object, a label for each sample.
         backend: Where to run; exact by default.
         decode: As for `SubsystemEncoder.evaluate`.
         repeat: Raise it to take new shots where the store has this measurement already.
@@ -121,9 +126,13 @@ def apply(
         `label` if the data has labels. The index counts the data's rows from 0,
         `attrs["notes"]` says what was read, and `attrs["run_id"]` is the child run, if any.
     """
-    store, labels, notes = Store(store), None, []
+    for option in reading.keys() - READING_OPTIONS:
+        raise ValueError(f"apply has no option {option!r}. {did_you_mean(option, READING_OPTIONS)}")
+    store, notes = Store(store), []
     parts = _Parts.load(store, run_id, backend)
     if isinstance(data, str | os.PathLike):
+        if labels is not None:
+            raise ValueError(f"labels go with data that is an object. For {data}, give label.")
         settings = store.settings(run_id)
         states, dataset = _read(parts, settings, os.fspath(data), label, reading)
         labels, notes = dataset.y, list(dataset.notes)
@@ -134,7 +143,11 @@ def apply(
             states, labels = states[known], labels[known]
             notes.append(f"Kept the {len(labels):,} samples of the run's classes.")
     else:
+        for option, value in {"label": label, **reading}.items():
+            if value is not None:
+                raise ValueError(f"{option} says how to read a file. For an object, give labels.")
         states = parts.states(data)
+        labels = checked_labels(labels, len(states), Dataset.name)
     backend, model = as_backend(backend), parts.classifier or parts.encoder
     measure = functools.partial(parts.measure, states, labels, decode=decode)
     if backend.takes_shots and begins_a_run(parts.encoder.store, backend):

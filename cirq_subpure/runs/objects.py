@@ -1,0 +1,191 @@
+"""Settings that hold objects: data, circuits, optimisers and backends.
+
+Each becomes a `Given`, which is its name wherever a setting is shown or stored. Cirq is imported
+only for an object that has loaded it already, so that a finished sweep does without it.
+"""
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from cirq_subpure.options.option import Given
+from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings, setting_name
+from cirq_subpure.runs.given_data import given_data
+from cirq_subpure.store import packing
+
+if TYPE_CHECKING:
+    from cirq_subpure.backends.protocol import Backend
+
+LABELS = "labels"
+# A backend is made from these. The others of their group say what a run does with it.
+_OF_A_BACKEND = [
+    name
+    for name, option in OPTIONS.items()
+    if option.group == "Backend" and name not in ("backend", "decode", "yes")
+]
+
+
+def settings_of(settings: Settings | Mapping[str, Any]) -> Settings:
+    """`Settings.from_mapping`, which also takes objects and `labels`, and reads an ansatz's file.
+
+    Raises:
+        ValueError: If a setting is bad, or contradicts an object.
+    """
+    return all_settings_of([settings])[0]
+
+
+def all_settings_of(grid: Iterable[Settings | Mapping[str, Any]]) -> list[Settings]:
+    """`settings_of` for each point of a grid. An object that several share is hashed once."""
+    namer = _Namer()
+    return [namer.settings(each) for each in grid]
+
+
+def backend_object(settings: Settings) -> "Backend | None":
+    """The sampled backend that was given as an object, if one was."""
+    return settings.backend.value if isinstance(settings.backend, Given) else None
+
+
+def is_paid(settings: Settings) -> bool:
+    """Whether the run's shots cost more than this machine's time."""
+    backend = backend_object(settings)
+    return settings.backend_kind == "engine" if backend is None else backend.is_paid
+
+
+def columns(settings: Settings) -> dict[str, object]:
+    """What a store keeps of the settings."""
+    kept: dict[str, object] = {**settings.to_mapping()}
+    del kept["yes"]
+    backend = backend_object(settings)
+    if backend is None:
+        return kept
+    if settings.loader_infidelity is None and defaults(settings)["loader_infidelity"]:
+        # On a processor, None would stand for its default and not for the closed form.
+        kept["loader_infidelity"] = 0.0
+    described = backend.describe()
+    return described | kept | {"backend": described["backend"]}
+
+
+def defaults(settings: Settings) -> dict[str, object]:
+    """Of the `columns` whose default is not the option's."""
+    backend = backend_object(settings)
+    if backend is None:
+        return {}
+    return {"loader_infidelity": backend.defaults().get("loader_infidelity")}
+
+
+def encoder_arguments(settings: Settings) -> dict[str, Any]:
+    """The encoder's options, with each object in place of its name."""
+    arguments = settings.arguments("Encoder")
+    for name, given in arguments.items():
+        if isinstance(given, Given):
+            arguments[name] = given.value
+    if isinstance(arguments["ansatz"], bytes):
+        from cirq_subpure.runs.cirq_files import read_ansatz
+
+        arguments["ansatz"] = read_ansatz(arguments["ansatz"], settings.ansatz)
+    return arguments
+
+
+class _Namer:
+    """Names objects, and remembers them by identity."""
+
+    def __init__(self) -> None:
+        # Holding the arguments keeps their ids from being used again.
+        self._named: dict[tuple[object, ...], tuple[Given, object]] = {}
+
+    def settings(self, mapping: Settings | Mapping[str, Any]) -> Settings:
+        if not isinstance(mapping, Mapping):
+            return self._with_ansatz_file(Settings.from_mapping(mapping))
+        values = {setting_name(key): mapping[key] for key in mapping if key != LABELS}
+        data, labels = values.get("data", Settings.data), mapping.get(LABELS)
+        if not _is_text(data):
+            _refuse_reading_options(values)
+            values["data"] = self._once(given_data, data, labels)
+        elif labels is not None:
+            raise ValueError(
+                f"labels go with data that is an object, and data is {data!r}. A file's label "
+                "column is named by label."
+            )
+        if not _is_text(values.get("backend", "")):
+            values |= _backend_settings(values)
+        coarse = is_paid(Settings(backend=values.get("backend", Settings.backend)))
+        if not _is_text(values.get("ansatz", "")):
+            values["ansatz"] = self._once(_given_ansatz, values["ansatz"], coarse)
+        return self._with_ansatz_file(Settings(**values))
+
+    def _with_ansatz_file(self, settings: Settings) -> Settings:
+        ansatz = settings.ansatz
+        if isinstance(ansatz, Given) or not OPTIONS["ansatz"].names_a_file(ansatz):
+            return settings
+        return dataclasses.replace(settings, ansatz=self._once(_ansatz_file, ansatz))
+
+    def _once(self, name: Callable[..., Given], *arguments: object) -> Given:
+        key = name, *map(id, arguments)
+        if key not in self._named:
+            self._named[key] = name(*arguments), arguments
+        return self._named[key][0]
+
+
+def _is_text(value: object) -> bool:
+    """Whether a value is no object, so that its option checks it."""
+    return isinstance(value, str | os.PathLike | int | float | None)
+
+
+def _refuse_reading_options(values: Mapping[str, object]) -> None:
+    for name in READING_OPTIONS:
+        if values.get(name) is not None:
+            raise ValueError(
+                f"{name}={values[name]!r} says how to read a file, and data is an object. Give "
+                "only its features as data, and its labels as labels."
+            )
+
+
+def _ansatz_file(path: str) -> Given:
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no ansatz file at {path}. Check the path.")
+    # The content travels with the settings, so every worker of a sweep has the same.
+    content = file.read_bytes()
+    return Given.of(path, content, packing.digest(content))
+
+
+def _given_ansatz(ansatz: object, coarse: bool) -> Given:
+    import cirq
+
+    from cirq_subpure.circuits.ansatz import Ansatz
+    from cirq_subpure.models.base import circuit_name
+
+    if not isinstance(ansatz, Ansatz | cirq.AbstractCircuit):
+        raise ValueError(f"ansatz must be a name, a .json file or a circuit, got {ansatz!r}.")
+    return Given.of(circuit_name(ansatz, coarse=coarse), ansatz)
+
+
+def _backend_settings(values: Mapping[str, Any]) -> dict[str, object]:
+    """The settings that a backend object stands for, which `values` may only repeat."""
+    from cirq_subpure.backends.protocol import Backend
+
+    backend = values["backend"]
+    if not isinstance(backend, Backend):
+        raise ValueError(
+            f"backend must be a name or a backend, got {backend!r}. Wrap a sampler in sp.Sampled."
+        )
+    if backend.is_rehearsal:
+        raise ValueError("A run cannot be done inside a plan. Pass its settings to sp.plan.")
+    if not backend.takes_shots:
+        return {"backend": "exact"}
+    described = backend.describe()
+    own = {
+        name: OPTIONS[name].check(described[name]) for name in _OF_A_BACKEND if name in described
+    }
+    for name in values.keys() & _OF_A_BACKEND:
+        if OPTIONS[name].check(values[name]) != own.get(name, OPTIONS[name].default):
+            has = f"has {name}={own[name]!r}" if name in own else "cannot be changed by a run"
+            raise ValueError(
+                f"{name}={values[name]!r} contradicts the backend {backend!r}, which {has}. "
+                f"Leave {name} out of the settings, and give it where the backend is made."
+            )
+    # Only the kind, which decides the options that have an effect. `columns` has the name.
+    kind = "engine" if "device_config" in own else "qvm" if "mitigate" in own else "shots"
+    return {**own, "backend": Given.of(kind, backend)}
