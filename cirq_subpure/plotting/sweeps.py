@@ -63,9 +63,16 @@ def metric_against_setting(
         ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
     drawing.label_axes(ax, setting, metric)
     _hide_rounding(ax)
-    drawing.annotate(ax, notes + left_out)
+    drawing.annotate(ax, notes + left_out + _on_training_data(runs))
     drawing.legend(ax, hue)
     return ax
+
+
+def _on_training_data(runs: pd.DataFrame) -> list[str]:
+    """A note, if some figures are not held-out ones, as those of an estimator's own fit are not."""
+    if "evaluated_on" not in runs or "train" not in set(runs["evaluated_on"]):
+        return []
+    return [f"{'' if (runs['evaluated_on'] == 'train').all() else 'some '}on the training data"]
 
 
 def landscape(

@@ -4,14 +4,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
+from numpy.typing import NDArray
 
 from cirq_subpure.plotting import columns, drawing
 from cirq_subpure.plotting.columns import Floats
 
 _MOST_POINTS = 1000
-# A column that numbers the unbroken stretches of one run, stage and restart.
+# A column that numbers the unbroken stretches of one run, stage, attempt and restart.
 _STRETCH = "__stretch"
-_STRETCH_KEYS = ("run_id", "stage", "restart")
+_STRETCH_KEYS = ("run_id", "stage", "attempt", "restart")
+# A column that marks the steps of an attempt which a later one took over from.
+_IS_OUTDATED = "__is_outdated"
 
 
 def training_curves(
@@ -28,6 +31,7 @@ def training_curves(
 
     One run is drawn with a line for each restart. Several are drawn as their median inside their
     range, and a run that has ended holds its result, so that the slow ones do not take over.
+    Where a resumed run began a new attempt, the earlier ones are faint and never give its result.
 
     Args:
         steps: `Store.steps()`, or an estimator's `history_`.
@@ -50,6 +54,8 @@ def training_curves(
             grid, curves = _on_one_grid(runs, x, y)
             notes.append(drawing.spread_over_runs(ax, grid, curves, line))
             notes.append("an ended run holds its result")
+            if rows[_IS_OUTDATED].any():
+                notes.append("with the steps of attempts that were given up")
         else:
             notes += _draw_paths(ax, rows, x, y, line)
     if x == "total_repetitions":
@@ -121,7 +127,16 @@ def _in_order(steps: pd.DataFrame, stage: str | None, *needed: str | None) -> pd
     for key in _STRETCH_KEYS:
         if key in steps:
             is_start[1:] |= np.diff(columns.category_codes(steps[key])) != 0
-    return steps.assign(**{_STRETCH: is_start.cumsum()})
+    return steps.assign(**{_STRETCH: is_start.cumsum(), _IS_OUTDATED: _is_outdated(steps)})
+
+
+def _is_outdated(steps: pd.DataFrame) -> NDArray[np.bool_]:
+    if "attempt" not in steps:
+        return np.zeros(len(steps), dtype=bool)
+    attempts = pd.Series(columns.numbers(steps, "attempt"))
+    keys = [steps[key].to_numpy() for key in ("run_id", "stage") if key in steps]
+    latest = attempts.groupby(keys).transform("max") if keys else attempts.max()
+    return np.asarray(attempts < latest)
 
 
 def _lines(
@@ -158,9 +173,14 @@ def _draw_paths(ax: Axes, rows: pd.DataFrame, x: str, y: str, line: drawing.Line
     values = broken(columns.numbers(rows, y))
     errors = broken(columns.errors(rows, y))
     ends = np.flatnonzero(np.isnan([*places[1:], np.nan])).tolist()
+    is_outdated = broken(columns.numbers(rows, _IS_OUTDATED)) == 1
+    outdated, values = np.where(is_outdated, values, np.nan), np.where(is_outdated, np.nan, values)
     (path,) = ax.plot(places, values, "o-", label=line.label, color=line.color)
     path.set(linewidth=1.1, markersize=3.5, markevery=ends)
     notes = []
+    if is_outdated.any():
+        ax.plot(places, outdated, color=path.get_color(), linewidth=1.1, alpha=0.3)
+        notes.append("faint: before the run was resumed with a new attempt")
     n_restarts = _restarts(rows)
     if n_restarts > drawing.MOST_IN_LEGEND:
         notes.append(f"{n_restarts} restarts")
@@ -178,7 +198,8 @@ def _draw_paths(ax: Axes, rows: pd.DataFrame, x: str, y: str, line: drawing.Line
 
 def _on_one_grid(runs: list[pd.DataFrame], x: str, y: str) -> tuple[Floats, list[Floats]]:
     """Each run's latest value at common places, from where all of them have one."""
-    places = [columns.numbers(run, x) for run in runs]
+    # A new attempt may count its shots from where an earlier one had been.
+    places = [np.maximum.accumulate(columns.numbers(run, x)) for run in runs]
     grid = np.unique(np.concatenate(places))
     grid = grid[grid >= max(place[0] for place in places)]
     grid = grid[drawing.spaced(len(grid), _MOST_POINTS)]
@@ -191,6 +212,7 @@ def _on_one_grid(runs: list[pd.DataFrame], x: str, y: str) -> tuple[Floats, list
 
 def _result(run: pd.DataFrame, y: str) -> float:
     """Where the run's best restart ended, which need not be the last one that it tried."""
+    run = run if run[_IS_OUTDATED].all() else run[~run[_IS_OUTDATED]]
     if "final" in run:
         is_final = columns.numbers(run, "final") == 1
         run = run[is_final] if is_final.any() else run

@@ -12,10 +12,16 @@ from cirq_subpure.report.cells import Run, heading
 from cirq_subpure.store.frames import HEADLINE_METRICS
 
 CONTENT = "data or code"
+MODEL_RUN = "model's run"
+# These tell runs apart, and were not swept.
+NOT_SWEPT = (CONTENT, MODEL_RUN, "version", "turn", "repeat")
+_MEASUREMENTS = "Measurements of fitted models"
 _MOST_MAIN_METRICS = 6
 _MOST_COLUMNS = 5
-_SEEDS = ("seed", "random_state")
-_HEADLINES = (*HEADLINE_METRICS, "loader_fidelity", "evaluated_on")
+_SEEDS = ("seed", "random_state", "sampler's seed")
+_HASHES = ("fitted", "chip", "sampler's noise")
+_NEVER_MINOR = ("data", MODEL_RUN, "backend")
+_HEADLINES = (*HEADLINE_METRICS, "accuracy", "loader_fidelity", "evaluated_on")
 _COSTS = ("seconds", "processor_seconds", "n_jobs", "n_points")
 # What a figure would mislead without, and so is never shown without.
 _COMPANIONS = {name: [raw] for name, raw in columns.RAW.items()} | {
@@ -30,7 +36,7 @@ class Family:
     """Runs that have settings and metrics in common, because the same code made them.
 
     Attributes:
-        name: The command, function or estimator that made them.
+        name: The command, function, experiment or estimator that made them.
         runs: Their rows of `Store.runs()`.
         settings: The columns that are their settings.
         metrics: The columns that some run measured, without standard errors and notes.
@@ -47,11 +53,17 @@ class Family:
         return self.runs[self.runs["status"] == "done"]
 
     @cached_property
+    def evaluated_on(self) -> set[str]:
+        """Which samples the figures are of: "test", "train" or "given"."""
+        return set(self.done["evaluated_on"].dropna()) if "evaluated_on" in self.metrics else set()
+
+    @cached_property
     def leading(self) -> list[str]:
         """The method's own metrics, measured or not, or else the first few of the user's."""
-        if "function" not in self.settings and self.with_companions(_HEADLINES):
+        is_users = "function" in self.settings or "experiment" in self.settings
+        if not is_users and self.with_companions(_HEADLINES):
             return list(_HEADLINES)
-        return [name for name in self.metrics if name not in _COSTS][:_MOST_MAIN_METRICS]
+        return [name for name in self.metrics if name not in self._cost_names][:_MOST_MAIN_METRICS]
 
     @cached_property
     def main(self) -> list[str]:
@@ -61,8 +73,13 @@ class Family:
     @cached_property
     def costs(self) -> list[str]:
         """What the finished runs recorded of the time and the jobs that they took."""
-        recorded = [name for name in _COSTS if columns.is_measured(self.done, name)]
+        recorded = [name for name in self._cost_names if columns.is_measured(self.done, name)]
         return [name for name in recorded if name not in self.settings]
+
+    @property
+    def _cost_names(self) -> tuple[str, ...]:
+        # A swept function has this column only if it returns it as a result.
+        return _COSTS if "function" in self.settings else (*_COSTS, "total_repetitions")
 
     def companions(self, metric: str) -> list[str]:
         """The measured columns that belong beside a metric, such as its raw figure."""
@@ -100,7 +117,7 @@ class Family:
         if len(self.varied) <= _MOST_COLUMNS:
             return []
         unchanged = {name: self.codes[name].value_counts().max() for name in self.factors}
-        ranked = sorted(self.factors, key=lambda name: (name != "data", unchanged[name]))
+        ranked = sorted(self.factors, key=lambda name: (name not in _NEVER_MINOR, unchanged[name]))
         lesser = ranked[_MOST_COLUMNS - 2 :]
         return [name for name in self.factors if name in lesser]
 
@@ -146,25 +163,55 @@ def rows_of(runs: pd.DataFrame) -> list[Run]:
 def families(runs: pd.DataFrame) -> list[Family]:
     """The families of `Store.runs()`, largest first."""
     settings, metrics = list(runs.attrs["settings"]), list(runs.attrs["metrics"])
-    # Later rules win, since a user's function may well take a `model` or `data`.
-    makers = pd.Series("Runs", runs.index)
-    if "data" in settings:
-        makers = makers.mask(runs["data"].notna(), "subpure run")
-    for kind in ("model", "function"):
-        if kind in settings:
-            makers = makers.mask(runs[kind].notna(), runs[kind].map(columns.name_of))
     found = []
-    for maker, rows in runs.groupby(makers):
+    for maker, rows in runs.groupby(_makers(runs, settings)):
         used = rows.notna().any()
         measured = [name for name in metrics if used[name] and not _is_remark(name, metrics)]
-        rows, own = _told_apart(rows, [name for name in settings if used[name]])
+        rows, own = _with_sampler_apart(rows, [name for name in settings if used[name]])
+        if maker == _MEASUREMENTS:
+            rows, own = rows.assign(**{MODEL_RUN: rows["parent_run_id"].str[:8]}), [MODEL_RUN, *own]
+        rows, own = _told_apart(rows, _without_idle_hashes(rows, own))
         found.append(Family(str(maker), rows, own, measured))
     return sorted(found, key=lambda family: -len(family.runs))
 
 
+def _makers(runs: pd.DataFrame, settings: list[str]) -> pd.Series:
+    """The name of each run's family."""
+    kinds = "data", "model", "measurement", "function", "experiment", "version"
+    given = runs[settings].reindex(columns=kinds)
+    has, names = given.notna(), given.map(columns.name_of)
+    # Later rules win, since a user's function or experiment may well have a `model` or `data`.
+    makers = pd.Series("Runs", runs.index).mask(has["data"], "subpure run")
+    makers = makers.mask(has["model"], names["model"]).mask(has["measurement"], _MEASUREMENTS)
+    makers = makers.mask(has["function"], names["function"])
+    return makers.mask(has["experiment"] & has["version"], names["experiment"])
+
+
+def _with_sampler_apart(runs: pd.DataFrame, settings: list[str]) -> tuple[pd.DataFrame, list[str]]:
+    """Parts a simulator's seed, over which runs are repeats, from its noise."""
+    if "sampler" not in settings or "function" in settings:
+        return runs, settings
+    # Any other sampler has a token, which stands for both.
+    parts = [each if isinstance(each, dict) else {"noise": each} for each in runs["sampler"]]
+    added = {
+        f"sampler's {name}": pd.Series([part.get(name) for part in parts], runs.index, object)
+        for name in ("seed", "noise")
+    }
+    return runs.assign(**added), [*(name for name in settings if name != "sampler"), *added]
+
+
+def _without_idle_hashes(runs: pd.DataFrame, settings: list[str]) -> list[str]:
+    """Leaves out each hash that tells apart only runs that the readable settings do."""
+    readable = [name for name in settings if name not in (*_HASHES, *_SEEDS)]
+    if not readable or "function" in settings:
+        return settings
+    alike = _numbered(runs, settings).groupby(readable)
+    return [name for name in settings if name not in _HASHES or alike[name].nunique().max() > 1]
+
+
 def _told_apart(runs: pd.DataFrame, settings: list[str]) -> tuple[pd.DataFrame, list[str]]:
     """Adds a setting for any difference in data or code that the real settings do not show."""
-    if not {"data", "function"} & set(settings):
+    if MODEL_RUN in settings or not {"data", "function"} & set(settings):
         if runs["data_fingerprint"].nunique() == 1:
             return runs, settings
         return runs.assign(**{CONTENT: runs["data_fingerprint"].str[:8]}), [*settings, CONTENT]

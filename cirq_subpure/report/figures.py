@@ -11,7 +11,7 @@ from cirq_subpure.plotting import columns, metric_against_setting
 from cirq_subpure.plotting.rendering import Plot
 from cirq_subpure.plotting.run_figures import run_figures
 from cirq_subpure.report.cells import Run, heading
-from cirq_subpure.report.family import CONTENT, Family, rows_of
+from cirq_subpure.report.family import CONTENT, NOT_SWEPT, Family, rows_of
 from cirq_subpure.store import Store
 
 _MOST_SETTINGS = 4
@@ -124,14 +124,16 @@ def _swept(family: Family) -> dict[str, pd.DataFrame]:
     for setting in family.factors:
         rest = family.agreeing(runs, [name for name in family.factors if name != setting])
         n_values = family.codes[setting].where(is_done).groupby(rest).transform("nunique")
-        if setting != CONTENT and (n_values > 1).any():
+        if setting not in NOT_SWEPT and (n_values > 1).any():
             swept[setting] = runs[n_values > 1]
     if not swept:
         # A zipped or random search changes several settings at once.
         swept = {
             name: runs
             for name in family.factors
-            if columns.is_numeric(runs[name]) and family.done[name].nunique() > 2
+            if name not in NOT_SWEPT
+            and columns.is_numeric(runs[name])
+            and family.done[name].nunique() > 2
         }
     numeric = {name: rows for name, rows in swept.items() if columns.is_numeric(rows[name])}
     # The numeric settings come first.

@@ -14,7 +14,7 @@ from cirq_subpure.report import baselines, cells, figures, listings
 from cirq_subpure.report.family import Family, families
 from cirq_subpure.store import Store
 
-_MOST_FAMILIES = 6
+_MOST_FAMILIES = 12
 # Each section's title, its template in templates/sections, and what gathers its content.
 _SECTIONS = (
     ("Settings", "settings.html", listings.settings),

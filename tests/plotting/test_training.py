@@ -107,3 +107,22 @@ def test_many_restarts_are_counted_instead_of_listed(ax):
     assert ax.get_legend() is None
     assert "12 restarts" in note_of(ax)
     assert np.isnan(ax.lines[0].get_ydata()).sum() == 11
+
+
+def resumed(run_id):
+    """A run whose first attempt got lower than the one that it ended with."""
+    columns = {"attempt": [1, 1, 2, 2], "loss": [0.9, 0.1, 0.8, 0.5], "step": range(4)}
+    return pd.DataFrame(columns).assign(run_id=run_id, stage="encoder", restart=[0, 1, 0, 0])
+
+
+def test_an_attempt_that_was_given_up_is_faint_and_not_joined_to_the_next():
+    latest, earlier = plotting.training_curves(resumed("a").assign(restart=0)).lines
+    np.testing.assert_array_equal(latest.get_ydata(), [np.nan, np.nan, np.nan, 0.8, 0.5])
+    np.testing.assert_array_equal(earlier.get_ydata(), [0.9, 0.1, np.nan, np.nan, np.nan])
+    assert earlier.get_alpha() < 0.5
+
+
+def test_an_ended_run_holds_the_result_of_its_last_attempt():
+    longer = resumed("b").assign(attempt=1, step=[0, 1, 2, 9], loss=0.5)
+    median = plotting.training_curves(pd.concat([resumed("a"), longer])).lines[0]
+    assert median.get_ydata()[-1] == 0.5
