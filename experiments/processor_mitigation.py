@@ -130,7 +130,7 @@ def main():
     parser.add_argument("--spin-echoes", action="store_true")
     parser.add_argument("--store", default="processors.db")
     options = parser.parse_args()
-    store, rows, shot_seeds = sp.Store(options.store), [], itertools.count(100 * options.seeds[0])
+    rows, shot_seeds = [], itertools.count(100 * options.seeds[0])
     switches = {"twirl": options.twirl, "spin_echoes": options.spin_echoes}
     for name in options.families:
         drawn = list(cases(FAMILIES[name], range(*options.seeds)))
@@ -138,10 +138,11 @@ def main():
             backend = sp.google.virtual(
                 options.processor, repetitions, next(shot_seeds), **switches
             )
-            row, figures = {"family": name, "repetitions": repetitions}, measure(drawn, backend)
-            settings = {"experiment": "mitigation", "processor": options.processor}
-            with store.record(settings | switches | row | {"seeds": options.seeds}, name) as record:
-                record.finish(figures)
+            row = {"family": name, "repetitions": repetitions}
+            settings = row | {"seeds": options.seeds}
+            with sp.experiment("mitigation", options.store, backend=backend, **settings) as run:
+                figures = measure(drawn, run.backend)
+                run.record(**figures)
             rows.append(row | figures)
     print(pd.DataFrame(rows).round(4).to_string(index=False))
 
