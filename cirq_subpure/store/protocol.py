@@ -67,7 +67,11 @@ class Progress:
 
 
 class Record(Protocol):
-    """One run being written. It stays usable after the `with` block that gave it."""
+    """One run being written. It stays usable after the `with` block that gave it.
+
+    A finished run never changes. Its steps, samples, attachments and metrics are passed over when a
+    replay gives them again, and beginning or ending a job raises `StoreError`.
+    """
 
     @property
     def run_id(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cirq_subpure.errors import StoreError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.store import attachments, database, jobs, packing
 from cirq_subpure.store.jobs import NewJob, StoredJob
@@ -50,7 +51,8 @@ class SqliteRecord:
     def add_step(self, stage: str, row: Mapping[str, float]) -> None:
         values = dict(row)
         attempt, step = int(values.pop("attempt", 1)), int(values.pop("step"))
-        self._writer.write_step(stage, attempt, step, values)
+        if not self.done:
+            self._writer.write_step(stage, attempt, step, values)
 
     def remember(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         if key in self._evaluations:
@@ -61,6 +63,8 @@ class SqliteRecord:
         return value
 
     def add_samples(self, split: str, frame: pd.DataFrame) -> None:
+        if self.done:
+            return
         if "sample" not in frame:
             raise ValueError(f"Samples need a `sample` column, and these have {list(frame)}.")
         text, arrays = packing.pack({name: _storable(column) for name, column in frame.items()})
@@ -72,6 +76,8 @@ class SqliteRecord:
         self._writer.write(*arrays, (upsert, [self.run_id, split, text]))
 
     def attach(self, name: str, value: object, *, durable: bool = False) -> None:
+        if self.done:
+            return
         text, arrays = packing.pack(value)
         self._writer.check_fits(f"The attachment {name!r}", text)
         insert = "INSERT OR REPLACE INTO attachments VALUES (?, ?, ?)"
@@ -92,6 +98,7 @@ class SqliteRecord:
             return jobs.read(connection, self.run_id, job_id)
 
     def begin_job(self, job: NewJob) -> None:
+        self._refuse_if_done()
         circuit_id = jobs.circuit_id_of(job.circuit_json)
         circuit = ("INSERT OR IGNORE INTO circuits VALUES (?, ?)", [circuit_id, job.circuit_json])
         sweep_text, arrays = packing.pack(job.sweep)
@@ -125,9 +132,11 @@ class SqliteRecord:
         self._end_job(job_id, error, counts)
 
     def finish(self, metrics: Mapping[str, object]) -> None:
+        if self.done:
+            return
         update = (
             "UPDATE runs SET status = 'done', error = NULL, metrics = ?, "
-            "finished = coalesce(finished, ?) WHERE run_id = ?"
+            "finished = ? WHERE run_id = ?"
         )
         text = packing.to_json(metrics)
         self._writer.check_fits("The metrics", text)
@@ -143,14 +152,23 @@ class SqliteRecord:
         self._evaluations = {}
 
     def fail(self, error: BaseException) -> None:
-        update = (
-            "UPDATE runs SET status = 'failed', error = ? WHERE run_id = ? AND status != 'done'"
-        )
+        if self.done:
+            return
+        update = "UPDATE runs SET status = 'failed', error = ? WHERE run_id = ?"
         self._writer.write((update, [packing.error_line(error), self.run_id]), durable=True)
 
     def _end_job(self, job_id: str, error: str | None, counts: Counts | None) -> None:
+        self._refuse_if_done()
         statements = jobs.end(self.run_id, job_id, error, counts)
         self._writer.write(*statements, durable=job_id not in self._repeatable_ids)
+
+    def _refuse_if_done(self) -> None:
+        # To pass over a job, as over a replay's other writes, would lose its shots in silence.
+        if self.done:
+            raise StoreError(
+                f"Run {self.run_id} has finished, so it takes no more jobs. Record them in a new "
+                "run."
+            )
 
 
 def _storable(column: pd.Series) -> NDArray[np.generic]:

@@ -162,14 +162,16 @@ class Store:
         """A row for each point of a run's jobs, keyed by `job_id` and `point` as `counts` is.
 
         There is a column for each symbol, which is NaN where a job has no such symbol. One that
-        shares its name with a column of `counts` is called `symbol_<name>`.
+        shares its name with a column of `counts` is called `symbol_<name>`. A failed job is left out
+        unless `job_id` names it, so a join drops any shots that the run did not use.
 
         Raises:
             LimitError: If they would not fit in memory.
         """
         with database.reading(self.path) as connection:
             full_id = self._resolve(connection, run_id)
-            rows = self._jobs(connection, "job_id, points, sweep", full_id, job_id)
+            found = self._jobs(connection, "jobs.status, job_id, points, sweep", full_id, job_id)
+            rows = [row for status, *row in found if status != "failed" or job_id is not None]
             return shots.points_frame(connection, rows)
 
     def circuits(self) -> pd.DataFrame:

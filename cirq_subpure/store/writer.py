@@ -110,6 +110,8 @@ class RunWriter:
         with self._mutex:
             if self._statements or self._steps or self._evaluations:
                 with database.writing(self.path) as connection:
+                    if not self.holds_run:
+                        self._check_unfinished(connection)
                     self._execute(connection)
                 self._clear()
 
@@ -128,6 +130,16 @@ class RunWriter:
 
     def _is_due(self) -> bool:
         return not self.holds_run or time.monotonic() - self._flushed_at > BATCH_SECONDS
+
+    def _check_unfinished(self, connection: sqlite3.Connection) -> None:
+        """While no one holds a run, another process may finish it or delete it."""
+        query = "SELECT 1 FROM runs WHERE run_id = ? AND status != 'done'"
+        if connection.execute(query, [self.run_id]).fetchone() is None:
+            self._clear()
+            raise StoreError(
+                f"Run {self.run_id} has been finished or deleted, so nothing can be added to it. "
+                "Record this in a new run."
+            )
 
     def _execute(self, connection: sqlite3.Connection) -> None:
         now = time.monotonic()

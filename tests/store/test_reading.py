@@ -90,8 +90,9 @@ def test_a_file_name_that_is_not_unicode_does_not_spoil_the_store(store, tmp_pat
 
 
 def test_a_split_is_replaced_whole(store):
-    add(store, {}, purity=[0.1, 0.2])
-    add(store, {}, purity=[0.3])
+    for purity in ([0.1, 0.2], [0.3]):
+        with store.record({}, "") as record:
+            record.add_samples("test", pd.DataFrame({"purity": purity}).reset_index(names="sample"))
     assert store.samples()["purity"].tolist() == [0.3]
 
 

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cirq_subpure import __version__
+from cirq_subpure.errors import StoreError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.store import (
     NewJob,
@@ -22,6 +23,7 @@ from cirq_subpure.store import (
     packing,
     run_id_of,
 )
+from tests.store.stores import add_run, contents, table_sizes
 
 
 @pytest.fixture
@@ -170,11 +172,33 @@ def test_attachments_come_back_as_they_went_in(store):
 def test_copies_of_a_store_and_a_record_keep_working(store):
     with store.record({}, "") as record:
         copies = [record, copy.deepcopy(record), pickle.loads(pickle.dumps(record))]
-        record.finish({})
     for number, each in enumerate(copies):
         each.add_samples(f"split {number}", pd.DataFrame({"sample": [0]}))
     assert pickle.loads(pickle.dumps(store)) == copy.deepcopy(store) == Store(store)
     assert len(store.samples()) == 3
+
+
+def test_a_finished_run_never_changes(store):
+    with store.record({"seed": 1}, "data") as stale:
+        pass
+    add_run(store, 1)
+    before = contents(store)
+    with store.record({"seed": 1}, "data") as record:
+        record.add_step("encoder", {"step": 9})
+        record.add_samples("test", pd.DataFrame({"sample": [9]}))
+        record.attach("model", 9)
+        record.fail(KeyError())
+        record.finish({"purity": 9})
+        for write in (lambda: begin(record, "new"), lambda: record.fail_job("job0", "late")):
+            with pytest.raises(StoreError, match="has finished, so it takes no more jobs"):
+                write()
+    with pytest.raises(StoreError, match="finished or deleted"):
+        stale.attach("model", 9)
+    assert contents(store) == before
+    store.delete(stale.run_id)
+    with pytest.raises(StoreError, match="finished or deleted"):
+        begin(stale, "new")
+    assert not any(table_sizes(store).values())
 
 
 def test_threads_share_a_record(store):
