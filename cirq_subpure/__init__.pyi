@@ -30,6 +30,8 @@ from .loading.loaders import amplitude_loader as amplitude_loader
 from .models.classifier import CompressedClassifier as CompressedClassifier
 from .models.encoder import SubsystemEncoder as SubsystemEncoder
 from .models.repeated import RepeatedEncoder as RepeatedEncoder
+from .models.saved import read_json as read_json
+from .models.saved import to_json as to_json
 from .options.settings import Settings as Settings
 from .runs.experiment import Run as Run
 from .runs.experiment import experiment as experiment

@@ -1,9 +1,10 @@
 """What the estimators share: their options, and the form of their input."""
 
+import abc
 import copy
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Set, Sized
 from typing import ClassVar
 
 import cirq
@@ -19,6 +20,7 @@ from cirq_subpure.backends.states import Data, States
 from cirq_subpure.checks import counted
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.serialization import fingerprint
+from cirq_subpure.models import json_files
 from cirq_subpure.options.settings import OPTIONS, Settings
 from cirq_subpure.training.hooks import by_name
 
@@ -28,7 +30,7 @@ FUNCTION = "function:"
 _MOST_ANGLES_SHOWN = 8
 
 
-class Model(BaseEstimator):  # type: ignore[misc]
+class Model(BaseEstimator, abc.ABC):  # type: ignore[misc]
     """The base of the estimators."""
 
     # Put before a parameter's name, where that gives the name of an option.
@@ -47,6 +49,14 @@ class Model(BaseEstimator):  # type: ignore[misc]
         for name, value in self.get_params(deep=False).items():
             setattr(shown, name, _abridged(name, value))
         return str(BaseEstimator.__repr__(shown, N_CHAR_MAX))
+
+    def to_json(self, path: json_files.FilePath | None = None) -> str:
+        """The fitted model as plain JSON, which `read_json` reads. It is also written to `path`."""
+        return json_files.write(self.parts(), path)
+
+    @abc.abstractmethod
+    def parts(self) -> Mapping[str, object]:
+        """The `to_dict` of each fitted part, by its name in a store or a file."""
 
     def _checked_settings(self, *unchecked: str) -> Settings:
         """The parameters that are options, less those named, which hold objects."""
@@ -128,4 +138,6 @@ def _plain(value: object) -> object:
         return function_name(value)
     if isinstance(value, Ansatz | cirq.AbstractCircuit):
         return circuit_name(value)
-    return np.asarray(value).tolist()
+    array = np.asarray(sorted(value, key=str) if isinstance(value, Set) else value)
+    # Qubits, which are a subsystem's, stand as their names.
+    return list(map(str, array)) if array.ndim == 1 and array.dtype == object else array.tolist()

@@ -5,15 +5,11 @@ import dataclasses
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
-import scipy.special
 from numpy.typing import ArrayLike
-from sklearn.base import ClassifierMixin, clone
-from sklearn.metrics import accuracy_score
-from sklearn.utils.validation import check_consistent_length, column_or_1d
+from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
-from cirq_subpure.arrays import Reals
-from cirq_subpure.backends.exact import Exact, as_backend
+from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits.cut import Cut
@@ -25,19 +21,20 @@ from cirq_subpure.estimates.summary import accuracy
 from cirq_subpure.models.base import digest, training_backend
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.models.labels import Targets
-from cirq_subpure.models.observables import best_class
-from cirq_subpure.models.readout_fit import ReadoutFit, distributions, frequencies
-from cirq_subpure.models.recorded import RecordedModel, angles_name, parameters_of
+from cirq_subpure.models.predicting import Predicting
+from cirq_subpure.models.readout_fit import ReadoutFit
+from cirq_subpure.models.recorded import angles_name, parameters_of
+from cirq_subpure.models.reordered import reordered
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
 from cirq_subpure.recording.results import Metrics, ModelState, Results
 from cirq_subpure.seeds import RandomState, seed_of
-from cirq_subpure.training.hooks import Angles, Callback, OwnOptimizer
+from cirq_subpure.training.hooks import Angles, Callback, Hooks, OwnOptimizer
 from cirq_subpure.training.schedules import classifier_schedule
 from cirq_subpure.training.trace import Trace
 
 
-class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc]
+class CompressedClassifier(Predicting):
     """Classifies states by a trained circuit V on their compressed form.
 
     It wraps an encoder, instead of following one in a `Pipeline`, because a sampler cannot hand
@@ -79,10 +76,6 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         run_id_: The run in `store`.
     """
 
-    classes_: Labels
-    encoder_: SubsystemEncoder
-    readout_: Readout
-    angles_: Reals
     _option_prefix = "classifier_"
 
     def __init__(
@@ -154,10 +147,11 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             encoder, readout, start = self.encoder_, self.readout_, self.angles_
         else:
             encoder = self._fitted_encoder(states, seed, backend)
-            is_real = states.is_real and is_real_circuit(encoder.circuit_)
+            is_real = states.is_real and is_real_circuit(encoder.fitted_.circuit)
             cut, from_shots = encoder.fitted_.cut, training_backend(where, settings).takes_shots
             readout = _readout(settings, cut, len(classes), is_real=is_real, from_shots=from_shots)
         encoder.input_form_.check(states.form, encoder)
+        states = reordered(states, encoder.fitted_.order)
         first = hooks.first_angles(readout.names)
 
         def hashes(coarse: bool) -> dict[str, str]:
@@ -175,7 +169,14 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             trace = Trace("classifier", training_backend(backend, settings), hooks.callback)
             rng = np.random.default_rng(seed)
             fit = ReadoutFit(
-                states, codes, targets.weights, encoder.circuit_, readout, settings, rng, hooks
+                states,
+                codes,
+                targets.weights,
+                encoder.fitted_.circuit,
+                readout,
+                settings,
+                rng,
+                hooks,
             )
             self.angles_, self.observables_ = fit.run(backend, trace, start)
             self.encoder_, self.readout_, self.history_ = encoder, readout, trace.to_frame()
@@ -220,61 +221,9 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             )
         return settings, targets
 
-    def decision_function(self, X: Data, *, backend: Backend | None = None) -> Reals:
-        """Each class's expectation; for two classes one column, positive for `classes_[1]`.
-
-        Args:
-            X: Data of the form that was fitted.
-            backend: Where to measure, if not on the classifier's own backend.
-        """
-        scores = self._scores(X, backend)
-        return scores[:, 0] if len(self.classes_) == 2 else scores
-
-    def predict(self, X: Data, *, backend: Backend | None = None) -> Labels:
-        """The labels, as they were given to `fit`."""
-        best = best_class(self._scores(X, backend))
-        return self.classes_[best]
-
-    def predict_proba(self, X: Data, *, backend: Backend | None = None) -> Reals:
-        """A probability for each of `classes_`. The largest is that of the class predicted.
-
-        With a fitted observable they are its logistic regression's. With "z" they are the chances
-        that one shot names each class, (1 ∓ ⟨Z⟩) / 2, which nothing has calibrated.
-        """
-        scores = self._scores(X, backend)
-        if len(self.classes_) > 2:
-            return np.asarray(scipy.special.softmax(scores, axis=1))
-        if self.settings_["observable"] == "z":
-            # Mitigation can take an expectation past ±1.
-            second = np.clip((1 + scores) / 2, 0, 1)
-        else:
-            second = scipy.special.expit(scores)
-        return np.hstack([1 - second, second])
-
-    def score(
-        self,
-        X: Data,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        *,
-        backend: Backend | None = None,
-    ) -> float:
-        """The share of right predictions."""
-        check_consistent_length(X, y, sample_weight)
-        best = best_class(self._scores(X, backend, column_or_1d(y)))
-        return float(accuracy_score(y, self.classes_[best], sample_weight=sample_weight))
-
-    def simulated_predictions(self, X: Data, seed: int = 0) -> Labels:
-        """The labels that `repetitions` noiseless shots might give, as (draws, samples)."""
-        states, rng = self._states(X), np.random.default_rng(seed)
-        circuits = self.encoder_.circuit_, self.readout_
-        (draws,) = frequencies(
-            Exact(), states, *circuits, self.angles_[None], self.repetitions, rng
-        )
-        return np.take(self.classes_, [best_class(draw @ self.observables_) for draw in draws])
-
     def to_dict(self) -> dict[str, Any]:
         """The fitted state, without the encoder's, as JSON values and arrays."""
+        check_is_fitted(self)
         return {
             # A stored fit may have had another default.
             "settings": self.settings_ | {"readout": self.readout_.kind},
@@ -289,7 +238,9 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
     @classmethod
     def from_dict(cls, state: dict[str, Any], encoder: SubsystemEncoder) -> Self:
         """A fitted classifier around a fitted encoder."""
-        model = cls(encoder, **parameters_of(state["settings"])).restore(state, encoder)
+        model = cls(encoder, **parameters_of(state["settings"]))
+        model._settings_beside(Hooks())
+        model.restore(state, encoder)
         model.settings_ |= state["settings"]
         return model
 
@@ -304,6 +255,10 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             width=state.get("width"),
         )
         self.angles_, self.observables_ = state["angles"], state["observables"]
+        n_columns = 1 if len(self.classes_) == 2 else len(self.classes_)
+        shapes = (len(self.readout_.names),), (self.readout_.n_outcomes, n_columns)
+        if (self.angles_.shape, self.observables_.shape) != shapes:
+            raise ValueError(f"The classifier's angles and observables must have shapes {shapes}.")
         self._set_input_form(encoder.input_form_)
         return self
 
@@ -311,24 +266,8 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
         own = (to_hash(values, coarse=coarse) for values in (self.angles_, self.observables_))
         return digest(self.encoder_.fingerprint(coarse=coarse), *own)
 
-    def _scores(self, X: Data, backend: Backend | None, labels: Labels | None = None) -> Reals:
-        """A column for each of `observables_`. The `labels` are only for the record."""
-        states = self._states(X)
-        names = [f"score_{i}" for i in range(self.observables_.shape[1])]
-
-        def measure(backend: Backend) -> pd.DataFrame:
-            circuits = self.encoder_.circuit_, self.readout_
-            (measured,) = distributions(backend, states, *circuits, self.angles_[None])
-            scores = measured @ self.observables_
-            samples = pd.DataFrame(scores, pd.Index(states.rows, name="sample"), names)
-            samples["predicted"] = self.classes_[best_class(scores)]
-            return samples if labels is None else samples.assign(label=labels)
-
-        backend = as_backend(backend or self._backend())
-        samples = self._measure(states, backend, "predict", measure)
-        return samples[names].to_numpy(copy=True)
-
-    def _model_state(self) -> ModelState:
+    def parts(self) -> ModelState:
+        check_is_fitted(self)
         return {"encoder": self.encoder_.to_dict(), "classifier": self.to_dict()}
 
     def _backend(self) -> Backend:
@@ -361,7 +300,7 @@ class CompressedClassifier(ClassifierMixin, RecordedModel):  # type: ignore[misc
             # This costs nothing, though it is on the training data.
             right = accuracy(self.predict(states, backend=backend), labels)
             metrics = metrics.with_figures({"accuracy": right}, evaluated_on="train")
-        return Results(metrics, self._model_state())
+        return Results(metrics, self.parts())
 
 
 def _readout(

@@ -1,49 +1,41 @@
 """The encoder: Stage 1 is trained, and Stage 2 follows from it."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import cirq
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
-from sklearn.base import TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from cirq_subpure import datasets, limits
-from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.backends import compact
-from cirq_subpure.backends.encoded import Encoded, decoded_chains
+from cirq_subpure import limits
 from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.form import InputForm
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
-from cirq_subpure.circuits import serialization, synthesis
+from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
-from cirq_subpure.datasets.matrix_products import as_matrix_products
+from cirq_subpure.circuits.subsystem import Order, Subsystem, numbers_of
 from cirq_subpure.estimates.summary import figures_of
 from cirq_subpure.models.base import circuit_name, digest, training_backend
-from cirq_subpure.models.recorded import RecordedModel, angles_name, parameters_of
+from cirq_subpure.models.compressing import Compressing
+from cirq_subpure.models.recorded import angles_name, parameters_of
+from cirq_subpure.models.reordered import reordered
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
 from cirq_subpure.recording.results import Metrics, ModelState, Results
 from cirq_subpure.seeds import RandomState, seed_of
-from cirq_subpure.simulation.statevector import halves
 from cirq_subpure.training.hooks import Angles, Callback, OwnOptimizer
 from cirq_subpure.training.objectives import as_ansatz
 from cirq_subpure.training.schedules import for_wide_registers
 from cirq_subpure.training.stage_1 import OneAnsatz, Strategy, Task
 from cirq_subpure.training.trace import Trace
 
-if TYPE_CHECKING:
-    from quimb.tensor import MatrixProductState
 
-
-class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
+class SubsystemEncoder(Compressing):
     """Compresses n qubits to max(n_a, n − n_a) + 1 by purifying two halves and folding them.
 
     Args:
@@ -54,6 +46,8 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
             improving. By default "auto", but 3 from shots, past 30 qubits, with `initial_angles`
             and with an `optimizer` that is a function.
         n_a: The qubits in A; half by default, rounded down.
+        subsystem: The qubits of A, if not the first: numbers, or the data's own qubits. A named
+            ansatz and `blocks` then run along A's qubits and on along B's, each in rising order.
         blocks: Purify more than two blocks: the most qubits in one (1 for single qubits), or a
             list of their sizes. `purity` is then the blocks' mean.
         cost: "purity" (the paper's Eq. 2) or "entropy" (Eq. 1).
@@ -81,6 +75,7 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         circuit_: The fitted circuit, alignment included, on `cirq.LineQubit.range(n_qubits_)`.
         ansatz_: The ansatz that was trained.
         angles_: The values of its symbols.
+        subsystem_: The numbers of A's qubits.
         depth_: Its layers, if it is a named one.
         depths_: With `depth="auto"`, the held-out purity at each depth tried.
         history_: A row for each step of training.
@@ -97,6 +92,7 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         *,
         depth: int | str | None = Settings.depth,
         n_a: int | None = None,
+        subsystem: Subsystem | None = None,
         blocks: int | Sequence[int] | None = None,
         cost: str = Settings.cost,
         optimizer: str | OwnOptimizer = Settings.optimizer,
@@ -117,6 +113,7 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         self.ansatz = ansatz
         self.depth = depth
         self.n_a = n_a
+        self.subsystem = subsystem
         self.blocks = blocks
         self.cost = cost
         self.optimizer = optimizer
@@ -149,6 +146,11 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         if self._check_warm_start("ansatz", "depth"):
             self.input_form_.check(task.states.form, self)
             start = self.fitted_
+            if start.subsystem != task.subsystem:
+                raise ValueError(
+                    "warm_start trains the fitted circuit further, so subsystem cannot change from "
+                    f"{list(self.subsystem_)} to {self.subsystem!r}. Set warm_start=False."
+                )
 
         def hashes(coarse: bool) -> dict[str, str]:
             named = {"fingerprint": task.states.fingerprint(coarse=coarse)}
@@ -158,12 +160,15 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
                 named["ansatz"] = circuit_name(self.ansatz, coarse=coarse)
             if isinstance(strategy, OneAnsatz) and strategy.first_angles is not None:
                 named["initial_angles"] = angles_name(strategy.first_angles, coarse=coarse)
+            if self.subsystem is not None:
+                named["subsystem"] = ",".join(map(str, task.subsystem or task.cut.halves[0]))
             return named
 
         def train(backend: Backend) -> Trace:
             training = training_backend(backend, task.settings)
             trace = Trace("encoder", training, task.hooks.callback)
             fitted = strategy.fit(dataclasses.replace(task, backend=training, trace=trace), start)
+            fitted = dataclasses.replace(fitted, subsystem=task.subsystem)
             self._set_fitted(fitted, task.states.form)
             self.history_, self.depths_ = trace.to_frame(), strategy.depths
             return trace
@@ -176,7 +181,7 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
             results=lambda backend: self._results(task.states, backend),
             restore=lambda state: self.restore(state["encoder"])._set_input_form(task.states.form),
         )
-        self.n_qubits_run_ = task.backend.qubits_run(task.states, self.ansatz_, task.blocks)
+        self.n_qubits_run_ = task.backend.qubits_run(task.states, self.fitted_.ansatz, task.blocks)
         return self
 
     def prepare(self, states: States, backend: Backend, seed: int) -> tuple[Strategy, Task]:
@@ -191,7 +196,9 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
             None if isinstance(self.ansatz, str) else as_ansatz(self.ansatz, states.n_qubits)
         )
         hooks = self._hooks(backend)
-        settings = self._settings_beside(hooks, "blocks", *["ansatz"] * (own_ansatz is not None))
+        settings = self._settings_beside(
+            hooks, "blocks", "subsystem", *["ansatz"] * (own_ansatz is not None)
+        )
         training = training_backend(backend, settings)
         if training.has_state_vectors and not states.are_chains:
             limits.check_training(len(states), states.n_qubits, is_real=states.is_real)
@@ -199,143 +206,47 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
             states.check_vectors()
         if training.has_state_vectors and limits.is_wide(states.n_qubits) and not hooks.optimizer:
             settings = for_wide_registers(settings)
-        cut = Cut.of(states.n_qubits, settings.n_a)
+        cut, subsystem = self._cut(states, settings.n_a)
+        order = Order.of(subsystem or (), cut.n_qubits)
         rng, trace = np.random.default_rng(seed), Trace("encoder", training)
         blocks = cut.blocks(self.blocks)
-        task = Task(states, cut, blocks, settings, training, rng, trace, backend.gate_error, hooks)
-        return Strategy.choose(task, own_ansatz), task
-
-    @property
-    def circuit_(self) -> cirq.Circuit:
-        return self.fitted_.circuit
-
-    @property
-    def ansatz_(self) -> Ansatz:
-        return self.fitted_.ansatz
-
-    @property
-    def angles_(self) -> Reals:
-        return self.fitted_.angles
-
-    @angles_.setter
-    def angles_(self, angles: Reals) -> None:
-        raise AttributeError(
-            "angles_ cannot be set, since the alignment was fitted after them. To use other "
-            "angles, fit SubsystemEncoder(encoder.ansatz_.resolve(angles))."
+        task = Task(
+            reordered(states, order),
+            cut,
+            subsystem,
+            blocks,
+            settings,
+            training,
+            rng,
+            trace,
+            backend.gate_error,
+            hooks,
         )
+        return Strategy.choose(task, own_ansatz and order.ansatz(own_ansatz)), task
 
-    def evaluate(
-        self,
-        X: Data,
-        *,
-        backend: Backend | None = None,
-        amplify: bool = False,
-        decode: bool = False,
-    ) -> pd.DataFrame:
-        """Measures both stages, a row a sample.
-
-        Args:
-            X: Data of the form that was fitted.
-            backend: Where to measure, if not on the encoder's own backend.
-            amplify: Also run amplitude amplification, adding `rounds` and `amplified`.
-            decode: On a sampled backend, measure `fidelity` by running the decoder, which takes
-                two copies of Stage 2 at once. Otherwise it is NaN there: not measured.
-
-        Returns:
-            `input_purity`, `purity` and its `stderr`, `acceptance`, `fidelity`, each one's error
-            as `<name>_stderr`, `purity_b`, `purity_whole`, and Stage 2's `outcome` and `flip`.
-            The exact backend adds `truncation`, which is 0 unless the states are matrix products.
-        """
-        states = self._states(X)
-
-        def measure(backend: Backend) -> pd.DataFrame:
-            return backend.evaluate(states, self.fitted_, amplify=amplify, decode=decode)
-
-        backend = as_backend(backend or self.backend)
-        return self._measure(states, backend, "evaluate", measure, amplify=amplify, decode=decode)
-
-    def score(self, X: Data, y: object = None, *, backend: Backend | None = None) -> float:
-        """The mean purity after encoding."""
-        states = self._states(X)
-
-        def measure(backend: Backend) -> pd.DataFrame:
-            probe = backend.purity_probe(states, self.ansatz_, self.fitted_.blocks)
-            return probe.estimate(self.angles_).set_axis(pd.Index(states.rows, name="sample"))
-
-        samples = self._measure(states, as_backend(backend or self.backend), "score", measure)
-        return float(samples["purity"].mean())
-
-    def transform(self, X: Data) -> "Amplitudes | list[MatrixProductState]":
-        """The compact state vectors, index qubit first.
-
-        They are a list of matrix product states if `X` is, or if it is simulated as such.
-        These are always simulated, since no sampler returns a state vector. On a sampled backend
-        a warning says so.
-        """
-        states = self._states(X)
-        if not as_backend(self.backend).has_state_vectors:
-            message = "transform simulates the fitted circuit exactly; it uses none of the shots."
-            warnings.warn(message, stacklevel=3)
-        return Encoded.of(states, self.circuit_).compact(self.fitted_.cut)
-
-    def inverse_transform(self, Z: ArrayLike) -> "Amplitudes | list[MatrixProductState]":
-        """Unit vectors on `n_qubits_` qubits, decoded from compact states alone.
-
-        A state has no global phase, so each is given the one that makes its largest amplitude
-        positive. Matrix product states are decoded to matrix product states.
-        """
-        check_is_fitted(self)
-        if as_matrix_products(Z) is not None:
-            return decoded_chains(States.of(Z, "Z").chains, self.circuit_, self.fitted_.cut)
-        folded = datasets.amplitude_encode(Z)
-        width = np.shape(Z)[-1]
-        if width != 2**self.n_qubits_out_:
+    def _cut(self, states: States, n_a: int | None) -> tuple[Cut, tuple[int, ...] | None]:
+        """The cut, and the numbers of A's qubits unless they are the first."""
+        if self.subsystem is None:
+            return Cut.of(states.n_qubits, n_a), None
+        numbers = numbers_of(self.subsystem, cirq.LineQubit.range(states.n_qubits))
+        if n_a not in (None, len(numbers)):
             raise ValueError(
-                f"Z has {width} amplitudes a row, and this encoder's compact states have "
-                f"{2**self.n_qubits_out_}."
+                f"subsystem has {len(numbers)} qubits, and n_a is {n_a}. Leave n_a out."
             )
-        decoded = halves.evolve(self.circuit_, compact.unfold(folded, self.fitted_.cut), back=True)
-        largest = np.take_along_axis(decoded, np.abs(decoded).argmax(axis=1, keepdims=True), axis=1)
-        return decoded / np.sign(largest)  # type: ignore[no-any-return]
-
-    def schmidt_spectra(self, X: Data) -> pd.DataFrame:
-        """The Schmidt decomposition of each encoded state across the cut, by simulation.
-
-        Returns:
-            A row for each `sample` and `rank` (from 0): the `coefficient`, its square `weight`,
-            and the `cumulative` weight, which is what entanglement forging keeps at that rank.
-            For matrix product states the ranks stop at the largest bond.
-        """
-        states = self._states(X)
-        values = Encoded.of(states, self.circuit_).schmidt_coefficients(self.fitted_.cut)
-        sample, rank = np.meshgrid(states.rows, np.arange(values.shape[1]), indexing="ij")
-        columns = {"sample": sample, "rank": rank, "coefficient": values, "weight": values**2}
-        columns["cumulative"] = np.cumsum(values**2, axis=1)
-        return pd.DataFrame({name: column.ravel() for name, column in columns.items()})
-
-    def to_gates(self) -> cirq.Circuit:
-        """`circuit_` in one- and two-qubit gates, equal to it up to global phase."""
-        check_is_fitted(self)
-        return synthesis.to_gates(self.circuit_)
-
-    def gate_counts(self) -> dict[str, int]:
-        """The numbers of `one_qubit` and `two_qubit` gates in `to_gates()`."""
-        sizes = [len(operation.qubits) for operation in self.to_gates().all_operations()]
-        return {"one_qubit": sizes.count(1), "two_qubit": sizes.count(2)}
-
-    def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
-        """The basis state of each column of `transform`."""
-        check_is_fitted(self)
-        size = self.n_qubits_out_
-        limits.check_states(1, size, size)
-        return np.array([f"{i:0{size}b}" for i in range(2**size)], dtype=object)
+        are_first = numbers[-1] < len(numbers)
+        return Cut.of(states.n_qubits, len(numbers)), None if are_first else numbers
 
     def fingerprint(self, *, coarse: bool = False) -> str:
-        return digest(serialization.fingerprint(self.circuit_, coarse=coarse), self.fitted_.cut)
+        fitted = self.fitted_
+        circuit = serialization.fingerprint(fitted.circuit, coarse=coarse)
+        return digest(circuit, fitted.cut, *fitted.subsystem or ())
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted state as JSON values and arrays, which `from_dict` reads."""
-        depths = None if self.depths_ is None else self.depths_.to_dict("list")
+        check_is_fitted(self)
+        depths = (
+            None if self.depths_ is None else self.depths_.replace(np.nan, None).to_dict("list")
+        )
         state = {"settings": self.settings_, "input": vars(self.input_form_), "depths": depths}
         return state | self.fitted_.to_dict()
 
@@ -344,8 +255,10 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         """A fitted encoder on the exact backend."""
         settings = parameters_of(state["settings"])
         if str(settings["ansatz"]).startswith("circuit:"):
-            settings["ansatz"] = FittedEncoder.from_dict(state).ansatz
+            settings["ansatz"] = FittedEncoder.from_dict(state).users_ansatz
         encoder = cls(**settings).restore(state)
+        if encoder.subsystem is not None:
+            encoder.subsystem = list(encoder.subsystem_)
         encoder.settings_ |= state["settings"]
         return encoder
 
@@ -354,9 +267,12 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
         fitted = FittedEncoder.from_dict(state)
         if "resolved_at" in state and cirq.is_parameterized(self._own_circuit):
             # The store has the circuit only without its symbols.
-            own = as_ansatz(self._own_circuit, fitted.cut.n_qubits)
+            own = fitted.order.ansatz(as_ansatz(self._own_circuit, fitted.cut.n_qubits))
             fitted = dataclasses.replace(fitted, ansatz=own, angles=state["resolved_at"])
-        self._set_fitted(fitted, InputForm.from_dict(state["input"]))
+        form = InputForm.from_dict(state["input"])
+        if form.n_qubits != fitted.cut.n_qubits:
+            raise ValueError(f"Its data has {form.n_qubits} qubits, and its blocks do not.")
+        self._set_fitted(fitted, form)
         self.depths_ = pd.DataFrame(state["depths"]) if state.get("depths") else None
         return self
 
@@ -364,7 +280,7 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
     def _own_circuit(self) -> Any:
         return getattr(self.ansatz, "circuit", self.ansatz)
 
-    def _model_state(self) -> ModelState:
+    def parts(self) -> ModelState:
         return {"encoder": self.to_dict()}
 
     def _set_fitted(self, fitted: FittedEncoder, form: InputForm) -> None:
@@ -377,8 +293,8 @@ class SubsystemEncoder(TransformerMixin, RecordedModel):  # type: ignore[misc]
             n_qubits=self.n_qubits_, n_qubits_out=self.n_qubits_out_, fitted_depth=self.depth_
         )
         if backend.takes_shots:
-            return Results(metrics, self._model_state())
+            return Results(metrics, self.parts())
         # These figures cost nothing, though they are on the training data.
         samples = self.evaluate(states, backend=backend)
         metrics = metrics.with_figures(figures_of(samples), evaluated_on="train")
-        return Results(metrics, self._model_state(), samples)
+        return Results(metrics, self.parts(), samples)

@@ -31,7 +31,7 @@ Hashes = Callable[[bool], Mapping[str, str]]
 _STOPPED = "stopped"
 
 
-class RecordedModel(Model, abc.ABC):
+class RecordedModel(Model):
     """A model that is trained on a backend."""
 
     store: StoreLike | None
@@ -46,7 +46,7 @@ class RecordedModel(Model, abc.ABC):
         """A hash of what was fitted. A `coarse` one is the same on any CPU."""
 
     @abc.abstractmethod
-    def _model_state(self) -> ModelState: ...
+    def parts(self) -> ModelState: ...
 
     def _store(self) -> StoreLike | None:
         return self.store
@@ -119,7 +119,7 @@ class RecordedModel(Model, abc.ABC):
         else:
             traces.append(train(backend))
             if journal is not None:
-                journal.latest_model = copy.copy(self)._model_state
+                journal.latest_model = copy.copy(self).parts
         self.run_id_ = None if journal is None else journal.record.run_id
         for trace in traces:
             trace.warn_if_cut_short()

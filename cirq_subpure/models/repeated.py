@@ -1,6 +1,6 @@
 """The protocol applied again to its own output: n qubits, then ⌈n/2⌉ + 1, and so on down to 3."""
 
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from cirq_subpure import datasets
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.exact import as_backend
+from cirq_subpure.backends.form import InputForm
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.models.base import Model
 from cirq_subpure.models.encoder import SubsystemEncoder
@@ -18,7 +19,7 @@ from cirq_subpure.simulation.statevector.halves import squared
 
 _SMALLEST = 3
 # What was chosen for the data does not fit a later round's smaller register.
-_OF_FIRST_ROUND = ("n_a", "blocks", "initial_angles")
+_OF_FIRST_ROUND = ("n_a", "subsystem", "blocks", "initial_angles")
 
 
 class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
@@ -111,6 +112,30 @@ class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
             "acceptance": acceptance,
         }
         return pd.DataFrame(columns, index=pd.Index(states.rows, name="sample"))
+
+    def parts(self) -> dict[str, object]:
+        return {"repeated": self.to_dict()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fitted state as JSON values and arrays, which `from_dict` reads."""
+        check_is_fitted(self)
+        return {
+            "settings": self.settings_,
+            "input": vars(self.input_form_),
+            "encoders": [encoder.to_dict() for encoder in self.encoders_],
+            "rounds": self.rounds_.to_dict("list"),
+        }
+
+    @classmethod
+    def from_dict(cls, state: dict[str, Any]) -> Self:
+        """A fitted model, whose `encoder` has the parameters of its first round if it kept one."""
+        encoders = [SubsystemEncoder.from_dict(each) for each in state["encoders"]]
+        model = cls(clone(encoders[0]) if encoders else None, **state["settings"])
+        form = InputForm.from_dict(state["input"])
+        model.encoders_, model.rounds_ = encoders, pd.DataFrame(state["rounds"])
+        model.n_qubits_out_ = encoders[-1].n_qubits_out_ if encoders else form.n_qubits
+        model._set_input_form(form)
+        return model
 
 
 def _compress(encoders: list[SubsystemEncoder], vectors: Amplitudes) -> Amplitudes:

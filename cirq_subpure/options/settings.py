@@ -93,6 +93,9 @@ class Settings:
         has_effect=_has_layers,
     )
     n_a: int | None = _option(None, "Encoder", "The qubits in the first half.")
+    subsystem: str | None = _option(
+        None, "Encoder", "The qubits in the first half, such as 0,1,4,5.", is_list=True
+    )
     blocks: int | None = _option(None, "Encoder", "Purify blocks of at most this many qubits.")
     cost: str = _option("purity", "Encoder", "One of {choices}.", choices=("purity", "entropy"))
     optimizer: str = _option("auto", "Encoder", "One of {choices}.", choices=_OPTIMIZERS)

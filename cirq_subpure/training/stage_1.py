@@ -44,11 +44,13 @@ _GUESSED_EVALUATIONS = 1000
 class Task:
     """What Stage 1 is asked to purify, where, and with which settings.
 
+    The `states` have A's qubits first, and `subsystem` is their numbers if they were moved there.
     `gate_error` is that of the backend where the result will be measured.
     """
 
     states: States
     cut: Cut
+    subsystem: tuple[int, ...] | None
     blocks: tuple[range, ...]
     settings: Settings
     backend: Backend
