@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from cirq_subpure import datasets, limits
 from cirq_subpure.arrays import Amplitudes, Integers
 from cirq_subpure.backends.form import InputForm
+from cirq_subpure.checks import counted, listed
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.channels import is_channel, is_real_channel, without_channels
@@ -249,6 +250,11 @@ class PreparedStates(States):
         # Selections share these, so that none is held otherwise than the rest, or made twice.
         self._whole = self
         self._made: dict[int, Chain] = {}
+
+    def __repr__(self) -> str:
+        symbols = listed(self._source.names, 4) or "no symbols"
+        samples = counted(len(self), "sample")
+        return f"<PreparedStates: {samples} on {self.n_qubits} qubits, by {symbols}>"
 
     @property
     def circuit(self) -> cirq.Circuit:

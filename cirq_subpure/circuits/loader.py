@@ -17,6 +17,7 @@ import numpy as np
 import sympy
 
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.checks import counted
 from cirq_subpure.circuits.table import Table
 
 
@@ -32,6 +33,11 @@ class Preparation:
     table: Table
     n_qubits: int
     fidelities: Reals
+
+    def __repr__(self) -> str:
+        n_gates = sum(len(operation.qubits) == 2 for operation in self.circuit.all_operations())
+        states = f"{counted(len(self.table), 'state')} on {counted(self.n_qubits, 'qubit')}"
+        return f"<Preparation of {states}, with {counted(n_gates, 'two-qubit gate')}>"
 
 
 class Step(NamedTuple):

@@ -55,6 +55,9 @@ class Readout:
         prefixes = ["v"] if self.postselects else ["v0", "v1"]
         self.names = tuple(f"{prefix}_{name}" for prefix in prefixes for name in self.ansatz.names)
 
+    def __repr__(self) -> str:
+        return f"<Readout {self.kind!r} of depth {self.depth} with {len(self.names)} symbols>"
+
     @property
     def n_outcomes(self) -> int:
         return 2 << self.width

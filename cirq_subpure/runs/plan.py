@@ -67,6 +67,10 @@ class Plan:
     trains_exactly: bool = False
     other_way: "Plan | None" = None
 
+    def __repr__(self) -> str:
+        sizes = f"jobs={self.jobs:,} circuits={self.circuits:,} repetitions={self.repetitions:,}"
+        return f"<Plan {sizes} seconds={self.seconds:,.1f}>"
+
     @property
     def jobs(self) -> int:
         return int(self.stages["jobs"].sum())

@@ -15,6 +15,7 @@ from cirq_subpure.backends.exact import as_backend, rows_of
 from cirq_subpure.backends.protocol import Backend, Batch, SampledPurityProbe
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.backends.window import Window, windows
+from cirq_subpure.checks import counted
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.recording.cost import Prices
@@ -134,6 +135,9 @@ class PurityObjective:
         self._probe = self.backend.purity_probe(states, self.ansatz, runs)
         self._sizes = 2.0 ** np.array([len(run) for run in runs])
 
+    def __repr__(self) -> str:
+        return _described(self)
+
     def value(self, angles: ArrayLike) -> float:
         """The mean purity, with no mitigation."""
         return float(self._probe.values(self.ansatz.check_angles(angles)[None], None, None)[0])
@@ -230,9 +234,17 @@ class EntropyObjective(VectorObjective):
         loss = stage_1_loss("entropy", window.blocks)
         super().__init__(window.program, window.vectors, loss, backend)
 
+    def __repr__(self) -> str:
+        return _described(self)
+
     def value_and_gradient(self, angles: ArrayLike) -> tuple[float, Reals]:
         """The mean entropy and its gradient, in the order of `ansatz.symbols`."""
         return self.loss_and_gradient(self.ansatz.check_angles(angles), None, None)
+
+
+def _described(objective: Objective) -> str:
+    sizes = f"{counted(objective.n_angles, 'angle')} and {counted(objective.n_samples, 'sample')}"
+    return f"<{type(objective).__name__} of {sizes}, on {objective.backend!r}>"
 
 
 COSTS: dict[str, type[PurityObjective | EntropyObjective]] = {

@@ -1,5 +1,6 @@
 """scikit-learn's checks. An exemption is strict: a check that passes must not be listed."""
 
+import cirq
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cirq_subpure as sp
@@ -34,3 +35,23 @@ EXEMPT = {
 )
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
+
+
+def test_reprs_give_sizes_in_place_of_contents():
+    ladder = sp.ladder_ansatz(2, 1)
+    states = sp.PreparedStates(ladder.circuit, [dict.fromkeys(ladder.names, 1)] * 3)
+    noisy = sp.SweepSimulator(7, cirq.depolarize(0.1))
+    assert repr(states) == "<PreparedStates: 3 samples on 2 qubits, by 'theta_0_0', 'theta_0_1'>"
+    assert (
+        repr(states.preparation()) == "<Preparation of 3 states on 2 qubits, with 1 two-qubit gate>"
+    )
+    assert repr(noisy) == "SweepSimulator(seed=7, noise=<ConstantQubitNoiseModel>)"
+    assert (
+        repr(sp.PurityObjective(ladder, states))
+        == "<PurityObjective of 2 angles and 3 samples, on Exact()>"
+    )
+    plan = sp.plan(
+        lambda each: sp.PurityObjective(ladder, states, backend=each).value([0, 0]),
+        backend=sp.Sampled(noisy, 500),
+    )
+    assert repr(plan).startswith("<Plan jobs=1 circuits=3 repetitions=1,500 seconds=")

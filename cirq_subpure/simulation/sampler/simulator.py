@@ -40,6 +40,11 @@ class SweepSimulator(cirq.Sampler):
         self._description: dict[str, object] = {}
         self._cache: dict[tuple[int, ...], _Entry] = {}
 
+    def __repr__(self) -> str:
+        # A processor's noise model would print its whole calibration.
+        noise = "" if self._noise is cirq.NO_NOISE else f", noise=<{type(self._noise).__name__}>"
+        return f"SweepSimulator(seed={self._entropy}{noise})"
+
     @property
     def noise(self) -> cirq.NoiseModel:
         """The noise model, which is `cirq.NO_NOISE` if none was given."""
