@@ -12,9 +12,7 @@ and create the file, and two readers that try a bare descriptor take each other 
 import contextlib
 import dataclasses
 import glob
-import secrets
 import sqlite3
-from collections.abc import Iterator
 from pathlib import Path
 
 from cirq_subpure.errors import StoreError
@@ -70,19 +68,6 @@ def acquire(store_path: Path, name: str) -> Lock | None:
 def is_held(store_path: Path, name: str) -> bool:
     """Whether a live process holds the lock of that name. It writes nothing."""
     return database.is_locked(database.lock_path(store_path, name))
-
-
-@contextlib.contextmanager
-def held_under_new_name(store_path: Path) -> Iterator[str]:
-    """Holds a lock and gives its name. Whoever finds it held shares this store and its locks."""
-    name = secrets.token_hex(_NAME_DIGITS // 2)
-    with database.writing(store_path, create=True):
-        lock = acquire(store_path, name)
-    try:
-        yield name
-    finally:
-        if lock is not None:
-            lock.abandon()
 
 
 def remove_leftovers(store_path: Path) -> None:

@@ -5,19 +5,21 @@ import dataclasses
 import inspect
 import numbers
 import os
+import pickle
 import types
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import cloudpickle
 import numpy as np
 
 from cirq_subpure.checks import did_you_mean
-from cirq_subpure.digests import file_digest
 from cirq_subpure.recording.fingerprints import Fingerprinter
-from cirq_subpure.recording.journal import open_run
-from cirq_subpure.recording.naming import RunName
-from cirq_subpure.store import Recorder, packing, run_id_of
+from cirq_subpure.recording.journal import Journal
+from cirq_subpure.recording.naming import Request, RunName
+from cirq_subpure.store import Store, packing
+from cirq_subpure.sweeps import own_run
+from cirq_subpure.sweeps.inputs import Fetch, InputFile
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,32 +27,54 @@ class FunctionPoint:
     """One call of a user's function.
 
     Attributes:
-        settings: The arguments as the store shows them, and the function's name.
-        fingerprint: A hash of the function and its arguments.
+        request: What names it: the function, its arguments, their files and its backend.
         call: The function and its arguments.
+        files: Those that the arguments name, by their paths as given.
     """
 
-    settings: dict[str, object]
-    fingerprint: str
+    request: Request
     call: "_Call"
+    files: dict[str | Path, InputFile]
 
-    def identify(self, store: Recorder) -> RunName:
-        """The settings, and a fingerprint that covers any files that they name."""
-        files = [file_digest(path) for path in _named_files(self.call.arguments.values())]
-        fingerprint = packing.digest(" ".join([self.fingerprint, *files]).encode())
-        return RunName(run_id_of(self.settings, fingerprint), self.settings, fingerprint)
+    def identify(self, store: Store) -> RunName:
+        """Its name, which holds the release unless its shots are paid for."""
+        name = self.request.name_in(store)
+        return own_run.or_as_paid(name, store) if self.call.takes_run else name
 
-    def run(self, store: Recorder, name: RunName) -> None:
-        """Calls the function, unless that was done before."""
-        with open_run(store, name) as journal:
-            if not journal.record.done:
-                journal.record.finish(_metrics(self.call.function(**self.call.arguments)))
+    def run(self, journal: Journal, fetch: Fetch) -> None:
+        """Calls the function."""
+        function, arguments = self.call.function, self._arguments_here(fetch)
+        if not self.call.takes_run:
+            journal.record.finish(_metrics(function(**arguments)))
+            return
+        run = own_run.PointRun(journal, own_run.backend_of(arguments))
+        if "backend" not in inspect.signature(function).parameters:
+            arguments.pop("backend", None)
+        elif own_run.holds_backend(arguments):
+            arguments["backend"] = run.backend
+        result = function(**arguments, run=run)
+        if result is not None:
+            run.record(**_metrics(result))
+        run.finish()
+
+    def _arguments_here(self, fetch: Fetch) -> dict[str, object]:
+        """The arguments, with the path of a copy for each file that this machine lacks."""
+        moved: dict[str | Path, str | Path] = {}
+        for given, file in self.files.items():
+            if _is_bare_word(given):
+                # It may name a file by chance, and a path in its place would change the result.
+                if file.path.exists():
+                    file.checked()
+            elif (here := fetch(file)) != file:
+                moved[given] = type(given)(here.path)
+        return {name: _replaced(value, moved) for name, value in self.call.arguments.items()}
 
 
 @dataclasses.dataclass(frozen=True)
 class _Call:
     function: Callable[..., object]
     arguments: dict[str, object]
+    takes_run: bool
     modules: set[types.ModuleType] = dataclasses.field(default_factory=set)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -60,11 +84,15 @@ class _Call:
                 if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                     cloudpickle.register_pickle_by_value(module)
                     stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            return _load_call, (cloudpickle.dumps((self.function, self.arguments)),)
+            fields = self.function, self.arguments, self.takes_run
+            # Arrays are left to the outer pickler, which may send them apart.
+            arrays: list[pickle.PickleBuffer] = []
+            data = cloudpickle.dumps(fields, protocol=5, buffer_callback=arrays.append)
+            return _load_call, (data, arrays)
 
 
-def _load_call(data: bytes) -> _Call:
-    return _Call(*cloudpickle.loads(data))
+def _load_call(data: bytes, arrays: list[bytearray]) -> _Call:
+    return _Call(*pickle.loads(data, buffers=arrays))
 
 
 def function_points(
@@ -77,33 +105,48 @@ def function_points(
     signature = inspect.signature(function)
     fingerprint = Fingerprinter()
     code = fingerprint(function)
+    takes_run = own_run.is_asked_for(signature) and "run" not in grid[0]
+    backends = own_run.Backends(grid if takes_run else [])
     points = []
     for settings in grid:
-        arguments = _arguments(signature, name, settings)
-        shown = {key: _as_setting(value, fingerprint) for key, value in arguments.items()}
-        points.append(
-            FunctionPoint(
-                {"function": name} | shown,
-                fingerprint([code, sorted(arguments.items())]),
-                _Call(function, arguments, fingerprint.modules),
-            )
+        arguments = _arguments(signature, name, settings, takes_run=takes_run)
+        # A backend counts by what it says of itself, which leaves out what it has spent.
+        hashed = dict(arguments)
+        backend = hashed.pop("backend") if takes_run and own_run.holds_backend(hashed) else None
+        # Unlike Path.is_file, this is simply False for text too long to be a path.
+        paths = sorted(filter(os.path.isfile, _texts_in(hashed)), key=Path)
+        files = {path: InputFile.at(path) for path in paths}
+        hashes = [fingerprint([code, sorted(hashed.items())])]
+        hashes += [files[path].fingerprint for path in paths]
+        shown = {key: _as_setting(value, fingerprint) for key, value in hashed.items()}
+        request = Request(
+            settings={"function": name} | shown,
+            fingerprint=packing.digest(" ".join(hashes).encode()),
+            also=["function", *shown],
         )
+        if backend is not None:
+            request = backends.added_to(request, backend)
+        call = _Call(function, arguments, takes_run, fingerprint.modules)
+        points.append(FunctionPoint(request, call, files))
     return points
 
 
 def _arguments(
-    signature: inspect.Signature, name: str, settings: Mapping[str, object]
+    signature: inspect.Signature, name: str, settings: Mapping[str, object], *, takes_run: bool
 ) -> dict[str, object]:
     parameters = signature.parameters
     if "function" in settings:
         raise ValueError("A setting cannot be called `function`, a column of results. Rename it.")
     takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-    for key in settings:
+    passed = dict(settings, run=None) if takes_run else dict(settings)
+    if takes_run and "backend" not in parameters:
+        passed.pop("backend", None)
+    for key in passed:
         if key not in parameters and not takes_any_keyword:
             hint = did_you_mean(key, parameters) or "It takes none."
             raise ValueError(f"{name}() has no setting {key!r}. {hint}")
     try:
-        signature.bind(**settings)
+        signature.bind(**passed)
     except TypeError as error:
         raise ValueError(f"The grid does not fit {name}{signature}: {error}.") from error
     arguments = dict(settings)
@@ -134,15 +177,29 @@ def _as_setting(value: object, fingerprint: Fingerprinter) -> object:
     return f"{name}:{fingerprint(value)[:8]}"
 
 
-def _named_files(values: Iterable[object]) -> list[Path]:
-    files = []
-    for value in values:
-        if isinstance(value, list | tuple | dict):
-            files += _named_files(value.values() if isinstance(value, dict) else value)
-        # Unlike Path.is_file, this is simply False for text too long to be a path.
-        elif isinstance(value, str | Path) and os.path.isfile(value):  # noqa: PTH113
-            files.append(Path(value))
-    return sorted(files)
+def _texts_in(value: object) -> list[str | Path]:
+    """The strings and paths in a nest of lists, tuples and dicts."""
+    if isinstance(value, list | tuple | dict):
+        members = value.values() if isinstance(value, dict) else value
+        return [text for each in members for text in _texts_in(each)]
+    return [value] if isinstance(value, str | Path) else []
+
+
+def _is_bare_word(path: str | Path) -> bool:
+    return isinstance(path, str) and Path(path).stem == path
+
+
+def _replaced(value: object, moved: Mapping[str | Path, str | Path]) -> object:
+    """An argument with the paths in it changed. One with none to change is not copied."""
+    if isinstance(value, str | Path):
+        return moved.get(value, value)
+    if not isinstance(value, list | tuple | dict) or moved.keys().isdisjoint(_texts_in(value)):
+        return value
+    if isinstance(value, dict):
+        return value | {key: _replaced(each, moved) for key, each in value.items()}
+    # A named tuple is made from an iterable by its `_make`.
+    make = getattr(value, "_make", type(value))
+    return make(_replaced(each, moved) for each in value)
 
 
 def _metrics(result: object) -> Mapping[str, object]:

@@ -1,6 +1,7 @@
 """Workers that a sweep starts on this machine."""
 
 import contextlib
+import functools
 import multiprocessing
 import os
 import signal
@@ -8,14 +9,18 @@ import sys
 import threading
 import time
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 
 import cloudpickle
 import psutil
 
+from cirq_subpure.limits import Share
 from cirq_subpure.startup import collect_garbage_seldom
+from cirq_subpure.store import Store
+from cirq_subpure.sweeps.task import Task
 from cirq_subpure.sweeps.thread_limits import limit_threads
+from cirq_subpure.sweeps.workers import unsent
 
 _THREAD_VARIABLES = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"),
@@ -44,14 +49,11 @@ class Processes:
     def capacity(self) -> int:
         return self._jobs
 
-    def submit(self, function: Callable[..., None], *args: object) -> Future[None]:
+    def submit(self, task: Task, store: Store, at_once: int) -> Future[None]:
         try:
-            call = cloudpickle.dumps((function, args))
+            call = cloudpickle.dumps(functools.partial(task.attempt, store, Share(at_once)))
         except Exception as error:
-            # As in any pool, what cannot be sent fails its own call and no other.
-            unsent: Future[None] = Future()
-            unsent.set_exception(error)
-            return unsent
+            return unsent(error)
         idle = [worker for worker, latest in self._latest_calls.items() if latest.done()]
         for worker in idle:
             try:
@@ -152,6 +154,6 @@ def _end_with_parent(parent_id: int) -> None:
 
 
 def _make_call(call: bytes, n_threads: int) -> None:
-    function, args = cloudpickle.loads(call)
+    attempt = cloudpickle.loads(call)
     limit_threads(n_threads)
-    function(*args)
+    attempt()

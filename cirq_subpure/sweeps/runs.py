@@ -4,36 +4,46 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cirq_subpure.datasets import source_fingerprint
 from cirq_subpure.options.settings import BUDGETS, Settings, setting_name
-from cirq_subpure.recording.journal import open_run
+from cirq_subpure.recording.journal import Journal
 from cirq_subpure.recording.naming import RunName
 from cirq_subpure.runs.data import load_split
 from cirq_subpure.runs.run import identify, perform
 from cirq_subpure.store import Store, run_id_of
+from cirq_subpure.sweeps.inputs import Fetch, InputFile
 
 
 @dataclasses.dataclass(frozen=True)
 class RunPoint:
-    """One whole experiment. `swept` are the settings that the grid varies."""
+    """One whole experiment.
+
+    Attributes:
+        settings: Its settings.
+        swept: Those that the grid varies.
+        file: The one that `data` names, why it cannot be read, or None for built-in data.
+    """
 
     settings: Settings
-    swept: tuple[str, ...] = ()
+    swept: tuple[str, ...]
+    file: InputFile | OSError | None
 
     def identify(self, store: Store) -> RunName:
         """What names the run. Data that cannot be read have an empty fingerprint."""
         budgets = [name for name in self.swept if name in BUDGETS]
-        try:
-            return identify(self.settings, store, also=budgets)
-        except OSError:
-            # Running the point meets the same error, which is then recorded under this name.
+        if isinstance(self.file, OSError):
             settings = self.settings.to_mapping()
             return RunName(run_id_of(settings, ""), settings, "")
+        return identify(self.settings, store, also=budgets)
 
-    def run(self, store: Store, name: RunName) -> None:
+    def run(self, journal: Journal, fetch: Fetch) -> None:
         """Does what is left of the run."""
-        with open_run(store, name) as journal:
-            if not journal.record.done:
-                perform(self.settings, load_split(self.settings), journal)
+        if isinstance(self.file, OSError):
+            raise self.file
+        to_read = self.settings
+        if self.file is not None and (here := fetch(self.file)) != self.file:
+            to_read = dataclasses.replace(self.settings, data=str(here.path))
+        perform(self.settings, load_split(to_read), journal)
 
 
 def run_points(grid: Sequence[Mapping[str, Any]]) -> list[RunPoint]:
@@ -44,4 +54,13 @@ def run_points(grid: Sequence[Mapping[str, Any]]) -> list[RunPoint]:
             raise ValueError(f"The setting `{name}` is given in two spellings. Keep one of them.")
     points = [Settings.from_mapping(settings) for settings in grid]
     swept = tuple(name for name in names if len({getattr(each, name) for each in points}) > 1)
-    return [RunPoint(settings, swept) for settings in points]
+    files = {data: _file_named(data) for data in {settings.data for settings in points}}
+    return [RunPoint(settings, swept, files[settings.data]) for settings in points]
+
+
+def _file_named(data: str) -> InputFile | OSError | None:
+    try:
+        is_built_in = source_fingerprint(data) == data
+        return None if is_built_in else InputFile.at(data)
+    except OSError as error:
+        return error

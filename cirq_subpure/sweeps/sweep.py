@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import importlib.util
 import os
 import tempfile
 import warnings
@@ -13,12 +14,12 @@ import pandas as pd
 
 from cirq_subpure.errors import StoreError
 from cirq_subpure.store import Store, locks
-from cirq_subpure.sweeps.cluster import Cluster
-from cirq_subpure.sweeps.dispatch import Point, Task, dispatch
+from cirq_subpure.sweeps.dispatch import dispatch
 from cirq_subpure.sweeps.function import function_points
 from cirq_subpure.sweeps.grid import expand, read_grid
 from cirq_subpure.sweeps.processes import Processes
 from cirq_subpure.sweeps.runs import run_points
+from cirq_subpure.sweeps.task import Point, Task
 from cirq_subpure.sweeps.workers import ThisProcess, Workers
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def sweep(
         store: A `Store` or its path. Without one, nothing is kept but the returned table.
         jobs: How many points run at once. By default one does, in this process, or one for each
             thread of the cluster. -1 is one for each core.
-        scheduler: The address of a Dask scheduler, whose workers see `store` at the same path.
+        scheduler: The address of a Dask scheduler. Its workers need not see the store or the data.
         on_progress: Called at the start and after each point.
         **fixed: Settings that are the same at every point, lists included.
 
@@ -83,8 +84,6 @@ def sweep(
     """
     if jobs is not None and (not isinstance(jobs, int) or (jobs < 1 and jobs != -1)):
         raise ValueError(f"jobs is {jobs!r}. Give a whole number from 1, or -1 for every core.")
-    if scheduler is not None and store is None:
-        raise ValueError("A sweep on a cluster needs store=, at a path that all its workers share.")
     if isinstance(grid, str | os.PathLike):
         grid = read_grid(grid)
     points = _points(expand(grid, fixed), function)
@@ -126,6 +125,11 @@ def _opened(path: str | os.PathLike[str] | None) -> Iterator[Store]:
 def open_workers(jobs: int | None, scheduler: str | None) -> Workers:
     """The workers that `sweep`'s options ask for."""
     if scheduler is not None:
+        if importlib.util.find_spec("distributed") is None:
+            raise ValueError("A scheduler needs Dask. Run: pip install 'dask[distributed]'")
+        # Imported here because Dask is optional.
+        from cirq_subpure.sweeps.cluster.workers import Cluster
+
         return Cluster(scheduler, None if jobs == -1 else jobs)
     if jobs is None or jobs == 1:
         return ThisProcess()

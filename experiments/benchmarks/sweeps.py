@@ -1,8 +1,8 @@
 """What sweeps and their store cost.
 
-    python experiments/benchmarks/sweeps.py [parallel] [recording] [reading] [resuming]
+    python experiments/benchmarks/sweeps.py [parallel] [cluster] [recording] [reading] [resuming]
 
-With no names, all four run. "parallel" needs two idle cores. The stores are made in a temporary
+With no names, all run. "parallel" needs two idle cores. The stores are made in a temporary
 folder and removed; set TMPDIR to measure another disk.
 """
 
@@ -18,7 +18,11 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import distributed
+import psutil
+
 import cirq_subpure as sp
+from cirq_subpure.recording.journal import open_run
 from cirq_subpure.runs.run import identify
 from cirq_subpure.store import SqliteRecord
 
@@ -54,6 +58,37 @@ def parallel(folder):
         )
 
 
+def processor_seconds(call):
+    """Of this process, and of those that it has started."""
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    before = [sum(process.cpu_times()[:2]) for process in processes]
+    call()
+    own, *others = (
+        sum(process.cpu_times()[:2]) - start
+        for process, start in zip(processes, before, strict=True)
+    )
+    return own, sum(others)
+
+
+def cluster(folder):
+    """The scheduler runs in this process, so it counts as part of the sweep's."""
+    options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": folder}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as dask:
+        for backend in ("exact", "shots"):
+            times = []
+            for scheduler in (None, dask.scheduler_address):
+                store = folder / f"{len(times)}.db"
+                fixed = {"data": "bas:4", "backend": backend, "scheduler": scheduler}
+                sweep = functools.partial(sp.sweep, store=store, **fixed)
+                sweep({"seed": [0]})
+                times.append(processor_seconds(functools.partial(sweep, {"seed": [1, 2, 3, 4]})))
+            (alone, _), (served, worked) = times
+            print(
+                f"bas:4, {backend}: a run takes {alone / 4:.2f} s of CPU in one process; on Dask "
+                f"{worked / 4:.2f} s on the worker and {served / 4:.2f} s in this process"
+            )
+
+
 class Stopwatch:
     """Adds up the time inside a store's methods, less the work that they are asked to do."""
 
@@ -75,9 +110,9 @@ class Stopwatch:
         remember, record = self.timed(SqliteRecord.remember), sp.Store.record
 
         @contextlib.contextmanager
-        def timed_record(*args):
+        def timed_record(*args, **kwargs):
             stack = contextlib.ExitStack()
-            yield self.timed(stack.enter_context)(record(*args))
+            yield self.timed(stack.enter_context)(record(*args, **kwargs))
             self.timed(stack.close)()
 
         methods = {name: self.timed(getattr(SqliteRecord, name)) for name in RECORD_METHODS}
@@ -113,8 +148,8 @@ def filled(path, n_runs):
     fixed = list(row)[: list(row).index("input_purity")]
     metrics = {name: value for name, value in row.items() if name not in fixed}
     for seed in range(1, n_runs):
-        with store.record(*identify(sp.Settings(data="bas:4", seed=seed))) as record:
-            record.finish(metrics)
+        with open_run(store, identify(sp.Settings(data="bas:4", seed=seed), store)) as journal:
+            journal.record.finish(metrics)
     return store
 
 
@@ -133,7 +168,7 @@ def resuming(folder):
 
 
 def main():
-    benchmarks = {each.__name__: each for each in (parallel, recording, reading, resuming)}
+    benchmarks = {each.__name__: each for each in (parallel, cluster, recording, reading, resuming)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=", ".join(benchmarks))
     for name in parser.parse_args().names or benchmarks:

@@ -108,7 +108,8 @@ def test_a_point_that_another_sweep_holds_is_left_until_last(store):
         for x in (1, 2):
             store.path.with_name(f"break {x}").touch()
         first = sweep({"x": [1, 2]}, function=logged, store=store).iloc[0]
-    holding = store.record(store.settings(first["run_id"]), first["data_fingerprint"])
+    run_id = first["run_id"]
+    holding = store.record(store.settings(run_id), first["data_fingerprint"], run_id=run_id)
     record = holding.__enter__()
 
     def finish_elsewhere(progress):

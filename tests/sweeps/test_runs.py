@@ -16,7 +16,6 @@ from typer.testing import CliRunner
 import cirq_subpure as sp
 from cirq_subpure.cli import app
 from cirq_subpure.sweeps.sweep import FailedPointsWarning
-from tests.sweeps.test_workers import dask_cluster
 
 SMALL = {"data": "bas:4", "restarts": 2, "max_steps": 8, "repetitions": 100, "baselines": False}
 FIXED = "".join(f"{name} = {json.dumps(value)}\n" for name, value in SMALL.items())
@@ -62,18 +61,6 @@ def test_a_point_is_the_same_run_as_one_made_alone(reference):
 
 def test_two_jobs_give_the_same_results(reference):
     sp.sweep("grid.toml", store="runs.db", jobs=2)
-    assert_same_results("runs.db", reference)
-
-
-@posix_only
-def test_a_cluster_that_loses_a_worker_gives_the_same_results(reference, folder):
-    with dask_cluster(folder / "dask") as (address, workers):
-
-        def kill_midway(progress):
-            if progress.done == 2:
-                workers[0].kill()
-
-        sp.sweep("grid.toml", store="runs.db", scheduler=address, on_progress=kill_midway)
     assert_same_results("runs.db", reference)
 
 

@@ -1,21 +1,16 @@
 """Sweeps in other processes, some of which are killed."""
 
-import contextlib
-import json
 import os
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import psutil
 import pytest
 
-from cirq_subpure.errors import StoreError
+from cirq_subpure import limits
 from cirq_subpure.store import Store
-from cirq_subpure.sweeps import sweep as sweeps
-from cirq_subpure.sweeps import workers
 from cirq_subpure.sweeps.sweep import FailedPointsWarning, sweep
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Sends POSIX signals.")
@@ -114,62 +109,14 @@ except KeyboardInterrupt:
         assert list(tmp_path.glob("runs.db-*")) == []
 
 
-@contextlib.contextmanager
-def dask_cluster(folder, n_workers=2):
-    """A scheduler and its workers on the loopback interface, started as a user would."""
-    distributed = pytest.importorskip("distributed")
-    folder.mkdir()
-    contact = folder / "scheduler.json"
-    processes = []
+def test_a_point_too_large_for_its_share_of_memory_runs_later_and_alone(tmp_path):
+    def ask(share):
+        free = min(limits._free_to_all())[0]
+        limits.check_memory(share * free, "The point")
+        return share
 
-    def start(*arguments):
-        shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        command = [sys.executable, "-m", "dask", *arguments, *shared]
-        processes.append(subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL))
-
-    try:
-        start("scheduler", "--port", "0", "--scheduler-file", contact)
-        wait_for(lambda: contact.exists() and contact.read_text().endswith("}"))
-        address = json.loads(contact.read_text())["address"]
-        for _ in range(n_workers):
-            start("worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", folder)
-        with distributed.Client(address, set_as_default=False) as client:
-            client.wait_for_workers(n_workers, timeout=60)
-        yield address, processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
-
-
-def test_a_killed_dask_worker_loses_nothing(tmp_path, no_thread_limits):
-    folder = str(tmp_path)
-
-    def work(x):
-        with Path(folder, "calls").open("a") as log:
-            print(x, file=log)
-        if x == 3 and not Path(folder, "killed").exists():
-            Path(folder, "killed").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return {"square": x * x, "threads": most_threads(), "omp": os.getenv("OMP_NUM_THREADS")}
-
-    with dask_cluster(tmp_path / "dask") as (address, workers):
-        store = tmp_path / "runs.db"
-        results = sweep({"x": range(6)}, function=work, store=store, scheduler=address)
-        assert {worker.poll() for worker in workers} == {None, -signal.SIGKILL}
-    assert results["square"].tolist() == [0, 1, 4, 9, 16, 25]
-    assert set(results["threads"]) == {1}
-    assert results["omp"].isna().all()
-    assert sorted((tmp_path / "calls").read_text().split()) == list("0123345")
-    assert list(tmp_path.glob("runs.db-*")) == []
-
-
-def test_a_worker_that_sees_another_file_at_the_stores_path_is_refused(tmp_path, monkeypatch):
-    class Elsewhere(workers.ThisProcess):
-        def submit(self, function, task, store, sweep_lock):
-            return super().submit(function, task, Store(tmp_path / "other.db"), sweep_lock)
-
-    monkeypatch.setattr(sweeps, "open_workers", lambda jobs, scheduler: Elsewhere())
-    with pytest.raises(StoreError, match="A worker does not share"):
-        sweep({}, function=lambda: 0, store=tmp_path / "runs.db")
-    assert not (tmp_path / "other.db").exists()
+    store = Store(tmp_path / "runs.db")
+    with pytest.warns(FailedPointsWarning, match="1 of 4 points failed.*The point would need"):
+        results = sweep({"share": [0.6, 0.1, 2, 0.2]}, function=ask, store=store, jobs=2)
+    assert results["status"].tolist() == ["done", "done", "failed", "done"]
+    assert results["finished"].idxmax() == 0

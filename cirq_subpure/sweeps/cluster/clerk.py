@@ -1,0 +1,115 @@
+"""The sweep's end of a worker's line: it writes the store and reads the files on its behalf."""
+
+import contextlib
+import dataclasses
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from cirq_subpure.store import Record, Store
+from cirq_subpure.sweeps.inputs import PIECE_BYTES, InputFile, Piece
+
+
+class Request(NamedTuple):
+    """A call of one of `Clerk`'s methods."""
+
+    method: str
+    args: tuple[object, ...]
+
+
+class Reply(NamedTuple):
+    """The result of the last of some requests, or the error of the first that failed."""
+
+    result: object = None
+    error: Exception | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Opened:
+    """What a worker must know of a record, so as not to ask about it again and again."""
+
+    handle: int
+    run_id: str
+    done: bool
+    job_ids: frozenset[str]
+
+
+class Clerk:
+    """Serves one worker for one task.
+
+    Args:
+        store: Where the task's runs go.
+        arrays: The memory of its large arrays, by their hashes.
+    """
+
+    def __init__(self, store: Store, arrays: Mapping[str, memoryview]) -> None:
+        self._store, self._arrays = store, arrays
+        self._records: list[Record] = []
+        self._holds: list[contextlib.ExitStack] = []
+        self._pieces: Iterator[Piece] = iter(())
+
+    def answer(self, requests: Sequence[bytes]) -> Reply:
+        """Carries out pickled requests in order."""
+        result = None
+        try:
+            for request in map(pickle.loads, requests):
+                result = getattr(self, request.method)(*request.args)
+        except Exception as error:
+            return Reply(error=error)
+        return Reply(result)
+
+    def close(self) -> None:
+        """Lets go of the runs that are still held, which leaves them interrupted."""
+        with contextlib.ExitStack() as stack:
+            for hold in self._holds:
+                stack.push(hold)
+
+    def on_store(self, method: str, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        return getattr(self._store, method)(*args, **kwargs)
+
+    def on_record(
+        self, handle: int, method: str, args: Sequence[object], kwargs: dict[str, object]
+    ) -> object:
+        return getattr(self._records[handle], method)(*args, **kwargs)
+
+    def take_up(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Opened:
+        hold = contextlib.ExitStack()
+        record = hold.enter_context(self._store.record(*args, **kwargs))
+        self._records.append(record)
+        self._holds.append(hold)
+        job_ids = frozenset(job.job_id for job in record.progress().jobs)
+        return Opened(len(self._records) - 1, record.run_id, record.done, job_ids)
+
+    def let_go(self, handle: int, error: BaseException | None) -> None:
+        self._holds[handle].__exit__(None if error is None else type(error), error, None)
+
+    def recall(self, handle: int, key: str) -> NDArray[Any] | None:
+        def missing() -> NDArray[Any]:
+            raise KeyError(key)
+
+        with contextlib.suppress(KeyError):
+            return self._records[handle].remember(key, missing)
+        return None
+
+    def remember(self, handle: int, key: str, value: NDArray[Any]) -> None:
+        self._records[handle].remember(key, lambda: value)
+
+    def open_file(self, file: InputFile) -> None:
+        self._pieces = file.pieces()
+
+    def open_array(self, digest: str) -> None:
+        array = self._arrays[digest]
+        starts = range(0, len(array), PIECE_BYTES)
+        self._pieces = (Piece(digest, bytes(array[at : at + PIECE_BYTES])) for at in starts)
+
+    def read(self) -> list[Piece]:
+        """Some more of what was opened last. Small files go many at a time."""
+        pieces, size = [], 0
+        for piece in self._pieces:
+            pieces.append(piece)
+            size += len(piece.content)
+            if size >= PIECE_BYTES:
+                break
+        return pieces

@@ -1,0 +1,120 @@
+"""The `run` that a swept function may ask for, and its backend."""
+
+import dataclasses
+import inspect
+import pickle
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import cloudpickle
+
+from cirq_subpure.options.settings import BUDGETS, Settings
+from cirq_subpure.recording.naming import Request, RunName
+from cirq_subpure.runs.experiment import AnyBackend, Run
+from cirq_subpure.store import Store
+
+if TYPE_CHECKING:
+    from cirq_subpure.backends.protocol import Backend
+
+_PAID = "is_paid"
+# The settings of a point that a backend given by name is made with.
+_OF_A_BACKEND = ("backend", "repetitions", "seed", *BUDGETS)
+
+
+def is_asked_for(signature: inspect.Signature) -> bool:
+    """Whether a function has a parameter `run`, and no value of its own for it."""
+    parameter = signature.parameters.get("run")
+    return parameter is not None and any(
+        parameter.default is unset for unset in (parameter.empty, None)
+    )
+
+
+class PointRun(Run):
+    """Notes when a paid backend joins it, since the function may make one where no sweep sees."""
+
+    def using(self, backend: AnyBackend) -> AnyBackend:
+        if backend.is_paid:
+            self._journal.record.attach(_PAID, True)
+        return super().using(backend)
+
+
+def or_as_paid(name: RunName, store: Store) -> RunName:
+    """`name`, with the id under which another release has paid for the same call, if one has."""
+    for run in store.runs_on(name.fingerprint):
+        if run.settings == name.settings and _PAID in store.attachments(run.run_id):
+            return dataclasses.replace(name, run_id=run.run_id)
+    return name
+
+
+def holds_backend(settings: Mapping[str, object]) -> bool:
+    """Whether a point's `backend` is an object, and not a name."""
+    return not isinstance(settings.get("backend"), str | None)
+
+
+def backend_of(settings: Mapping[str, object]) -> "Backend | None":
+    """The backend of a point's run."""
+    if settings.get("backend") is None:
+        return None
+    if not holds_backend(settings):
+        # Imported late, as in `_as_backend`.
+        from cirq_subpure.runs.backend_names import make_backend
+
+        return make_backend(_named_backend(settings))
+    backend = _as_backend(settings["backend"])
+    if backend.is_paid or backend.left.is_limited:
+        return backend
+    # As a worker's is, so that a simulator's shots do not depend on the points before this one.
+    fresh: Backend = pickle.loads(cloudpickle.dumps(backend))
+    return fresh
+
+
+class Backends:
+    """The `backend` settings of a grid, which are checked before anything runs."""
+
+    def __init__(self, grid: Sequence[Mapping[str, object]]) -> None:
+        self._descriptions: dict[int, dict[str, object]] = {}
+        for settings in grid:
+            backend = settings.get("backend")
+            if isinstance(backend, str):
+                _named_backend(settings)
+            elif backend is not None and id(backend) not in self._descriptions:
+                self._descriptions[id(backend)] = _as_backend(backend).describe()
+        # A budget names a run only where it is what tells two points apart.
+        described = self._descriptions.values()
+        self._swept_budgets = [
+            name for name in BUDGETS if len({each[name] for each in described if name in each}) > 1
+        ]
+
+    def added_to(self, request: Request, given: object) -> Request:
+        """The request, with one of the grid's backend objects among its settings."""
+        backend, described = _as_backend(given), self._descriptions[id(given)]
+        for key in request.settings.keys() & described.keys():
+            if request.settings[key] != described[key]:
+                raise ValueError(
+                    f"{key}={request.settings[key]!r} would hide the backend's own {key}, which "
+                    f"is {described[key]!r}. Give the setting another name."
+                )
+        return dataclasses.replace(
+            request,
+            settings={**request.settings, **described},
+            is_paid=backend.is_paid,
+            defaults=backend.defaults(),
+            also=[*request.also, *self._swept_budgets],
+        )
+
+
+def _named_backend(settings: Mapping[str, object]) -> Settings:
+    own = Settings.from_mapping({key: settings[key] for key in _OF_A_BACKEND if key in settings})
+    if own.backend_kind == "engine":
+        raise ValueError(
+            f"backend={own.backend!r} would spend shots that no one has confirmed. Make the "
+            "backend in the function, with its budget, and pass it to run.using."
+        )
+    return own
+
+
+def _as_backend(given: object) -> "Backend":
+    # Imported late, so that a function that needs no backend never loads Cirq.
+    from cirq_subpure.backends.exact import as_backend
+
+    return as_backend(given)
