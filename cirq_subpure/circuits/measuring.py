@@ -29,18 +29,21 @@ def shifted(operations: cirq.OP_TREE, offset: int) -> list[cirq.Operation]:
     return [operation.transform_qubits(move) for operation in cirq.flatten_to_ops(operations)]
 
 
-def swap_test(first: cirq.OP_TREE, second: cirq.OP_TREE, n_qubits: int) -> cirq.FrozenCircuit:
-    """The destructive swap test of the paper's Fig. 2, on every pair of qubits.
+def swap_test(
+    first: cirq.OP_TREE, second: cirq.OP_TREE, n_qubits: int, n_pairs: int | None = None
+) -> cirq.FrozenCircuit:
+    """The destructive swap test of the paper's Fig. 2.
 
     Args:
         first: Prepares one copy on `cirq.LineQubit.range(n_qubits)`.
         second: Prepares the other, written on the same qubits. It is moved to the next `n_qubits`.
         n_qubits: The size of one copy.
+        n_pairs: How many of its first qubits meet their twins and are measured; all by default.
 
     Returns:
         A circuit whose bits are qubit 0 of both copies, then qubit 1 of both, and so on.
     """
-    pairs = [(qubit, qubit + n_qubits) for qubit in cirq.LineQubit.range(n_qubits)]
+    pairs = [(qubit, qubit + n_qubits) for qubit in cirq.LineQubit.range(n_pairs or n_qubits)]
     bell = [(cirq.CNOT(a, b), cirq.H(a)) for a, b in pairs]
     return measured([first, shifted(second, n_qubits), bell], [q for pair in pairs for q in pair])
 

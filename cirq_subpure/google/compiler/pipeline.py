@@ -1,5 +1,7 @@
 """A logical circuit becomes one that a chip can run, with its symbols and its order of bits."""
 
+import contextlib
+import dataclasses
 import functools
 import warnings
 from collections.abc import Sequence
@@ -10,6 +12,9 @@ import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.circuits.channels import is_channel
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.folding import fold, folded_qubits
+from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google import preflight
 from cirq_subpure.google.chip import Chip
@@ -19,9 +24,15 @@ from cirq_subpure.google.compiler.routing import Routed, route
 from cirq_subpure.google.compiler.steps import Step, count_gates, lower, moved, shortened
 from cirq_subpure.google.compiler.twirl import Pulses, twirled_layers
 
+# Copies of up to this many qubits can be simulated under noise if they meet only at the end, so
+# they are kept apart even where mixing them would save gates.
+_MOST_KEPT_APART = 10
+
 
 def compile_for(chip: Chip, circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit:
     """Routes, places and schedules a circuit that starts from |0⟩ and ends in one measurement.
+
+    A circuit on usable qubits of the chip stays on them, unless moving it saves gates.
 
     Raises:
         ValueError: If it does not end so, or has another operation that is not unitary.
@@ -32,36 +43,89 @@ def compile_for(chip: Chip, circuit: cirq.AbstractCircuit) -> cirq.FrozenCircuit
         raise ValueError("The circuit must end in one measurement, in a moment of its own.")
     if _is_native(chip, circuit):
         return circuit.freeze()
-    routed = _routed(chip, circuit.freeze())
-    return _placed(chip, circuit, routed, native_layers(routed.steps, chip.entangler))
+    room, routed = _laid_out(chip, circuit.freeze())
+    return _placed(room, circuit, routed, native_layers(routed.steps, chip.entangler))
 
 
 @functools.lru_cache(maxsize=32)
 def twirled_for(chip: Chip, circuit: cirq.FrozenCircuit) -> tuple[cirq.FrozenCircuit, Pulses]:
     """As `compile_for`, with room for a frame round each CZ, and so with symbols of its own."""
-    routed = _routed(chip, circuit)
+    room, routed = _laid_out(chip, circuit)
     layers, pulses = twirled_layers(routed.steps, chip.entangler)
-    return _placed(chip, circuit, routed, layers), pulses
+    return _placed(room, circuit, routed, layers), pulses
 
 
-def _routed(chip: Chip, circuit: cirq.FrozenCircuit) -> Routed:
-    wire = {qubit: i for i, qubit in enumerate(sorted(circuit.all_qubits()))}
+def _laid_out(chip: Chip, circuit: cirq.FrozenCircuit) -> tuple[Chip, Routed]:
+    """The part of the chip that a circuit may be placed on, and its routing."""
+    qubits = sorted(circuit.all_qubits())
+    wire = {qubit: i for i, qubit in enumerate(qubits)}
     steps = shortened(lower(circuit[:-1].all_operations(), wire))
     # Routing only adds to this, and takes long on a circuit that is far too deep.
     preflight.check_duration(_depth(steps) * chip.entangler_nanos, count_gates(steps))
 
-    routed = (
-        _without_routing(chip, steps, len(wire))
-        or _on_two_lines(chip, steps, len(wire))
-        or route(steps, len(wire), chip.hops)
-    )
-    if routed is None:
+    rooms = [chip]
+    on_chip = [qubit for qubit in chip.qubits if qubit in wire]
+    if len(on_chip) == len(qubits):
+        own = chip.restricted(on_chip, exclude=())
+        pairs = [step.wires for step in steps if len(step.wires) > 1]
+        if all(len(pair) == 2 and own.hops[pair] == 1 for pair in pairs):
+            return own, Routed(steps, range(len(wire)), np.arange(len(wire)), is_pinned=True)
+        if own.most_connected == len(qubits):
+            rooms = [own, chip]
+    found = [(room, _routed(room, steps, len(wire))) for room in rooms]
+    return min(found, key=lambda each: count_gates(each[1].steps))
+
+
+def _routed(chip: Chip, steps: list[Step], n_wires: int) -> Routed:
+    unchanged = _without_routing(chip, steps, n_wires)
+    if unchanged is not None:
+        return unchanged
+    on_lines = _on_two_lines(chip, steps, n_wires)
+    if n_wires <= 2 * _MOST_KEPT_APART:
+        ways = [on_lines or route(steps, n_wires, chip.hops)]
+    else:
+        ways = [on_lines, route(steps, n_wires, chip.hops)]
+        if all(len(step.wires) < 3 for step in steps):
+            ways.append(route(steps, n_wires, chip.hops, join_last=True))
+    shortest = [dataclasses.replace(way, steps=shortened(way.steps)) for way in ways if way]
+    if not shortest:
         raise LimitError(
-            f"The circuit needs {len(wire)} connected qubits, and the usable part of the processor "
+            f"The circuit needs {n_wires} connected qubits, and the usable part of the processor "
             f"has {chip.most_connected}. Use smaller data or a larger "
-            "processor, pin more qubits, or exclude fewer."
+            f"processor, pin more qubits, or exclude fewer. {_widest(chip)}".strip()
         )
-    return Routed(shortened(routed.steps), routed.final, routed.sites)
+    return min(shortest, key=lambda way: count_gates(way.steps))
+
+
+@functools.lru_cache(maxsize=8)
+def _widest(chip: Chip) -> str:
+    """A sentence for each of the widest swap test and fold that fit, after a CZ on each link."""
+
+    def brick(n_qubits: int) -> list[cirq.Operation]:
+        line = cirq.LineQubit.range(n_qubits)
+        links = [*range(0, n_qubits - 1, 2), *range(1, n_qubits - 1, 2)]
+        return [*cirq.H.on_each(line), *(cirq.CZ(line[x], line[x + 1]) for x in links)]
+
+    def test(half: int) -> tuple[str, cirq.FrozenCircuit]:
+        circuit = swap_test(brick(half), brick(half), half, n_pairs=half // 2)
+        return f"swap test that fits has {half} qubits a copy", circuit
+
+    def folded(half: int) -> tuple[str, cirq.FrozenCircuit]:
+        cut = Cut.of(2 * half)
+        circuit = measured([brick(2 * half), fold(cut)], folded_qubits(cut))
+        return f"fold that fits has {2 * half} + 1 qubits", circuit
+
+    sentences = []
+    for make, most in ((test, chip.most_connected // 2), (folded, (chip.most_connected - 1) // 2)):
+        for what, circuit in map(make, range(most, 1, -1)):
+            with contextlib.suppress(LimitError), warnings.catch_warnings(action="ignore"):
+                figures = preflight.check_circuit(chip, compile_for(chip, circuit))
+                sentences.append(
+                    f"The widest {what}: after one brick layer, {figures.two_qubit_gates:,} "
+                    f"two-qubit gates and {figures.nanos / 1000:.1f} µs."
+                )
+                break
+    return " ".join(sentences)
 
 
 def _placed(
@@ -70,7 +134,8 @@ def _placed(
     """The layers on the best qubits, and then the circuit's measurement."""
     wires, ending = sorted(circuit.all_qubits()), circuit[-1].operations[0]
     read = [routed.final[wires.index(qubit)] for qubit in ending.qubits]
-    qubits = [chip.qubits[site] for site in _place(chip, layers, read, routed.sites)]
+    sites = routed.sites if routed.is_pinned else _place(chip, layers, read, routed.sites)
+    qubits = [chip.qubits[site] for site in sites]
     moments = [
         cirq.Moment(gate.on(*(qubits[slot] for slot in slots)) for slots, gate in layer)
         for layer in layers
@@ -111,7 +176,7 @@ def _gate_counts(gates: Sequence[tuple[tuple[int, ...], object]], n_wires: int) 
 
 def _without_routing(chip: Chip, steps: list[Step], n_wires: int) -> Routed | None:
     """The circuit unchanged, if the chip has the couplers for it."""
-    if any(len(step.wires) > 2 for step in steps):
+    if n_wires > len(chip.qubits) or any(len(step.wires) > 2 for step in steps):
         return None
     no_errors = np.zeros((n_wires, len(chip.qubits)))
     sites = best_placement(chip, _gate_counts(steps, n_wires), no_errors)
@@ -141,7 +206,7 @@ def _on_two_lines(chip: Chip, steps: list[Step], n_wires: int) -> Routed | None:
     placed = _without_routing(chip, routed, n_wires)
     if placed is not None:
         return Routed(routed, [final[wire] for wire in range(n_wires)], placed.sites)
-    if n_wires <= chip.most_connected:
+    if size <= _MOST_KEPT_APART and n_wires <= chip.most_connected:
         warnings.warn(
             f"The usable qubits have no two parallel lines of {size}, so both copies are routed as "
             f"one register. That takes more gates, and simulating its noise about {4**size:,} "

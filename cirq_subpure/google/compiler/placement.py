@@ -3,14 +3,19 @@
 `cirq.get_placements` lists every embedding, and a long line has millions.
 """
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.google.chip import Chip
+from cirq_subpure.google.compiler.embedding import embeddings
 
 _BEAM = 2000
+# How many embeddings are compared, where only backtracking finds any.
+_TIGHT_FITS = 10
 
 
 def best_placement(chip: Chip, gates: Reals, site_errors: Reals) -> Integers | None:
@@ -22,7 +27,17 @@ def best_placement(chip: Chip, gates: Reals, site_errors: Reals) -> Integers | N
         site_errors: The other errors that each wire (a row) would suffer at each site.
     """
     placements = _search(_breadth_first(gates), gates, chip.coupler_error, site_errors)
-    return placements[0] if len(placements) else None
+    if len(placements):
+        best: Integers = placements[0]
+        return best
+    first, second = np.nonzero(np.triu(gates))
+
+    def error(sites: Integers) -> float:
+        on_couplers = gates[first, second] @ chip.coupler_error[sites[first], sites[second]]
+        return float(on_couplers + site_errors[np.arange(len(sites)), sites].sum())
+
+    found = itertools.islice(embeddings(gates > 0, chip.hops == 1), _TIGHT_FITS)
+    return min(found, key=error, default=None)
 
 
 def compact_layouts(hops: Reals, weights: Reals, count: int) -> Integers:
@@ -33,12 +48,33 @@ def compact_layouts(hops: Reals, weights: Reals, count: int) -> Integers:
         weights: How much each two wires need to be neighbours.
         count: The most layouts to return.
     """
-    # Of equal shapes, the one farthest from an edge has the most room to grow.
-    remoteness = np.minimum(hops, len(hops)).mean(axis=0) / len(hops)
-    site_costs = np.tile(1e-3 * remoteness, (len(weights), 1))
     orders = _heaviest_first(weights), _breadth_first(weights)
-    found = [_search(order, weights, hops - 1, site_costs, hops) for order in orders]
+    found = [_search(order, weights, hops - 1, _off_centre(hops, order), hops) for order in orders]
     return np.vstack([layouts[: count // 2] for layouts in found])
+
+
+def piecewise_layouts(hops: Reals, within: Reals, between: Reals, count: int) -> Integers:
+    """As `compact_layouts`, one piece after another, so that each keeps its own shape.
+
+    Args:
+        hops: The distance between each two sites.
+        within: The gates between each two wires. They join the wires into pieces.
+        between: The gates that come after those, and choose only among equally good shapes.
+        count: The most layouts to return.
+    """
+    order, weights = _breadth_first(within), len(hops) * within + between
+    # Hops alone would take a corner for a straight line, and only a corner can close a square.
+    adjacent = (hops == 1).astype(float)
+    apart = hops - (hops == 2) * (adjacent @ adjacent > 1) / 2
+    found = _search(order, weights, hops - 1, _off_centre(hops, order), apart, is_connected=False)
+    whole = (each for each in found if connected_components(hops[np.ix_(each, each)] == 1)[0] == 1)
+    return np.array(list(itertools.islice(whole, count)), np.int64).reshape(-1, len(order))
+
+
+def _off_centre(hops: Reals, wires: list[int]) -> Reals:
+    """Of equal shapes, the one farthest from an edge has the most room to grow."""
+    remoteness = np.minimum(hops, len(hops)).mean(axis=0) / len(hops)
+    return np.tile(1e-3 * remoteness, (len(wires), 1))
 
 
 def _search(
@@ -47,8 +83,13 @@ def _search(
     pair_costs: Reals,
     site_costs: Reals,
     hops: Reals | None = None,
+    *,
+    is_connected: bool = True,
 ) -> Integers:
-    """Placements of finite cost, best first. With `hops`, connected and no two of one shape."""
+    """Placements of finite cost, best first.
+
+    With `hops`, no two have one shape, and if `is_connected` each wire is beside an earlier one.
+    """
     sites = np.zeros((1, 0), np.int64)
     costs, shapes = np.zeros(1), np.zeros(1)
     # A shape is known by a hash of its distances. Whole numbers make equal hashes exactly equal.
@@ -58,15 +99,15 @@ def _search(
         for column in np.flatnonzero(weights[wire, order[:placed]]):
             grown += weights[wire, order[column]] * pair_costs[sites[:, column]]
         grown[np.arange(len(sites))[:, None], sites] = np.inf
-        if hops is not None and placed:
+        if hops is not None and is_connected and placed:
             grown[~(hops == 1)[sites].any(axis=1)] = np.inf
         parent, site = np.nonzero(np.isfinite(grown))
         costs = grown[parent, site]
         best = np.argsort(costs, kind="stable")
         if hops is not None:
-            shapes = (
-                shapes[parent] + hops[sites[parent], site[:, None]] @ hash_weights[placed, :placed]
-            )
+            by_site = np.zeros(grown.shape)
+            np.put_along_axis(by_site, sites, hash_weights[placed, :placed], axis=1)
+            shapes = shapes[parent] + (by_site @ np.minimum(hops, len(hops)))[parent, site]
             _, first_of_each = np.unique(shapes[best], return_index=True)
             best = best[np.sort(first_of_each)]
             shapes = shapes[best[:_BEAM]]

@@ -16,7 +16,7 @@ from scipy.sparse.csgraph import shortest_path
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.google.compiler.fredkin import WALKS, fredkin
-from cirq_subpure.google.compiler.placement import compact_layouts
+from cirq_subpure.google.compiler.placement import compact_layouts, piecewise_layouts
 from cirq_subpure.google.compiler.steps import Step, moved, swap
 
 Wires = tuple[int, ...]
@@ -24,6 +24,8 @@ _SWAP_COST = 3
 # A SWAP straight after a CZ on the same pair merges with it into two CZs.
 _MERGED_SWAP_COST = 1
 _LOOKAHEAD, _DISCOUNT = 12, 0.8
+# What a join counts for in the first layout, where any other gate counts for 1.
+_JOIN_SHARE = 0.1
 # The beam narrows for long circuits, so that the search takes about a second.
 _EFFORT, _NARROWEST, _WIDEST = 20_000, 8, 400
 
@@ -36,11 +38,13 @@ class Routed:
         steps: The circuit.
         final: The slot that each wire ends in.
         sites: A site for each slot at which every CZ is between neighbours.
+        is_pinned: Whether it must run on those very sites.
     """
 
     steps: list[Step]
     final: Sequence[int]
     sites: Integers
+    is_pinned: bool = False
 
 
 class _Layout:
@@ -79,19 +83,31 @@ class _State(NamedTuple):
     last_move: _Move | None
 
 
-def route(steps: Sequence[Step], n_wires: int, hops: Reals) -> Routed | None:
+def route(
+    steps: Sequence[Step], n_wires: int, hops: Reals, *, join_last: bool = False
+) -> Routed | None:
     """Routes a circuit on a graph, or returns None if no connected part of it is large enough.
 
     Args:
         steps: The circuit.
         n_wires: Its width.
         hops: The distance between each two sites of the graph.
+        join_last: Put off the gates that end both of their wires, as those of a swap test do, and
+            lay the wires out for the others. Two copies of a lattice then each keep their shape.
+            The circuit must have no CSWAP.
     """
     steps = _cswaps_last(steps)
+    joins = _joins(steps) if join_last else set()
+    joining = _weights([steps[i].wires for i in joins], n_wires)
+    steps = _put_off(steps, joins)
     gates = [step.wires for step in steps if len(step.wires) > 1]
     width = int(np.clip(_EFFORT // (len(gates) + 1), _NARROWEST, _WIDEST))
     start = tuple(range(n_wires))
-    layouts = compact_layouts(hops, _weights(gates, n_wires), width)
+    before = _weights(gates, n_wires) - joining
+    # Lines can bend to run beside each other, so only pieces that branch are laid out in turn.
+    is_rigid = join_last and np.count_nonzero(before, axis=1).max() > 2
+    layouts = list(piecewise_layouts(hops, before, joining, width)) if is_rigid else []
+    layouts = layouts or list(compact_layouts(hops, before + _JOIN_SHARE * joining, width))
     beam = [_State(0, _Layout(sites, hops), start, 0, None) for sites in layouts]
     if not beam:
         return None
@@ -123,6 +139,25 @@ def _cswaps_last(steps: Sequence[Step]) -> list[Step]:
         keys.append(max(level[wire] for wire in step.wires) + (len(step.wires) == 3))
         level.update(dict.fromkeys(step.wires, keys[-1]))
     return [steps[i] for i in np.argsort(keys, kind="stable")]
+
+
+def _joins(steps: Sequence[Step]) -> set[int]:
+    """The positions of the CZs after which neither wire meets another."""
+    last = {wire: i for i, (wires, _) in enumerate(steps) if len(wires) > 1 for wire in wires}
+    return {i for i, count in collections.Counter(last.values()).items() if count == 2}
+
+
+def _put_off(steps: Sequence[Step], positions: set[int]) -> list[Step]:
+    """The same circuit with these steps, and all that depend on them, at its end."""
+    early, late = [], []
+    waiting: set[int] = set()
+    for i, step in enumerate(steps):
+        if i in positions or not waiting.isdisjoint(step.wires):
+            waiting.update(step.wires)
+            late.append(step)
+        else:
+            early.append(step)
+    return early + late
 
 
 def _weights(gates: Sequence[Wires], n_wires: int) -> Reals:
