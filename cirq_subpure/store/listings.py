@@ -76,6 +76,9 @@ def _batches(path: Path, listing: Listing) -> Sequence[Sequence[int]]:
     # Millions of steps would take far more memory in lists.
     batches, n_bytes = [array.array("q")], 0
     with database.reading(path) as connection:
+        connection.create_function(
+            "stored_bytes", 1, lambda text: packing.stored_bytes(connection, text)
+        )
         columns = f"{listing.source}.rowid, {listing.size}"
         for rowid, size in select(connection, columns, listing.source):
             if size is None:
@@ -126,9 +129,9 @@ STEPS = Listing(
     _steps,
     pools_numbers=True,
 )
-# A split's arrays lie in another table, so eight splits are taken to make a batch.
+# Each split is a frame of its own, which takes some room however few its rows.
 SAMPLES = Listing(
-    "samples", "run_id, split, value", str(BATCH_BYTES // 8), frames.SAMPLE_COLUMNS, _samples
+    "samples", "run_id, split, value", "stored_bytes(value) + 5000", frames.SAMPLE_COLUMNS, _samples
 )
 JOBS = _as_stored("jobs", "length(detail) + 200", frames.JOB_COLUMNS)
 COUNTS = Listing(

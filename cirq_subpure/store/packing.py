@@ -122,6 +122,15 @@ def unpack(text: str, connection: sqlite3.Connection) -> Any:
     return json.loads(text, object_hook=restore)
 
 
+def stored_bytes(connection: sqlite3.Connection, text: str) -> int:
+    """The size of packed JSON with the first piece of each array that it names."""
+    query = "SELECT length(data) FROM arrays WHERE array_id = ?"
+    sizes = [
+        size for name in _ARRAY_ID.findall(text) for (size,) in connection.execute(query, [name])
+    ]
+    return len(text) + sum(map(int, sizes))
+
+
 def arrays_in_use(connection: sqlite3.Connection, run_id: str | None = None) -> set[str]:
     """The ids of the arrays that one run names, or that any does."""
     where, values = ("", []) if run_id is None else ("WHERE run_id = ?", [run_id])

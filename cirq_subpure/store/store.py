@@ -162,8 +162,8 @@ class Store:
         """A row for each point of a run's jobs, keyed by `job_id` and `point` as `counts` is.
 
         There is a column for each symbol, which is NaN where a job has no such symbol. One that
-        shares its name with a column of `counts` is called `symbol_<name>`. A failed job is left out
-        unless `job_id` names it, so a join drops any shots that the run did not use.
+        shares its name with a column of `counts` is called `symbol_<name>`. A failed job is left
+        out unless `job_id` names it, so a join drops any shots that the run did not use.
 
         Raises:
             LimitError: If they would not fit in memory.
