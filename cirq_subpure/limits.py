@@ -140,8 +140,6 @@ def check_readout(
     else:
         # The samples encoded, laid out twice for each half, and a half's outputs twice.
         numbers = n_samples * ((4 + trains) * state + 2 * padded) + 4 * padded
-        # The gradient holds a matrix of V's size for each amplitude of the other half.
-        numbers += trains * state * 2**width
     what = f"Classifying {counted(n_samples, 'state')} of {n_qubits} qubits"
     check_memory(_itemsize(is_real) * numbers, what)
 

@@ -165,3 +165,11 @@ def test_the_autoencoders_peak_is_checked(monkeypatch):
         lambda: baselines.autoencoder_fidelity(X[:1], X[:1], encoder),
         lambda: baselines.autoencoder_fidelity(X, X[:2], encoder),
     )
+
+
+def test_a_run_whose_baselines_will_not_fit_is_refused_before_it_trains(monkeypatch, tmp_path):
+    monkeypatch.setattr(limits, "_installed", lambda: 10**8)
+    settings = {"data": "scrambled:4:1", "n_samples": 5000}
+    with pytest.raises(sp.LimitError, match="classical baselines"):
+        sp.run(settings, tmp_path / "runs.db")
+    assert sp.Store(tmp_path / "runs.db").steps().empty

@@ -217,7 +217,9 @@ class _Readout:
             weighted = self._outputs(images, factor)
             weighted *= weight
             cotangent = np.zeros(images.shape, weighted.dtype)
-            cotangent[: factor.shape[1]] = (factor.conj() @ weighted.swapaxes(1, 2)).sum(axis=0)
+            # A column at a time, since each product is as large as V.
+            for column, weighted_column in zip(factor, weighted, strict=True):
+                cotangent[: len(column)] += column.conj() @ weighted_column.T
             return 0.0, cotangent
 
         shares = np.split(np.ascontiguousarray(2 * weights.T), len(self._factors))

@@ -18,7 +18,7 @@ from cirq_subpure.models.observables import best_class, fit_observables, spread_
 from cirq_subpure.simulation.statevector import halves
 
 # A kernel machine's time grows with the square of its samples.
-_MOST_FITTED, _MOST_JUDGED = 4000, 1000
+MOST_FITTED, _MOST_JUDGED = 4000, 1000
 _FOLDS = 5
 
 
@@ -60,7 +60,7 @@ def best_classical(
     The arguments are those of `classical_predictions`.
     """
     classes, codes = np.unique(np.asarray(labels), return_inverse=True)
-    rows = spread_over_classes(codes, np.random.default_rng(seed))[:_MOST_FITTED]
+    rows = spread_over_classes(codes, np.random.default_rng(seed))[:MOST_FITTED]
     widest = test.features if test.amplitudes is None else test.amplitudes
     limits.check_classical(len(rows), len(widest), widest[0].size, is_real=np.isrealobj(widest))
     train = Samples(
@@ -91,7 +91,7 @@ def no_circuit_predictions(train: Amplitudes, labels: ArrayLike, test: Amplitude
 def regression_predictions(train: Reals, labels: ArrayLike, test: Reals) -> Labels:
     """`no_circuit_predictions` from the probabilities of the outcomes."""
     classes, codes = np.unique(np.asarray(labels), return_inverse=True)
-    rows = spread_over_classes(codes, np.random.default_rng(0))[:_MOST_FITTED]
+    rows = spread_over_classes(codes, np.random.default_rng(0))[:MOST_FITTED]
     observables, _ = fit_observables(train[rows][None], codes[rows])
     predicted: Labels = classes[best_class(test @ observables)]
     return predicted
@@ -129,7 +129,7 @@ def _machines(
 
         def predict(machine: SVC = machine) -> Integers:
             machine.fit(gram, codes)
-            parts = np.array_split(test, -(-len(test) // _MOST_FITTED))
+            parts = np.array_split(test, -(-len(test) // MOST_FITTED))
             return np.concatenate([machine.predict(kernel(part, train)) for part in parts])
 
         yield _Candidate(name, _cross_validated(machine, gram, codes[:_MOST_JUDGED]), predict)

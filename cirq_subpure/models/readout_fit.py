@@ -33,7 +33,7 @@ from cirq_subpure.training.trace import Trace
 # left for predicting.
 _TRAINING_SHARE, _OBSERVABLE_SHARE = 0.3, 0.4
 # Both have few parameters, which more samples than these do not change.
-_MOST_SAMPLES_FOR_ANGLES, _MOST_SAMPLES_FOR_OBSERVABLES = 4096, 32768
+_MOST_SAMPLES_FOR_ANGLES, MOST_SAMPLES_FOR_OBSERVABLES = 4096, 32768
 # Enough to learn how a backend's frequencies follow from the exact ones.
 _MOST_SAMPLES_FOR_NOISE = 256
 # With fewer samples an angle than this, V can fit their accidents.
@@ -108,14 +108,14 @@ class ReadoutFit:
         circuits = self.encoder, self.readout, angles[None]
         (measured,) = distributions(backend, self.states[rows], *circuits)
         (ideal,) = distributions(exact, self.states[rows], *circuits)
-        every = spread_over_classes(self.codes, self.rng)[:_MOST_SAMPLES_FOR_OBSERVABLES]
+        every = spread_over_classes(self.codes, self.rng)[:MOST_SAMPLES_FOR_OBSERVABLES]
         (others,) = distributions(exact, self.states[every], *circuits)
         draws = frequencies_like(measured, ideal, others, self.rng)
         return fit_observables(draws, self.codes[every], self.sample_weights[every])[0]
 
     def _best(self, backend: Backend, rivals: Reals) -> tuple[Reals, Reals]:
         backend = backend.share(_OBSERVABLE_SHARE)
-        backend, rows = self._affordable(backend, _MOST_SAMPLES_FOR_OBSERVABLES, len(rivals))
+        backend, rows = self._affordable(backend, MOST_SAMPLES_FOR_OBSERVABLES, len(rivals))
         states, codes = self.states[rows], self.codes[rows]
         counts = self.sample_weights[rows]
         measured = frequencies(
@@ -201,7 +201,7 @@ def distributions(
 
 def _check_memory(backend: Backend, states: States, readout: Readout, *, trains: bool) -> None:
     if backend.has_state_vectors:
-        n_samples = min(len(states), _MOST_SAMPLES_FOR_OBSERVABLES) if trains else len(states)
+        n_samples = min(len(states), MOST_SAMPLES_FOR_OBSERVABLES) if trains else len(states)
         # Of a matrix product state only the qubits that are read are held, with as many again.
         n_qubits = 2 * readout.width + 2 if states.are_chains else readout.cut.n_qubits
         sizes = n_samples, n_qubits, readout.width

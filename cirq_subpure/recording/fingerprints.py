@@ -123,8 +123,11 @@ class Fingerprinter:
     def _library_function_parts(
         self, function: types.FunctionType, captured: list[object]
     ) -> list[object]:
-        """Its name and code, and what it may have been given by the user."""
-        parts: list[object] = [function.__module__, function.__qualname__, function.__code__]
+        """Its name, which an upgrade leaves alone, and what it may have been given by the user."""
+        parts: list[object] = [function.__module__, function.__qualname__]
+        if "<" in function.__code__.co_qualname:
+            # A lambda or a local function is not known by its name alone.
+            parts.append(function.__code__)
         wrapped = getattr(function, "__wrapped__", None)
         if wrapped is not None and not self._is_users(getattr(wrapped, "__module__", None)):
             return parts

@@ -7,6 +7,7 @@ added another. A free run is named with the release too, and so is done again by
 import dataclasses
 import warnings
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import cirq_subpure
 from cirq_subpure.options.settings import BUDGETS, OPTIONS
@@ -14,6 +15,8 @@ from cirq_subpure.store import Recorder, RunSummary, run_id_of
 
 # Format 1 does not say which settings were chosen, so they are told from its release's defaults.
 _DEFAULTS_OF_0_1 = {"standardize": False, "ansatz": "ladder", "depth": 3, "readout": "split"}
+# These change a run's figures, and need not be part of its name.
+UNNAMED_TERMS = (*BUDGETS, "baselines")
 _UNNAMED = frozenset(name for name, option in OPTIONS.items() if not option.names_run)
 
 
@@ -103,18 +106,22 @@ class Request:
 
 
 def warn_if_not_as_asked(
-    stored: Mapping[str, object], asked: Mapping[str, object], remedy: str
-) -> None:
+    stored: Mapping[Any, object], asked: Mapping[str, object], remedy: str
+) -> bool:
     """A finished run is shown whatever its budget was, and a paid one whatever its release.
 
     Args:
         stored: Its settings, `run_id` and `release`.
         asked: The settings that it is asked for with now.
         remedy: How to begin a new run.
+
+    Returns:
+        Whether it warned.
     """
-    names = *BUDGETS, "baselines"
     reasons = [
-        f"{name}={stored.get(name)}" for name in names if stored.get(name) != asked.get(name)
+        f"{name}={stored.get(name)}"
+        for name in UNNAMED_TERMS
+        if stored.get(name) != asked.get(name)
     ]
     if stored["release"] != cirq_subpure.__version__:
         reasons.append(f"release {stored['release']} and its defaults")
@@ -124,3 +131,4 @@ def warn_if_not_as_asked(
             f"{remedy} to do it again as now asked.",
             stacklevel=3,
         )
+    return bool(reasons)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cirq_subpure import datasets
+from cirq_subpure import datasets, limits
 from cirq_subpure.arrays import Amplitudes, Integers
 from cirq_subpure.datasets.dataset import Dataset, Labels
 from cirq_subpure.datasets.images import resize_dataset
@@ -22,6 +22,9 @@ from cirq_subpure.store import packing
 
 if TYPE_CHECKING:
     from cirq_subpure.backends.states import PreparedStates, States
+
+# The encoded samples, the two sides that are taken from them, and temporaries.
+_COPIES = 3.5
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -89,6 +92,7 @@ def load_split(settings: Settings) -> Split:
         )
     if is_prepared(dataset.X):
         return _split_prepared(dataset, dataset.X, settings)
+    limits.check_memory(_COPIES * dataset.X.nbytes, f"Splitting and encoding {dataset.name}")
     train, test, notes = datasets.split(dataset, settings.test_size, settings.seed)
     X, scaler, standardize = features(dataset), None, settings.standardize
     if standardize is None and datasets.has_mixed_units(dataset, train):

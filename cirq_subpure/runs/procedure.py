@@ -18,6 +18,7 @@ from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.cost import UNLIMITED, Cost
 from cirq_subpure.recording.journal import Saving
 from cirq_subpure.runs.data import Split
+from cirq_subpure.runs.memory import check_later_stages
 from cirq_subpure.runs.objects import encoder_arguments
 
 _MOST_RESERVED = 0.8
@@ -54,7 +55,8 @@ class Procedure:
             )
 
     def check(self) -> None:
-        """Refuses labels or settings that the classifier would, before the encoder is trained."""
+        """Refuses what a later stage would, before the encoder is trained."""
+        check_later_stages(self.settings, self.split, self.backend)
         if self.classifier is not None:
             labels = self.split.train_labels
             self.classifier.check(labels, len(labels), self.backend)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from cirq_subpure.errors import StoreError
+from cirq_subpure.recording.naming import UNNAMED_TERMS, warn_if_not_as_asked
 from cirq_subpure.store import Store, locks
 from cirq_subpure.sweeps.dispatch import dispatch
 from cirq_subpure.sweeps.function import function_points
@@ -91,6 +92,7 @@ def sweep(
         tasks = [Task(point, point.identify(opened)) for point in points]
         _run_missing(tasks, opened, jobs, scheduler, on_progress or (lambda progress: None))
         results = opened.runs([task.run_id for task in tasks])
+    _warn_of_other_terms(tasks, results)
     failed = results[results["status"] != "done"]
     if len(failed):
         warnings.warn(
@@ -100,6 +102,15 @@ def sweep(
             stacklevel=2,
         )
     return results
+
+
+def _warn_of_other_terms(tasks: Sequence[Task], results: pd.DataFrame) -> None:
+    """Warns of the first row that was finished under another budget or release."""
+    columns = results.filter(["run_id", "release", *UNNAMED_TERMS])
+    rows = columns.astype(object).where(columns.notna(), None).to_dict("records")
+    for task, row in zip(tasks, rows, strict=True):
+        if warn_if_not_as_asked(row, task.name.settings, "Raise `repeat`, or delete it,"):
+            break
 
 
 def _points(

@@ -174,3 +174,14 @@ def test_a_finished_sweep_is_resumed_without_cirq_or_numba(reference):
     before = reference.read_bytes()
     subprocess.run([sys.executable, "-c", script, reference], check=True)
     assert reference.read_bytes() == before
+
+
+def test_rows_finished_under_another_budget_are_not_passed_off_in_silence(tmp_path):
+    fixed = {"data": "bas:4", "backend": "shots", "depth": 0, "classifier_depth": 0}
+    fixed |= {"baselines": False, "store": tmp_path / "runs.db"}
+    sp.sweep({"seed": [0]}, max_repetitions=1_000_000, **fixed)
+    with pytest.warns(UserWarning, match="already finished, with max_repetitions=1000000"):
+        sp.sweep({"seed": [0]}, **fixed)
+    assert (
+        len(sp.sweep({"max_repetitions": [1_000_000, 2_000_000]}, **fixed)["run_id"].unique()) == 2
+    )

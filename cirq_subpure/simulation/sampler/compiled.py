@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from cirq_subpure import checks, limits
 from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.expressions import natural_order
-from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.sampler import noise, shots, terminal
 from cirq_subpure.simulation.sampler.outcomes import Group
 from cirq_subpure.simulation.sampler.structure import independent_parts
@@ -126,17 +125,8 @@ def compile_circuit(
 
 def _check_shots_fit(repetitions: int, n_points: int, n_bits: int) -> None:
     n_bytes = repetitions * (2 * n_points * n_bits + 64)
-    # Asking for the machine's memory takes a good part of a small call.
-    if n_bytes <= 8 * _BATCH_NUMBERS:
-        return
-    try:
-        limits.check_memory(min(n_bytes, 1e300), "The shots")
-    except LimitError:
-        # Its advice is about qubits.
-        raise LimitError(
-            f"{repetitions:,} repetitions of {checks.counted(n_points, 'point')} would not fit in "
-            "this machine's memory. Ask for fewer repetitions."
-        ) from None
+    what = f"{repetitions:,} repetitions of {checks.counted(n_points, 'point')}"
+    limits.check_memory(min(n_bytes, 1e300), what, "Ask for fewer repetitions.")
 
 
 def _has_symbolic_wait(circuit: cirq.AbstractCircuit) -> bool:
