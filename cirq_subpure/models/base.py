@@ -84,7 +84,11 @@ class Model(BaseEstimator, abc.ABC):  # type: ignore[misc]
     def _settings(self) -> dict[str, object]:
         """The parameters that decide a fit, as JSON values."""
         parameters = self.get_params(deep=False)
-        return {name: _plain(parameters[name]) for name in parameters if name not in _NOT_SETTINGS}
+        plain = {name: _plain(parameters[name]) for name in parameters if name not in _NOT_SETTINGS}
+        if plain.get("initial_angles") is not None:
+            # Settings become a store's columns.
+            plain["initial_angles"] = f"angles:{digest(plain['initial_angles'])}"
+        return plain
 
 
 def training_backend(backend: Backend, settings: Settings) -> Backend:

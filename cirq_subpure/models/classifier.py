@@ -158,7 +158,7 @@ class CompressedClassifier(Predicting):
             data = digest(states.fingerprint(coarse=coarse), codes, classes.tolist())
             named = {"fingerprint": data, "encoder": encoder.fingerprint(coarse=coarse)}
             if start is not None:
-                named["warm_start"] = angles_name(start, coarse=coarse)
+                named["warm_start"] = digest(to_hash(start, coarse=coarse))
             if first is not None:
                 named["initial_angles"] = angles_name(first, coarse=coarse)
             if targets.is_weighted:

@@ -28,7 +28,7 @@ from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
 from cirq_subpure.recording.results import Metrics, ModelState, Results
 from cirq_subpure.seeds import RandomState, seed_of
-from cirq_subpure.training.hooks import Angles, Callback, OwnOptimizer
+from cirq_subpure.training.hooks import Angles, Callback, Hooks, OwnOptimizer
 from cirq_subpure.training.objectives import as_ansatz
 from cirq_subpure.training.schedules import for_wide_registers
 from cirq_subpure.training.stage_1 import OneAnsatz, Strategy, Task
@@ -85,6 +85,8 @@ class SubsystemEncoder(Compressing):
             register has few, and each bond at its ends counts as the qubits that hold it.
         run_id_: The run in `store`.
     """
+
+    n_qubits_run_: int | None
 
     def __init__(
         self,
@@ -171,6 +173,7 @@ class SubsystemEncoder(Compressing):
             fitted = dataclasses.replace(fitted, subsystem=task.subsystem)
             self._set_fitted(fitted, task.states.form)
             self.history_, self.depths_ = trace.to_frame(), strategy.depths
+            self.n_qubits_run_ = training.qubits_run(task.states, fitted.ansatz, task.blocks)
             return trace
 
         self._fit_on(
@@ -181,7 +184,6 @@ class SubsystemEncoder(Compressing):
             results=lambda backend: self._results(task.states, backend),
             restore=lambda state: self.restore(state["encoder"])._set_input_form(task.states.form),
         )
-        self.n_qubits_run_ = task.backend.qubits_run(task.states, self.fitted_.ansatz, task.blocks)
         return self
 
     def prepare(self, states: States, backend: Backend, seed: int) -> tuple[Strategy, Task]:
@@ -196,9 +198,7 @@ class SubsystemEncoder(Compressing):
             None if isinstance(self.ansatz, str) else as_ansatz(self.ansatz, states.n_qubits)
         )
         hooks = self._hooks(backend)
-        settings = self._settings_beside(
-            hooks, "blocks", "subsystem", *["ansatz"] * (own_ansatz is not None)
-        )
+        settings = self._own_settings(hooks)
         training = training_backend(backend, settings)
         if training.has_state_vectors and not states.are_chains:
             limits.check_training(len(states), states.n_qubits, is_real=states.is_real)
@@ -224,6 +224,11 @@ class SubsystemEncoder(Compressing):
         )
         return Strategy.choose(task, own_ansatz and order.ansatz(own_ansatz)), task
 
+    def _own_settings(self, hooks: Hooks) -> Settings:
+        # These may be more than an option can, and are checked against the data.
+        richer = ["blocks", "subsystem", *["ansatz"] * (not isinstance(self.ansatz, str))]
+        return self._settings_beside(hooks, *richer)
+
     def _cut(self, states: States, n_a: int | None) -> tuple[Cut, tuple[int, ...] | None]:
         """The cut, and the numbers of A's qubits unless they are the first."""
         if self.subsystem is None:
@@ -248,7 +253,7 @@ class SubsystemEncoder(Compressing):
             None if self.depths_ is None else self.depths_.replace(np.nan, None).to_dict("list")
         )
         state = {"settings": self.settings_, "input": vars(self.input_form_), "depths": depths}
-        return state | self.fitted_.to_dict()
+        return state | self.fitted_.to_dict() | {"n_qubits_run": self.n_qubits_run_}
 
     @classmethod
     def from_dict(cls, state: dict[str, Any]) -> Self:
@@ -257,8 +262,7 @@ class SubsystemEncoder(Compressing):
         if str(settings["ansatz"]).startswith("circuit:"):
             settings["ansatz"] = FittedEncoder.from_dict(state).users_ansatz
         encoder = cls(**settings).restore(state)
-        if encoder.subsystem is not None:
-            encoder.subsystem = list(encoder.subsystem_)
+        encoder._own_settings(Hooks())
         encoder.settings_ |= state["settings"]
         return encoder
 
@@ -274,6 +278,7 @@ class SubsystemEncoder(Compressing):
             raise ValueError(f"Its data has {form.n_qubits} qubits, and its blocks do not.")
         self._set_fitted(fitted, form)
         self.depths_ = pd.DataFrame(state["depths"]) if state.get("depths") else None
+        self.n_qubits_run_ = state.get("n_qubits_run")
         return self
 
     @property
@@ -287,6 +292,11 @@ class SubsystemEncoder(Compressing):
         self.fitted_, self.depth_ = fitted, fitted.depth
         self.n_qubits_, self.n_qubits_out_ = fitted.cut.n_qubits, fitted.cut.width + 1
         self._set_input_form(form)
+
+    def _set_input_form(self, form: InputForm) -> None:
+        super()._set_input_form(form)
+        if self.subsystem is not None:
+            self.settings_["subsystem"] = ",".join(map(str, self.subsystem_))
 
     def _results(self, states: States, backend: Backend) -> Results:
         metrics = Metrics(

@@ -64,7 +64,7 @@ class RecordedModel(Model):
         """`_checked_settings`, for a fit with these hooks."""
         if hooks.optimizer is not None:
             unchecked += ("optimizer",)
-        settings = self._checked_settings(*unchecked)
+        settings = self._checked_settings("initial_angles", *unchecked)
         if hooks.steers_search and settings.restarts is None:
             return dataclasses.replace(settings, restarts=1)
         return settings
@@ -198,13 +198,14 @@ class RecordedModel(Model):
 
 def angles_name(angles: Reals, *, coarse: bool) -> str:
     """What stands for angles among a run's settings."""
-    return digest(to_hash(angles, coarse=coarse))
+    return f"angles:{digest(to_hash(angles, coarse=coarse))}"
 
 
 def parameters_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The parameters of a stored model. A user's optimiser is not stored, so it has the default."""
+    """The parameters of a stored model. A user's optimiser and initial angles are not stored."""
     is_function = str(settings["optimizer"]).startswith(FUNCTION)
-    return {**settings, "optimizer": "auto"} if is_function else dict(settings)
+    optimizer = "auto" if is_function else settings["optimizer"]
+    return {**settings, "optimizer": optimizer, "initial_angles": None}
 
 
 def _named_by_code(optimizer: OwnOptimizer) -> str:

@@ -87,6 +87,7 @@ def test_a_file_may_be_saved_again_by_an_editor(text, encoding, tmp_path):
         (["model", "encoder", "angles", "real"], [1.0], "4 symbols, got 1 angles"),
         (["model", "encoder", "subsystem"], [1], "does not have n_a = 2"),
         (["model", "encoder", "blocks"], [2, 3], "Its data has 4 qubits"),
+        (["model", "encoder", "settings", "ansatz"], "Ladder", "must be one of"),
         (["model", "classifier", "classes"], ["a", "b"], "must have shapes"),
         (["model", "classifier", "settings", "readout"], "splat", "must be one of"),
         (["model", "classifier", "angles", "real", 0], None, "not a finite number"),
