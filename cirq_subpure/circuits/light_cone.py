@@ -1,6 +1,7 @@
 """The gates that can change the purity of some blocks.
 
-A gate inside one block cannot, unless a gate across blocks comes after it and depends on it.
+A gate inside one block cannot, unless a gate across blocks comes after it and depends on it. A
+channel can, wherever it acts. Nothing here assumes that the state is pure.
 """
 
 import dataclasses
@@ -10,6 +11,7 @@ from typing import cast
 import cirq
 
 from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.channels import is_channel
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +38,7 @@ class LightCone:
         for operation in reversed(list(cirq.flatten_to_ops(operations))):
             qubits = _numbers(operation)
             is_across = len({block_of[qubit] for qubit in qubits}) > 1
-            if is_across or not reached.isdisjoint(qubits):
+            if is_across or not reached.isdisjoint(qubits) or is_channel(operation):
                 reached.update(qubits)
                 kept.append(operation)
             else:
@@ -58,6 +60,14 @@ def trimmed(ansatz: Ansatz, blocks: Sequence[range]) -> Ansatz:
     """The ansatz without the gates, and so the symbols, that cannot change the blocks' purity."""
     cone = LightCone.of(ansatz.circuit, blocks)
     return Ansatz(cirq.Circuit(cone.kept)) if cone.dropped else ansatz
+
+
+def renumbered(operations: Iterable[cirq.Operation], qubits: Sequence[int]) -> list[cirq.Operation]:
+    """The operations, with the line qubit numbered `qubits[i]` moved to place i."""
+    place: dict[cirq.Qid, cirq.Qid] = {
+        cirq.LineQubit(x): cirq.LineQubit(i) for i, x in enumerate(qubits)
+    }
+    return [operation.transform_qubits(place) for operation in operations]
 
 
 def _numbers(operation: cirq.Operation) -> list[int]:

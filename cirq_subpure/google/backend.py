@@ -11,7 +11,7 @@ import numpy as np
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.sampled.backend import PendingFrame, Sampled
 from cirq_subpure.backends.sampled.fold import SampledFold
-from cirq_subpure.backends.sampled.jobs import Job
+from cirq_subpure.backends.sampled.jobs import Compiled, Job
 from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.channels import without_channels
@@ -22,8 +22,10 @@ from cirq_subpure.google import mitigated, preflight
 from cirq_subpure.google.chip import Chip, QubitLike, QubitOrCoupler
 from cirq_subpure.google.compiler.echoes import with_spin_echoes
 from cirq_subpure.google.compiler.pipeline import compile_for
+from cirq_subpure.google.compiler.placement import has_two_lines
 from cirq_subpure.google.twirling import FigureCircuit, every_pair
 from cirq_subpure.recording.details import JobDetail
+from cirq_subpure.simulation.sampler.simulator import check_under_noise
 
 LOADER_INFIDELITY = 1e-9
 _Entry = TypeVar("_Entry")
@@ -60,7 +62,7 @@ class Processor(Sampled):
         max_repetitions: A budget for all shots, calibration included. See `Sampled`.
         max_seconds: A budget of processor time, by Google's estimator.
         loader_infidelity: What the fitted loader may lose of each state; None for the closed form.
-        light_cone: Leave out of swap tests the gates that cannot change the purity.
+        light_cone: Leave out of swap tests what cannot change the purity. See `Sampled`.
         qubits: Use only these, each a `cirq.GridQubit` or a (row, column).
         exclude: Qubits to avoid, and couplers to avoid as pairs of qubits.
 
@@ -125,9 +127,21 @@ class Processor(Sampled):
         preflight.check_circuit(self.chip, without_channels(compiled) if is_simulated else compiled)
         return compiled
 
+    def compiled(self, circuit: cirq.FrozenCircuit) -> Compiled:
+        self.check_simulable(circuit)
+        return super().compiled(circuit)
+
+    def check_simulable(self, circuit: cirq.FrozenCircuit) -> None:
+        """Refuses, before it is routed, a circuit that fits the chip but not its simulation."""
+        if self.simulates_noise and len(circuit.all_qubits()) <= len(self.chip.qubits):
+            check_under_noise(circuit)
+
     def figures(self, circuit: cirq.AbstractCircuit) -> preflight.Figures:
         """The qubits, two-qubit gates, moments, duration and bytes of a circuit once compiled."""
         return preflight.check_circuit(self.chip, self._native(circuit))
+
+    def can_pair(self, n_qubits: int) -> bool:
+        return has_two_lines(self.chip, n_qubits)
 
     def points_per_job(self, job: Job) -> int:
         return preflight.points_that_fit(job, super().points_per_job(job))

@@ -6,7 +6,7 @@ its gradient, and a correction would add variance.
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import cirq
@@ -20,7 +20,7 @@ from cirq_subpure.backends.sampled.fold import PendingColumns, ShareCircuit
 from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.estimates.mitigation.figures import Columns, purity_frame
+from cirq_subpure.estimates.mitigation.figures import Columns
 from cirq_subpure.estimates.mitigation.frames import spread
 from cirq_subpure.estimates.mitigation.purity import PurityCalibration
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
@@ -52,16 +52,18 @@ def start_purity(backend: "Processor", test: SwapTest, angles: Reals, purpose: s
     detail = dataclasses.replace(loaded.detail, calibration=backend.new_label())
     if not backend.mitigate:
         raw = FigureCircuit(backend, loaded.circuit).start(table, purpose, detail)
-        return lambda: purity_frame(raw(), test.blocks)
+        return lambda: loaded.frame(raw())
 
     # References must run the very circuit that the samples do, so its constants become symbols.
-    first, second = (CliffordForm(copy, test.states.n_qubits) for copy in loaded.copies)
+    first, second = (CliffordForm(copy, loaded.n_qubits) for copy in loaded.copies)
     circuit = loaded.circuit
     if first.constants.names:
-        circuit = swap_test(first.operations(), second.operations(), test.states.n_qubits)
+        circuit = swap_test(
+            first.operations(), second.operations(), loaded.n_qubits, loaded.n_pairs
+        )
         table = every_pair(table, first.constants)
     figure = FigureCircuit(backend, circuit)
-    references, stabilizers = _references(backend, test, first, second, table)
+    references, stabilizers = _references(backend, loaded.blocks, first, second, table)
     of_references = dataclasses.replace(detail, sample=None, stabilizers=stabilizers.tolist())
     repetitions = _repetitions(backend, _REFERENCES + 2 * _READOUT_WEIGHT)
     visit = references, Purpose.PURITY_CALIBRATION, max(repetitions // 2, 1), of_references
@@ -75,11 +77,9 @@ def start_purity(backend: "Processor", test: SwapTest, angles: Reals, purpose: s
     def collect() -> pd.DataFrame:
         errors = readout()
         if errors is None:
-            return purity_frame(shots(), test.blocks)
-        calibration = PurityCalibration(
-            errors, (before(), after()), stabilizers, test.states.is_mixed
-        )
-        frame = purity_frame(shots(), test.blocks, calibration)
+            return loaded.frame(shots())
+        calibration = PurityCalibration(errors, (before(), after()), stabilizers, loaded.is_mixed)
+        frame = loaded.frame(shots(), calibration)
         _warn_if_lost("purity", frame["purity"].to_numpy())
         return frame
 
@@ -113,13 +113,17 @@ def share_starter(backend: "Processor", job: ShareCircuit) -> Callable[[], Pendi
 
 
 def _references(
-    backend: "Processor", test: SwapTest, first: CliffordForm, second: CliffordForm, table: Table
+    backend: "Processor",
+    blocks: Sequence[range],
+    first: CliffordForm,
+    second: CliffordForm,
+    table: Table,
 ) -> tuple[Table, Integers]:
     """The symbols of reference states that resemble the rows of `table`, and their stabilizers."""
     columns = [table.names.index(name) for name in first.names]
     near = table.values[np.ix_(spread(len(table), _REFERENCES), np.array(columns, int))]
     # What a job costs does not depend on its angles, so a rehearsal can do without the search.
-    clifford, stabilizers = first.references(test.blocks, near, search=backend.rehearsed is None)
+    clifford, stabilizers = first.references(blocks, near, search=backend.rehearsed is None)
     names = tuple(dict.fromkeys(first.names + second.names))
     position = {name: i for copy in (first, second) for i, name in enumerate(copy.names)}
     return Table(names, clifford[:, [position[name] for name in names]]), stabilizers

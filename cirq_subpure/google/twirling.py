@@ -49,6 +49,7 @@ class FigureCircuit:
 
     def __init__(self, backend: "Processor", circuit: cirq.FrozenCircuit) -> None:
         self._backend, self._circuit, self._pulses = backend, circuit, None
+        backend.check_simulable(circuit)
         if backend.twirl:
             self._circuit, self._pulses = twirled_for(backend.chip, circuit)
         self.qubits = backend.compiled(self._circuit).circuit[-1].operations[0].qubits

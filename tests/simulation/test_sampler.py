@@ -213,8 +213,8 @@ def test_a_constant_angle_that_is_not_finite(gate, noise):
         SweepSimulator(noise=noise).run(cirq.Circuit(gate.on(a), READ_A))
 
 
-@pytest.mark.parametrize(("n", "noise"), [(44, None), (1200, None), (22, cirq.depolarize(0.1))])
-def test_too_many_qubits_are_refused_before_allocating(n, noise):
+@pytest.mark.parametrize("n", [22, 1200])
+def test_too_many_noisy_qubits_are_refused_before_allocating(n):
     qubits = cirq.LineQubit.range(n)
     circuit = cirq.Circuit(
         cirq.Moment(map(cirq.CZ, qubits[start::2], qubits[start + 1 :: 2]))
@@ -222,7 +222,7 @@ def test_too_many_qubits_are_refused_before_allocating(n, noise):
     )
     circuit.append([cirq.CCZ(*qubits[:3]), cirq.measure(qubits, key="m")])
     with pytest.raises(LimitError, match=f"{n} qubits"):
-        SweepSimulator(noise=noise).run(circuit)
+        SweepSimulator(noise=cirq.depolarize(0.1)).run(circuit)
 
 
 def test_too_many_outcomes_or_shots_are_refused_before_allocating():

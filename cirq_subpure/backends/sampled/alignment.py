@@ -1,19 +1,24 @@
 """Alignment from shots."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import cirq
 import numpy as np
 
+from cirq_subpure.arrays import Amplitudes
 from cirq_subpure.backends.sampled.runner import Runner
+from cirq_subpure.backends.sampled.swap_test import ALWAYS_WHOLE
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import subdivide
+from cirq_subpure.circuits.light_cone import LightCone
 from cirq_subpure.circuits.loader import Preparation
 from cirq_subpure.circuits.measuring import basis_change, basis_table, measured, shifted
 from cirq_subpure.circuits.synthesis import is_real_circuit
 from cirq_subpure.estimates import tomography
 from cirq_subpure.loading.alignment import shallow_alignment
+from cirq_subpure.recording.cost import Cost
 from cirq_subpure.recording.details import JobDetail
+from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 # Tomography takes 3**qubits settings, so a larger block is aligned in pieces of this size.
 _ALIGNED_QUBITS = 4
@@ -31,18 +36,47 @@ def measure_alignment(
 ) -> cirq.Circuit:
     """`Backend.alignment` by tomography of the samples' mean state. Each basis draws its own."""
     pieces = subdivide(blocks, _ALIGNED_QUBITS)
+    loader = states[0].preparation(runner.loader_infidelity).circuit
+    batches = [pieces]
+    # A processor measures all at once for the price of one, but a simulator may not hold them all.
+    if runner.light_cone and isinstance(runner.sampler, SweepSimulator):
+        widest = max(len(_past([loader, encoder], piece, states).qubits) for piece in pieces)
+        if states.n_qubits > ALWAYS_WHOLE and widest < states.n_qubits:
+            batches = [(piece,) for piece in pieces]
+
+    is_real = states.is_real and is_real_circuit(encoder)
+    circuit = cirq.Circuit()
+    for done, batch in enumerate(batches):
+        share = runner.left * (1 / (len(batches) - done))
+        rhos = _tomography(runner, states, encoder, batch, share, rng)
+        for piece, rho in zip(batch, rhos, strict=True):
+            circuit.append(shifted(shallow_alignment(rho.real if is_real else rho), piece.start))
+    return circuit
+
+
+def _tomography(
+    runner: Runner,
+    states: States,
+    encoder: cirq.Circuit,
+    pieces: Sequence[range],
+    allowance: Cost,
+    rng: np.random.Generator,
+) -> Iterator[Amplitudes]:
+    """The mean state of each of some neighbouring pieces, from one sweep."""
     words = tomography.pauli_settings(max(map(len, pieces)))
     bases = basis_table("".join(word[: len(piece)] for piece in pieces) for word in words)
-    qubits = cirq.LineQubit.range(states.n_qubits)
+    span = range(pieces[0].start, pieces[-1].stop)
+    qubits = cirq.LineQubit.range(span.start, span.stop)
 
     def circuit_after(preparation: Preparation) -> cirq.FrozenCircuit:
-        return measured([preparation.circuit, encoder, basis_change(qubits)], qubits)
+        past = _past([preparation.circuit, encoder], span, states)
+        return measured([past.kept, basis_change(qubits)], qubits)
 
     prices = runner.prices(circuit_after(states[0].preparation(runner.loader_infidelity)))
     wanted = _SAMPLES_ON_A_PROCESSOR if prices.point else _SAMPLES_ON_A_SIMULATOR
     repetitions = min(_REPETITIONS, runner.repetitions)
     n_each, repetitions = prices.affordable(
-        runner.left, min(wanted, len(states)), len(words), repetitions, 1
+        allowance, min(wanted, len(states)), len(words), repetitions, 1
     )
     chosen = states[np.concatenate([rng.permutation(len(states))[:n_each] for _ in words])]
     preparation = chosen.preparation(runner.loader_infidelity)
@@ -53,10 +87,11 @@ def measure_alignment(
         repetitions=repetitions,
         detail=JobDetail(sample=chosen.rows.tolist()),
     )
-    is_real = states.is_real and is_real_circuit(encoder)
-    circuit = cirq.Circuit()
     for piece in pieces:
-        shots = counts.histogram(piece.start, piece.stop)
-        rho = tomography.density_matrix(shots.reshape(3 ** len(piece), -1, shots.shape[1]).sum(1))
-        circuit.append(shifted(shallow_alignment(rho.real if is_real else rho), piece.start))
-    return circuit
+        shots = counts.histogram(piece.start - span.start, piece.stop - span.start)
+        yield tomography.density_matrix(shots.reshape(3 ** len(piece), -1, shots.shape[1]).sum(1))
+
+
+def _past(operations: cirq.OP_TREE, qubits: range, states: States) -> LightCone:
+    """Leaves out the gates that cannot change the state of some qubits."""
+    return LightCone.of(operations, [range(states.n_qubits)], reached=qubits)

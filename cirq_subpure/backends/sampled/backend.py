@@ -13,11 +13,12 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import evaluation_frame
 from cirq_subpure.backends.sampled.alignment import measure_alignment
 from cirq_subpure.backends.sampled.fold import SampledFold, share_starter
+from cirq_subpure.backends.sampled.jobs import Compiled
 from cirq_subpure.backends.sampled.own_circuits import OwnCircuit
 from cirq_subpure.backends.sampled.purity import SampledPurity
 from cirq_subpure.backends.sampled.readout import SampledReadout
 from cirq_subpure.backends.sampled.runner import Runner
-from cirq_subpure.backends.sampled.swap_test import SwapTest
+from cirq_subpure.backends.sampled.swap_test import ALWAYS_WHOLE, SwapTest
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
@@ -29,7 +30,6 @@ from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.estimates.mitigation.figures import purity_frame
 from cirq_subpure.estimates.mitigation.frames import Shots
 from cirq_subpure.recording.cost import Prices
 from cirq_subpure.recording.details import JobDetail, Purpose
@@ -54,7 +54,8 @@ class Sampled(Runner, cirq.Sampler):
         max_seconds: A budget of processor time, for a sampler that states what its jobs take.
         loader_infidelity: Load amplitudes with a fitted circuit that loses at most this much of
             each state, in place of the exact closed form.
-        light_cone: Leave out of swap tests the gates that cannot change the purity.
+        light_cone: Leave out of swap tests the gates that cannot change the purity, and past 8
+            qubits a copy also the qubits that only such gates act on.
     """
 
     def run_sweep(
@@ -86,10 +87,34 @@ class Sampled(Runner, cirq.Sampler):
         )
         return own.results(counts, resolvers)
 
+    @property
+    def may_refuse(self) -> bool:
+        return super().may_refuse or self.simulates_noise
+
+    @property
+    def simulates_noise(self) -> bool:
+        """Whether the sampler is a `SweepSimulator` with a noise model."""
+        return self._simulator is not None and self._simulator.noise is not cirq.NO_NOISE
+
+    def compiled(self, circuit: cirq.FrozenCircuit) -> Compiled:
+        compiled = super().compiled(circuit)
+        if self._simulator is not None:
+            self._simulator.check(compiled.circuit)
+        return compiled
+
     def purity_probe(
         self, states: States, ansatz: Ansatz, blocks: Sequence[range]
     ) -> SampledPurity:
         return SampledPurity(self, SwapTest(self, states, ansatz, blocks))
+
+    def qubits_run(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> int:
+        if states.n_qubits <= ALWAYS_WHOLE:
+            return 2 * states.n_qubits
+        return 2 * SwapTest(self, states, ansatz, blocks).loaded(np.arange(1)).n_qubits
+
+    def can_pair(self, n_qubits: int) -> bool:
+        """Whether each qubit of a copy of this size can lie beside its twin in the other."""
+        return True
 
     def alignment(
         self,
@@ -152,7 +177,7 @@ class Sampled(Runner, cirq.Sampler):
         counts = self.start(
             loaded.circuit, loaded.table, settings, purpose=purpose, detail=loaded.detail
         )
-        return lambda: purity_frame(Shots(counts()), test.blocks)
+        return lambda: loaded.frame(Shots(counts()))
 
     def start_fold(
         self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool

@@ -16,6 +16,7 @@ from cirq_subpure.circuits.measuring import basis_change, basis_table, measured
 from cirq_subpure.circuits.synthesis import is_real_circuit
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates import postselection
+from cirq_subpure.estimates.counts import Counts, as_outcomes
 from cirq_subpure.estimates.means import z_expectation
 from cirq_subpure.estimates.mitigation.figures import Columns, Share
 from cirq_subpure.estimates.mitigation.frames import Shots
@@ -77,10 +78,7 @@ class SampledFold:
             purpose="pilot",
             detail=JobDetail(sample=states.rows.tolist()),
         )
-        marginals = np.zeros((2, len(states), 2**cut.width))
-        for marginal, half in zip(marginals, cut.halves, strict=True):
-            marginal[:, : 2 ** len(half)] = counts.histogram(half.start, half.stop)
-        self.choice = postselection.choose_fold(*(marginals / runner.repetitions))
+        self.choice = _choice(counts, cut, runner.repetitions)
         self._phase = np.zeros(len(states))
         self._is_real = states.is_real and is_real_circuit(encoder)
 
@@ -184,6 +182,25 @@ class SampledFold:
     def _fidelity(self, rows: Integers) -> ShareCircuit:
         cut, outcome = self._cut, self.choice.outcome[rows]
         circuit = folding.round_trip(self._encoded, cut, remedy=bool(self.choice.flip[rows].any()))
+        outcome = as_outcomes(outcome, 2 * cut.width)
         both = outcome << cut.width | outcome
         share = Share("fidelity", both, len(circuit[-1].qubits), n_given=2 * cut.width + 2)
         return ShareCircuit(share, "round trip", rows, circuit, self.table(rows), self.detail(rows))
+
+
+def _choice(pilot: Counts, cut: Cut, repetitions: int) -> postselection.FoldChoice:
+    """`choose_fold` among the outcomes that each sample showed, since a wide half has too many."""
+    read = [as_outcomes(pilot.bits(half.start, half.stop), cut.width) for half in cut.halves]
+    outcomes, ranks = np.unique(read, return_inverse=True)
+    keys, entry = np.unique(pilot.point * len(outcomes) + ranks, return_inverse=True)
+    points = keys // len(outcomes)
+    firsts = np.searchsorted(points, np.arange(pilot.n_points))
+    places = np.arange(len(keys)) - firsts[points]
+    marginals = np.zeros((2, pilot.n_points, places.max() + 1))
+    for marginal, own in zip(marginals, entry, strict=True):
+        marginal[points, places] = np.bincount(own, pilot.count, len(keys)) / repetitions
+
+    by_place = postselection.choose_fold(*marginals)
+    seen = outcomes[keys % len(outcomes)]
+    of_b, of_a = seen[firsts + by_place.outcome], seen[firsts + (by_place.outcome ^ by_place.flip)]
+    return dataclasses.replace(by_place, outcome=of_b, flip=of_a ^ of_b)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Batch
-from cirq_subpure.backends.sampled.swap_test import SwapTest
+from cirq_subpure.backends.sampled.swap_test import LoadedSwapTest, SwapTest
 from cirq_subpure.circuits.rotations import shifted_angles
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.purity import block_scores
@@ -59,35 +59,37 @@ class SampledPurity:
             ),
         )
         # Two copies of a pure state are symmetric, so a shot that says otherwise had an error.
-        parts, whole = self._scores(counts)
-        is_kept = (whole > 0) | self._test.states.is_mixed
+        parts, whole = _scores(counts, loaded)
+        is_kept = (whole > 0) | loaded.is_mixed
         return counts.total(parts * is_kept) / np.maximum(counts.total(is_kept), 1)
 
     def value_and_whole(
         self, angles: Reals, batch: Batch, repetitions: int | None
     ) -> tuple[float, float]:
         rotations = self._test.forms[0].angles(angles[None])
-        counts = self._measure("purity scan", rotations, rotations, batch, repetitions)
-        parts, whole = (np.average(each, weights=counts.count) for each in self._scores(counts))
-        return float(parts), float(whole)
-
-    def _scores(self, counts: Counts) -> tuple[Reals, Reals]:
-        """Each entry's mean score over all the blocks, and its score for the whole register."""
-        scores = np.array([block_scores(counts, [block]) for block in self._test.blocks])
-        return scores.mean(axis=0), scores.prod(axis=0)
+        loaded = self._test.loaded(batch)
+        counts = self._measure("purity scan", rotations, rotations, loaded, repetitions)
+        parts, whole = (np.average(each, weights=counts.count) for each in _scores(counts, loaded))
+        # A's pairs alone say nothing of the noise, and neither does a whole purity of 0.
+        return float(parts), float(whole) if loaded.n_pairs == loaded.n_qubits else 0.0
 
     def _overlaps(
         self, purpose: str, first: Reals, second: Reals, batch: Batch, repetitions: int | None
     ) -> Reals:
-        counts = self._measure(purpose, first, second, batch, repetitions)
-        means = counts.total(block_scores(counts, self._test.blocks)) / counts.total()
+        loaded = self._test.loaded(batch)
+        counts = self._measure(purpose, first, second, loaded, repetitions)
+        means = counts.total(block_scores(counts, loaded.blocks)) / counts.total()
         overlaps: Reals = means.reshape(-1, len(first)).mean(axis=0)
         return overlaps
 
     def _measure(
-        self, purpose: str, first: Reals, second: Reals, batch: Batch, repetitions: int | None
+        self,
+        purpose: str,
+        first: Reals,
+        second: Reals,
+        loaded: LoadedSwapTest,
+        repetitions: int | None,
     ) -> Counts:
-        loaded = self._test.loaded(batch)
         return self._backend.measure(
             loaded.circuit,
             loaded.table,
@@ -96,3 +98,9 @@ class SampledPurity:
             repetitions=repetitions,
             detail=loaded.detail,
         )
+
+
+def _scores(counts: Counts, test: LoadedSwapTest) -> tuple[Reals, Reals]:
+    """Each entry's mean score over the measured blocks, and its score for them all together."""
+    scores = np.array([block_scores(counts, [block]) for block in test.blocks])
+    return scores.mean(axis=0), scores.prod(axis=0)

@@ -1,46 +1,85 @@
 """The swap test of some samples after an ansatz, as circuits and tables."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import cirq
 import numpy as np
+import pandas as pd
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import Batch
-from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
-from cirq_subpure.circuits.channels import is_channel
-from cirq_subpure.circuits.light_cone import LightCone
+from cirq_subpure.circuits.expressions import natural_order
+from cirq_subpure.circuits.light_cone import LightCone, renumbered
 from cirq_subpure.circuits.measuring import swap_test
 from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.circuits.table import Table
+from cirq_subpure.estimates.mitigation.figures import purity_frame
+from cirq_subpure.estimates.mitigation.frames import Shots
+from cirq_subpure.estimates.mitigation.purity import PurityCalibration
 from cirq_subpure.recording.details import JobDetail
+
+if TYPE_CHECKING:
+    from cirq_subpure.backends.sampled.backend import Sampled
+
+# A register of up to this many qubits is run and measured whole. That costs little, and gives
+# purity_whole and the purity at other cuts.
+ALWAYS_WHOLE = 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class LoadedSwapTest:
-    """A swap test with the loader of particular samples.
+    """A swap test with the loader of particular samples. The qubits that it runs count from 0.
 
     Attributes:
-        circuit: The test over all pairs, before any compilation.
+        circuit: The test, before any compilation.
         copies: The gates that prepare each copy, both written on the first copy's qubits.
         table: The loader's symbols, a row a sample.
         detail: What to record with its jobs.
+        blocks: The runs of qubits whose pairs are measured: one for each block, or A's alone.
+        n_qubits: Those that are run of each copy.
+        n_in_register: Those that each sample has.
     """
 
     circuit: cirq.FrozenCircuit
     copies: tuple[Sequence[cirq.Operation], ...]
     table: Table
     detail: JobDetail
+    blocks: Sequence[range]
+    n_qubits: int
+    n_in_register: int
+
+    @property
+    def n_pairs(self) -> int:
+        return self.blocks[-1].stop
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the measured qubits may be in a mixed state even without noise."""
+        return bool(self.detail.is_mixed)
+
+    def frame(self, shots: Shots, calibration: PurityCalibration | None = None) -> pd.DataFrame:
+        """As `purity_frame`, with NaN for what has qubits that were not measured."""
+        frame = purity_frame(shots, self.blocks, calibration)
+        if self.n_pairs < self.n_in_register:
+            frame[frame.filter(like="purity_whole").columns] = np.nan
+        if self.n_pairs < self.n_qubits:
+            frame[["purity_b", "purity_b_stderr"]] = np.nan
+        if self.n_in_register > ALWAYS_WHOLE:
+            frame["n_qubits_run"] = 2 * self.n_qubits
+        return frame
 
 
 class SwapTest:
     """Two copies of each encoded sample, each with the ansatz's rotations as symbols of its own.
 
     Args:
-        runner: Says how samples are loaded, and whether to keep to the light cone.
+        runner: Says how samples are loaded, whether to keep to the light cone, and how many
+            pairs of qubits can meet.
         states: The samples.
         ansatz: What follows their preparation.
         blocks: The runs of qubits whose purity is meant.
@@ -50,7 +89,7 @@ class SwapTest:
     """
 
     def __init__(
-        self, runner: Runner, states: States, ansatz: Ansatz, blocks: Sequence[range]
+        self, runner: "Sampled", states: States, ansatz: Ansatz, blocks: Sequence[range]
     ) -> None:
         self.states, self.blocks = states, blocks
         self._runner = runner
@@ -67,7 +106,11 @@ class SwapTest:
             self._by_loader[preparation.circuit] = self._after(preparation.circuit)
         test = self._by_loader[preparation.circuit]
         detail = dataclasses.replace(test.detail, sample=states.rows.tolist())
-        return dataclasses.replace(test, table=preparation.table, detail=detail)
+        table = preparation.table
+        if test.n_qubits < test.n_in_register:
+            columns = [table.names.index(name) for name in test.table.names]
+            table = Table(test.table.names, table.values[:, columns])
+        return dataclasses.replace(test, table=table, detail=detail)
 
     def settings(self, first: Reals, second: Reals) -> Table:
         """The symbols of both copies, from rows of each one's rotations."""
@@ -75,17 +118,37 @@ class SwapTest:
 
     def _after(self, loader: cirq.FrozenCircuit) -> LoadedSwapTest:
         first, second = (self._cone_of([loader, form.circuit]) for form in self.forms)
+        n_qubits, by_block = self.states.n_qubits, self._qubits_to_run(first)
+        qubits = list(itertools.chain(*by_block))
+        sizes = list(map(len, by_block))
+        edges = itertools.accumulate(sizes, initial=0)
+        blocks = list(itertools.starmap(range, itertools.pairwise(edges)))
+        is_wide = len(blocks) == 2 and len(qubits) > ALWAYS_WHOLE
+        if is_wide and not self._runner.can_pair(len(qubits)):
+            # The purity of A needs only A's pairs to meet.
+            blocks = blocks[:1]
+        n_pairs = blocks[-1].stop
+        spoilt = {*first.spoilt_cuts(), *self._cone.spoilt_cuts()}
         detail = JobDetail(
-            blocks=[len(block) for block in self.blocks],
-            is_mixed=self.states.is_mixed or None,
-            spoilt_cuts=sorted({*first.spoilt_cuts(), *self._cone.spoilt_cuts()}),
+            blocks=sizes,
+            is_mixed=self.states.is_mixed or n_pairs < len(qubits) or None,
+            spoilt_cuts=sorted(spoilt if n_pairs == n_qubits else range(1, n_qubits)),
         )
-        circuit = swap_test(first.kept, second.kept, self.states.n_qubits)
-        no_samples = Table((), np.zeros((0, 0)))
-        return LoadedSwapTest(circuit, (first.kept, second.kept), no_samples, detail)
+        copies = renumbered(first.kept, qubits), renumbered(second.kept, qubits)
+        circuit = swap_test(*copies, len(qubits), n_pairs)
+        names = natural_order(cirq.parameter_names(loader) & cirq.parameter_names(circuit))
+        no_samples = Table(tuple(names), np.zeros((0, len(names))))
+        return LoadedSwapTest(circuit, copies, no_samples, detail, blocks, len(qubits), n_qubits)
+
+    def _qubits_to_run(self, cone: LightCone) -> list[Sequence[int]]:
+        """Those of each block. The others stay |0⟩ in the cone, and so change no purity."""
+        if not self._runner.light_cone or self.states.n_qubits <= ALWAYS_WHOLE:
+            return list(self.blocks)
+        touched = cone.qubits
+        # A block that the cone misses is pure, and one qubit can show that.
+        return [sorted(touched.intersection(block)) or block[:1] for block in self.blocks]
 
     def _cone_of(self, operations: cirq.OP_TREE) -> LightCone:
-        # A channel changes the purity wherever it acts.
-        if self._runner.light_cone and not any(map(is_channel, cirq.flatten_to_ops(operations))):
+        if self._runner.light_cone:
             return LightCone.of(operations, self.blocks)
         return LightCone(tuple(cirq.flatten_to_ops(operations)), ())

@@ -3,9 +3,11 @@
 `cirq.get_placements` lists every embedding, and a long line has millions.
 """
 
+import functools
 import itertools
 from collections.abc import Callable
 
+import networkx as nx
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
@@ -38,6 +40,13 @@ def best_placement(chip: Chip, gates: Reals, site_errors: Reals) -> Integers | N
 
     found = itertools.islice(embeddings(gates > 0, chip.hops == 1), _TIGHT_FITS)
     return min(found, key=error, default=None)
+
+
+@functools.lru_cache(maxsize=32)
+def has_two_lines(chip: Chip, length: int) -> bool:
+    """Whether the chip has two lines of this many qubits side by side."""
+    ladder = nx.to_numpy_array(nx.ladder_graph(length))
+    return best_placement(chip, ladder, np.zeros((len(ladder), len(chip.qubits)))) is not None
 
 
 def compact_layouts(hops: Reals, weights: Reals, count: int) -> Integers:

@@ -13,6 +13,7 @@ from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.simulation.sampler import noise, shots, terminal
 from cirq_subpure.simulation.sampler.outcomes import Group
 from cirq_subpure.simulation.sampler.structure import independent_parts
+from cirq_subpure.simulation.sampler.wide import ChainOutcomes
 
 Bits = NDArray[np.int8]
 # Each key's shots as Cirq records them: (repetitions, instances of the key, qubits).
@@ -45,12 +46,23 @@ class CompiledCircuit:
         parts = independent_parts(measured, terminal.with_plain_rotations(gates))
         self._groups = [Group(part, self._column, names) for part in parts]
 
+    def check(self) -> None:
+        """Raises the `LimitError` that `sample` would, if a group is too wide."""
+        for group in self._groups:
+            _ = group.outcomes
+
     def sample(self, values: Reals, repetitions: int, rng: np.random.Generator) -> list[Records]:
         """The shots of each row of `values`."""
         n_points, n_bits = len(values), len(self._column)
         _check_shots_fit(repetitions, n_points, n_bits)
         bits = np.empty((n_points, repetitions, n_bits), np.int8)
         for outcomes in [group.outcomes for group in self._groups if repetitions]:
+            if isinstance(outcomes, ChainOutcomes):
+                read = [i for i, qubit in enumerate(outcomes.qubits) if qubit in self._column]
+                places = [self._column[outcomes.qubits[i]] for i in read]
+                for rows in _batches(n_points, repetitions * len(outcomes.qubits) // 8 + 1):
+                    bits[rows, :, places] = outcomes.draw(values[rows], repetitions, rng)[..., read]
+                continue
             last_first = outcomes.qubits[::-1]
             shifts = np.flatnonzero([qubit in self._column for qubit in last_first])
             columns = np.array([self._column[last_first[shift]] for shift in shifts])
@@ -94,6 +106,12 @@ class CompiledEachPoint:
         self, circuit: cirq.AbstractCircuit, model: cirq.NoiseModel, names: Sequence[str]
     ) -> None:
         self._circuit, self._model, self._names = circuit, model, names
+        self._is_checked = False
+
+    def check(self) -> None:
+        if not self._is_checked:
+            self._at(np.ones(len(self._names))).check()
+        self._is_checked = True
 
     def sample(self, values: Reals, repetitions: int, rng: np.random.Generator) -> list[Records]:
         return [self._at(row).sample(np.empty((1, 0)), repetitions, rng)[0] for row in values]

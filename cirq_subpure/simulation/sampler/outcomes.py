@@ -1,6 +1,7 @@
 """The outcomes of one connected group of qubits, as probabilities or as shots."""
 
 import functools
+import importlib.util
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Protocol
 
@@ -9,17 +10,29 @@ import numpy as np
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
+from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.sampler import shots
-from cirq_subpure.simulation.sampler.registers import MixedRegister, PureRegister, Register, is_pure
+from cirq_subpure.simulation.sampler.registers import (
+    TOO_WIDE,
+    MixedRegister,
+    PureRegister,
+    Register,
+    is_pure,
+)
 from cirq_subpure.simulation.sampler.structure import Part, TwoCopies, two_copies
 from cirq_subpure.simulation.sampler.terminal import is_symbolic
 from cirq_subpure.simulation.sampler.transfer import READ_BIT, TransferProgram
+from cirq_subpure.simulation.sampler.wide import ChainOutcomes, along_a_line
 from cirq_subpure.simulation.statevector.program import Program
 
 _READ_PAIR = np.kron(READ_BIT, READ_BIT)
 _CACHED_NUMBERS = 2**15
 # Up to this many multiplications, all the probabilities cost less than shots drawn one by one.
 _SMALL_CONTRACTION = 2**16
+# A state vector of this many qubits takes about as long as a chain.
+_QUICK_VECTORS = 22
+# With no more gates across any cut, no bond of a chain can pass its limit.
+_FEW_CROSSINGS = 5
 
 
 class Outcomes(Protocol):
@@ -159,7 +172,8 @@ class Bell:
 
 def _check_memory(n_numbers: int, first: Register, second: Register, n_pairs: int) -> None:
     a, b = (len(side.alone) + len(side.hidden) + n_pairs for side in (first, second))
-    limits.check_memory(8 * n_numbers, f"The outcome probabilities of {a} + {b} qubits")
+    what = f"The outcome probabilities of {a} + {b} qubits"
+    limits.check_memory(min(8 * n_numbers, 10**300), what, TOO_WIDE)
 
 
 class Group:
@@ -187,8 +201,27 @@ class Group:
         return Contracted(a, b, copies.pairs, self._names)
 
     @functools.cached_property
-    def outcomes(self) -> Outcomes:
+    def outcomes(self) -> Outcomes | ChainOutcomes:
         """The cheapest way to shots."""
+        if self._is_thin():
+            return ChainOutcomes(self._part, self._names)
+        try:
+            return self._dense_outcomes()
+        except LimitError:
+            if not self._pure:
+                raise
+            return ChainOutcomes(self._part, self._names)
+
+    def _is_thin(self) -> bool:
+        """Whether a chain is sure to be exact, and far quicker than state vectors that may fit."""
+        copies = self._copies
+        sides = [self._part] if copies is None else [copies.first, copies.second]
+        if not self._pure or max(len(side.qubits) for side in sides) <= _QUICK_VECTORS:
+            return False
+        has_quimb = importlib.util.find_spec("quimb") is not None
+        return has_quimb and along_a_line(self._part)[1] <= _FEW_CROSSINGS
+
+    def _dense_outcomes(self) -> Outcomes:
         copies = self._copies
         if copies is None or not self._pure or self._contraction_cost(copies) <= _SMALL_CONTRACTION:
             return self.distribution

@@ -26,6 +26,10 @@ from cirq_subpure.simulation.statevector.program import Program
 
 # A sampler keeps many compiled circuits, so none may hold on to a large state.
 _LARGEST_KEPT_STATE = 2**18
+TOO_WIDE = (
+    "Only shots without noise can be simulated at that width. Under noise, use fewer qubits, or "
+    "measure just the purity of a shallow circuit, which runs on its light cone."
+)
 
 
 def is_pure(part: Part) -> bool:
@@ -125,7 +129,7 @@ class MixedRegister:
         self.size = 4 ** len(part.qubits)
         # Four states are alive during a step. A float cannot hold 2**1024.
         limits.check_memory(
-            min(32 * self.size, 1e300), f"A noisy state of {len(part.qubits)} qubits"
+            min(32 * self.size, 1e300), f"A noisy state of {len(part.qubits)} qubits", TOO_WIDE
         )
         self.alone, self.hidden = _alone_and_hidden(part, paired, measured)
         self._n_paired = len(paired)

@@ -1,5 +1,6 @@
 """A `cirq.Sampler` that compiles a circuit once and runs a whole sweep as a batch."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 import cirq
@@ -14,6 +15,8 @@ from cirq_subpure.simulation.sampler.results import to_results
 from cirq_subpure.simulation.threads import single_threaded_blas
 
 _CACHED_CIRCUITS = 32
+# The density matrices of this many qubits take half a gigabyte.
+_ALWAYS_FITS = 12
 _Entry = tuple[cirq.FrozenCircuit, list[str], Compiled]
 
 
@@ -21,7 +24,8 @@ class SweepSimulator(cirq.Sampler):
     """Samples any circuit of qubits whose measurements are terminal, with or without noise.
 
     Groups of qubits that never interact are simulated apart. So are two groups that meet only in
-    the last gates, pair by pair, as the two copies in a swap test do. Pass the same circuit object
+    the last gates, pair by pair, as the two copies in a swap test do. Without noise, a group
+    too wide for a state vector is held as a matrix product state. Pass the same circuit object
     again, and it is not compiled again.
 
     Args:
@@ -66,7 +70,8 @@ class SweepSimulator(cirq.Sampler):
         Raises:
             ValueError: If a symbol is missing or not finite, or the circuit has a mid-circuit
                 measurement, classical control or qudits.
-            LimitError: If the circuit or the shots would not fit in memory.
+            LimitError: If the circuit or the shots would not fit in memory, or a wide state is too
+                entangled for a matrix product state.
         """
         repetitions = checks.whole_number("repetitions", repetitions, least=0)
         params = list(params) if isinstance(params, Iterator) else params
@@ -103,6 +108,15 @@ class SweepSimulator(cirq.Sampler):
         with single_threaded_blas():
             return compiled.probabilities(table.values)
 
+    def check(self, circuit: cirq.AbstractCircuit) -> None:
+        """Refuses a circuit that is too wide to sample, without sampling it.
+
+        Raises:
+            LimitError: With the memory that it would need.
+        """
+        if len(circuit.all_qubits()) > _ALWAYS_FITS:
+            self._entry(circuit)[2].check()
+
     def skip_call(self) -> None:
         """Uses up one call's random numbers, in place of a call whose shots are already stored."""
         self._n_calls += 1
@@ -119,6 +133,10 @@ class SweepSimulator(cirq.Sampler):
     def _prepare(
         self, circuit: cirq.AbstractCircuit, params: cirq.Sweepable
     ) -> tuple[Compiled, Table]:
+        _, names, compiled = self._entry(circuit)
+        return compiled, Table.from_sweep(params, names)
+
+    def _entry(self, circuit: cirq.AbstractCircuit) -> _Entry:
         # Moments are immutable, and the entry keeps them alive, so their identities name a circuit.
         # Equality would not do: it is approximate for channels and blind to the order of keys.
         key = tuple(map(id, circuit.moments))
@@ -129,5 +147,12 @@ class SweepSimulator(cirq.Sampler):
         self._cache[key] = entry
         for oldest in list(self._cache)[:-_CACHED_CIRCUITS]:
             self._cache.pop(oldest, None)
-        _, names, compiled = entry
-        return compiled, Table.from_sweep(params, names)
+        return entry
+
+
+@functools.lru_cache(maxsize=_CACHED_CIRCUITS)
+def check_under_noise(circuit: cirq.FrozenCircuit) -> None:
+    """As `SweepSimulator.check`, for any model that leaves no qubit pure."""
+    if len(circuit.all_qubits()) > _ALWAYS_FITS:
+        noise = cirq.Moment(cirq.depolarize(0.5).on_each(circuit.all_qubits()))
+        SweepSimulator(seed=0).check(cirq.FrozenCircuit.from_moments(noise, *circuit))

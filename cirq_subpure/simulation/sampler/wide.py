@@ -1,0 +1,174 @@
+"""Shots from a group of qubits that is too wide for a state vector, as a matrix product state."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import cirq
+import networkx as nx
+import numpy as np
+from numpy.typing import NDArray
+
+from cirq_subpure import limits
+from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.errors import LimitError
+from cirq_subpure.simulation.mps import outcomes
+from cirq_subpure.simulation.mps.chain import Chain, Sites, superposed
+from cirq_subpure.simulation.mps.gates import swept_gates
+from cirq_subpure.simulation.mps.library import quimb_tensor
+from cirq_subpure.simulation.sampler.structure import Part
+from cirq_subpure.simulation.sampler.transfer import distinct_rows
+
+# Each shot holds a vector as long as a bond, and each point the matrices of all its gates.
+_SHOTS_AT_ONCE, _POINTS_AT_ONCE = 4096, 256
+
+
+class _Exchange(NamedTuple):
+    """CSWAPs with one control, which exchange two registers where it is 1."""
+
+    control: cirq.Qid
+    first: tuple[cirq.Qid, ...]
+    second: tuple[cirq.Qid, ...]
+
+    @property
+    def qubits(self) -> tuple[cirq.Qid, ...]:
+        return *self.first, *self.second, self.control
+
+
+_Stage = Sequence[cirq.Operation] | _Exchange
+
+
+class ChainOutcomes:
+    """A connected group of qubits with unitary gates.
+
+    Raises:
+        ValueError: If quimb is not installed.
+
+    Attributes:
+        qubits: In the order of the chain.
+    """
+
+    def __init__(self, part: Part, names: Sequence[str]) -> None:
+        quimb_tensor()
+        used = cirq.parameter_names(part.gates)
+        self._columns = np.flatnonzero([name in used for name in names])
+        self._names = tuple(name for name in names if name in used)
+        self._stages = _stages(part.gates)
+        registers = dict.fromkeys(each for each in self._stages if isinstance(each, _Exchange))
+        self.qubits = [qubit for exchange in registers for qubit in exchange.qubits]
+        if sorted(self.qubits) != sorted(part.qubits):
+            self._stages, self.qubits = [part.gates], along_a_line(part)[0]
+
+    def draw(self, values: Reals, repetitions: int, rng: np.random.Generator) -> NDArray[np.int8]:
+        """Bits of shape (points, repetitions, qubits).
+
+        Raises:
+            LimitError: If a state is too entangled.
+        """
+        bits = np.empty((len(values), repetitions, len(self.qubits)), np.int8)
+        rows, where = distinct_rows(values[:, self._columns])
+        for row, chain in enumerate(self._chains(Table(self._names, rows))):
+            for point in np.flatnonzero(where == row):
+                for start in range(0, repetitions, _SHOTS_AT_ONCE):
+                    shots = bits[point, start : start + _SHOTS_AT_ONCE]
+                    shots[:] = outcomes.sample(chain, len(shots), rng)
+        return bits
+
+    def _chains(self, table: Table) -> Iterator[Chain]:
+        for start in range(0, len(table), _POINTS_AT_ONCE):
+            some = table[start : start + _POINTS_AT_ONCE]
+            stages = [
+                stage if isinstance(stage, _Exchange) else swept_gates(stage, self.qubits, some)
+                for stage in self._stages
+            ]
+            for point in range(len(some)):
+                chain = Chain.zero(len(self.qubits))
+                for stage in stages:
+                    if isinstance(stage, _Exchange):
+                        first = self.qubits.index(stage.first[0])
+                        chain = _after_exchange(chain, first, len(stage.first))
+                    else:
+                        chain = chain.after(stage[point])
+                yield chain
+
+
+def along_a_line(part: Part) -> tuple[list[cirq.Qid], int]:
+    """An order of the qubits in which few gates cross any cut, and the most that cross one."""
+    graph = nx.MultiGraph()
+    graph.add_nodes_from(part.qubits)
+    for gate in part.gates:
+        nx.add_path(graph, gate.qubits)
+
+    def crossings(order: list[cirq.Qid]) -> list[int]:
+        gates = np.triu(nx.to_numpy_array(graph, order))
+        change = gates.sum(axis=1) - gates.sum(axis=0)
+        return sorted(change.cumsum().astype(int).tolist(), reverse=True)
+
+    # The slowest mode of the graph's vibrations puts neighbours near each other.
+    gates = nx.to_numpy_array(graph)
+    mode = np.linalg.eigh(np.diag(gates.sum(axis=1)) - gates).eigenvectors[:, 1]
+    mode = (mode * np.sign(mode[np.flatnonzero(abs(mode) > 1e-6)[0]])).round(9)
+    by_mode = [part.qubits[i] for i in np.argsort(mode, kind="stable")]
+    best = min(list(part.qubits), by_mode, key=crossings)
+    return best, crossings(best)[0]
+
+
+def _stages(gates: Sequence[cirq.Operation]) -> list[_Stage]:
+    """The same circuit, with the CSWAPs of each control gathered as far as the others allow."""
+    control = next((gate.qubits[0] for gate in gates if gate.gate == cirq.CSWAP), None)
+    if control is None:
+        return [gates]
+    before, swaps, after = [], [], []
+    swapped: set[cirq.Qid] = set()
+    later: set[cirq.Qid] = set()
+    for gate in gates:
+        qubits = gate.qubits
+        is_own = gate.gate == cirq.CSWAP and qubits[0] == control
+        if is_own and later.isdisjoint(qubits) and swapped.isdisjoint(qubits[1:]):
+            swaps.append(qubits)
+            swapped.update(qubits)
+        elif swapped.isdisjoint(qubits) and later.isdisjoint(qubits):
+            before.append(gate)
+        else:
+            after.append(gate)
+            later.update(qubits)
+    _, first, second = zip(*swaps, strict=True)
+    return [*_stages(before), _Exchange(control, first, second), *_stages(after)]
+
+
+def _after_exchange(chain: Chain, start: int, size: int) -> Chain:
+    """The state after two runs of `size` sites, which their control follows, are exchanged.
+
+    Gate by gate, the two would pass through each other, and their bonds would multiply.
+    """
+    sites, middle, control = chain.sites(), start + size, start + 2 * size
+    first, second = sites[start:middle], sites[middle:control]
+    left, cut, right = len(first[0]), len(second[0]), len(sites[control])
+    bond = max(map(len, sites[start : control + 1])) * (1 + cut * max(left, right))
+    if bond > limits.MAX_BOND:
+        raise LimitError(
+            f"The state is too entangled to fold as a matrix product state: that needs bonds of "
+            f"up to {bond:,}, and the limit is {limits.MAX_BOND:,}. Use a shallower circuit, or "
+            "purify the halves further."
+        )
+    # Each run is passed by the bond at the old cut, and by the outer bond that the other one has.
+    second, first = _passed_by(second, cut * left), _passed_by(first, cut * right)
+    opening = np.einsum("lm,cd->lcmd", np.eye(left), np.eye(cut)).reshape(left, -1)
+    closing = np.einsum("rs,cd->crds", np.eye(right), np.eye(cut)).reshape(-1, right)
+    second[0] = np.tensordot(opening, second[0], 1)
+    crossed = second[-1].reshape(-1, 2, right, left, cut).swapaxes(2, 3)
+    second[-1] = crossed.reshape(len(crossed), 2, -1)
+    first[-1] = first[-1] @ closing
+    exchanged = [*sites[:start], *second, *first, *sites[control:]]
+    branches = _where(sites, control, 0), _where(exchanged, control, 1)
+    return Chain.of(superposed(*branches), chain.truncation)
+
+
+def _passed_by(sites: Sites, bond: int) -> Sites:
+    return [np.kron(site, np.eye(bond)[:, None]) for site in sites]
+
+
+def _where(sites: Sites, qubit: int, bit: int) -> Sites:
+    """The part of a state in which a qubit has this value."""
+    kept: Amplitudes = sites[qubit] * np.eye(2)[bit, :, None]
+    return [*sites[:qubit], kept, *sites[qubit + 1 :]]
