@@ -7,6 +7,7 @@ from typing import Any
 
 from cirq_subpure import checks
 from cirq_subpure.options import grid_qubits
+from cirq_subpure.options.angles import named_angles
 from cirq_subpure.options.option import Given, Option, Value
 
 READING_OPTIONS = ("label", "header", "decimal", "drop", "keep")
@@ -99,6 +100,12 @@ class Settings:
     blocks: int | None = _option(None, "Encoder", "Purify blocks of at most this many qubits.")
     cost: str = _option("purity", "Encoder", "One of {choices}.", choices=("purity", "entropy"))
     optimizer: str = _option("auto", "Encoder", "One of {choices}.", choices=_OPTIMIZERS)
+    initial_angles: str | None = _option(
+        None,
+        "Encoder",
+        "The first start, in the order of the ansatz's symbols: 0.1,-2,0.",
+        canonical=named_angles,
+    )
     restarts: int | None = _option(None, "Encoder", "The most starting points.")
     max_steps: int | None = _option(None, "Encoder", "The most steps from one start.")
     learning_rate: float | None = _option(
@@ -241,10 +248,14 @@ class Settings:
         return self.backend.partition(":")[0]
 
     def arguments(self, group: str) -> dict[str, Any]:
-        """The options of the "Encoder" or the "Classifier", under that estimator's names."""
+        """The options of the "Encoder" or the "Classifier", as that estimator takes them."""
         prefix = f"{group.lower()}_"
         names = [name for name, option in OPTIONS.items() if option.group == group]
-        return {name.removeprefix(prefix): getattr(self, name) for name in names}
+        values = {name.removeprefix(prefix): getattr(self, name) for name in names}
+        return {
+            name: value.value if isinstance(value, Given) else value
+            for name, value in values.items()
+        }
 
     def without_effect(self, *, has_labels: bool) -> list[str]:
         """The options that were changed from their defaults, and that the run makes no use of."""

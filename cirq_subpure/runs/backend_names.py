@@ -1,6 +1,9 @@
 """From a run's settings to its backend."""
 
 import math
+from typing import TypeGuard, cast
+
+import cirq
 
 from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.protocol import Backend
@@ -61,7 +64,14 @@ def within_run(backend: Backend, settings: Settings, journal: Journal) -> Backen
     """
     shots, seconds = settings.max_repetitions or math.inf, settings.max_seconds or math.inf
     view = backend.recording(journal).limited(Cost(shots, seconds, math.inf, math.inf))
-    if isinstance(view, Sampled) and type(view.sampler) is SweepSimulator:
+    if has_a_stream_for_each_run(view):
         # A run's id is a hash of its settings, which include the simulator's seed.
-        view.sampler = SweepSimulator(int(journal.record.run_id, 16), view.sampler.noise)
+        seed, noise = int(journal.record.run_id, 16), cast(SweepSimulator, view.sampler).noise
+        # The simulator knows NO_NOISE by its identity, which a worker's copy has lost.
+        view.sampler = SweepSimulator(seed, None if noise == cirq.NO_NOISE else noise)
     return view
+
+
+def has_a_stream_for_each_run(backend: Backend | None) -> TypeGuard[Sampled]:
+    """Whether `within_run` can seed a backend's shots."""
+    return isinstance(backend, Sampled) and type(backend.sampler) is SweepSimulator

@@ -5,7 +5,9 @@ SymPy evaluates text as Python wherever it expects a formula. So a file may buil
 sweeps, and may have text only where that is a name.
 """
 
+import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any
 
 import cirq
@@ -52,10 +54,10 @@ def read_states(content: bytes, name: str) -> tuple[PreparedStates, list[object]
         raise ValueError(f"The sweep in {name} has over {_MOST_SAMPLES:,} points. Give fewer.")
     if not isinstance(labels, list | None):
         raise ValueError(f"The labels in {name} are {labels!r}. Give a list, one for each sample.")
-    try:
-        return PreparedStates(circuit, sweep), labels
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"The states in {name} cannot be prepared. {error}") from error
+    with _explained(f"The states in {name} cannot be prepared"):
+        states = PreparedStates(circuit, sweep)
+        _try_out(states.circuit)
+    return states, labels
 
 
 def read_ansatz(content: bytes, name: str) -> Ansatz:
@@ -66,20 +68,40 @@ def read_ansatz(content: bytes, name: str) -> Ansatz:
             f"{name} holds a {type(found).__name__}, and an ansatz is a circuit. Write it with "
             "cirq.to_json(circuit, path)."
         )
-    try:
-        return Ansatz(found)
-    except (ValueError, TypeError) as error:
-        raise ValueError(f"The circuit in {name} cannot be an ansatz. {error}") from error
+    with _explained(f"The circuit in {name} cannot be an ansatz"):
+        ansatz = Ansatz(found)
+        _try_out(ansatz.circuit)
+    return ansatz
 
 
 def _read(content: bytes, name: str) -> object:
-    try:
-        plain = json.loads(content, object_pairs_hook=_checked)
+    with _explained(f"Cannot read {name} as Cirq JSON"):
+        plain = json.loads(content, object_pairs_hook=_checked, parse_constant=_refuse_constant)
         return cirq.read_json(json_text=json.dumps(plain))
+
+
+@contextlib.contextmanager
+def _explained(what: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
-        # A constructor that is given the wrong arguments may raise anything.
+        # An object that was built from the wrong arguments may raise anything.
         reason = f"It lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise ValueError(f"Cannot read {name} as Cirq JSON. {reason}.") from error
+        raise ValueError(f"{what}. {reason}.") from error
+
+
+def _try_out(circuit: cirq.Circuit) -> None:
+    """Meets now what Cirq's constructors let through, such as an exponent of null."""
+    for qubit in circuit.all_qubits():
+        if type(getattr(qubit, "x", 0)) is not int:
+            raise ValueError(f"The number of {qubit!r} must be written without a decimal point")
+    for operation in circuit.all_operations():
+        if isinstance(operation.gate, cirq.EigenGate) and operation.gate.exponent is None:
+            raise ValueError(f"A {type(operation.gate).__name__} has no exponent")
+
+
+def _refuse_constant(word: str) -> None:
+    raise ValueError(f"It has the number {word}, and numbers must be finite")
 
 
 def _checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -99,7 +121,7 @@ def _checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         elif field in _RESOLVER_FIELDS:
             value = [each for each in _as_list(value) if not _is_resolver(each)]
         if field not in _TEXT_FIELDS and _has_text(value):
-            raise ValueError(f"The {field} of a {kind} holds text. Give numbers or SymPy symbols")
+            raise ValueError(f"The {field!r} of a {kind} holds text or an object with no cirq_type")
     return fields
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings, setting_name
+from cirq_subpure.recording.fingerprints import Fingerprinter
 from cirq_subpure.runs.given_data import given_data
 from cirq_subpure.store import packing
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from cirq_subpure.backends.protocol import Backend
 
 LABELS = "labels"
+OPTIMIZERS = ("optimizer", "classifier_optimizer")
 # A backend is made from these. The others of their group say what a run does with it.
 _OF_A_BACKEND = [
     name
@@ -76,11 +78,8 @@ def defaults(settings: Settings) -> dict[str, object]:
 
 
 def encoder_arguments(settings: Settings) -> dict[str, Any]:
-    """The encoder's options, with each object in place of its name."""
+    """The encoder's options, with the circuit that an ansatz's file holds."""
     arguments = settings.arguments("Encoder")
-    for name, given in arguments.items():
-        if isinstance(given, Given):
-            arguments[name] = given.value
     if isinstance(arguments["ansatz"], bytes):
         from cirq_subpure.runs.cirq_files import read_ansatz
 
@@ -113,6 +112,9 @@ class _Namer:
         coarse = is_paid(Settings(backend=values.get("backend", Settings.backend)))
         if not _is_text(values.get("ansatz", "")):
             values["ansatz"] = self._once(_given_ansatz, values["ansatz"], coarse)
+        for name in OPTIMIZERS:
+            if callable(values.get(name)):
+                values[name] = self._once(_given_function, values[name])
         return self._with_ansatz_file(Settings(**values))
 
     def _with_ansatz_file(self, settings: Settings) -> Settings:
@@ -160,6 +162,11 @@ def _given_ansatz(ansatz: object, coarse: bool) -> Given:
     if not isinstance(ansatz, Ansatz | cirq.AbstractCircuit):
         raise ValueError(f"ansatz must be a name, a .json file or a circuit, got {ansatz!r}.")
     return Given.of(circuit_name(ansatz, coarse=coarse), ansatz)
+
+
+def _given_function(function: object) -> Given:
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    return Given.of(f"function:{name}:{Fingerprinter()(function)[:16]}", function)
 
 
 def _backend_settings(values: Mapping[str, Any]) -> dict[str, object]:

@@ -7,7 +7,7 @@ import numbers
 import os
 import pickle
 import types
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import cloudpickle
@@ -78,17 +78,23 @@ class _Call:
     modules: set[types.ModuleType] = dataclasses.field(default_factory=set)
 
     def __reduce__(self) -> tuple[object, ...]:
-        # The user's code travels whole. By name, a worker could run another version of it.
-        with contextlib.ExitStack() as stack:
-            for module in self.modules:
-                if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                    cloudpickle.register_pickle_by_value(module)
-                    stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        with travelling_whole(self.modules):
             fields = self.function, self.arguments, self.takes_run
             # Arrays are left to the outer pickler, which may send them apart.
             arrays: list[pickle.PickleBuffer] = []
             data = cloudpickle.dumps(fields, protocol=5, buffer_callback=arrays.append)
             return _load_call, (data, arrays)
+
+
+@contextlib.contextmanager
+def travelling_whole(modules: Iterable[types.ModuleType]) -> Iterator[None]:
+    """Makes cloudpickle send these modules' code. By name, a worker could run another version."""
+    with contextlib.ExitStack() as stack:
+        for module in modules:
+            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
 
 
 def _load_call(data: bytes, arrays: list[bytearray]) -> _Call:

@@ -4,7 +4,7 @@ import itertools
 import math
 import os
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Set, ValuesView
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set, ValuesView
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ import pandas as pd
 from cirq_subpure.datasets import source_fingerprint
 from cirq_subpure.datasets.files.reading import locate
 from cirq_subpure.errors import LimitError
+from cirq_subpure.options.settings import OPTIONS
 
 if TYPE_CHECKING:
     import cirq
@@ -25,7 +26,7 @@ _SWEEP_OPTIONS = ("store", "jobs", "scheduler")
 def read_grid(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The fixed settings of a TOML file, with its lists under `"grid"`.
 
-    A `data` file is looked for beside the grid file first, and then in the working folder.
+    A `data` or `ansatz` file is looked for beside the grid file, and then in the working folder.
     """
     path = Path(path)
     if not path.is_file():
@@ -54,7 +55,15 @@ def _read_table(table: Mapping[str, object], path: Path) -> dict[str, object]:
     settings = dict(table)
     if "data" in settings:
         settings["data"] = _located(settings["data"], path)
+    if "ansatz" in settings:
+        settings["ansatz"] = _located_ansatz(settings["ansatz"], path)
     return settings
+
+
+def _located_ansatz(ansatz: object, grid_path: Path) -> object:
+    if isinstance(ansatz, list):
+        return [_located_ansatz(each, grid_path) for each in ansatz]
+    return _located(ansatz, grid_path) if OPTIONS["ansatz"].names_a_file(ansatz) else ansatz
 
 
 def _located(data: object, grid_path: Path) -> object:
@@ -81,16 +90,26 @@ def _is_built_in(data: str) -> bool:
 
 
 def expand(
-    grid: "Mapping[str, object] | cirq.Sweep", fixed: Mapping[str, object]
+    grid: "Mapping[str, object] | cirq.Sweep",
+    fixed: Mapping[str, object],
+    is_one_value: Callable[[str, object], bool] = lambda name, values: False,
 ) -> list[dict[str, object]]:
-    """The settings at each point. In a dict, the last list varies fastest."""
+    """The settings at each point. In a dict, the last list varies fastest.
+
+    Args:
+        grid: What is swept.
+        fixed: The settings that are the same at every point.
+        is_one_value: Tells the lists that are not to be swept, given their setting's name.
+    """
     if isinstance(grid, Mapping):
         swept = grid.get("grid")
         if isinstance(swept, Mapping):
             outer = {name: value for name, value in grid.items() if name != "grid"}
             _refuse_repeats(outer, fixed)
-            return expand(swept, {**fixed, **outer})
-        points = _product(grid)
+            return expand(swept, {**fixed, **outer}, is_one_value)
+        points = _product(
+            {name: [each] if is_one_value(name, each) else each for name, each in grid.items()}
+        )
     else:
         points = _from_cirq(grid)
     _refuse_repeats(points[0], fixed)

@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cirq_subpure.datasets import source_fingerprint
+from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import BUDGETS, Settings, setting_name
 from cirq_subpure.recording.journal import Journal
 from cirq_subpure.recording.naming import RunName
 from cirq_subpure.runs.data import load_split
+from cirq_subpure.runs.objects import LABELS, all_settings_of
 from cirq_subpure.runs.run import identify, perform
 from cirq_subpure.store import Store, run_id_of
 from cirq_subpure.sweeps.inputs import Fetch, InputFile
+from cirq_subpure.sweeps.objects import sharing_backends, with_optimizers_whole
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,7 +24,7 @@ class RunPoint:
     Attributes:
         settings: Its settings.
         swept: Those that the grid varies.
-        file: The one that `data` names, why it cannot be read, or None for built-in data.
+        file: The one that `data` names, why it cannot be read, or None for other data.
     """
 
     settings: Settings
@@ -46,19 +49,30 @@ class RunPoint:
         perform(self.settings, load_split(to_read), journal)
 
 
-def run_points(grid: Sequence[Mapping[str, Any]]) -> list[RunPoint]:
+def run_points(grid: Sequence[Mapping[str, Any]], *, is_parallel: bool = False) -> list[RunPoint]:
     """A point for each set of settings, once all their names and types are known to be right."""
-    names = [setting_name(key) for key in grid[0]]
+    names = [setting_name(key) for key in grid[0] if key != LABELS]
     for name in names:
         if names.count(name) > 1:
             raise ValueError(f"The setting `{name}` is given in two spellings. Keep one of them.")
-    points = [Settings.from_mapping(settings) for settings in grid]
+    if all(len({id(point.get(key)) for point in grid}) > 1 for key in ("data", LABELS)):
+        raise ValueError(
+            "The grid would pair every data set with every list of labels. Sweep data over "
+            "sp.datasets.Dataset(X, y) objects, each of which has its own."
+        )
+    points = sharing_backends(all_settings_of(grid), is_parallel=is_parallel)
+    if is_parallel:
+        points = [with_optimizers_whole(settings) for settings in points]
+    # Objects that differ only in their budgets are swept budgets too.
+    names += [name for name in BUDGETS if name not in names]
     swept = tuple(name for name in names if len({getattr(each, name) for each in points}) > 1)
     files = {data: _file_named(data) for data in {settings.data for settings in points}}
     return [RunPoint(settings, swept, files[settings.data]) for settings in points]
 
 
 def _file_named(data: str) -> InputFile | OSError | None:
+    if isinstance(data, Given):
+        return None
     try:
         is_built_in = source_fingerprint(data) == data
         return None if is_built_in else InputFile.at(data)

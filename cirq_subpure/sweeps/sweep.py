@@ -18,6 +18,7 @@ from cirq_subpure.store import Store, locks
 from cirq_subpure.sweeps.dispatch import dispatch
 from cirq_subpure.sweeps.function import function_points
 from cirq_subpure.sweeps.grid import expand, read_grid
+from cirq_subpure.sweeps.objects import is_one_value
 from cirq_subpure.sweeps.processes import Processes
 from cirq_subpure.sweeps.runs import run_points
 from cirq_subpure.sweeps.task import Point, Task
@@ -87,7 +88,12 @@ def sweep(
         raise ValueError(f"jobs is {jobs!r}. Give a whole number from 1, or -1 for every core.")
     if isinstance(grid, str | os.PathLike):
         grid = read_grid(grid)
-    points = _points(expand(grid, fixed), function)
+    points: Sequence[Point]
+    if function is None:
+        is_parallel = scheduler is not None or jobs not in (None, 1)
+        points = run_points(expand(grid, fixed, is_one_value), is_parallel=is_parallel)
+    else:
+        points = function_points(function, expand(grid, fixed))
     with _opened(store) as opened:
         tasks = [Task(point, point.identify(opened)) for point in points]
         _run_missing(tasks, opened, jobs, scheduler, on_progress or (lambda progress: None))
@@ -111,12 +117,6 @@ def _warn_of_other_terms(tasks: Sequence[Task], results: pd.DataFrame) -> None:
     for task, row in zip(tasks, rows, strict=True):
         if warn_if_not_as_asked(row, task.name.settings, "Raise `repeat`, or delete it,"):
             break
-
-
-def _points(
-    settings: Sequence[Mapping[str, object]], function: Callable[..., object] | None
-) -> Sequence[Point]:
-    return run_points(settings) if function is None else function_points(function, settings)
 
 
 @contextlib.contextmanager

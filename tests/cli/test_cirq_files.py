@@ -98,6 +98,8 @@ def test_ordinary_circuits_and_sweeps_are_read(sweep):
         ({"sweep": cirq.Points("s", [1])}, "no value for the symbol t"),
         ({"sweep": cirq.Linspace("t", 0, 1, 10**12)}, "over 10,000,000 points"),
         ({"circuit": PREPARE + cirq.measure(LINE[0])}, "cannot be prepared"),
+        ({"circuit": PREPARE + cirq.X(LINE[0]) ** np.inf}, "must be finite"),
+        ({"circuit": cirq.Circuit(cirq.CZ(*map(cirq.LineQubit, (70.0, 71.0))))}, "decimal point"),
         ({"labels": "early"}, "Give a list"),
     ],
 )

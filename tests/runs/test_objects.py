@@ -173,3 +173,18 @@ def test_qubits_and_exclude_decide_where_circuits_run(store):
         assert circuit.all_qubits() <= set(cirq.GridQubit.square(2, 4, 4))
         pairs = [set(each.qubits) for each in circuit[:-1].all_operations()]
         assert {cirq.q(4, 4), cirq.q(5, 4)} not in pairs
+
+
+def test_an_optimizer_and_initial_angles_steer_a_run_and_name_it(store):
+    def moved_by(step):
+        return lambda objective, angles: angles + step
+
+    def run(start, step):
+        settings = {"data": prepared(), "ansatz": UNDO, "baselines": False}
+        return sp.run(settings | {"initial_angles": start, "optimizer": moved_by(step)}, store)
+
+    solved, short = run([0.25], 0.75), run([0.25], 0.25)
+    assert solved["purity"] == pytest.approx(1)
+    assert short["purity"] < 0.99
+    assert run(np.array([0.25]), 0.75) == run("0.25", 0.75) == solved
+    assert run({U: 0.75}, 0.25)["purity"] == pytest.approx(1)

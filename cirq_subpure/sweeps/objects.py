@@ -1,0 +1,108 @@
+"""Objects in a grid of runs: which lists are one value, and what points share or copy."""
+
+import collections
+import dataclasses
+import numbers
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from cirq_subpure.datasets.matrix_products import as_matrix_products
+from cirq_subpure.options.option import Given
+from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.fingerprints import Fingerprinter
+from cirq_subpure.runs.objects import LABELS, OPTIMIZERS, backend_object
+from cirq_subpure.sweeps.function import travelling_whole
+
+_SEQUENCES = list, tuple, range, np.ndarray, pd.Series, pd.Index
+
+
+def is_one_value(name: str, values: object) -> bool:
+    """Whether a list or the like is itself a setting of a run, and so is not swept."""
+    name = name.replace("-", "_")
+    if name not in ("data", LABELS, "initial_angles") or not isinstance(values, _SEQUENCES):
+        return False
+    if name == "data" and as_matrix_products(values) is not None:
+        return True
+    first = next(iter(values), None)
+    if name == LABELS:
+        return first is not None and not isinstance(first, _SEQUENCES)
+    if name == "data" and isinstance(first, _SEQUENCES):
+        # A row of numbers is a sample, and anything larger is a data set.
+        first = next(iter(first), None)
+    return isinstance(first, numbers.Number)
+
+
+def sharing_backends(points: Sequence[Settings], *, is_parallel: bool) -> list[Settings]:
+    """The points, each with an equal part of the budget of a backend that several have.
+
+    Raises:
+        ValueError: If copies of a backend in other processes would overspend or repeat shots.
+    """
+    backends = [backend_object(settings) for settings in points]
+    n_sharing = collections.Counter(map(id, backends))
+    shared = []
+    for settings, backend in zip(points, backends, strict=True):
+        if backend is not None:
+            if is_parallel:
+                _refuse_copies(settings)
+            settings = _with_part_of_budget(settings, n_sharing[id(backend)])
+        shared.append(settings)
+    return shared
+
+
+def with_optimizers_whole(settings: Settings) -> Settings:
+    """The settings, with each optimiser that is a function ready to travel to a worker."""
+    changed: dict[str, Any] = {}
+    for name in OPTIMIZERS:
+        given = getattr(settings, name)
+        if isinstance(given, Given):
+            changed[name] = Given.of(given, _Travelling(given.value))
+    return dataclasses.replace(settings, **changed) if changed else settings
+
+
+@dataclasses.dataclass(frozen=True)
+class _Travelling:
+    """Is unpickled as the function itself, with the user's code as it is in this process."""
+
+    function: Callable[..., object]
+
+    def __call__(self, *arguments: object) -> object:
+        return self.function(*arguments)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        fingerprint = Fingerprinter()
+        fingerprint(self.function)
+        with travelling_whole(fingerprint.modules):
+            return pickle.loads, (cloudpickle.dumps(self.function),)
+
+
+def _with_part_of_budget(settings: Settings, n_parts: int) -> Settings:
+    # Training fits itself into what is left, so the first points would starve the last.
+    shots, seconds = settings.max_repetitions, settings.max_seconds
+    return dataclasses.replace(
+        settings,
+        max_repetitions=None if shots is None else max(shots // n_parts, 1),
+        max_seconds=None if seconds is None else seconds / n_parts,
+    )
+
+
+def _refuse_copies(settings: Settings) -> None:
+    # Imported late, as only a backend object needs it.
+    from cirq_subpure.runs.backend_names import has_a_stream_for_each_run
+
+    backend = backend_object(settings)
+    if settings.max_repetitions or settings.max_seconds:
+        cause = "would not see what the others spend of its budget"
+    elif not has_a_stream_for_each_run(backend):
+        cause = "could repeat each other's shots, since its sampler is no SweepSimulator"
+    else:
+        return
+    raise ValueError(
+        f"Copies of {backend!r} in several processes {cause}. Leave out jobs and scheduler, or "
+        "give the backend by its name, which makes one for each point."
+    )
