@@ -12,7 +12,7 @@ import pytest
 import cirq_subpure as sp
 
 ROOT = Path(__file__).parent.parent
-SCRIPTS = "ising_grid", "randomised_purity", "overlap"
+SCRIPTS = "ising_grid", "randomised_purity", "overlap", "noise_depth_shots"
 # In standard errors.
 TOLERANCE = 4
 
@@ -86,3 +86,17 @@ def test_the_overlap_of_two_data_sets_is_that_of_their_density_matrices(store):
     assert_within_errors(runs["overlap"], runs["overlap_stderr"], expected)
     assert runs["overlap_stderr"].max() < 0.01
     assert drawn("overlap", store).images[0].get_array()[1, 0] == runs["overlap"][1]
+
+
+def test_cobyla_trains_through_noise_that_lowers_the_measured_purity(store):
+    grid = {"strength": (0, 0.01), "depth": (1,), "repetitions": (1000,)}
+    script("noise_depth_shots")["main"](store, grid)
+    clean, noisy = (store.run(run_id) for run_id in store.runs()["run_id"])
+    for run in (clean, noisy):
+        assert run["exact_purity"] > clean["input_purity"] + 0.05
+    # A purity from 8 samples of 1,000 shots has a standard error of 0.011 at most.
+    samples = store.samples(clean["run_id"])
+    stderr = np.linalg.norm(samples["stderr"]) / len(samples)
+    assert_within_errors(np.array(clean["purity"]), stderr, clean["exact_purity"])
+    assert noisy["purity"] < noisy["exact_purity"] - TOLERANCE * 0.011
+    assert list(drawn("noise_depth_shots", store).lines[0].get_xdata()) == [0, 0.01]

@@ -1,0 +1,26 @@
+"""What noise does to training and to its reading: python analysis/noise_depth_shots.py [STORE]"""
+
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+
+import cirq_subpure as sp
+
+
+def main(path="results/noise_depth_shots.db"):
+    by_shots = sp.Store(path).runs().groupby("repetitions")
+    figure, axes = plt.subplots(
+        2, len(by_shots), figsize=(9, 7), sharey=True, squeeze=False, layout="constrained"
+    )
+    for column, (repetitions, runs) in zip(axes.T, by_shots, strict=True):
+        for ax, metric in zip(column, ("purity", "exact_purity"), strict=True):
+            sp.plotting.metric_against_setting(runs, metric, "strength", ax, hue="depth")
+        column[0].set_ylabel(f"held-out purity, measured with {repetitions:,} shots")
+        column[1].set_ylabel("that of the same encoder without noise")
+    figure.savefig(Path(path).with_suffix(".png"))
+    return axes[0, 0]
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
