@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import pytest
 
 import cirq_subpure as sp
 from cirq_subpure import cli
+from cirq_subpure.options.settings import OPTIONS
 
 
 @pytest.fixture
@@ -149,3 +151,9 @@ def test_an_escape_character_in_a_label_is_shown_as_text(subpure):
     out = subpure("apply", row["run_id"], "odd.csv")[1]
     assert "\\x1b[31mred" in out
     assert "\x1b" not in out
+
+
+def test_the_manual_names_every_option():
+    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
+    flags = [f"`--{name.replace('_', '-')}" for name in OPTIONS if name != "data"]
+    assert [flag for flag in flags if flag not in manual] == []
