@@ -111,8 +111,10 @@ def _candidates(train: Samples, codes: Integers, test: Samples, seed: int) -> It
         yield from _machines("radial SVM on amplitudes", _radial, vectors, codes, others, (10,))
     yield from _machines(f"linear SVM {on_features}", _linear, known, codes, unknown, (1,))
     # Each tree is judged on the samples that it was not grown from, in place of folds.
-    forest = RandomForestClassifier(oob_score=True, random_state=seed).fit(known, codes)
-    yield _Candidate("random forest", forest.oob_score_, lambda: forest.predict(unknown))
+    # It gets the samples that the machines are judged with, since more would favour it.
+    forest = RandomForestClassifier(oob_score=True, random_state=seed)
+    score = forest.fit(known[:_MOST_JUDGED], codes[:_MOST_JUDGED]).oob_score_
+    yield _Candidate("random forest", score, lambda: forest.fit(known, codes).predict(unknown))
 
 
 def _machines(
