@@ -259,6 +259,17 @@ def test_a_stopped_fit_is_not_taken_for_the_whole_one(store, backend):
         assert fit(callback=stop_at(2)).run_id_ == whole.run_id_
 
 
+def test_a_stopped_fit_is_not_paid_for_twice(store):
+    def fit():
+        backend = sp.Sampled(spy, 100, name="a")
+        return encoder(store=store, backend=backend, callback=stop_at(2)).fit(X)
+
+    spy = Spy(sp.SweepSimulator(0))
+    first, paid = fit(), spy.shots
+    with pytest.warns(UserWarning, match="been stopped by one"):
+        assert (fit().run_id_, spy.shots) == (first.run_id_, paid)
+
+
 def test_a_stop_is_not_inherited_by_a_resumed_fit(store):
     def fail(results):
         raise KeyboardInterrupt
