@@ -104,11 +104,12 @@ class ClassifierObjective:
         roots = np.sqrt(counts)[:, None]
 
         def error(observables: Reals) -> float:
-            return float(np.mean((roots * (distributions @ observables - targets)) ** 2))
+            residuals = roots * (distributions @ observables - targets)
+            return float(np.vdot(residuals, residuals)) / residuals.size
 
         if self._fixed is not None:
             return self._fixed, error(self._fixed)
-        centre, level = (np.average(each, 0, counts) for each in (distributions, targets))
+        centre, level = (counts @ each / counts.sum() for each in (distributions, targets))
         centred = roots * (distributions - centre)
         gram = centred.T @ centred / len(centred) + _RIDGE * np.eye(len(centre))
         slopes = np.linalg.solve(gram, centred.T @ (roots * targets) / len(centred))
