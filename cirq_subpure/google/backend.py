@@ -1,8 +1,8 @@
 """The sampled backend for a Google processor."""
 
 import functools
-from collections.abc import Iterable
-from typing import TypedDict, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TypedDict, TypeVar, cast
 
 import cirq
 import cirq_google
@@ -19,7 +19,7 @@ from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.google import mitigated, preflight
-from cirq_subpure.google.chip import Chip, QubitLike, QubitOrCoupler
+from cirq_subpure.google.chip import Chip, QubitLike, QubitOrCoupler, is_coupler
 from cirq_subpure.google.compiler.echoes import with_spin_echoes
 from cirq_subpure.google.compiler.pipeline import compile_for
 from cirq_subpure.google.compiler.placement import has_two_lines
@@ -188,6 +188,8 @@ class Processor(Sampled):
             "mitigate": self.mitigate,
             "twirl": self.twirl,
             "spin_echoes": self.spin_echoes,
+            "qubits": None if self._qubits is None else sorted(map(_label, self._qubits)),
+            "exclude": sorted(map(_label, self._exclude)),
         }
 
     def defaults(self) -> dict[str, object]:
@@ -211,3 +213,13 @@ def _listed(name: str, entries: Iterable[_Entry]) -> list[_Entry]:
     if isinstance(entries, str) or not isinstance(entries, Iterable):
         raise ValueError(f"{name} must be a list of qubits, got {entries!r}.")
     return list(entries)
+
+
+def _label(entry: QubitOrCoupler) -> str:
+    """A qubit as "4_3" and a coupler as "4_3-4_4", however it was written."""
+    if is_coupler(entry):
+        return "-".join(sorted(map(_label, entry)))
+    if isinstance(entry, cirq.GridQubit):
+        return f"{entry.row}_{entry.col}"
+    row, column = cast(Sequence[int], entry)
+    return f"{int(row)}_{int(column)}"

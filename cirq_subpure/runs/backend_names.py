@@ -3,8 +3,6 @@
 import math
 from typing import TypeGuard, cast
 
-import cirq
-
 from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.backend import Sampled
@@ -67,8 +65,7 @@ def within_run(backend: Backend, settings: Settings, journal: Journal) -> Backen
     if has_a_stream_for_each_run(view):
         # A run's id is a hash of its settings, which include the simulator's seed.
         seed, noise = int(journal.record.run_id, 16), cast(SweepSimulator, view.sampler).noise
-        # The simulator knows NO_NOISE by its identity, which a worker's copy has lost.
-        view.sampler = SweepSimulator(seed, None if noise == cirq.NO_NOISE else noise)
+        view.sampler = SweepSimulator(seed, noise)
     return view
 
 

@@ -109,3 +109,10 @@ def test_the_jobs_kept_in_memory_are_bounded(monkeypatch):
         backend.run(COIN, repetitions=repetitions)
     assert 10 <= len(backend.jobs) <= 25
     assert backend.jobs[-1][0].repetitions == 199
+
+
+def test_a_pickled_simulator_draws_the_same_shots():
+    original = sp.SweepSimulator(seed=0)
+    copy = pickle.loads(pickle.dumps(original))
+    assert copy.noise is cirq.NO_NOISE
+    assert copy.run(COIN, repetitions=50) == original.run(COIN, repetitions=50)

@@ -1,15 +1,13 @@
 """A processor on Google's Quantum Engine as a backend, budgeted and safe to resume."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Self, Unpack, cast
 
-import cirq
 import cirq_google
 
 from cirq_subpure import checks
 from cirq_subpure.backends.sampled.jobs import Collect, Job
 from cirq_subpure.google.backend import Processor, ProcessorOptions
-from cirq_subpure.google.chip import QubitOrCoupler, is_coupler
 from cirq_subpure.google.engine.credentials import require_id
 from cirq_subpure.google.engine.device import CalibratedDevice, Revision
 from cirq_subpure.google.engine.fetching import fetch_device
@@ -121,8 +119,6 @@ class EngineProcessor(Processor):
         self._choices = {
             "device_config": config_name,
             "device_config_revision": None if revision is None else repr(revision),
-            "qubits": None if self._qubits is None else sorted(map(_label, self._qubits)),
-            "exclude": sorted(map(_label, self._exclude)),
         }
         self._ledger, self.is_paid = Ledger(), True
 
@@ -176,13 +172,3 @@ def _on_virtual_engine(
     return Processor(
         found.get_sampler(), device, calibration, name=f"qvm:{processor_id}", **options
     )
-
-
-def _label(entry: QubitOrCoupler) -> str:
-    """A qubit as "4_3" and a coupler as "4_3-4_4", however it was written."""
-    if is_coupler(entry):
-        return "-".join(sorted(map(_label, entry)))
-    if isinstance(entry, cirq.GridQubit):
-        return f"{entry.row}_{entry.col}"
-    row, column = cast(Sequence[int], entry)
-    return f"{int(row)}_{int(column)}"

@@ -127,6 +127,12 @@ class SweepSimulator(cirq.Sampler):
             self._description = {"seed": self._entropy, "noise": fingerprint(self._noise)}
         return dict(self._description)
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        # It is known by its identity, which a copy has lost.
+        if isinstance(self._noise, type(cirq.NO_NOISE)):
+            self._noise = cirq.NO_NOISE
+
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_cache": {}}
 
