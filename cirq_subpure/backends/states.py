@@ -68,6 +68,11 @@ class States(abc.ABC):
         return self.form.n_qubits
 
     @property
+    def qubits(self) -> Sequence[cirq.Qid]:
+        """The user's own qubits, in the order of their numbers."""
+        return cirq.LineQubit.range(self.n_qubits)
+
+    @property
     def shape(self) -> tuple[int, int]:
         """Samples and amplitudes, which lets scikit-learn split these like an array."""
         return len(self), 2**self.n_qubits
@@ -250,11 +255,17 @@ class PreparedStates(States):
         # Selections share these, so that none is held otherwise than the rest, or made twice.
         self._whole = self
         self._made: dict[int, Chain] = {}
+        self._own_qubits = sorted(circuit.all_qubits())
 
     def __repr__(self) -> str:
         symbols = listed(self._source.names, 4) or "no symbols"
         samples = counted(len(self), "sample")
         return f"<PreparedStates: {samples} on {self.n_qubits} qubits, by {symbols}>"
+
+    @property
+    def qubits(self) -> Sequence[cirq.Qid]:
+        # Line qubits keep their numbers, so there may be idle ones between them.
+        return self._whole._own_qubits if self._source.is_sized else super().qubits
 
     @property
     def circuit(self) -> cirq.Circuit:

@@ -82,10 +82,11 @@ def autoencoder_fidelity(
     if encoder.ansatz == "dense":
         return autoencoder_ceiling(train, test, encoder.n_qubits_out_)
     backend, cut = as_backend(backend), encoder.fitted_.cut
+    train, test = map(encoder.fitted_.order.vectors, (train, test))
     # The loss is linear in the mean density matrix, so its factors can stand for the samples.
     factors, n_kept = _principal_factors(train), min(encoder.n_qubits_out_, cut.n_qubits)
     in_a = range(max(0, n_kept - cut.n_b), min(cut.n_a, n_kept) + 1)
-    ansatz = trimmed(encoder.ansatz_, cut.halves)
+    ansatz = trimmed(encoder.fitted_.ansatz, cut.halves)
     program = compile_ansatz(ansatz, cut.n_qubits)
     was_grown = encoder.depth_ is not None and encoder.depth in (None, "auto")
     restarts = restarts_at(encoder.depth_ or 0) if was_grown else None
@@ -113,7 +114,7 @@ def autoencoder_gates(encoder: SubsystemEncoder) -> int:
     cut = encoder.fitted_.cut
     if encoder.ansatz == "dense":
         return shannon_count(cut.n_qubits)
-    in_ansatz = most_two_qubit_gates(trimmed(encoder.ansatz_, cut.halves).circuit)
+    in_ansatz = most_two_qubit_gates(trimmed(encoder.fitted_.ansatz, cut.halves).circuit)
     return in_ansatz + shannon_count(cut.n_a) + shannon_count(cut.n_b)
 
 

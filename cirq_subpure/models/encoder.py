@@ -23,7 +23,7 @@ from cirq_subpure.estimates.summary import figures_of
 from cirq_subpure.models.base import circuit_name, digest, training_backend
 from cirq_subpure.models.compressing import Compressing
 from cirq_subpure.models.recorded import angles_name, parameters_of
-from cirq_subpure.models.reordered import reordered
+from cirq_subpure.models.reordered import as_given, reordered
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import StoreLike
 from cirq_subpure.recording.results import Metrics, ModelState, Results
@@ -233,7 +233,7 @@ class SubsystemEncoder(Compressing):
         """The cut, and the numbers of A's qubits unless they are the first."""
         if self.subsystem is None:
             return Cut.of(states.n_qubits, n_a), None
-        numbers = numbers_of(self.subsystem, cirq.LineQubit.range(states.n_qubits))
+        numbers = numbers_of(self.subsystem, as_given(states).qubits)
         if n_a not in (None, len(numbers)):
             raise ValueError(
                 f"subsystem has {len(numbers)} qubits, and n_a is {n_a}. Leave n_a out."

@@ -68,6 +68,10 @@ class Reordered(States):
         return self.order.circuit(self.given.preparation().circuit.unfreeze()).freeze()
 
     @property
+    def qubits(self) -> list[cirq.Qid]:
+        return [self.given.qubits[number] for number in self.order.qubits]
+
+    @property
     def parameters(self) -> pd.DataFrame:
         return self.given.parameters
 

@@ -23,6 +23,7 @@ from cirq_subpure.estimates.summary import (
     shot_error,
 )
 from cirq_subpure.models.encoder import SubsystemEncoder
+from cirq_subpure.models.reordered import reordered
 from cirq_subpure.recording.results import Metrics, ModelState, Pictures, Results
 from cirq_subpure.runs.data import Split
 from cirq_subpure.runs.procedure import Procedure
@@ -125,7 +126,9 @@ def _with_classical_baselines(metrics: Metrics, procedure: Procedure, readout: R
     if vectors is not None:
         predicted = baselines.no_circuit_predictions(vectors[0], known, vectors[1])
     elif split.can_simulate:
-        predicted = wide.no_circuit_predictions(split.train, known, split.test, readout)
+        order = procedure.encoder.fitted_.order
+        seen, unseen = reordered(split.train, order), reordered(split.test, order)
+        predicted = wide.no_circuit_predictions(seen, known, unseen, readout)
     else:
         return metrics
     return dataclasses.replace(metrics, no_circuit_accuracy=accuracy(predicted, truth))
@@ -133,7 +136,7 @@ def _with_classical_baselines(metrics: Metrics, procedure: Procedure, readout: R
 
 def _with_no_encoder(metrics: Metrics, procedure: Procedure) -> Metrics:
     encoder, split = procedure.encoder, procedure.split
-    unencoded = SubsystemEncoder(depth=0, n_a=encoder.fitted_.cut.n_a, align=encoder.align)
+    unencoded = SubsystemEncoder(depth=0, subsystem=encoder.subsystem_, align=encoder.align)
     unencoded.set_params(random_state=procedure.settings.seed).fit(split.train)
     try:
         samples = unencoded.evaluate(split.test)

@@ -122,6 +122,24 @@ def test_a_wide_register_of_pairs_is_a_product_only_if_no_pair_is_parted():
         assert encoder.fit(states).score(states) == pytest.approx(purity)
 
 
+def test_prepared_states_take_their_own_qubits():
+    qubits = cirq.GridQubit.rect(2, 2)
+    states, vectors = prepared(qubits)
+    encoder = sp.SubsystemEncoder(subsystem=qubits[::2], **QUICK).fit(states[:3])
+    found = encoder.evaluate(states)["input_purity"].to_numpy()
+    assert found == pytest.approx(purities([], vectors, [0, 2]), abs=1e-6)
+    assert sp.read_json(encoder.to_json()).subsystem_ == (0, 2)
+
+
+def test_a_runs_baselines_have_the_same_subsystem(tmp_path):
+    ours, theirs = (
+        sp.run({"data": data, "depth": 1, **cut}, tmp_path / "runs.db")
+        for data, cut in ((X, {"subsystem": A}), (PLAIN, {"n_a": 2}))
+    )
+    for column in ("no_encoder_fidelity", "autoencoder_fidelity", "autoencoder_gates"):
+        assert ours[column] == pytest.approx(theirs[column], abs=1e-4)
+
+
 def test_it_is_an_option_of_a_run(tmp_path):
     np.save(tmp_path / "x.npy", X)
     settings = {"data": tmp_path / "x.npy", "subsystem": A, "depth": 1}
