@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Self
 
 import cirq
@@ -17,7 +18,7 @@ from cirq_subpure.backends.protocol import Backend, Batch, PurityProbe
 from cirq_subpure.backends.states import States
 from cirq_subpure.backends.window import Window, windows
 from cirq_subpure.circuits.ansatz import Ansatz
-from cirq_subpure.circuits.cut import Cut, subdivide
+from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.measuring import shifted
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.estimates.postselection import amplification_rounds
@@ -72,8 +73,10 @@ class Exact(Backend):
                     operations += brick_alignment(chains, half)
             blocks = [half for half in blocks if len(half) <= _ALIGNED_QUBITS]
         encoded = Encoded.of(states, encoder)
-        for piece in subdivide(blocks, _ALIGNED_QUBITS):
-            operations += shifted(shallow_alignment(_summed(encoded.factors(piece))), piece.start)
+        for block in blocks:
+            for piece in _pieces(encoded, block):
+                rho = _summed(encoded.factors(piece))
+                operations += shifted(shallow_alignment(rho), piece.start)
         return cirq.Circuit(operations)
 
     def fold(
@@ -116,6 +119,23 @@ def matrix_gates(
         cirq.MatrixGate(unitary, name=name, unitary_check=False).on(*map(cirq.LineQubit, block))
         for unitary, block in zip(unitaries, blocks, strict=True)
     )
+
+
+def _pieces(encoded: Encoded, block: range) -> Iterator[range]:
+    """The runs to align. One ends a qubit early where it would part an entangled pair."""
+
+    def commonest_weight(*runs: range) -> float:
+        return math.prod(np.linalg.eigvalsh(_summed(encoded.factors(run)))[-1] for run in runs)
+
+    while len(block) > _ALIGNED_QUBITS:
+        start = block[: _ALIGNED_QUBITS + 1]
+        is_pair = commonest_weight(start[:-2], start[-2:]) > 2 * commonest_weight(
+            start[:-1], start[-1:]
+        )
+        size = _ALIGNED_QUBITS - 1 if is_pair else _ALIGNED_QUBITS
+        yield block[:size]
+        block = block[size:]
+    yield block
 
 
 def _summed(factors: Amplitudes) -> Amplitudes:

@@ -15,7 +15,7 @@ from cirq_subpure.circuits.measuring import shifted
 from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.statevector.program import Program
 
-# A preparation's light cone of up to this many qubits is quicker to run than the whole chain.
+# A light cone of up to this many qubits is quick to run as a state vector.
 _FEW_QUBITS = 14
 # With more, one gradient of a matrix product state takes seconds a sample.
 _MOST_QUBITS = 24
@@ -72,6 +72,12 @@ def windows(states: States, ansatz: Ansatz, blocks: Sequence[range]) -> list[Win
 
 def _of_halves(states: States, ansatz: Ansatz, halves: Sequence[range]) -> Window:
     cone, n_a = LightCone.of(ansatz.circuit, halves), len(halves[0])
+    is_a_in_cone = cone.qubits.issuperset(halves[0])
+    if limits.is_wide(states.n_qubits) and is_a_in_cone and n_a > _FEW_QUBITS:
+        raise LimitError(
+            f"The ansatz's light cone takes in all {n_a} qubits of A, as a ladder's does at any "
+            "depth, so its cost doubles with each of them. Use ansatz='cone' (--ansatz cone)."
+        )
     vectors, program, offset = _with_bonds(states, ansatz, cone, range(n_a - 1, n_a + 1), 1)
     return Window(vectors, program, _halves(program.n_qubits, n_a + offset))
 
@@ -112,8 +118,7 @@ def _check_cone(n_in_cone: int, n_in_bonds: int = 0) -> None:
         bonds = f", and its bonds take {n_in_bonds} more" if n_in_bonds else ""
         raise LimitError(
             f"The purity depends on a light cone that spans {n_in_cone} qubits{bonds}. The limit "
-            f"is {_MOST_QUBITS} in all. A ladder's cone takes in the whole of A at any depth: use "
-            "ansatz='cone', a smaller depth, or smaller blocks."
+            f"is {_MOST_QUBITS} in all. Use ansatz='cone', a smaller depth, or smaller blocks."
         )
 
 

@@ -11,7 +11,7 @@ from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.folding import indexed_swap
 
 # A larger half has too many outcomes to give each a weight, so only a few of its qubits are read.
-_MOST_READ, _FEW = 12, 4
+_MOST_READ, _FEW = 10, 4
 
 
 def default_width(cut: Cut) -> int:

@@ -46,7 +46,7 @@ class CompressedClassifier(Predicting):
         readout: "indexed", "split" or "joint". See `Readout`.
         depth: The ladder layers in V; by default enough for the read-out and observable.
         read_qubits: How many qubits of each half V acts on and the shots read. By default all if
-            a half has up to 12, and otherwise 4.
+            a half has up to 10, and otherwise 4.
         observable: "z" is the paper's: the sign of one qubit's ⟨Z⟩, for two classes. "fitted"
             reads every qubit in the same shots, and learns a weight for each outcome.
         repetitions: The shots that the model will be read with. Weights that are fitted on the

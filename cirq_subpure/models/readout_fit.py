@@ -202,8 +202,10 @@ def distributions(
 def _check_memory(backend: Backend, states: States, readout: Readout, *, trains: bool) -> None:
     if backend.has_state_vectors:
         n_samples = min(len(states), MOST_SAMPLES_FOR_OBSERVABLES) if trains else len(states)
-        # Of a matrix product state only the qubits that are read are held, with as many again.
-        n_qubits = 2 * readout.width + 2 if states.are_chains else readout.cut.n_qubits
+        n_qubits = states.n_qubits
+        if states.are_chains:
+            # Only the qubits that are read are held, with at most as many again.
+            n_qubits = min(n_qubits, 2 * readout.width + 2)
         sizes = n_samples, n_qubits, readout.width
         is_real = states.is_real and not readout.complex_gates
         limits.check_readout(*sizes, readout.kind, is_real=is_real, trains=trains)

@@ -132,7 +132,7 @@ class Settings:
     )
     classifier_depth: int | None = _option(None, "Classifier", "The classifier's layers.", least=0)
     read_qubits: int | None = _option(
-        None, "Classifier", "The qubits of each half that it reads; all up to 12, and then 4."
+        None, "Classifier", "The qubits of each half that it reads; all up to 10, and then 4."
     )
     classifier_optimizer: str = _option(
         "auto", "Classifier", "As --optimizer.", choices=_OPTIMIZERS

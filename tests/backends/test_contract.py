@@ -3,6 +3,8 @@
 Matrix product states must give the figures of their state vectors, to 1e-8.
 """
 
+import functools
+
 import cirq
 import numpy as np
 import pandas as pd
@@ -263,6 +265,13 @@ def test_chains_are_aligned_as_vectors_are():
     encoders = [sp.SubsystemEncoder(depth=0).fit(X) for X in (given, as_vectors(given))]
     assert encoders[0].gate_counts()["two_qubit"] > 0
     assert_same(encoders[0].evaluate(given), encoders[1].evaluate(as_vectors(given)))
+
+
+def test_alignment_does_not_part_an_entangled_pair():
+    singlets = functools.reduce(np.kron, [[0, 1, -1, 0]] * 5)
+    for X in ([singlets], [as_matrix_product(singlets.astype(float))]):
+        frame = sp.SubsystemEncoder(depth=0, n_a=8).fit(X).evaluate(X)
+        assert_close(frame["acceptance"], 1, 0)
 
 
 @pytest.mark.parametrize(("kind", "width"), [("split", 3), ("indexed", 2), ("joint", 3)])

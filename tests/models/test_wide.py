@@ -136,7 +136,8 @@ def test_the_cone_is_all_in_its_own_light_cone(n_qubits, n_a, expected):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"ansatz": "ladder"}, r"spans 5\d qubits.*ansatz='cone'"),
+        ({"ansatz": "ladder"}, "all 50 qubits of A.*ansatz='cone'"),
+        ({"ansatz": "brick", "depth": 7}, "spans 28 qubits"),
         ({"ansatz": "dense"}, "needs state vectors"),
         ({"fine_tune": True}, "needs state vectors"),
         ({"depth": "auto"}, "Give a depth"),
