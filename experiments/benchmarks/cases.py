@@ -57,9 +57,9 @@ def gradient_beside_peers(*size):
     import gradient_peers
 
     table = gradient_peers.compare(*size, seconds=3).set_index("tool")
-    share = f"; {table['peak_share']['engine']:.0%} of peak arithmetic"
-    ratios = beside(table["ratio"].drop("engine"))
-    return {"seconds": table["ms"]["engine"] / 1000, "peak": "", "beside": ratios + share}
+    share = f"; {table['peak_share']['ours']:.0%} of peak arithmetic"
+    ratios = beside(table["ratio"].drop("ours"))
+    return {"seconds": table["ms"]["ours"] / 1000, "peak": "", "beside": ratios + share}
 
 
 def users_ansatz(n_qubits, depth):

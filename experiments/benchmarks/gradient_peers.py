@@ -4,7 +4,7 @@
 
 The ladder at random angles, on random real states, in float64. The tools take turns, and `ms` is
 the median call. `error` is the largest difference from a plain NumPy adjoint method, in the value
-or relative to the largest slope. `peak_share` is the engine's arithmetic over what the same threads
+or relative to the largest slope. `peak_share` is our arithmetic over what the same threads
 do in a loop of nothing but fused multiply-adds. The peers need the `peers` extra.
 """
 
@@ -75,7 +75,7 @@ def ladder_program(n, depth):
     return Program(ansatz.circuit, cirq.LineQubit.range(n), ansatz.names)
 
 
-def engine(states, n, depth) -> Step:
+def ours(states, n, depth) -> Step:
     objective = MeanPurity(ladder_program(n, depth), states, n // 2)
     return lambda angles: objective.value_and_gradient(angles.ravel())
 
@@ -138,7 +138,7 @@ def lightning(states, n, depth) -> Step:
 
 # Each tool, with the module that it needs.
 TOOLS = {
-    "engine": (engine, "cirq_subpure"),
+    "ours": (ours, "cirq_subpure"),
     "jax-hand": (jax_hand, "jax"),
     "lightning": (lightning, "pennylane_lightning"),
 }
@@ -170,8 +170,8 @@ def peak_flops(rounds=2_000_000):
     return numba.config.NUMBA_NUM_THREADS * rounds * 12 * LANES * 2 / min(times(run, seconds=0.5))
 
 
-def engine_flops(n, depth, count):
-    """What the engine executes: the rotations forward and twice back, slopes, M M^T and rho M."""
+def our_flops(n, depth, count):
+    """What our kernels execute: the rotations forward and twice back, slopes, M M^T and rho M."""
     segments = ladder_program(n, depth).segments(is_complex=False)
     n_passes = sum(len(segment.code.passes) for segment in segments)
     return count * 2**n * (8 * n * depth + 3 * n_passes + 3 * 2 ** (n // 2))
@@ -188,14 +188,14 @@ def times(function, seconds):
 
 
 def compare(n, depth, count, *, seconds=2.0, tools=tuple(TOOLS)) -> pd.DataFrame:
-    """A row for each of `tools` that is installed. `ratio` is its time over the engine's."""
+    """A row for each of `tools` that is installed. `ratio` is its time over ours."""
     states, angles = problem(n, depth, count)
     with single_threaded_blas():
         true_value, true_gradient = reference(states, angles)
     steps = {
         name: make(states, n, depth)
         for name, (make, module) in TOOLS.items()
-        if name in ("engine", *tools) and importlib.util.find_spec(module)
+        if name in ("ours", *tools) and importlib.util.find_spec(module)
     }
     errors, spent = {}, {name: [] for name in steps}
     for name, step in steps.items():
@@ -206,10 +206,10 @@ def compare(n, depth, count, *, seconds=2.0, tools=tuple(TOOLS)) -> pd.DataFrame
         for name, step in steps.items():
             spent[name] += times(functools.partial(step, angles), seconds / ROUNDS)
     median = pd.Series({name: np.median(calls) for name, calls in spent.items()})
-    share = engine_flops(n, depth, count) / median["engine"] / peak_flops()
-    columns = {"ms": 1e3 * median, "ratio": median / median["engine"], "error": pd.Series(errors)}
+    share = our_flops(n, depth, count) / median["ours"] / peak_flops()
+    columns = {"ms": 1e3 * median, "ratio": median / median["ours"], "error": pd.Series(errors)}
     frame = pd.DataFrame({"qubits": n, "depth": depth, "states": count, **columns})
-    return frame.assign(peak_share=pd.Series({"engine": share})).rename_axis("tool").reset_index()
+    return frame.assign(peak_share=pd.Series({"ours": share})).rename_axis("tool").reset_index()
 
 
 def main():
