@@ -141,7 +141,7 @@ class Processor(Sampled):
         return preflight.check_circuit(self.chip, self._native(circuit))
 
     def can_pair(self, n_qubits: int) -> bool:
-        return has_two_lines(self.chip, n_qubits)
+        return super().can_pair(n_qubits) and has_two_lines(self.chip, n_qubits)
 
     def points_per_job(self, job: Job) -> int:
         return preflight.points_that_fit(job, super().points_per_job(job))

@@ -156,6 +156,18 @@ def test_the_pairs_of_a_alone_are_mitigated_where_all_cannot_meet(monkeypatch):
     assert objective.score(angles, None, None).floor is None
 
 
+def test_ten_qubits_a_copy_are_simulated_under_noise_over_the_pairs_of_a():
+    noise = cirq.depolarize(1e-5)
+    backend = sp.Sampled(sp.SweepSimulator(0, noise), 4000, light_cone=False)
+    ansatz, angles = brick_with_angles(10)
+    frame, exact = (
+        sp.PurityObjective(ansatz, trotter_step(10, [0.2]), backend=each).estimate(angles)
+        for each in (backend, None)
+    )
+    assert_within_errors(frame["purity"], exact["purity"], frame["stderr"])
+    assert frame["purity_b"].isna().all()
+
+
 def on_engine(service, **options):
     raw = {"mitigate": False, "twirl": False}
     return sp.google.processor(service.engine(), PROCESSOR, 1000, 10_000, **raw, **options)

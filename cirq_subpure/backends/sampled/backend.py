@@ -36,6 +36,8 @@ from cirq_subpure.recording.details import JobDetail, Purpose
 
 # Waits for jobs that were sent, and returns a row a sample.
 PendingFrame = Callable[[], pd.DataFrame]
+# The outcomes of one more pair would take 50 GB to simulate under noise.
+_MOST_NOISY_PAIRS = 9
 
 
 class Sampled(Runner, cirq.Sampler):
@@ -113,8 +115,8 @@ class Sampled(Runner, cirq.Sampler):
         return 2 * SwapTest(self, states, ansatz, blocks).loaded(np.arange(1)).n_qubits
 
     def can_pair(self, n_qubits: int) -> bool:
-        """Whether each qubit of a copy of this size can lie beside its twin in the other."""
-        return True
+        """Whether a swap test of copies of this size can measure every pair of qubits."""
+        return not self.simulates_noise or n_qubits <= _MOST_NOISY_PAIRS
 
     def alignment(
         self,
