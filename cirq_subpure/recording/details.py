@@ -31,9 +31,10 @@ class JobDetail:
         evaluation: Shared by the jobs of one call of `evaluate`.
         calibration: Shared by a figure's jobs and by those that calibrate it.
         blocks: The sizes of the blocks that a swap test is meant for.
+        qubits_run: The qubits of the register that it ran, if it left any out.
         spoilt_cuts: The values of n_a that its shots say nothing of, because gates across them
             were left out.
-        is_mixed: Whether the samples' preparation has channels.
+        is_mixed: Whether its measured qubits may be mixed: by channels, or because only A's are.
         width: The qubits in each half of a fold or a read-out.
         keys: In a user's own circuit, each measurement's key and number of bits, in order.
         readout: The kind of read-out.
@@ -50,6 +51,7 @@ class JobDetail:
     evaluation: str | None = None
     calibration: str | None = None
     blocks: Sequence[int] | None = None
+    qubits_run: Sequence[int] | None = None
     spoilt_cuts: Sequence[int] | None = None
     is_mixed: bool | None = None
     width: int | None = None

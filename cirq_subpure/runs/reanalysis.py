@@ -1,5 +1,6 @@
 """A sampled run's figures again from its stored counts, with no new shots and without Cirq."""
 
+import bisect
 import itertools
 import os
 import warnings
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cirq_subpure.estimates import postselection
-from cirq_subpure.estimates.mitigation.figures import Share, purity_frame
+from cirq_subpure.estimates.mitigation.figures import Share, purity_frame, without_unmeasured
 from cirq_subpure.estimates.mitigation.purity import PurityCalibration
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
 from cirq_subpure.estimates.purity import as_input
@@ -61,26 +62,35 @@ def _purity(
         if n_a not in range(1, edges[-1]):
             raise ValueError(f"n_a must be from 1 to {edges[-1] - 1}, got {n_a!r}.")
         edges = [0, int(n_a), edges[-1]]
-    blocks = list(itertools.starmap(range, itertools.pairwise(edges)))
     shots, samples = evaluation.shots(swap_test), _samples(swap_test)
-    if n_a in (swap_test.detail.spoilt_cuts or ()):
+    # The shots have a pair of bits for each qubit that was run, or for each of those in A.
+    run, n_pairs = swap_test.detail.qubits_run or range(edges[-1]), shots.counts.n_bits // 2
+    places = [bisect.bisect_left(run, edge) for edge in edges]
+    blocks = list(itertools.starmap(range, itertools.pairwise(places)))
+    has_b = n_pairs == len(run)
+    blocks = blocks if has_b else blocks[:1]
+    if n_a in (swap_test.detail.spoilt_cuts or ()) or not all(blocks) or blocks[0].stop > n_pairs:
         warnings.warn(
-            f"The {purpose} at n_a={n_a} is NaN: its swap test left out gates across that cut, "
-            "which could not change the purity at the run's own. Measure with light_cone=False "
-            "(--no-light-cone) to analyse any cut.",
+            f"The {purpose} at n_a={n_a} is NaN: its swap test left out gates or qubits that "
+            "decide it, and that could not change the purity at the run's own cut. Measure with "
+            "light_cone=False (--no-light-cone), or with that n_a.",
             stacklevel=3,
         )
-        return purity_frame(shots, blocks).set_axis(samples) * np.nan
-    if not mitigate:
-        return purity_frame(shots, blocks).set_axis(samples)
+        columns = purity_frame(shots, [range(n_pairs), range(0)]).columns
+        return pd.DataFrame(np.nan, samples, columns)
+    calibration = _calibration(evaluation, swap_test) if mitigate else None
+    frame = purity_frame(shots, blocks, calibration).set_axis(samples)
+    return without_unmeasured(frame, has_b=has_b, has_whole=n_pairs == edges[-1])
+
+
+def _calibration(evaluation: Evaluation, swap_test: Request) -> PurityCalibration:
     visits = evaluation.calibrations(swap_test, Purpose.PURITY_CALIBRATION)
-    calibration = PurityCalibration(
+    return PurityCalibration(
         _readout_errors(evaluation, swap_test),
         [visit.counts for visit in visits],
         np.array(visits[0].detail.stabilizers),
         bool(swap_test.detail.is_mixed),
     )
-    return purity_frame(shots, blocks, calibration).set_axis(samples)
 
 
 def _acceptance(

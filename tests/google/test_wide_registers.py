@@ -168,6 +168,28 @@ def test_ten_qubits_a_copy_are_simulated_under_noise_over_the_pairs_of_a():
     assert frame["purity_b"].isna().all()
 
 
+@pytest.mark.parametrize("has_b", [True, False])
+def test_reanalysis_says_only_what_was_measured(store, monkeypatch, has_b):
+    monkeypatch.setattr(sp.Sampled, "can_pair", lambda *_: has_b)
+    states = trotter_step(16, start=cirq.ry(0.5))
+    encoder = sp.SubsystemEncoder("brick", depth=1, restarts=1, max_steps=1, align=False)
+    encoder.fit(states)
+    with sp.experiment("wide", store=store, backend=shots(light_cone=has_b)) as run:
+        live = encoder.evaluate(states, backend=run.backend)
+    columns = ["input_purity", "purity", "stderr", "purity_b", "purity_whole"]
+    for n_a in (None, 8):
+        again = sp.reanalyse(store, run.run_id, n_a=n_a)
+        np.testing.assert_array_equal(again[columns], live[columns])
+    assert again["purity_whole"].isna().all()
+    assert again["purity_b"].notna().all() == has_b
+    with pytest.warns(UserWarning, match="purity at n_a=14 is NaN"):
+        assert sp.reanalyse(store, run.run_id, n_a=14)["purity"].isna().all()
+    if not has_b:
+        other = sp.reanalyse(store, run.run_id, n_a=3)
+        exact = sp.PurityObjective(encoder.ansatz_, states, n_a=3).estimate(encoder.angles_)
+        assert_within_errors(other["purity"], exact["purity"], other["stderr"])
+
+
 def on_engine(service, **options):
     raw = {"mitigate": False, "twirl": False}
     return sp.google.processor(service.engine(), PROCESSOR, 1000, 10_000, **raw, **options)

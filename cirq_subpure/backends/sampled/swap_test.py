@@ -18,7 +18,7 @@ from cirq_subpure.circuits.light_cone import LightCone, renumbered
 from cirq_subpure.circuits.measuring import swap_test
 from cirq_subpure.circuits.rotations import RotationForm
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.estimates.mitigation.figures import purity_frame
+from cirq_subpure.estimates.mitigation.figures import purity_frame, without_unmeasured
 from cirq_subpure.estimates.mitigation.frames import Shots
 from cirq_subpure.estimates.mitigation.purity import PurityCalibration
 from cirq_subpure.recording.details import JobDetail
@@ -64,11 +64,11 @@ class LoadedSwapTest:
 
     def frame(self, shots: Shots, calibration: PurityCalibration | None = None) -> pd.DataFrame:
         """As `purity_frame`, with NaN for what has qubits that were not measured."""
-        frame = purity_frame(shots, self.blocks, calibration)
-        if self.n_pairs < self.n_in_register:
-            frame[frame.filter(like="purity_whole").columns] = np.nan
-        if self.n_pairs < self.n_qubits:
-            frame[["purity_b", "purity_b_stderr"]] = np.nan
+        frame = without_unmeasured(
+            purity_frame(shots, self.blocks, calibration),
+            has_b=self.n_pairs == self.n_qubits,
+            has_whole=self.n_pairs == self.n_in_register,
+        )
         if self.n_in_register > ALWAYS_WHOLE:
             frame["n_qubits_run"] = 2 * self.n_qubits
         return frame
@@ -120,8 +120,7 @@ class SwapTest:
         first, second = (self._cone_of([loader, form.circuit]) for form in self.forms)
         n_qubits, by_block = self.states.n_qubits, self._qubits_to_run(first)
         qubits = list(itertools.chain(*by_block))
-        sizes = list(map(len, by_block))
-        edges = itertools.accumulate(sizes, initial=0)
+        edges = itertools.accumulate(map(len, by_block), initial=0)
         blocks = list(itertools.starmap(range, itertools.pairwise(edges)))
         is_wide = len(blocks) == 2 and len(qubits) > ALWAYS_WHOLE
         if is_wide and not self._runner.can_pair(len(qubits)):
@@ -130,9 +129,10 @@ class SwapTest:
         n_pairs = blocks[-1].stop
         spoilt = {*first.spoilt_cuts(), *self._cone.spoilt_cuts()}
         detail = JobDetail(
-            blocks=sizes,
+            blocks=[len(block) for block in self.blocks],
+            qubits_run=qubits if len(qubits) < n_qubits else None,
             is_mixed=self.states.is_mixed or n_pairs < len(qubits) or None,
-            spoilt_cuts=sorted(spoilt if n_pairs == n_qubits else range(1, n_qubits)),
+            spoilt_cuts=sorted(spoilt),
         )
         copies = renumbered(first.kept, qubits), renumbered(second.kept, qubits)
         circuit = swap_test(*copies, len(qubits), n_pairs)

@@ -47,6 +47,13 @@ def purity_frame(
     return pd.DataFrame(columns).join(raw_frame.add_prefix("raw_"))
 
 
+def without_unmeasured(frame: pd.DataFrame, *, has_b: bool, has_whole: bool) -> pd.DataFrame:
+    """A purity frame with NaN for what its swap test did not measure."""
+    unmeasured = [] if has_whole else [name for name in frame.columns if "purity_whole" in name]
+    unmeasured += [] if has_b else ["purity_b", "purity_b_stderr"]
+    return frame.assign(**dict.fromkeys(unmeasured, np.nan))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Share:
     """A figure that is the share of a sample's shots whose last `n_bits` bits spell `outcome`.
