@@ -27,6 +27,7 @@ _OTHER_TYPES = frozenset(
 )
 # Its expressions are text.
 _REFUSED_TYPES = frozenset({"BooleanHamiltonianGate"})
+_NUMBERED_TYPES = frozenset({"LineQubit", "LineQid", "GridQubit", "GridQid"})
 _TEXT_FIELDS = frozenset({"cirq_type", "name", "key", "tags", "metadata", "pauli_mask"})
 _RESOLVER_FIELDS = frozenset({"param_resolver", "resolver_list"})
 _MOST_SAMPLES = 10_000_000
@@ -92,9 +93,6 @@ def _explained(what: str) -> Iterator[None]:
 
 def _try_out(circuit: cirq.Circuit) -> None:
     """Meets now what Cirq's constructors let through, such as an exponent of null."""
-    for qubit in circuit.all_qubits():
-        if type(getattr(qubit, "x", 0)) is not int:
-            raise ValueError(f"The number of {qubit!r} must be written without a decimal point")
     for operation in circuit.all_operations():
         if isinstance(operation.gate, cirq.EigenGate) and operation.gate.exponent is None:
             raise ValueError(f"A {type(operation.gate).__name__} has no exponent")
@@ -116,6 +114,9 @@ def _checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if kind in _REFUSED_TYPES or not (kind in _OTHER_TYPES or _is_a_part(kind)):
         raise ValueError(f"It holds a {kind}, and only gates, circuits and sweeps are read")
     for field, value in fields.items():
+        # Cirq keeps one object for equal qubits, so a qubit 3.0 would stand in for every qubit 3.
+        if kind in _NUMBERED_TYPES and isinstance(value, float):
+            raise ValueError(f"The {field} of a {kind} must be written without a decimal point")
         if field == "param_dict":
             value = [number for _, number in value]
         elif field in _RESOLVER_FIELDS:

@@ -99,7 +99,7 @@ def test_ordinary_circuits_and_sweeps_are_read(sweep):
         ({"sweep": cirq.Linspace("t", 0, 1, 10**12)}, "over 10,000,000 points"),
         ({"circuit": PREPARE + cirq.measure(LINE[0])}, "cannot be prepared"),
         ({"circuit": PREPARE + cirq.X(LINE[0]) ** np.inf}, "must be finite"),
-        ({"circuit": cirq.Circuit(cirq.CZ(*map(cirq.LineQubit, (70.0, 71.0))))}, "decimal point"),
+        ({"circuit": {"cirq_type": "LineQubit", "x": 70.0}}, "decimal point"),
         ({"labels": "early"}, "Give a list"),
     ],
 )
