@@ -123,7 +123,7 @@ def _references(
     columns = [table.names.index(name) for name in first.names]
     near = table.values[np.ix_(spread(len(table), _REFERENCES), np.array(columns, int))]
     # What a job costs does not depend on its angles, so a rehearsal can do without the search.
-    clifford, stabilizers = first.references(blocks, near, search=backend.rehearsed is None)
+    clifford, stabilizers = first.references(blocks, near, search=not backend.is_rehearsal)
     names = tuple(dict.fromkeys(first.names + second.names))
     position = {name: i for copy in (first, second) for i, name in enumerate(copy.names)}
     return Table(names, clifford[:, [position[name] for name in names]]), stabilizers
@@ -146,7 +146,7 @@ def _start_readout(
         repetitions=min(_READOUT_WEIGHT * repetitions, MAX_SHOTS),
         detail=JobDetail(calibration=detail.calibration),
     )
-    return lambda: ReadoutErrors.from_counts(counts()) if backend.rehearsed is None else None
+    return lambda: None if backend.is_rehearsal else ReadoutErrors.from_counts(counts())
 
 
 def _warn_if_lost(name: str, values: Reals) -> None:

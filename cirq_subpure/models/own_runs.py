@@ -11,6 +11,7 @@ from cirq_subpure.estimates.summary import figures_of
 from cirq_subpure.recording.journal import Journal, Saving, StoreLike, as_recorder, open_run
 from cirq_subpure.recording.naming import Request, warn_if_not_as_asked
 from cirq_subpure.recording.results import Metrics, Results
+from cirq_subpure.store import Recorder, RunSummary
 
 SAVING_SAMPLES: Saving[pd.DataFrame] = Saving(
     lambda frame: {name: _values(column) for name, column in frame.reset_index().items()},
@@ -26,10 +27,8 @@ def begins_a_run(store: StoreLike | None, backend: Backend) -> bool:
 def is_done(store: StoreLike, request: Request) -> bool:
     """Whether the store has finished the run."""
     recorder = as_recorder(store)
-    run_id = request.name_in(recorder).run_id
-    return any(
-        run.run_id == run_id and run.status == "done" for run in request.runs_on_its_data(recorder)
-    )
+    run = _summary(recorder, request, request.name_in(recorder).run_id)
+    return run is not None and run.status == "done"
 
 
 def attachment(store: StoreLike, request: Request, name: str) -> Any:
@@ -62,10 +61,10 @@ def once(
             journal.finish(perform(backend, journal))
             return journal
         backend.skip_shots(len(journal.jobs))
-        for run in request.runs_on_its_data(recorder):
-            if run.run_id == journal.record.run_id:
-                stored = {**run.settings, "run_id": run.run_id, "release": run.release}
-                warn_if_not_as_asked(stored, request.settings, "Delete it, or change the seed,")
+        run = _summary(recorder, request, journal.record.run_id)
+        if run is not None:
+            stored = {**run.settings, "run_id": run.run_id, "release": run.release}
+            warn_if_not_as_asked(stored, request.settings, "Delete it, or change the seed,")
         load(journal)
         return journal
 
@@ -125,6 +124,10 @@ def measured(
     run_id = once(store, request, backend, perform, load).record.run_id
     samples.attrs["run_id"] = run_id
     return samples
+
+
+def _summary(recorder: Recorder, request: Request, run_id: str) -> RunSummary | None:
+    return next((run for run in request.runs_on_its_data(recorder) if run.run_id == run_id), None)
 
 
 def _values(column: "pd.Series[Any]") -> object:

@@ -86,3 +86,8 @@ class Prices:
         # A large request is cut into a few jobs.
         share = each.share_of(left - Cost(seconds=2 * self.job))
         return int(max(1, min(n_samples, 1 / share if share else n_samples))), repetitions
+
+
+def limit_of(max_repetitions: int | None, max_seconds: float | None) -> Cost:
+    """What the two budget options allow. None is no limit."""
+    return Cost(max_repetitions or math.inf, max_seconds or math.inf, math.inf, math.inf)

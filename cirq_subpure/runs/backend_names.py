@@ -1,6 +1,5 @@
 """From a run's settings to its backend."""
 
-import math
 from typing import TypeGuard, cast
 
 from cirq_subpure.backends.exact import Exact
@@ -9,7 +8,7 @@ from cirq_subpure.backends.sampled.backend import Sampled
 from cirq_subpure.options import grid_qubits
 from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import Settings
-from cirq_subpure.recording.cost import Cost
+from cirq_subpure.recording.cost import limit_of
 from cirq_subpure.recording.journal import Journal
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
@@ -60,8 +59,8 @@ def within_run(backend: Backend, settings: Settings, journal: Journal) -> Backen
     A seeded simulator gives each run a stream of its own. No two runs then repeat each other's
     shots, and none depends on which ran before it or in which process.
     """
-    shots, seconds = settings.max_repetitions or math.inf, settings.max_seconds or math.inf
-    view = backend.recording(journal).limited(Cost(shots, seconds, math.inf, math.inf))
+    limit = limit_of(settings.max_repetitions, settings.max_seconds)
+    view = backend.recording(journal).limited(limit)
     if has_a_stream_for_each_run(view):
         # A run's id is a hash of its settings, which include the simulator's seed.
         seed, noise = int(journal.record.run_id, 16), cast(SweepSimulator, view.sampler).noise

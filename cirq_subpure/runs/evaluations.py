@@ -76,9 +76,8 @@ def latest_evaluation(store: Store, run_id: str) -> Evaluation:
     Raises:
         ValueError: If there is none from shots, or it was not finished.
     """
-    runs, run_id = store.runs(), store.run(run_id)["run_id"]
-    children = runs["run_id"][runs["parent_run_id"] == run_id]
-    for candidate in (run_id, *children[::-1]):
+    run_id = store.run(run_id)["run_id"]
+    for candidate in _itself_then_its_children(store, run_id):
         listed = store.jobs(candidate)
         if (listed["purpose"] == Purpose.INPUT_PURITY).any():
             run_id = candidate
@@ -96,6 +95,13 @@ def latest_evaluation(store: Store, run_id: str) -> Evaluation:
             "stored model anew, use load_model."
         )
     return evaluation
+
+
+def _itself_then_its_children(store: Store, run_id: str) -> Iterator[str]:
+    """The newest child first. Finding them reads every run, so it waits until they are needed."""
+    yield run_id
+    runs = store.runs()
+    yield from runs["run_id"][runs["parent_run_id"] == run_id][::-1]
 
 
 def _joined(parts: Iterable[Request]) -> Iterator[Request]:

@@ -176,7 +176,7 @@ def _plan_of_function(
 
 
 def _sampled_stages(rehearsal: Runner) -> pd.DataFrame:
-    jobs = rehearsal.rehearsed or []
+    jobs = rehearsal.rehearsed
     sizes = {circuit: _size(circuit) for circuit in {job.circuit for job in jobs}}
     simulated_rates: dict[tuple[cirq.FrozenCircuit, int], float] = {}
     rows = []

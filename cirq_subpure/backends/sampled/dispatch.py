@@ -58,7 +58,7 @@ class Dispatch:
             return self._begin_in(runner.journal)
         self._job = dataclasses.replace(self._job, job_id=random_id())
         runner.budget.charge(None, self._cost, self._job.purpose)
-        if runner.rehearsed is not None:
+        if runner.is_rehearsal:
             runner.rehearsed.append(self._job)
             return functools.partial(_half_pure_counts, self._job)
         return self._submit(was_begun=False)

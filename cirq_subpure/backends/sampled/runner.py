@@ -5,7 +5,6 @@ import contextlib
 import copy
 import dataclasses
 import itertools
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Self, TypeVar
@@ -25,7 +24,7 @@ from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import AllowanceError, BudgetError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.options.settings import Settings
-from cirq_subpure.recording.cost import UNLIMITED, Cost, Prices
+from cirq_subpure.recording.cost import UNLIMITED, Cost, Prices, limit_of
 from cirq_subpure.recording.details import JobDetail
 from cirq_subpure.recording.journal import Journal, random_id
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
@@ -87,15 +86,14 @@ class Runner(Backend):
         self.sampler, self.repetitions = sampler, chosen.repetitions
         self.max_repetitions, self.max_seconds = chosen.max_repetitions, chosen.max_seconds
         self.loader_infidelity, self.light_cone = chosen.loader_infidelity, chosen.light_cone
-        shots, seconds = self.max_repetitions or math.inf, self.max_seconds or math.inf
-        self.budget = Budget(Cost(shots, seconds, math.inf, math.inf))
+        self.budget = Budget(limit_of(self.max_repetitions, self.max_seconds))
         is_noiseless = isinstance(sampler, SweepSimulator) and sampler.noise is cirq.NO_NOISE
         self.name = name or ("shots" if is_noiseless else type(sampler).__name__)
         self.is_paid = name is not None
         self.jobs = KeptJobs()
         self._is_clone = False
         self._turns: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
-        self.rehearsed: list[Job] | None = None
+        self.rehearsed: list[Job] = []
         # Stands for a sampler whose settings cannot be seen, so that its stored shots are never
         # taken for another's.
         self._token = None if name else random_id()
@@ -179,7 +177,7 @@ class Runner(Backend):
     def whole(self, measurement: Callable[[Self], Result]) -> Result:
         if self._flight is not None:
             return measurement(self)
-        if self.rehearsed is None and self.may_refuse:
+        if self.may_refuse and not self.is_rehearsal:
             self.rehearsal().whole(measurement)
         view = copy.copy(self)
         view._flight = Flight(self.jobs_in_flight)
