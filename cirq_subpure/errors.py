@@ -6,7 +6,7 @@ class SubpureError(Exception):
 
 
 class BudgetError(SubpureError, RuntimeError):
-    """The next job would pass `max_repetitions`, so it was not sent."""
+    """The next job would pass `max_repetitions` or `max_seconds`, so it was not sent."""
 
 
 class AllowanceError(BudgetError):

@@ -21,7 +21,11 @@ def plan(
     store: Annotated[str | None, typer.Option(hidden=True)] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Count the qubits, gates, circuits, shots and time of a run, without running it."""
+    """Count the qubits, gates, circuits, shots and time of a run, without running it.
+
+    On the exact backend it counts only the encoder's gradients. From shots it counts --depth auto
+    only to 4 layers.
+    """
     # `store` is accepted so that any `run` command becomes a plan by changing one word.
     from cirq_subpure.runs.plan import plan as make_plan
 

@@ -37,7 +37,10 @@ def sweep(
         str | None, typer.Option(help="A Dask scheduler to run on.", metavar="ADDRESS")
     ] = None,
 ) -> None:
-    """Do a run at each point of a grid. Running it again does only what is missing."""
+    """Do a run at each point of a grid. Running it again does only what is missing.
+
+    The exit status is 1 if a point failed or the sweep was refused, and 130 after Ctrl-C.
+    """
     try:
         succeeded = _sweep(grid, store, jobs, scheduler)
     except KeyboardInterrupt:

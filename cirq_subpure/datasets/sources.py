@@ -111,14 +111,16 @@ def resolve(
 
     Args:
         spec: `bas:SIZE`, `noisy-bas:SIZE[:SIGMA]`, `scrambled:QUBITS[:DEPTH]`, `digits`,
-            `ising:QUBITS`, `xxz:SPINS`, or the path of anything that `load` reads.
+            `ising:QUBITS`, `xxz:SPINS`, or the path of anything that `load` reads. SIGMA is 0.5 by
+            default, and DEPTH 3.
         label: A file's label column, by name or position.
         header: Whether a file's table has a header. By default its cells decide.
         decimal: A file's decimal mark, "." or ",". By default its numbers decide.
         drop: A file's columns to leave out, each given as `label` is.
         keep: A file's columns to keep as features, though they look like ids or dates.
-        n_samples: How many samples to generate or, from digits or a file, to draw with the
-            classes in proportion.
+        n_samples: How many samples to generate or, from digits or a file, to draw with the classes
+            in proportion. By default `bas` has all its images up to 1000, `noisy-bas` 1200,
+            `scrambled` 500, `ising` 200 and `xxz` 100.
         seed: The seed for generating and drawing.
         resize: Resize the images, or rows of square width, to this side.
         classes: Keep only these labels, given as text or numbers.

@@ -17,6 +17,9 @@ def has_mixed_units(dataset: Dataset, rows: Integers) -> bool:
     Each column's spread is compared with that of all the cells together, which grows both with
     the largest unit and with the distance between the columns' means. States, complex data and
     images have no units to mix.
+
+    A column is off the scale if its range and its standard deviation are both less than half of
+    those of all the cells. Units are mixed if at least half of the varying columns are off it.
     """
     if dataset.image_shape is not None or dataset.X.ndim != 2 or np.iscomplexobj(dataset.X):
         return False

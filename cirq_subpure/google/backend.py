@@ -56,9 +56,14 @@ class Processor(Sampled):
             be missing. With None, all qubits count as equally good.
         repetitions: The shots at each point behind a reported figure.
         name: What the processor is called in a store.
-        mitigate: Correct reported figures, and keep the raw ones in `raw_` columns.
-        twirl: Put random Pauli frames round each CZ behind a reported figure.
-        spin_echoes: Put pulses on idle qubits, in every circuit.
+        mitigate: Correct reported figures, and keep the raw ones in `raw_` columns. That adds 98
+            points and 56 times `repetitions` shots to a purity estimate, and 2 points and 8 times
+            to a circuit of Stage 2, but at most a tenth of what is left of a budget.
+        twirl: Put random Pauli frames round each CZ behind a reported figure. A sample gets about
+            one for each 1000 shots, and at most 64. They share `repetitions`, and a remainder of
+            under 1% is not taken.
+        spin_echoes: Put pulses on idle qubits, in every circuit. They undo slow dephasing, which
+            the noise models lack, so they can help only on hardware.
         max_repetitions: A budget for all shots, calibration included. See `Sampled`.
         max_seconds: A budget of processor time, by Google's estimator.
         loader_infidelity: What the fitted loader may lose of each state; None for the closed form.
@@ -118,8 +123,15 @@ class Processor(Sampled):
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         """The circuit on the best qubits and in calibrated gates, its symbols and bits kept.
 
+        It must end in one measurement. A circuit on the device's own `GridQubit`s, with its gates
+        on couplers, stays there unless they are excluded. One whose pattern of gates fits the grid
+        is placed with no SWAP, though the search is bounded and may miss a pattern that nearly
+        fills the chip. A swap test goes on two parallel lines or, past 10 qubits a copy, in one
+        register if that saves gates. Anything else is routed, with no extra qubit.
+
         Raises:
-            LimitError: If it does not fit the processor, with its figures.
+            LimitError: If it needs more connected qubits than there are, or passes 40 µs before
+                the measurement, 10,000 moments or 5 MB.
         """
         compiled = self._native(circuit)
         # A simulator adds the channels to what the device can run.

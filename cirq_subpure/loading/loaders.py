@@ -59,10 +59,17 @@ class Loader(Protocol):
 def amplitude_loader(states: ArrayLike, infidelity: float | None = None) -> Preparation:
     """One symbolic circuit that loads every state up to global phase, and the angles for each.
 
+    A wall can be fitted to any real state of 9 qubits or complex one of 8. Wider states may get the
+    closed form, as does an infidelity below about 1e-12.
+
     Args:
         states: An array of shape (samples, 2**n), as `amplitude_encode` returns.
         infidelity: The most that any state may lose. With it, the circuit is a fitted brick wall
             where that is quick enough to find. Without, it is the exact closed form.
+
+    Returns:
+        Its `circuit`, a `table` of angles with `to_sweep()`, and each state's entry in
+        `fidelities`.
 
     Raises:
         ValueError: If the states are not unit vectors, or the infidelity is not between 0 and 1.

@@ -43,8 +43,11 @@ class CompressedClassifier(Predicting):
     Args:
         encoder: A fitted encoder is used as it is; otherwise a clone is fitted first. The default
             is `SubsystemEncoder()`.
-        readout: "indexed", "split" or "joint". See `Readout`.
-        depth: The ladder layers in V; by default enough for the read-out and observable.
+        readout: "indexed" applies V₀ or V₁ to the compact state, as its index qubit says (the
+            paper's Appendix A). "split" has the same distribution with no fold (§5). "joint"
+            applies one V to the postselected state (§3), and so loses shots.
+        depth: The ladder layers in V; by default one for each of `read_qubits`, or two for "z", or
+            three for more than two classes (two from shots). "joint" doubles that.
         read_qubits: How many qubits of each half V acts on and the shots read. By default all if
             a half has up to 10, and otherwise 4.
         observable: "z" is the paper's: the sign of one qubit's ⟨Z⟩, for two classes. "fitted"
@@ -128,6 +131,11 @@ class CompressedClassifier(Predicting):
         backend: Backend | None = None,
     ) -> Self:
         """Trains V and its observables.
+
+        V is trained on the squared error to ±1 labels, on at most 4,096 samples. From shots it
+        takes at most 12 for each outcome, or 48 a class if that is more. A fitted observable is
+        then found by logistic regression. V's starting angles are kept if they do better than the
+        trained ones.
 
         Args:
             X: As for `SubsystemEncoder.fit`.

@@ -69,12 +69,19 @@ class Compressing(TransformerMixin, RecordedModel):  # type: ignore[misc]
     ) -> pd.DataFrame:
         """Measures both stages, a row a sample.
 
+        From shots, each circuit takes the backend's `repetitions`. Pilot shots, which no estimate
+        reuses, choose the `outcome` and the `flip`, and the errors of Stage 2 hold for that choice.
+        A symbol of `PreparedStates` gets a column, called `symbol_<name>` if its name could be
+        taken for a figure's.
+
         Args:
             X: Data of the form that was fitted.
             backend: Where to measure, if not on the encoder's own backend.
-            amplify: Also run amplitude amplification, adding `rounds` and `amplified`.
-            decode: On a sampled backend, measure `fidelity` by running the decoder, which takes
-                two copies of Stage 2 at once. Otherwise it is NaN there: not measured.
+            amplify: Also run amplitude amplification, adding `rounds` and `amplified`. m rounds
+                lift an acceptance of sin²t to sin²((2m + 1)t).
+            decode: On a sampled backend, measure `fidelity` by running the decoder, which takes two
+                copies of Stage 2 at once. Otherwise it is NaN there: not measured. The decoder has
+                2n + 2 qubits, and keeps about (acceptance / 2)² of its shots.
 
         Returns:
             `input_purity`, `purity` and its `stderr`, `acceptance`, `fidelity`, each one's error

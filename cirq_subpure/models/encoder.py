@@ -41,32 +41,42 @@ class SubsystemEncoder(Compressing):
     Args:
         ansatz: "ladder" (the paper's), "brick", "complex-ladder", "complex-brick", "cone", "dense"
             (the best unitary of any depth), an `Ansatz`, or a symbolic circuit. "auto" is the
-            ladder, or past 30 qubits the cone, and is complex for complex data.
+            ladder, or past 30 qubits the cone, and is complex for complex data. "dense" is a matrix
+            on up to 11 qubits, and needs the exact backend.
         depth: The layers of a named ansatz, or "auto" to add layers until held-out purity stops
             improving. By default "auto", but 3 from shots, past 30 qubits, with `initial_angles`
-            and with an `optimizer` that is a function.
+            and with an `optimizer` that is a function. "auto" tries 1 to 6, 8, 10, 12, 16, 20 and
+            24 layers on four fifths of the data, until the rest is pure or three depths gain under
+            0.002.
         n_a: The qubits in A; half by default, rounded down.
         subsystem: The qubits of A, if not the first: numbers, or the data's own qubits. A named
             ansatz and `blocks` then run along A's qubits and on along B's, each in rising order.
         blocks: Purify more than two blocks: the most qubits in one (1 for single qubits), or a
             list of their sizes. `purity` is then the blocks' mean.
-        cost: "purity" (the paper's Eq. 2) or "entropy" (Eq. 1).
+        cost: "purity" (the paper's Eq. 2) or "entropy" (Eq. 1). The entropy needs the exact
+            backend.
         optimizer: "lbfgs", "gd", "adam", "adaptive", "spsa" or "rotosolve". "auto" is "lbfgs" on
-            the exact backend. On a sampled one it races several starts, at two points a sample.
-            Or a function `(objective, angles) -> angles` that minimises the loss which
-            `objective.value(angles)` and `objective.value_and_gradient(angles)` give.
+            the exact backend. On a sampled one it races several starts, at two points a sample. Or
+            a function `(objective, angles) -> angles` that minimises the loss which
+            `objective.value(angles)` and `objective.value_and_gradient(angles)` give. It is called
+            once for each start. If `max_steps` evaluations or the budget run out, the fit ends at
+            the best angles so far. "adaptive" is Adam with more shots whenever noise turns the
+            gradient around. "rotosolve" needs each symbol to be the angle of one rotation.
         initial_angles: The first start, and by default the only one: an array in the order of the
             ansatz's symbols, or a mapping or resolver with a value for each.
-        callback: Called with each `Step`. If it raises StopIteration, training ends there.
+        callback: Called with each `Step`. If it raises StopIteration, training ends there. A fit
+            that was stopped is trained again as a new run, unless its shots were paid for.
         restarts: The most starting points. This and the next three default by optimiser.
-        max_steps: The most steps from one start.
+        max_steps: The most steps from one start. The dense ansatz takes them in rounds of 25.
         learning_rate: The first step size.
-        batch_size: The samples in a step.
-        fine_tune: Finish by training on round-trip fidelity itself, which costs some acceptance.
-            By default only the dense ansatz does, when it purifies two halves.
+        batch_size: The samples in a step. L-BFGS uses it only to screen starts.
+        fine_tune: Finish by training on round-trip fidelity itself, which costs some acceptance. By
+            default only the dense ansatz does, when it purifies two halves. It needs the exact
+            backend.
         align: Whether to end with shallow gates on each half that raise Stage 2's acceptance.
         train_on: "exact" fits by simulation, whatever backend the model is measured on.
-        warm_start: Train the fitted circuit further, on this or another backend.
+        warm_start: Train the fitted circuit further, on this or another backend. The ansatz, depth
+            and subsystem cannot change.
         backend: Exact by default, or a `Sampled`. It may be changed after fitting.
         store: A `Store`, or its path, that records the fit and resumes it if interrupted.
         random_state: A seed.

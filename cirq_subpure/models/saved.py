@@ -19,6 +19,8 @@ _PARTS = {"scaler", "encoder", "classifier", "repeated"}
 def to_json(model: Model | Pipeline, path: FilePath | None = None) -> str:
     """A fitted model as plain JSON, which `read_json` reads.
 
+    It gives the same results bit for bit on the exact backend.
+
     Args:
         model: One of the estimators, or a `Pipeline` of a `Scaler` and then one of them.
         path: A file to write it to as well.

@@ -41,7 +41,9 @@ def _has_a_step_size(settings: "Settings") -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """What `subpure run` is asked to do. `subpure run --help` describes each field.
+    """What `subpure run` is asked to do. A dict will do wherever it is taken.
+
+    Each field is an option of that command, with underscores for hyphens, and is described there.
 
     Raises:
         ValueError: For a value that no data and no other setting could make right.

@@ -45,6 +45,9 @@ def write(
 ) -> Path:
     """Writes one HTML page that compares a store's runs, and needs no other file or network.
 
+    Runs of different kinds are reported apart, in twelve groups at most. Runs that differ only in
+    their seed are averaged. A table has at most 100 rows, and says when it is cut short.
+
     Args:
         store: The store, or its path.
         path: The page. Its folder is made if missing, and an earlier page is replaced.

@@ -66,6 +66,10 @@ def run(
 
     A run that the store has finished is not done again, and an interrupted one carries on.
 
+    An object's column holds a hash of its content, such as `circuit:HASH`. A setting that
+    contradicts a backend object is an error. A paid object needs no `yes`, but the run is planned
+    before it sends anything.
+
     Args:
         settings: The options of `subpure run`. In a dict, `data` may be whatever `fit` takes, with
             `labels` beside it, and `ansatz`, `optimizer`, `initial_angles` and `backend` may be

@@ -117,6 +117,10 @@ class Store:
         There is a column for each setting and each metric. A metric that shares a setting's name
         is called `metric_<name>`, and a setting that shares a fixed column's, `setting_<name>`.
         The frame's `attrs["settings"]` and `attrs["metrics"]` say which columns are which.
+
+        The fixed columns are `run_id`, `status`, `error`, `started` and `finished` (UTC), `seconds`
+        (over all attempts), `data_fingerprint`, `versions` and `release` (of the last attempt),
+        `parent_run_id` and `tags`. A status is `done`, `running`, `interrupted` or `failed`.
         """
         return frames.runs_frame(self._runs([run_id] if isinstance(run_id, str) else run_id))
 
@@ -134,15 +138,28 @@ class Store:
         return dict(self._runs([run_id])[0].settings)
 
     def steps(self, run_id: str | None = None) -> pd.DataFrame:
-        """A row for each step of training, keyed by `run_id`, `stage`, `attempt` and `step`."""
+        """A row for each step of training, keyed by `run_id`, `stage`, `attempt` and `step`.
+
+        The columns include `restart`, `loss`, `movement` (the L1 change of the angles) and
+        `total_repetitions` (the stage's shots so far).
+        """
         return self._listed(listings.STEPS, run_id)
 
     def samples(self, run_id: str | None = None) -> pd.DataFrame:
-        """A row for each sample's estimates, keyed by `run_id`, `split` and `sample`."""
+        """A row for each sample's estimates, keyed by `run_id`, `split` and `sample`.
+
+        The columns are those of `SubsystemEncoder.evaluate`, with `label` and `predicted`.
+        """
         return self._listed(listings.SAMPLES, run_id)
 
     def jobs(self, run_id: str | None = None) -> pd.DataFrame:
-        """A row for each request to a sampler, keyed by `run_id` and `job_id`."""
+        """A row for each request to a sampler, keyed by `run_id` and `job_id`.
+
+        The columns are `sequence`, `purpose`, `status`, `circuit_id`, `points`, `repetitions`,
+        `n_bits`, `detail` (JSON), `error`, `seconds`, `backend`, `stage`, `attempt` and
+        `processor_seconds`. A job that a later attempt no longer asks for is `failed`, and its
+        shots still count.
+        """
         return self._listed(listings.JOBS, run_id)
 
     def counts(self, run_id: str | None = None, job_id: str | None = None) -> pd.DataFrame:
@@ -150,6 +167,10 @@ class Store:
 
         The two ids are categorical. If any job read more than 63 bits, every `outcome` is a
         Python integer.
+
+        An `outcome` is a bit string as an integer, with the first measured qubit most significant.
+        A job's `detail["keys"]` lists a circuit's own measurement keys and their widths in order:
+        with `[["a", 2], ["b", 3]]`, `a` is `outcome >> 3`.
 
         Raises:
             LimitError: If they would not fit in memory.
@@ -188,7 +209,10 @@ class Store:
         return str(row[0])
 
     def job(self, run_id: str, job_id: str) -> StoredJob:
-        """One job, with its circuit, its sweep and its counts."""
+        """One job, with its circuit, its sweep and its counts.
+
+        Its `to_circuit()` and `to_sweep()` give what was sent, as Cirq objects.
+        """
         with database.reading(self.path) as connection:
             job = jobs.read(connection, self._resolve(connection, run_id), job_id)
         if job is None:
@@ -214,6 +238,9 @@ class Store:
 
         The store is read a little at a time, so it may be larger than memory.
 
+        Outcomes of more than 63 bits are decimal text in Parquet, and `.map(int)` gives the
+        numbers. Read such a CSV file with `dtype={"outcome": str}` and do the same.
+
         Args:
             folder: Made if missing. Files of an earlier export are replaced.
             format: `csv`, in which text that a spreadsheet would run as a formula gains a leading
@@ -237,6 +264,11 @@ class Store:
 
         A run that is here already only gains the other's tags, with one exception: an unfinished
         one is replaced if the other store has all of its shots and took it further.
+
+        Each run is copied whole or not at all, so a merge that was stopped can be run again.
+
+        Returns:
+            The ids that were `added`, `updated` and `kept`.
         """
         return merging.merge(self.path, Store(path).path)
 

@@ -63,10 +63,23 @@ def sweep(
 
     A point that fails is recorded, does not stop the others, and is tried again next time.
 
+    A function's result is reused while none of these changes: its name, bytecode and defaults; the
+    values and your own code that it refers to; its arguments, and any file that one names; and the
+    release of this package, unless the point paid for shots. Installed libraries, environment
+    variables, folders and files that it names itself are not looked at. A whole float becomes an
+    integer for a parameter that is annotated `int` or has an integer default.
+
+    A function with a parameter `run` is given its point's `Run`. Its backend is made from the
+    point's `backend` setting: anew for a name or a simulator with no budget, and otherwise shared
+    by the sweep. To pay for shots in parallel, make the backend inside the function and pass it to
+    `run.using`.
+
     Args:
-        grid: A dict, whose lists are swept as a product and whose other values are fixed; a dict
-            of fixed settings with such a dict under `"grid"`; a TOML file of that shape; or a
-            `cirq.Sweep` whose keys are settings.
+        grid: A dict, whose lists are swept as a product and whose other values are fixed; a dict of
+            fixed settings with such a dict under `"grid"`; a TOML file of that shape; or a
+            `cirq.Sweep` whose keys are settings. It may have 1,000,000 points. A list of rows, of
+            matrix product states, of labels or of angles is one value, so list `Dataset` objects to
+            sweep data.
         function: Called with each point's settings as keywords, in place of `subpure run`. It
             returns a dict of metrics, or a number for the column `value`. Changing its code or
             anything that it refers to makes its points new ones.

@@ -58,6 +58,9 @@ class Sampled(Runner, cirq.Sampler):
             each state, in place of the exact closed form.
         light_cone: Leave out of swap tests the gates that cannot change the purity, and past 8
             qubits a copy also the qubits that only such gates act on.
+
+    Attributes:
+        jobs: The latest 200 MB of finished jobs that no store has, each with its `Counts`.
     """
 
     def run_sweep(

@@ -39,6 +39,27 @@ def load(
 ) -> tuple[Amplitudes, Labels | None]:
     """Reads features and labels, and warns of anything that was left out or assumed.
 
+    Text is UTF-8, with cells between commas, semicolons, tabs, bars or spaces. In Parquet, a column
+    of equally long lists is that many features. Images are read as grey levels, in the order of
+    their paths.
+
+    - Numbers may have decimal commas or thousands separators, or be spelled like `1.5D+00`, `true`,
+      `1+2j`, `1 - 2i` or `1 + 2im`. An empty cell, NaN, `1/2`, `12%` or `5 kg` among numbers is an
+      error. So is `1,234`, if no other number shows the decimal mark.
+    - Titles, units and comments above the data, and totals and notes below it, are left out. A last
+      row that is merely the sum of the others is kept.
+    - A first row such as `0,1,2` or `00,01,10,11` is the header if it has 16 numbers or more, or
+      the rows below it are of another kind. Any other first row that rises evenly, above ten rows
+      or more, needs `header`.
+    - Columns of text, dates, ids and row counters are left out. Codes, which are mostly distinct
+      whole numbers that dwarf the other columns, are left out as the first column of a file with no
+      header. They are a feature if named and not first, and otherwise need `drop` or `keep`.
+    - Labels of three characters or more are one class if they differ only in case or a final full
+      stop.
+    - Without a label, a single column is one sample. So are two columns of real and imaginary
+      parts, if they are headed `re` and `im`, or have no header, a length that is a power of two
+      and norm 1.
+
     Args:
         path: CSV, TSV or whitespace text (also gzipped), .npy, .npz, Parquet, Excel, or a folder
             with a subfolder of images for each class. `book.xlsx:Sheet2` and `data.npz:states`

@@ -43,6 +43,20 @@ def processor(
     Give the estimator a `store` and a `random_state`: fitting again then resumes, and no finished
     job is paid for twice.
 
+    Jobs name the snapshot that was fetched, so a recalibration does not change the device under a
+    backend. Placement reads `zero_error`, `one_error`, `sq_rb_pauli_error` and
+    `cz_inferred_gate_error_pauli`, or their older names. If a whole metric is absent, its errors
+    count as 0 and a warning says so: choose `qubits` yourself then.
+
+    A dropped connection or an outage is retried under the same id, with pauses that double from 0.1
+    s to 10 s. Any other fault raises `SamplerError`, and cancels no job. On running again:
+
+    - a job that was in flight, or had passed the deadline, is collected;
+    - a call that was refused, as for a quota or for expired credentials, is repeated;
+    - a job that failed, was cancelled or deleted, or came back incomplete, is retried under a new
+      id;
+    - a job that the Engine found invalid is not sent again.
+
     Args:
         engine: From `connect`, or any `cirq_google.Engine`. One of Google's virtual engines also
             works, as a plain sampler with no configurations, deadline or resuming.

@@ -38,6 +38,8 @@ def connect(project: str) -> cirq_google.Engine:
     one that `gcloud auth application-default login` writes. `GOOGLE_CLOUD_QUOTA_PROJECT`, if set,
     replaces the file's quota project.
 
+    The file may be a user's, a service account's or an impersonated service account's.
+
     Raises:
         ValueError: If `project` is no project id, or there are no usable credentials.
     """

@@ -28,6 +28,12 @@ class SweepSimulator(cirq.Sampler):
     too wide for a state vector is held as a matrix product state. Pass the same circuit object
     again, and it is not compiled again.
 
+    Cirq's and Google's own noise models are applied once, to the symbolic circuit. Any other model
+    might read the angles, so each point is compiled apart. If yours does not, send
+    `circuit.with_noise(model)` and give no `noise`. Symbols that are not angles also compile each
+    point. As in Cirq, a model does not look inside a `CircuitOperation`, and Google's models skip
+    gates that they have no data for.
+
     Args:
         seed: A non-negative integer, or a NumPy generator to draw one from. The shots of a call
             depend only on this and on how many calls came before it.
