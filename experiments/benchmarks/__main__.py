@@ -1,70 +1,42 @@
 """Times every feature, through the library and the command line, small and large.
 
-    python experiments/benchmarks [PATTERN]
+    python experiments/benchmarks [PATTERN] [--slow] [--list]
 
-Each case runs in a process of its own, in an empty folder. Its time is the median call after a
-first one that is not counted, and its memory is that process's peak. PATTERN is a regular
-expression that selects cases. Those with a peer need the `peers` extra.
+Prints a Markdown table for each topic. Each case runs in a process of its own, in an empty
+temporary folder; set TMPDIR to measure another disk. Its time is the median call after a first one
+that is not counted, and its memory is that process's peak. Cases need the `dev` extra, and those
+with a peer the `peers` extra. The exit status is 1 if a case failed.
 """
 
 import argparse
-import contextlib
-import json
 import re
-import resource
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
 
-from cases import CASES
-
-SECONDS_A_CASE = 1.5
-# A first call this long is reported as it is: what it spends warming up is lost in it.
-LONG_SECONDS = 8
+import runner
 
 
-def timed(call):
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
-
-
-def measure(name):
-    """Runs one case in this process."""
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        figures = CASES[name]()
-        if callable(call := figures):
-            times = [timed(call)]
-            while times[0] < LONG_SECONDS and sum(times[1:]) < SECONDS_A_CASE:
-                times.append(timed(call))
-            figures = {"seconds": statistics.median(times[1:] or times)}
-    who = resource.RUSAGE_CHILDREN if name.startswith("subpure") else resource.RUSAGE_SELF
-    peak = resource.getrusage(who).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {"peak": f"{peak / 1e6:,.0f} MB", "beside": ""} | figures
-
-
-def row(name):
-    done = subprocess.run([sys.executable, __file__, "--one", name], capture_output=True, text=True)
-    if done.returncode:
-        return name, "failed", "", (done.stderr.splitlines() or ["killed"])[-1]
-    figures = json.loads(done.stdout.splitlines()[-1])
-    seconds = figures["seconds"]
-    shown = f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1000 * seconds:.3g} ms"
-    return name, shown, figures["peak"], figures["beside"]
-
-
-if __name__ == "__main__":
+def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("pattern", nargs="?", default="")
-    parser.add_argument("--one", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.one:
-        print(json.dumps(measure(arguments.one)))
-    else:
-        print("| Case | Time | Peak memory | Beside it |\n|---|--:|--:|---|")
-        for selected in filter(re.compile(arguments.pattern).search, CASES):
-            print(f"| {' | '.join(row(selected))} |", flush=True)
+    parser.add_argument(
+        "pattern", nargs="?", default="", help="a regular expression, sought in 'TOPIC: CASE'"
+    )
+    parser.add_argument("--slow", action="store_true", help="add the cases that take minutes")
+    parser.add_argument("--list", action="store_true", help="name the cases and run none")
+    options = parser.parse_args()
+    selected = [
+        case
+        for case in runner.all_cases()
+        if re.search(options.pattern, case.name) and (options.slow or not case.is_slow)
+    ]
+    if not selected:
+        parser.error(f"No case matches {options.pattern!r}. See --list, and add --slow.")
+    if options.list:
+        print(*(case.name for case in selected), sep="\n")
+    elif not runner.print_tables(selected):
+        sys.exit(1)
+
+
+if __name__ == "__main__":
+    main()

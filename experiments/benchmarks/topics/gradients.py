@@ -1,0 +1,62 @@
+"""The exact gradient of the mean purity."""
+
+import functools
+import itertools
+import timeit
+
+import cirq
+import gradient_peers
+import numpy as np
+import sympy
+from cases import Figures, beside, case
+from inputs import random_states
+
+import cirq_subpure as sp
+
+TOPIC = "Exact gradients"
+WORKLOAD_G = "G: {} qubits, depth {}, {} states"
+
+
+@case(WORKLOAD_G, (6, 3, 400), target="10×")
+@case(WORKLOAD_G, (8, 5, 1000), (12, 6, 256), (16, 6, 32), target="16×")
+@case(WORKLOAD_G, (20, 4, 2), target="10×")
+def gradient_beside_peers(*size):
+    table = gradient_peers.compare(*size, seconds=3).set_index("tool")
+    ratios = beside(table["ratio"].drop("ours"))
+    return Figures(table["ms"]["ours"] / 1000, ratios, peak_bytes=0)
+
+
+def users_ansatz(n_qubits, depth):
+    line, circuit = cirq.LineQubit.range(n_qubits), cirq.Circuit()
+    for layer in range(depth):
+        own, shared = sympy.symbols(f"a{layer}_:{n_qubits}"), sympy.Symbol(f"b{layer}")
+        circuit.append(
+            cirq.rx(2 * angle + 1).on(qubit) for angle, qubit in zip(own, line, strict=True)
+        )
+        circuit.append(cirq.ZZ(a, b) ** shared for a, b in itertools.pairwise(line))
+    return sp.Ansatz(circuit)
+
+
+@case("{} qubits, {} ansatz, {} data", (7, "complex ladder", "complex"), (14, "user's", "complex"))
+def gradient_by_ansatz(n_qubits, name, kind):
+    def per_gate(ansatz, kind):
+        objective = sp.PurityObjective(ansatz, random_states(2 ** (18 - n_qubits), n_qubits, kind))
+        call = functools.partial(objective.value_and_gradient, np.arange(len(ansatz.symbols)))
+        seconds = np.median(timeit.repeat(call, number=1, repeat=40))
+        return seconds, seconds / len(list(ansatz.circuit.all_operations()))
+
+    builders = {"complex ladder": functools.partial(sp.ladder_ansatz, complex_gates=True)}
+    builders["user's"] = users_ansatz
+    # Each twice and in turn, since the first timing in a process runs slow.
+    pairs = [(builders[name](n_qubits, 4), kind), (sp.ladder_ansatz(n_qubits, 4), "real")]
+    (seconds, own), (_, ladder) = [per_gate(*pair) for pair in pairs * 2][2:]
+    return Figures(seconds, f"{own / ladder:.1f}× the ladder's cost a gate")
+
+
+@case("{} qubits, n_a={}, {} states", (15, 11, 21))
+@case("{} qubits, one state", (26, 13, 1))
+def gradient_by_cut(n_qubits, n_a, n_samples):
+    objective = sp.PurityObjective(
+        sp.ladder_ansatz(n_qubits), random_states(n_samples, n_qubits), n_a=n_a
+    )
+    return lambda: objective.value_and_gradient(np.arange(3 * n_qubits))
