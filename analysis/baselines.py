@@ -1,4 +1,4 @@
-"""The tables of docs/results.md: python analysis/baselines.py"""
+"""The tables of docs/results/baselines.md: python analysis/baselines.py"""
 
 import argparse
 from pathlib import Path
@@ -48,7 +48,7 @@ def fidelities(runs: pd.DataFrame) -> pd.Series:
 
 
 def draw_digits(store: sp.Store, runs: pd.DataFrame, path: Path) -> None:
-    """The README's picture."""
+    """The picture of decoded digits."""
     run_id = runs.query("data == 'digits' and ansatz == 'dense' and seed == 0")["run_id"].iloc[-1]
     figure = Figure(figsize=(8, 2.2), layout="constrained")
     sp.plotting.reconstructions(**store.attachment(run_id, "pictures"), ax=figure.subplots())

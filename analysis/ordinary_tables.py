@@ -1,4 +1,4 @@
-"""The table of default runs in docs/results.md: python analysis/ordinary_tables.py"""
+"""The default runs in docs/results/baselines.md: python analysis/ordinary_tables.py"""
 
 import argparse
 from pathlib import Path

@@ -123,7 +123,7 @@ class Processor(Sampled):
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         """The circuit on the best qubits and in calibrated gates, its symbols and bits kept.
 
-        It must end in one measurement. A circuit on the device's own `GridQubit`s, with its gates
+        It must end in one measurement. A circuit on the device's own grid qubits, with its gates
         on couplers, stays there unless they are excluded. One whose pattern of gates fits the grid
         is placed with no SWAP, though the search is bounded and may miss a pattern that nearly
         fills the chip. A swap test goes on two parallel lines or, past 10 qubits a copy, in one
