@@ -37,7 +37,7 @@ def brick_alignment(encoded: Sequence[Chain], half: range) -> list[cirq.Operatio
     for offset in (0, 1):
         for layers in itertools.islice(deepening_walls(commonest, offset), _MOST_LAYERS):
             gates = list(itertools.chain(*layers))
-            to_zero = Chain.zero(len(half)).after(inverse(gates)).sites()
+            to_zero = Chain.zero(len(half)).after(inverse(gates)).sites
             weight = np.mean([abs(overlap(to_zero, state)) ** 2 for state in states])
             score = weight * (1 - _GATE_COST) ** len(gates)
             if score > best_score:
@@ -49,11 +49,11 @@ def brick_alignment(encoded: Sequence[Chain], half: range) -> list[cirq.Operatio
 def _schmidt_vector(chain: Chain, half: range) -> Sites:
     """The heaviest state of a half, with its orthogonality centre first."""
     cut = half.start or half.stop
-    sites = chain.centred(cut).sites()
+    sites = chain.centred(cut).sites
     left, _, right = np.linalg.svd(sites[cut].reshape(len(sites[cut]), -1), full_matrices=False)
     if half.start:
         return [right[0].reshape(1, 2, -1), *sites[cut + 1 :]]
-    return Chain.of([*sites[: cut - 1], sites[cut - 1] @ left[:, :1]]).sites()
+    return Chain.of([*sites[: cut - 1], sites[cut - 1] @ left[:, :1]]).sites
 
 
 def _as_matrix(gate: SiteGate) -> cirq.OP_TREE:

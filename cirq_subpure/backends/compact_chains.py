@@ -53,9 +53,9 @@ def fold(encoded: Chain, cut: Cut) -> FoldedChain:
     Raises:
         LimitError: If the acceptance is so low that truncation could decide what is kept.
     """
-    at_cut = encoded.centred(cut.n_a).sites()
+    at_cut = encoded.centred(cut.n_a).sites
     a, b = at_cut[: cut.n_a], at_cut[cut.n_a :]
-    of_a, of_b, acceptance = _choose(encoded.centred(0).sites()[: cut.n_a], b, cut)
+    of_a, of_b, acceptance = _choose(encoded.centred(0).sites[: cut.n_a], b, cut)
     truncation = max(encoded.truncation, _ROUNDING) / math.sqrt(max(acceptance, _ROUNDING**2))
     if truncation > limits.MAX_TRUNCATION:
         raise LimitError(
@@ -83,7 +83,7 @@ def unfold(compact: Chain, cut: Cut, row: int) -> Chain:
     Raises:
         ValueError: If a branch is empty, so that measuring the index never yields that half.
     """
-    sites, product = compact.centred(0).sites(), []
+    sites, product = compact.centred(0).sites, []
     for index, half in enumerate(cut.halves):
         n_before = 1 + cut.width - len(half)
         start: Amplitudes = outcomes.projected(sites[:n_before], index << (n_before - 1))
@@ -98,7 +98,7 @@ def unfold(compact: Chain, cut: Cut, row: int) -> Chain:
 
 def with_largest_positive(chain: Chain) -> Chain:
     """The state with the global phase that makes its largest amplitude positive."""
-    sites = chain.centred(0).sites()
+    sites = chain.centred(0).sites
     largest = outcomes.projected(sites, outcomes.likeliest([sites]))
     return Chain.of([sites[0] / (np.sign(largest.item()) or 1), *sites[1:]], chain.truncation)
 

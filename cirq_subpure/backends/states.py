@@ -217,7 +217,7 @@ class _Chains(States):
 
     @property
     def is_real(self) -> bool:
-        return not np.iscomplexobj(self._every[0].state[0].data)
+        return self._every[0].is_real
 
     def fingerprint(self, *, coarse: bool = False) -> str:
         # Unlike the arrays, these do not depend on the gauge.

@@ -187,7 +187,7 @@ def xxz_ground_states(
 ) -> tuple["list[MatrixProductState]", Integers]:
     """Ground states of the open, dimerised chain H = Σ Jᵢ (XX + YY + Δ ZZ), Jᵢ = 1, ½, 1, ...
 
-    They are found by quimb's DMRG at bond 16. The label is +1 for Δ > 1, else -1. The middle cut
+    They are found by DMRG at bond 16. The label is +1 for Δ > 1, else -1. The middle cut
     splits a strong bond, and so starts at a purity near ½, if half the spins are an odd number.
 
     Args:

@@ -51,7 +51,7 @@ def as_chains(states: MatrixProducts, name: str | None = None) -> list["Chain"]:
     for row, state in enumerate(states):
         try:
             _check(state, n_qubits)
-            sites = sites_of(state, range(n_qubits))
+            sites = sites_of(state)
             sites = [
                 site.astype(complex) if is_complex else site.real.astype(float) for site in sites
             ]
@@ -88,7 +88,7 @@ def log_overlaps(chains: list["Chain"], n_probes: int) -> Reals:
     logs = np.zeros((len(chains), n_probes))
     for row, chain in zip(logs, chains, strict=True):
         bonds = np.ones((n_probes, 1))
-        for site, qubits in zip(chain.sites(), probes.view(complex), strict=True):
+        for site, qubits in zip(chain.sites, probes.view(complex), strict=True):
             bonds = np.einsum("pq,pqr->pr", qubits, np.tensordot(bonds, site, 1))
             lengths = np.linalg.norm(bonds, axis=1)
             bonds /= lengths[:, None]

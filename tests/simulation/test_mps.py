@@ -28,7 +28,7 @@ def vector_of(chain):
 
 def random_chain(n_qubits, seed, bond=3, dtype=complex):
     state = qtn.MPS_rand_state(n_qubits, bond, seed=seed, dtype=dtype)
-    return Chain.of(sites_of(state, range(n_qubits)))
+    return Chain.of(sites_of(state))
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)
@@ -83,7 +83,7 @@ def test_shots_of_a_wide_cat_state():
 def test_the_likeliest_outcome_is_that_of_a_full_list(seed):
     chains = [random_chain(7, seed + i) for i in range(2)]
     first, second = (np.abs(vector_of(chain)) ** 2 for chain in chains)
-    registers = [chain.sites() for chain in chains]
+    registers = [chain.sites for chain in chains]
     assert outcomes.likeliest(registers[:1]) == first.argmax()
     best = balanced_acceptance(first, second).argmax()
     assert outcomes.likeliest(registers, balanced_acceptance) == best
@@ -100,7 +100,7 @@ def test_a_wall_undoes_a_wall(offset, is_complex):
         for x in range(start, 6, 2)
     ]
     chain = Chain.zero(7).after(site_gates(circuit, qubits)).centred(0)
-    walls = deepening_walls(chain.sites(), offset)
+    walls = deepening_walls(chain.sites, offset)
     weights = []
     for _ in range(2):
         gates = [gate for layer in next(walls) for gate in layer]
@@ -120,3 +120,17 @@ def test_xxz_states_are_the_ground_states():
         terms = [qu.ikron(pair, [2] * 8, [i, i + 1]) / (1 + i % 2) for i in range(7)]
         ground = np.linalg.eigh(np.asarray(sum(terms)))[1][:, 0]
         assert abs(np.vdot(ground, state)) == pytest.approx(1, abs=1e-6)
+
+
+def test_truncated_xxz_states_are_as_low_as_quimbs_and_the_same_each_time():
+    builder = qtn.SpinHam1D(S=1 / 2)
+    for site in range(13):
+        for axis, weight in zip("XYZ", [1, 1, 0.8], strict=True):
+            builder[site, site + 1] += weight / (1 + site % 2), axis, axis
+    hamiltonian = builder.build_mpo(14)
+    solver = qtn.DMRG2(hamiltonian, xxz.BOND, cutoffs=1e-14, p0=qtn.MPS_neel_state(14))
+    solver.solve(tol=1e-9)
+    (state,), (again,) = (xxz.ground_states(14, np.array([0.8])) for _ in range(2))
+    assert state.max_bond() == xxz.BOND
+    assert qtn.expec_TN_1D(state.H, hamiltonian, state) == pytest.approx(solver.energy, abs=1e-7)
+    assert all(map(np.array_equal, state.arrays, again.arrays))

@@ -1,1 +1,1 @@
-"""Wide registers as quimb's matrix product states. Importing this does not import quimb."""
+"""Wide registers as matrix product states. Users give and get them as quimb's."""

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import linalg
 
 from cirq_subpure import limits
-from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.mps.gates import SiteGate, on_neighbours
 from cirq_subpure.simulation.mps.library import quimb_tensor
@@ -27,13 +28,15 @@ _NEGLIGIBLE = 1e-12
 class Chain:
     """A unit vector on at least two qubits. No method changes it.
 
+    It is held as plain arrays, since on small bonds quimb's bookkeeping outweighs the arithmetic.
+
     Attributes:
-        state: In canonical form, with quimb's default names for its sites.
+        sites: Orthonormal on both sides of `centre`.
         centre: The site of its orthogonality centre.
         truncation: A bound on its distance, as a vector, from the state that it stands for.
     """
 
-    state: "MatrixProductState"
+    sites: Sites
     centre: int
     truncation: float = 0.0
 
@@ -44,44 +47,50 @@ class Chain:
         Raises:
             ValueError: If it is zero.
         """
-        arrays = [sites[0][0], *sites[1:-1], sites[-1][..., 0]]
-        state = quimb_tensor().MatrixProductState(arrays, shape="lpr")
-        for site in range(len(sites)):
+        dtype = np.result_type(float, *{site.dtype for site in sites})
+        sites = [site.astype(dtype) for site in sites]
+        last = len(sites) - 1
+        for at in range(len(sites)):
             # Scaled site by site, since the length of a long chain can overflow.
-            length = state[site].norm()
+            length = np.linalg.norm(sites[at])
             if not length:
                 raise ValueError("The state is zero, so it cannot be scaled to length 1.")
-            state[site].modify(data=state[site].data / length)
-            if site + 1 < len(sites):
-                state.left_canonize_site(site)
+            sites[at] = sites[at] / length
+            move_centre(sites, at, min(at + 1, last))
         # The way back also cuts every bond down to what its right side can fill.
-        return cls(state.right_canonicalize_(), 0, truncation)
+        return cls(sites, last, truncation).centred(0)
 
     @classmethod
     def zero(cls, n_qubits: int) -> "Chain":
         """|0…0⟩."""
-        return cls.of(zero_sites(n_qubits))
+        return cls(zero_sites(n_qubits), 0)
+
+    @property
+    def state(self) -> "MatrixProductState":
+        """The same state, as quimb holds it."""
+        return state_of(self.sites)
 
     @property
     def n_qubits(self) -> int:
-        return int(self.state.L)
+        return len(self.sites)
+
+    @property
+    def is_real(self) -> bool:
+        return not any(map(np.iscomplexobj, self.sites))
 
     def bond_before(self, site: int) -> int:
         """The size of the bond on the left of a site, which is 1 at either end."""
-        return int(self.state.bond_size(site - 1, site)) if 0 < site < self.n_qubits else 1
+        return len(self.sites[site]) if site < self.n_qubits else 1
 
     def centred(self, site: int) -> "Chain":
         """The same state, with orthonormal arrays on both sides of `site`."""
-        state = self.state.canonicalize(site, cur_orthog=self.centre)
-        return Chain(state, site, self.truncation)
-
-    def sites(self) -> Sites:
-        """The arrays as they are."""
-        return sites_of(self.state, range(self.n_qubits))
+        sites = list(self.sites)
+        move_centre(sites, self.centre, site)
+        return Chain(sites, site, self.truncation)
 
     def window(self, qubits: range) -> Amplitudes:
         """The whole state as an array with axes (left bond, those qubits, right bond)."""
-        return joined(sites_of(self.centred(qubits.start).state, qubits))
+        return joined(self.centred(qubits.start).sites[qubits.start : qubits.stop])
 
     def after(self, gates: Iterable[SiteGate]) -> "Chain":
         """The state after some gates.
@@ -89,54 +98,72 @@ class Chain:
         Raises:
             LimitError: If that takes its truncation past `limits.MAX_TRUNCATION`.
         """
-        chain = dataclasses.replace(self, state=self.state.copy())
+        sites, centre, truncation = list(self.sites), self.centre, self.truncation
         for gate in gates:
-            for adjacent in on_neighbours(gate):
-                chain = chain._overwritten_by(adjacent)
-            if chain.truncation > limits.MAX_TRUNCATION:
+            for matrix, targets in on_neighbours(gate):
+                first, last = targets[0], targets[-1]
+                # A gate on one qubit leaves its array as orthonormal as it was.
+                if first < last:
+                    move_centre(sites, centre, min(max(centre, first), last))
+                    centre = last
+                span = slice(first, last + 1)
+                sites[span], dropped = _split(matrix @ joined(sites[span]))
+                truncation += dropped
+            if truncation > limits.MAX_TRUNCATION:
                 raise LimitError(
                     f"The state is too entangled near qubit {gate.sites[0]} for a matrix product "
                     f"state: with bonds of at most {limits.MAX_BOND} its truncation is "
-                    f"{chain.truncation:.2g}, and the limit is {limits.MAX_TRUNCATION:g}. Use a "
+                    f"{truncation:.2g}, and the limit is {limits.MAX_TRUNCATION:g}. Use a "
                     "shallower circuit, or number the qubits so that gates join near neighbours."
                 )
-        return chain
-
-    def _overwritten_by(self, gate: SiteGate) -> "Chain":
-        state, sites = self.state, gate.sites
-        if len(sites) == 1:
-            state.gate_(gate.matrix, sites, contract=True)
-            return self
-        state.canonicalize_(sites, cur_orthog=self.centre)
-        merged = quimb_tensor().tensor_contract(*(state[site] for site in sites)).as_network()
-        qubits = [state.site_ind(site) for site in sites]
-        rest = merged.gate_inds(gate.matrix, qubits, contract=True).contract()
-        bonds = [state.bond(site, site + 1) for site in sites[:-1]]
-        truncation = self.truncation
-        # quimb's own two-site gates do not say what they drop, and its split does.
-        for site, bond in zip(sites, bonds, strict=False):
-            report: dict[str, float] = {}
-            part, rest = rest.split(
-                [index for index in state[site].inds if index != bond],
-                bond_ind=bond,
-                method="svd",
-                absorb="right",
-                get="tensors",
-                cutoff=_NEGLIGIBLE**2,
-                cutoff_mode="sum2",
-                max_bond=limits.MAX_BOND,
-                info=report,
-            )
-            state[site].modify(data=part.data, inds=part.inds)
-            truncation += float(report["error"])
-        state[sites[-1]].modify(data=rest.data, inds=rest.inds)
-        return Chain(state, sites[-1], truncation)
+        return Chain(sites, centre, truncation)
 
 
-def sites_of(state: "MatrixProductState", qubits: range) -> Sites:
-    """Some arrays of an open state of quimb's, whatever the order and the names of its indices."""
+def move_centre(sites: Sites, start: int, end: int) -> None:
+    """Moves the orthogonality centre of a list from `start` to `end`, by replacing its arrays."""
+    for at in range(start, end):
+        basis, rest = np.linalg.qr(sites[at].reshape(-1, sites[at].shape[2]))
+        sites[at] = basis.reshape(-1, 2, len(rest))
+        sites[at + 1] = np.tensordot(rest, sites[at + 1], 1)
+    for at in range(start, end, -1):
+        basis, rest = np.linalg.qr(sites[at].reshape(len(sites[at]), -1).T)
+        sites[at] = basis.T.reshape(len(rest), 2, -1)
+        sites[at - 1] = np.tensordot(sites[at - 1], rest.T, 1)
+
+
+def _split(block: Amplitudes) -> tuple[Sites, float]:
+    """Undoes `joined`, with the centre last, and returns the length of what that dropped too."""
+    sites, dropped = [], 0.0
+    while block.shape[1] > 2:
+        basis, values, rest = _svd(block.reshape(2 * len(block), -1))
+        # The length of the part that goes, for each size of the bond.
+        tails = np.hypot.accumulate(values[::-1])[::-1]
+        bond = min(int(np.count_nonzero(tails > _NEGLIGIBLE)), limits.MAX_BOND)
+        dropped += float(np.linalg.norm(values[bond:]))
+        sites.append(basis[:, :bond].reshape(-1, 2, bond))
+        block = (values[:bond, None] * rest[:bond]).reshape(bond, -1, block.shape[2])
+    return [*sites, block], dropped
+
+
+def _svd(matrix: Amplitudes) -> tuple[Amplitudes, Reals, Amplitudes]:
+    try:
+        basis, values, rest = np.linalg.svd(matrix, full_matrices=False)
+    except np.linalg.LinAlgError:
+        # The quick algorithm now and then fails on the repeated values that circuits give.
+        basis, values, rest = linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
+    return basis, values, rest
+
+
+def state_of(sites: Sites) -> "MatrixProductState":
+    """quimb's state with these arrays, whose outer bonds have size 1."""
+    arrays = [sites[0][0], *sites[1:-1], sites[-1][..., 0]]
+    return quimb_tensor().MatrixProductState(arrays, shape="lpr")
+
+
+def sites_of(state: "MatrixProductState") -> Sites:
+    """The arrays of an open state of quimb's, whatever the order and the names of its indices."""
     sites = []
-    for site in qubits:
+    for site in range(state.L):
         tensor = state[site]
         left = tensor.bonds(state[site - 1]) if site else ()
         right = tensor.bonds(state[site + 1]) if site + 1 < state.L else ()
@@ -160,7 +187,7 @@ def joined(sites: Sites) -> Amplitudes:
 
 
 def overlap(bra: Sites, ket: Sites) -> complex:
-    """⟨bra|ket⟩. Many pairs are taken at a time, where quimb would plan each contraction anew."""
+    """⟨bra|ket⟩."""
     open_bonds = np.ones((1, 1))
     for left, right in zip(bra, ket, strict=True):
         half_done = (open_bonds @ right.reshape(len(right), -1)).reshape(-1, right.shape[2])

@@ -23,12 +23,12 @@ def sample(chain: Chain, repetitions: int, rng: np.random.Generator) -> NDArray[
 
     Args:
         chain: The state.
-        repetitions: The number of shots. They are drawn together, where quimb draws one at a time.
+        repetitions: The number of shots.
         rng: Draws them.
     """
     bits = np.empty((repetitions, chain.n_qubits), np.int8)
     bond, shots = np.ones((repetitions, 1)), np.arange(repetitions)
-    for qubit, site in enumerate(chain.centred(0).sites()):
+    for qubit, site in enumerate(chain.centred(0).sites):
         branches = np.tensordot(bond, site, 1)
         lengths = np.linalg.norm(branches, axis=2)
         drawn = rng.random(repetitions) * (lengths**2).sum(axis=1)

@@ -141,7 +141,7 @@ def _after_exchange(chain: Chain, start: int, size: int) -> Chain:
 
     Gate by gate, the two would pass through each other, and their bonds would multiply.
     """
-    sites, middle, control = chain.sites(), start + size, start + 2 * size
+    sites, middle, control = chain.sites, start + size, start + 2 * size
     first, second = sites[start:middle], sites[middle:control]
     left, cut, right = len(first[0]), len(second[0]), len(sites[control])
     bond = max(map(len, sites[start : control + 1])) * (1 + cut * max(left, right))

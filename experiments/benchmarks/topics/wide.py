@@ -47,7 +47,7 @@ def joined_chains(copies, n_spins):
     settings = sp.Settings(data=f"xxz:{n_spins}", n_samples=5, restarts=1, max_steps=30, seed=SEED)
     split, stores = load_split(settings), new_stores()
     chains = States.of(split.dataset.X).chains
-    wide = States.of([Chain.of(chain.sites() * copies).state for chain in chains])
+    wide = States.of([Chain.of(chain.sites * copies).state for chain in chains])
     joined = dataclasses.replace(split, train=wide[split.train.rows], test=wide[split.test.rows])
     narrow = median_seconds(lambda: sp.run(settings, next(stores), split=split))
     whole = seconds(lambda: sp.run(settings, next(stores), split=joined))
