@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
-from tables import markdown, mean_and_error
+from tables import ACCURACIES, markdown, mean_and_error
 
 import cirq_subpure as sp
 
@@ -17,12 +17,6 @@ FIDELITIES = {
     "No encoder": ("no_encoder_fidelity", "no_encoder_gates"),
     "Autoencoder": ("autoencoder_fidelity", "autoencoder_gates"),
     "Ceiling": ("autoencoder_ceiling", "ceiling_gates"),
-}
-ACCURACIES = {
-    "test_accuracy": "**Accuracy**",
-    "test_accuracy_at_repetitions": "At 1000 shots",
-    "no_circuit_accuracy": "No circuit",
-    "baseline_accuracy": "Classical",
 }
 
 
@@ -52,10 +46,11 @@ def draw_digits(store: sp.Store, runs: pd.DataFrame, path: Path) -> None:
     run_id = runs.query("data == 'digits' and ansatz == 'dense' and seed == 0")["run_id"].iloc[-1]
     figure = Figure(figsize=(8, 2.2), layout="constrained")
     sp.plotting.reconstructions(**store.attachment(run_id, "pictures"), ax=figure.subplots())
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=90, bbox_inches="tight")
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=sp.Store, default="results/baselines.db")
     parser.add_argument("--picture", type=Path, default=Path("results/digits.png"))
@@ -70,3 +65,7 @@ if __name__ == "__main__":
     print("\nFitted depths:", groups["fitted_depth"].agg(list).to_string(), sep="\n")
     print("\nAfter two rounds of the repeated protocol:")
     print(everything[["nested_fidelity", "digits_fidelity"]].apply(mean_and_error).to_string())
+
+
+if __name__ == "__main__":
+    main()

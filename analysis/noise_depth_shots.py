@@ -9,7 +9,7 @@ import cirq_subpure as sp
 
 
 def main(path="results/noise_depth_shots.db"):
-    by_shots = sp.Store(path).runs().groupby("repetitions")
+    by_shots = sp.Store(path).runs().query("status == 'done'").groupby("repetitions")
     figure, axes = plt.subplots(
         2, len(by_shots), figsize=(9, 7), sharey=True, squeeze=False, layout="constrained"
     )

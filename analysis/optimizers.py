@@ -6,7 +6,8 @@ from tables import markdown
 
 import cirq_subpure as sp
 
-if __name__ == "__main__":
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=sp.Store, default="results/optimizers.db")
     runs = parser.parse_args().store.runs()
@@ -14,8 +15,9 @@ if __name__ == "__main__":
     table = reached.pivot_table("reached", ["data", "optimizer"], "budget", aggfunc="sum")
     largest = runs[runs["budget"] == runs["budget"].max()].groupby(["data", "optimizer"])
     table = table.rename(columns="{:,}".format)
-    print(
-        markdown(
-            table.assign(median_shots=largest["total_repetitions"].median().map("{:,.0f}".format))
-        )
-    )
+    table["median_shots"] = largest["total_repetitions"].median().map("{:,.0f}".format)
+    print(markdown(table))
+
+
+if __name__ == "__main__":
+    main()

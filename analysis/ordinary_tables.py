@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tables import markdown, mean_and_error
+from tables import ACCURACIES, markdown, mean_and_error
 
 import cirq_subpure as sp
 
@@ -11,14 +11,12 @@ FIGURES = {
     "fidelity": "**Round trip**",
     "constant_fidelity": "Constant state",
     "autoencoder_fidelity": "Autoencoder",
-    "test_accuracy": "**Accuracy**",
-    "test_accuracy_at_repetitions": "At 1000 shots",
-    "no_circuit_accuracy": "No circuit",
-    "baseline_accuracy": "Classical",
+    **ACCURACIES,
     "svm_accuracy": "Standardised SVM",
 }
 
-if __name__ == "__main__":
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=sp.Store, default="results/tables.db")
     runs = parser.parse_args().store.runs().query("status == 'done'")
@@ -28,3 +26,7 @@ if __name__ == "__main__":
     table = groups[list(FIGURES)].agg(mean_and_error).rename(columns=FIGURES)
     table.insert(1, "Most two-qubit gates", groups["two_qubit_gates"].max().map("{:.0f}".format))
     print(markdown(table))
+
+
+if __name__ == "__main__":
+    main()

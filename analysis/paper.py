@@ -41,45 +41,45 @@ def draw(store: sp.Store, folder: Path) -> None:
     sheet.savefig(folder / "paper.png", dpi=90)
 
 
-def summaries(store: sp.Store) -> list[pd.DataFrame]:
-    """Accuracy by method, the worst image of any seed, and Stage 1 on entangled data."""
-    everything = store.runs().query("status == 'done'")
-    runs = everything.dropna(subset="data")
-    images = runs[runs["data"].str.startswith("bas")].groupby(
-        ["data", "optimizer", "readout", "observable"]
-    )
-    accuracy = images.agg(
+def accuracies(runs: pd.DataFrame) -> pd.DataFrame:
+    images = runs[runs["data"].str.startswith("bas")]
+    return images.groupby(["data", "optimizer", "readout", "observable"]).agg(
         worst_impurity=("purity", lambda purity: f"{max(0, 1 - purity.min()):.0e}"),
         accuracy=("test_accuracy", mean_and_error),
         worst_accuracy=("test_accuracy", lambda share: f"{share.min():.3f}"),
         baseline=("baseline_accuracy", mean_and_error),
     )
-    checks = everything.dropna(subset="checked_run")
-    worst = checks.groupby(
-        checks["checked_run"].map(runs.set_index("run_id")["data"]).rename("data")
-    ).agg(
+
+
+def worst_images(runs: pd.DataFrame, checks: pd.DataFrame) -> pd.DataFrame:
+    """The worst image of any seed."""
+    data = checks["checked_run"].map(runs.set_index("run_id")["data"]).rename("data")
+    return checks.groupby(data).agg(
         infidelity=("worst_fidelity", lambda fidelity: f"{1 - fidelity.min():.0e}"),
         acceptance=("worst_acceptance", lambda share: f"{share.min():.3f}"),
     )
-    scrambled = (
-        runs[runs["data"].str.startswith("scrambled")]
-        .groupby("data")
-        .agg(
-            input_purity=("input_purity", mean_and_error),
-            seeds_solved=(
-                "purity",
-                lambda purity: f"{(purity >= 1 - 1e-6).sum()} of {len(purity)}",
-            ),
-        )
+
+
+def entangled_data(runs: pd.DataFrame) -> pd.DataFrame:
+    scrambled = runs[runs["data"].str.startswith("scrambled")]
+    return scrambled.groupby("data").agg(
+        input_purity=("input_purity", mean_and_error),
+        seeds_solved=("purity", lambda purity: f"{(purity >= 1 - 1e-6).sum()} of {len(purity)}"),
     )
-    return [accuracy, worst, scrambled]
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=sp.Store, default="results/paper.db")
     parser.add_argument("--figures", type=Path, default=Path("results/paper"))
     arguments = parser.parse_args()
     arguments.figures.mkdir(parents=True, exist_ok=True)
     draw(arguments.store, arguments.figures)
-    print(*map(markdown, summaries(arguments.store)), sep="\n\n")
+    everything = arguments.store.runs().query("status == 'done'")
+    runs, checks = everything.dropna(subset="data"), everything.dropna(subset="checked_run")
+    tables = accuracies(runs), worst_images(runs, checks), entangled_data(runs)
+    print(*map(markdown, tables), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

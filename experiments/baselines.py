@@ -5,26 +5,26 @@ MNIST, H₂ and wine are not shipped; each is run if its path is given.
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 import cirq_subpure as sp
 
 SEEDS = {"seed": [0, 1, 2]}
 DENSE = {"ansatz": "dense"}
+BUILT_IN = [
+    {"data": "scrambled:8:5", "depth": 5},
+    {"data": "ising:8"},
+    {"data": "noisy-bas:4"},
+    {"data": "noisy-bas:8"},
+    {"data": "digits", "depth": 3},
+    {"data": "digits"},
+    {"data": "digits", **DENSE, "fine_tune": False},
+    {"data": "digits", **DENSE},
+]
 
 
-def cases(mnist: Path | None, h2: Path | None, wine: Path | None) -> list[dict[str, Any]]:
+def cases(mnist: Path | None, h2: Path | None, wine: Path | None) -> list[dict[str, object]]:
     """The settings of each row of the table."""
-    rows: list[dict[str, Any]] = [
-        {"data": "scrambled:8:5", "depth": 5},
-        {"data": "ising:8"},
-        {"data": "noisy-bas:4"},
-        {"data": "noisy-bas:8"},
-        {"data": "digits", "depth": 3},
-        {"data": "digits"},
-        {"data": "digits", **DENSE, "fine_tune": False},
-        {"data": "digits", **DENSE},
-    ]
+    rows = list(BUILT_IN)
     if mnist:
         images = {"data": mnist, "label": -1, "resize": 16, **DENSE}
         rows += [{**images, "fine_tune": False}, images]
@@ -38,7 +38,8 @@ def cases(mnist: Path | None, h2: Path | None, wine: Path | None) -> list[dict[s
 
 def two_rounds(seed: int) -> dict[str, float]:
     """The repeated protocol on states built to allow it, and on digits."""
-    nested, digits = sp.datasets.nested_products(400, random_state=seed)[0], sp.datasets.digits()[0]
+    nested, _ = sp.datasets.nested_products(400, random_state=seed)
+    digits, _ = sp.datasets.digits()
     encoder = sp.SubsystemEncoder("dense", random_state=seed)
     figures = {}
     for name, X in (("nested", nested), ("digits", digits)):
@@ -48,7 +49,7 @@ def two_rounds(seed: int) -> dict[str, float]:
     return figures
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mnist", type=Path, help="5,000 rows of 784 pixels, then the digit")
     parser.add_argument("--h2", type=Path, help="H₂ ground states in STO-3G, a row a bond length")
@@ -56,8 +57,11 @@ if __name__ == "__main__":
     parser.add_argument("--store", type=Path, default=Path("results/baselines.db"))
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
-    arguments.store.parent.mkdir(parents=True, exist_ok=True)
     shared = {"store": arguments.store, "jobs": arguments.jobs}
     for settings in cases(arguments.mnist, arguments.h2, arguments.wine):
         sp.sweep(SEEDS, **settings, **shared)
     sp.sweep(SEEDS, function=two_rounds, **shared)
+
+
+if __name__ == "__main__":
+    main()

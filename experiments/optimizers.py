@@ -30,11 +30,14 @@ def train(data: str, depth: int, optimizer: str, budget: int, seed: int) -> dict
     return {"purity": purity, "total_repetitions": backend.spent}
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=Path, default=Path("results/optimizers.db"))
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
-    arguments.store.parent.mkdir(parents=True, exist_ok=True)
     for data, depth in PROBLEMS.items():
         sp.sweep(GRID, function=train, data=data, depth=depth, **vars(arguments))
+
+
+if __name__ == "__main__":
+    main()

@@ -28,7 +28,7 @@ def standardised_svm(data: str, label: str, seed: int) -> dict[str, float]:
     return {"svm_accuracy": model.score(dataset.X[test], dataset.y[test])}
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="PATH:LABEL")
     parser.add_argument("--store", type=Path, default=Path("results/tables.db"))
@@ -45,3 +45,7 @@ if __name__ == "__main__":
         shared = {"data": data, "label": label, "store": arguments.store, "jobs": arguments.jobs}
         sp.sweep({"seed": range(arguments.seeds)}, **shared)
         sp.sweep({"seed": range(arguments.seeds)}, function=standardised_svm, **shared)
+
+
+if __name__ == "__main__":
+    main()

@@ -6,6 +6,9 @@ from pathlib import Path
 import cirq_subpure as sp
 
 SEEDS = list(range(10))
+# Each data set, with its depth.
+IMAGES = {"bas:8": 3, "bas:16": 5}
+ENTANGLED = {"scrambled:6:3": 3, "scrambled:8:5": 5}
 AS_PUBLISHED = {
     "optimizer": "gd",
     "batch_size": 1000,  # All the samples.
@@ -22,24 +25,27 @@ def check_every_image(store: sp.Store, run_id: str) -> None:
         run.record(**{f"worst_{name}": samples[name].min() for name in ("fidelity", "acceptance")})
 
 
-def main(store: Path, jobs: int) -> None:
+def record(store: Path, jobs: int) -> None:
     """Records the runs that analysis/paper.py reads."""
     shared = {"store": store, "jobs": jobs}
-    for data, depth in (("bas:8", 3), ("bas:16", 5)):
+    for data, depth in IMAGES.items():
         fixed = {"data": data, "depth": depth, **shared}
         sp.sweep({"seed": SEEDS}, **AS_PUBLISHED, **fixed)
         grid = {"seed": SEEDS, "readout": ["indexed", "joint"], "observable": ["fitted", "z"]}
         runs = sp.sweep(grid, **fixed)
         for run_id in runs.query("readout == 'indexed' and observable == 'fitted'")["run_id"]:
             check_every_image(sp.Store(store), run_id)
-    for qubits, depth in ((6, 3), (8, 5)):
-        sp.sweep({"seed": SEEDS}, data=f"scrambled:{qubits}:{depth}", depth=depth, **shared)
+    for data, depth in ENTANGLED.items():
+        sp.sweep({"seed": SEEDS}, data=data, depth=depth, **shared)
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--store", type=Path, default=Path("results/paper.db"))
     parser.add_argument("--jobs", type=int, default=1)
     arguments = parser.parse_args()
-    arguments.store.parent.mkdir(parents=True, exist_ok=True)
-    main(arguments.store, arguments.jobs)
+    record(arguments.store, arguments.jobs)
+
+
+if __name__ == "__main__":
+    main()

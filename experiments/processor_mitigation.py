@@ -17,6 +17,7 @@ import pandas as pd
 import sympy
 
 import cirq_subpure as sp
+from cirq_subpure.estimates.means import ERRORS_IN_INTERVAL
 
 SAMPLES = 6
 LINE = A, B, C, D = cirq.LineQubit.range(4)
@@ -113,7 +114,7 @@ def measure(drawn, backend):
         "bias": misses.mean(),
         "mean_stderr": given["stderr"].mean(),
         "rms_z": np.sqrt(np.mean((misses / given["stderr"]) ** 2)),
-        "coverage": (misses.abs() <= 1.96 * given["stderr"]).mean(),
+        "coverage": (misses.abs() <= ERRORS_IN_INTERVAL * given["stderr"]).mean(),
         "withheld": 1 - len(given) / len(frame),
     }
 

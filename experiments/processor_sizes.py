@@ -11,6 +11,7 @@ import argparse
 import warnings
 
 import cirq_subpure as sp
+from cirq_subpure.estimates.summary import shot_error
 
 SAMPLES, REPETITIONS = 8, 4000
 CASES = [
@@ -34,13 +35,12 @@ def measure(run, encoder, X):
         frame = sp.PurityObjective(encoder.ansatz_, X, backend=backend).estimate(encoder.angles_)
     plan = sp.plan(lambda rehearsal: encoder.evaluate(X, backend=rehearsal), backend=backend)
     gates = plan.stages.set_index("purpose")["two_qubit_gates"]
-    own, common = frame["stderr"], frame["common_stderr"]
     run.record(
         true_purity=encoder.score(X),
         gates=gates["purity"],
         raw_purity=frame["raw_purity"].mean(),
         purity=frame["purity"].mean(),
-        purity_stderr=((own**2 - common**2).mean() / len(X) + common.mean() ** 2) ** 0.5,
+        purity_stderr=shot_error(frame),
         stage_2_gates=gates["fold"],
     )
 
@@ -49,7 +49,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--processors", nargs="+", default=["willow_pink", "weber", "rainbow"])
+    parser.add_argument("--processors", nargs="+", choices=WIDEST, default=list(WIDEST))
     parser.add_argument("--store", type=sp.Store, default="processors.db")
     options = parser.parse_args()
     run_ids = []

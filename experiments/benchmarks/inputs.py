@@ -36,7 +36,9 @@ def quench(qubits, n_times):
     t = sympy.Symbol("t")
     bonds = [(a, b) for a, b in itertools.combinations(qubits, 2) if a.is_adjacent(b)]
     circuit = cirq.Circuit(
-        cirq.H.on_each(qubits), (cirq.ZZ**t).on_each(bonds), cirq.rx(t).on_each(qubits)
+        cirq.H.on_each(qubits),
+        (cirq.ZZ**t).on_each(bonds[1::2] + bonds[::2]),
+        cirq.rx(t).on_each(qubits),
     )
     return sp.PreparedStates(circuit, cirq.Linspace("t", 0.05, 0.25, n_times))
 
