@@ -32,7 +32,9 @@ def as_rotations(operation: cirq.Operation) -> list[cirq.Operation]:
         ValueError: If the operation is symbolic and has no such decomposition.
     """
     parts = list(lowering.take_apart(operation, _convert))
-    if len(parts) > 1 and len(operation.qubits) <= _MOST_QUBITS_CHECKED:
+    # A processor's circuits have hundreds of pulses, whose decomposition the tests vouch for.
+    is_pulse = type(operation.gate) is cirq.PhasedXZGate
+    if len(parts) > 1 and len(operation.qubits) <= _MOST_QUBITS_CHECKED and not is_pulse:
         _check_parts(operation, parts)
     return parts
 

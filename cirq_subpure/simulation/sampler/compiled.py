@@ -134,6 +134,7 @@ def compile_circuit(
 ) -> tuple[list[str], Compiled]:
     """The names of the circuit's symbols, and the circuit compiled to take values in that order."""
     noise.check_qubits(model, circuit.all_qubits())
+    model = noise.on_qubits(model, circuit.all_qubits())
     names = natural_order(cirq.parameter_names(circuit))
     if model is cirq.NO_NOISE or (noise.ignores_angles(model) and not _has_symbolic_wait(circuit)):
         with contextlib.suppress(terminal.NeedsValues):

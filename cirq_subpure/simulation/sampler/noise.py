@@ -1,5 +1,7 @@
 """What can be known about a Cirq noise model without trusting it."""
 
+import copy
+import dataclasses
 import hashlib
 import json
 import secrets
@@ -49,6 +51,26 @@ def check_qubits(model: cirq.NoiseModel, qubits: Set[cirq.Qid]) -> None:
                 f"The noise model has no data for the qubit {min(qubits - known)!r}. Put the "
                 f"circuit on the model's own qubits: {checks.listed(sorted(known), most=4)}."
             )
+
+
+def on_qubits(model: cirq.NoiseModel, qubits: Set[cirq.Qid]) -> cirq.NoiseModel:
+    """A calibrated model without the entries of other qubits, which Cirq scans at every gate."""
+    if not (
+        isinstance(model, cirq.devices.NoiseModelFromNoiseProperties) and ignores_angles(model)
+    ):
+        return model
+    reached, parts = set(qubits), []
+    for part in model.noise_models:
+        if not isinstance(part, cirq.devices.InsertionNoiseModel):
+            parts.append(part)
+            continue
+        own = {key: op for key, op in part.ops_added.items() if reached.issuperset(key.qubits)}
+        parts.append(dataclasses.replace(part, ops_added=own))
+        # A later part may add noise to this one's gates.
+        reached.update(*(operation.qubits for operation in own.values()))
+    narrowed = copy.copy(model)
+    narrowed.noise_models = parts
+    return narrowed
 
 
 def fingerprint(model: cirq.NoiseModel) -> str | None:

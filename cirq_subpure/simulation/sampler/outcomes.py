@@ -2,7 +2,7 @@
 
 import functools
 import importlib.util
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Protocol
 
 import cirq
@@ -11,7 +11,7 @@ import numpy as np
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.errors import LimitError
-from cirq_subpure.simulation.sampler import shots
+from cirq_subpure.simulation.sampler import contraction, shots
 from cirq_subpure.simulation.sampler.registers import (
     TOO_WIDE,
     MixedRegister,
@@ -21,12 +21,11 @@ from cirq_subpure.simulation.sampler.registers import (
 )
 from cirq_subpure.simulation.sampler.structure import Part, TwoCopies, two_copies
 from cirq_subpure.simulation.sampler.terminal import is_symbolic
-from cirq_subpure.simulation.sampler.transfer import READ_BIT, TransferProgram
+from cirq_subpure.simulation.sampler.transfer import READ_BIT, pair_matrices
 from cirq_subpure.simulation.sampler.wide import ChainOutcomes, along_a_line
 from cirq_subpure.simulation.statevector.program import Program
 
 _READ_PAIR = np.kron(READ_BIT, READ_BIT)
-_CACHED_NUMBERS = 2**15
 # Up to this many multiplications, all the probabilities cost less than shots drawn one by one.
 _SMALL_CONTRACTION = 2**16
 # A state vector of this many qubits takes about as long as a chain.
@@ -77,65 +76,30 @@ class OneRegister(Distribution):
 
 
 class Contracted(Distribution):
-    """Two reduced states, contracted with a two-qubit measurement of any kind on each pair.
-
-    The probability of o is the sum over Pauli strings p and q of a[p] b[q] times the product over
-    pairs of effect[o_k, p_k, q_k]. Half of the effects go into each state, and one matrix product
-    does the rest: 16**pairs multiplications on 8**pairs numbers.
-    """
+    """Two reduced states, contracted with a two-qubit measurement of any kind on each pair."""
 
     def __init__(
         self, first: Register, second: Register, pairs: Sequence[Part], names: Sequence[str]
     ) -> None:
         self._first, self._second = first, second
-        self._endings = [TransferProgram(pair.gates, pair.qubits, names) for pair in pairs]
-        self._half = half = len(pairs) // 2
+        self._endings = [pair_matrices(pair.gates, pair.qubits, names) for pair in pairs]
         ends = [qubit for pair in pairs for qubit in pair.qubits]
-        self.qubits = [*second.alone, *ends[: 2 * half], *first.alone, *ends[2 * half :]]
+        self.qubits = [*first.alone, *second.alone, *ends]
         self.size = first.size + second.size + 2 ** len(self.qubits) + 256 * len(pairs)
-        self._work = 4 ** len(pairs) * (
-            4**half * 2 ** len(second.alone) + 4 ** (len(pairs) - half) * 2 ** len(first.alone)
+        work = contraction.working_numbers(
+            len(pairs), 2 ** len(first.alone), 2 ** len(second.alone)
         )
-        _check_memory(3 * (self._work + self.size), first, second, len(pairs))
+        _check_memory(2 * sum(work) + 4 * 2 ** len(self.qubits), first, second, len(pairs))
 
     def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
-        (a, a_of), (b, b_of) = self._first.paulis(values), self._second.paulis(values)
-        shape = len(values), 4, 4, 4
-        effects = [
-            np.broadcast_to((_READ_PAIR @ ending.pair_matrices(values)).reshape(-1, 4, 4, 4), shape)
-            for ending in self._endings
-        ]
-        out = np.empty((len(values), 2 ** len(self.qubits)))
-        step = max(_CACHED_NUMBERS // self._work, 1)
-        # Fresh arrays for each point would spend longer on page faults than on arithmetic.
-        scratch = functools.cache(lambda name, shape: np.empty(shape))
-        for start in range(0, len(values), step):
-            rows = slice(start, start + step)
-            own = [effect[rows] for effect in effects]
-            out[rows] = self._contract(a[a_of[rows]], b[b_of[rows]], own, scratch)
-        return out, np.arange(len(values))
-
-    def _contract(
-        self, a: Reals, b: Reals, effects: Sequence[Reals], scratch: Callable[..., Reals]
-    ) -> Reals:
-        n_points, strings, head = len(a), a.shape[2], 4**self._half
-
-        def absorb(name: str, state: Reals, own: Sequence[Reals]) -> Reals:
-            """Trades each leading Pauli digit for the other side's, and adds a digit of outcome."""
-            for k, effect in enumerate(own):
-                state = state.reshape(n_points, -1, 1, 4**k, 4, strings // 4 ** (k + 1))
-                out = scratch(name, (*state.shape[:2], 4, *state.shape[3:]))
-                state = np.matmul(effect[:, None, :, None], state, out=out)
-            return state
-
-        # Both sides end up indexed by p on the first half of the pairs and q on the second.
-        b = absorb("b", b, effects[: self._half]).reshape(n_points, -1, strings)
-        a = a.reshape(n_points, -1, head, strings // head).swapaxes(2, 3)
-        a = absorb("a", a, [effect.swapaxes(2, 3) for effect in effects[self._half :]])
-        a = a.reshape(n_points, -1, strings // head, head).swapaxes(2, 3)
-        ordered = scratch("ordered", a.shape)
-        np.copyto(ordered, a)
-        return (b @ ordered.reshape(n_points, -1, strings).swapaxes(1, 2)).reshape(n_points, -1)
+        effects = [(_READ_PAIR @ ending(values)).reshape(-1, 4, 4, 4) for ending in self._endings]
+        for effect in effects:
+            # The contraction takes this for granted. The other Paulis must add nothing to the sum.
+            total = effect.sum(axis=1).reshape(-1, 16)
+            shots.check_probabilities(total[:, :1])
+            shots.check_probabilities(np.c_[total[:, 0], abs(total[:, 1:])])
+        first, second = self._first.paulis(values), self._second.paulis(values)
+        return contraction.contract(first, second, effects), np.arange(len(values))
 
 
 class Joined(Distribution):

@@ -13,12 +13,12 @@ import numpy as np
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.circuits.rotations import rotation_angle
+from cirq_subpure.simulation.sampler.sharing import distinct_rows
 from cirq_subpure.simulation.sampler.structure import Part
 from cirq_subpure.simulation.sampler.terminal import is_symbolic
 from cirq_subpure.simulation.sampler.transfer import (
     READ_BIT,
     TransferProgram,
-    distinct_rows,
     on_each_digit,
     to_paulis,
 )

@@ -6,7 +6,8 @@ qubit a base-4 digit in the order I, X, Y, Z. Gates and channels alike are then 
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import cast
 
 import cirq
@@ -16,14 +17,18 @@ from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.circuits.expressions import Expressions
 from cirq_subpure.circuits.rotations import rotation_angle
+from cirq_subpure.simulation import threads
+from cirq_subpure.simulation.sampler.blocks import Blocks, run_blocks
+from cirq_subpure.simulation.sampler.sharing import best_fork, distinct_rows
 from cirq_subpure.simulation.sampler.terminal import is_symbolic
+from cirq_subpure.simulation.statevector.lanes import aligned_zeros
 
 _PAULIS = np.array([cirq.unitary(gate) for gate in (cirq.I, cirq.X, cirq.Y, cirq.Z)])
 # Row b gives the probability of reading b from one qubit's Pauli vector.
 READ_BIT = np.array([[0.5, 0, 0, 0.5], [0.5, 0, 0, -0.5]])
 # A transfer matrix has 16**k entries, so wider gates act on the density matrix instead.
 _WIDEST_MATRIX = 3
-_CACHED_NUMBERS = 2**16
+_IDLE, _FRESH = np.eye(4)[None], np.diag([1.0, 0, 0, 1])[None]
 
 
 def to_paulis(densities: Amplitudes) -> Reals:
@@ -87,22 +92,21 @@ class _Block:
             self.factors.append(factor)
         self.angles += later.angles
 
-    def matrices(self, trig: Reals) -> Reals:
-        """The product of the factors, given (1, cos, sin) of the angles as (angles, points, 3)."""
-        if not self.angles:
-            return self.factors[0]
-        each = (
-            (terms @ factor.reshape(3, -1)).reshape(-1, *factor.shape[1:])
-            for terms, factor in zip(trig, self.factors, strict=True)
-        )
-        return functools.reduce(lambda earlier, later: later @ earlier, each)
-
 
 @dataclasses.dataclass
 class _WideChannel:
+    """A gate that acts on the density matrix. `order` has the wire on each digit of the state."""
+
     wires: tuple[int, ...]
     kraus: Sequence[Amplitudes]
+    order: Sequence[int] = ()
     angles: Sequence[cirq.TParamVal] = ()
+
+    def apply(self, states: Reals) -> Reals:
+        axes, last = [1 + self.order.index(wire) for wire in self.wires], range(-len(self.wires), 0)
+        moved = np.moveaxis(states.reshape(-1, *[4] * len(self.order)), axes, last)
+        after = _through_channel(self.kraus, moved.reshape(-1, 4 ** len(self.wires)))
+        return np.moveaxis(after.reshape(moved.shape), last, axes).reshape(states.shape)
 
 
 def _widened(terms: Reals, wires: tuple[int, ...], target: tuple[int, ...]) -> Reals:
@@ -179,19 +183,23 @@ def _fused(steps: Sequence[_Block | _WideChannel]) -> list[_Block | _WideChannel
     return fused
 
 
-def distinct_rows(rows: Reals) -> tuple[Reals, Integers]:
-    """The distinct rows, those that start alike next to each other, and where each row went."""
-    if len(rows) == 1 or not rows.size:
-        return rows[:1], np.zeros(len(rows), np.int64)
-    # Raw bytes compare many times quicker than np.unique(axis=0). Adding 0 turns -0.0 into 0.0.
-    whole = np.add(rows, 0.0, order="C").view(np.dtype((np.void, rows[0].nbytes))).ravel()
-    _, first, where = np.unique(whole, return_index=True, return_inverse=True)
-    return rows[first], where
+def pair_matrices(
+    gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], names: Sequence[str]
+) -> Callable[[Reals], Reals]:
+    """Maps values to the matrices, (points or 1, 16, 16), of gates that join two qubits."""
+    (block,) = cast(list[_Block], _fused(_steps(gates, qubits)))
+    factors = [_widened(factor, block.wires, (0, 1)) for factor in block.factors]
+    if not block.angles:
+        return lambda values: factors[0]
+    expressions = Expressions(block.angles, names)
 
+    def matrices(values: Reals) -> Reals:
+        angles = expressions(values).T
+        trig = np.stack([np.ones_like(angles), np.cos(angles), np.sin(angles)], axis=-1)
+        each = (np.tensordot(terms, own, 1) for terms, own in zip(trig, factors, strict=True))
+        return functools.reduce(lambda earlier, later: later @ earlier, each)
 
-def _trig_terms(angles: Reals) -> Reals:
-    """(1, cos, sin) of each angle, with shape (angles, points, 3)."""
-    return np.stack([np.ones_like(angles.T), np.cos(angles.T), np.sin(angles.T)], axis=-1)
+    return matrices
 
 
 class TransferProgram:
@@ -207,62 +215,101 @@ class TransferProgram:
         self, gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], names: Sequence[str]
     ) -> None:
         self._n_qubits = len(qubits)
-        self._steps = _fused(_steps(gates, qubits))
-        self._angles = Expressions([angle for step in self._steps for angle in step.angles], names)
-
-    def pair_matrices(self, values: Reals) -> Reals:
-        """The transfer matrices, (points or 1, 16, 16), of a program that joins just two qubits."""
-        (block,) = cast(list[_Block], self._steps)
-        trig = _trig_terms(self._angles(values)) if block.angles else np.empty(0)
-        return _widened(block.matrices(trig), block.wires, (0, 1))
+        # The kernel takes nothing narrower than a pair, so a lone qubit gets an idle partner.
+        self._n_wires = max(len(qubits), 2)
+        self._runs: list[_Run | _WideChannel] = []
+        order: Sequence[int] = []
+        blocks = [_Block((wire,), [_IDLE]) for wire in range(self._n_wires)]
+        steps = _fused([*blocks, *_steps(gates, qubits)])
+        for is_block, run in itertools.groupby(steps, lambda step: isinstance(step, _Block)):
+            if is_block:
+                self._runs.append(_Run(cast(list[_Block], list(run)), order, self._n_wires))
+                order = self._runs[-1].order
+                continue
+            for channel in cast(Iterator[_WideChannel], run):
+                self._runs.append(dataclasses.replace(channel, order=order))
+        self._order = order
+        self._angles = Expressions([angle for step in steps for angle in step.angles], names)
 
     def final_states(self, values: Reals) -> tuple[Reals, Integers]:
         """The distinct Pauli vectors that |0...0> becomes, and which one each point gives."""
         angles, where = distinct_rows(self._angles(values))
-        states = np.empty((len(angles), 4**self._n_qubits))
-        # Below about a dozen rows, building the blocks costs more than leaving the cache.
-        size = max(_CACHED_NUMBERS // states.shape[1], 16)
-        scratch = np.empty((2, states[:size].size))
-        for start in range(0, len(angles), size):
-            self._run(angles[start : start + size], states[start : start + size], scratch)
-        return states, where
-
-    def _run(self, angles: Reals, out: Reals, scratch: Reals) -> None:
-        """Rows that agree on the angles so far share one state, as all weights share a loader."""
-        trig = _trig_terms(angles)
-        n_agreeing = np.r_[-1, np.cumprod(angles[1:] == angles[:-1], axis=1).sum(axis=1)]
-        leaders, used = np.zeros(1, np.int64), 0
-        # A qubit joins the state at its first gate. `order` is the wire on each axis.
-        state: Reals = np.ones(1)
-        order: list[int] = []
-        for step in self._steps:
-            own = slice(used, used + len(step.angles))
-            used = own.stop
-            if step.angles and len(leaders) < len(angles):
-                parents, leaders = leaders, np.flatnonzero(n_agreeing < used)
-                if len(leaders) > len(parents):
-                    state = state[np.searchsorted(parents, leaders, side="right") - 1]
-            state, order = _with_first(step.wires, state, order)
-            before, after = (
-                each[: state.size].reshape(len(state), 4 ** len(step.wires), -1) for each in scratch
-            )
-            np.copyto(before.reshape(state.shape), state)
-            if isinstance(step, _Block):
-                np.matmul(step.matrices(trig[own, leaders]), before, out=after)
+        states, used = np.ones((len(angles), 1)), 0
+        for run in self._runs:
+            if isinstance(run, _Run):
+                states = run.apply(states, angles[:, : used + run.n_angles], used)
+                used += run.n_angles
             else:
-                rows = _through_channel(
-                    step.kraus, before.swapaxes(1, 2).reshape(-1, after.shape[1])
-                )
-                after[...] = rows.reshape(len(state), -1, after.shape[1]).swapaxes(1, 2)
-            state = after.reshape(state.shape)
-        state, _ = _with_first(range(self._n_qubits), state, order)
-        out.reshape(-1, *state.shape[1:])[...] = state
+                states = run.apply(states)
+        by_wire = states.reshape(-1, *[4] * self._n_wires).transpose(
+            0, *np.argsort(self._order) + 1
+        )
+        return by_wire.reshape(len(states), 4**self._n_qubits, -1)[:, :, 0], where
 
 
-def _with_first(wires: Sequence[int], state: Reals, order: list[int]) -> tuple[Reals, list[int]]:
-    """The state with the axes of `wires` first, each added in |0> if it is new."""
-    for wire in wires:
-        if wire not in order:
-            state, order = np.multiply.outer(state, [1.0, 0, 0, 1]), [*order, wire]
-    wanted = [*wires, *(wire for wire in order if wire not in wires)]
-    return state.transpose(0, *(1 + order.index(wire) for wire in wanted)), wanted
+class _Run:
+    """Consecutive blocks, laid out for the kernel. A wire joins the state at its first block.
+
+    Args:
+        blocks: In order.
+        order: The wire on each digit of the state before them, most significant first.
+        n_wires: How many there are in all.
+
+    Attributes:
+        order: The same after them.
+        n_angles: How many they have.
+    """
+
+    def __init__(self, blocks: Sequence[_Block], order: Sequence[int], n_wires: int) -> None:
+        matrices, widths, read, sizes = [], [], [], [4 ** len(order)]
+        offsets = np.zeros((len(blocks), 4**_WIDEST_MATRIX), np.int64)
+        for own_offsets, given in zip(offsets, blocks, strict=True):
+            wires = (
+                given.wires
+                if len(given.wires) > 1
+                else (*given.wires, (given.wires[0] + 1) % n_wires)
+            )
+            block = _Block(wires)
+            for wire in wires:
+                if wire not in order:
+                    block.absorb(_Block((wire,), [_FRESH]))
+            block.absorb(given)
+            # Every Pauli of a fresh wire reads the same entry, and `_FRESH` keeps I and Z.
+            places = [4 ** order[::-1].index(wire) if wire in order else 0 for wire in wires]
+            width = 4 ** len(wires)
+            own_offsets[:width] = np.dot(places, np.unravel_index(range(width), [4] * len(wires)))
+            order = [*(wire for wire in order if wire not in wires), *wires]
+            matrices.append(np.concatenate(block.factors).swapaxes(1, 2).ravel())
+            widths.append(width)
+            read.append(3 * sum(places))
+            sizes.append(4 ** len(order))
+        first_entry = np.cumsum([0, *map(len, matrices)])
+        first_angle = np.cumsum([0, *(len(block.angles) for block in blocks)])
+        entries = np.concatenate(matrices, out=aligned_zeros(first_entry[-1]))
+        self._blocks = Blocks(
+            entries,
+            first_entry,
+            first_angle,
+            np.array(widths),
+            offsets,
+            np.array(read),
+            np.array(sizes),
+        )
+        self.order, self.n_angles = order, int(first_angle[-1])
+
+    def apply(self, states: Reals, angles: Reals, n_earlier: int) -> Reals:
+        """The states after the blocks. Each row of angles starts with those of earlier runs."""
+        n_shared, leaders, leader_of = best_fork(angles, n_earlier + self._blocks.first_angle)
+        own = np.ascontiguousarray(angles[:, n_earlier:])
+        shared = self._span(0, n_shared, own[leaders], states, leaders)
+        return self._span(n_shared, len(self._blocks.widths), own, shared, leader_of)
+
+    def _span(
+        self, first: int, stop: int, angles: Reals, starts: Reals, start_of: Integers
+    ) -> Reals:
+        sizes = self._blocks.sizes
+        out = np.empty((len(angles), sizes[stop]))
+        arguments = self._blocks, (first, stop), angles, starts, start_of, out
+        work = 4 * len(out) * int(sizes[first:stop].sum())
+        threads.share_kernel(run_blocks, *arguments, n_tasks=len(out), work=work)
+        return out

@@ -16,8 +16,8 @@ from cirq_subpure.simulation.mps import outcomes
 from cirq_subpure.simulation.mps.chain import Chain, Sites, superposed
 from cirq_subpure.simulation.mps.gates import swept_gates
 from cirq_subpure.simulation.mps.library import quimb_tensor
+from cirq_subpure.simulation.sampler.sharing import distinct_rows
 from cirq_subpure.simulation.sampler.structure import Part
-from cirq_subpure.simulation.sampler.transfer import distinct_rows
 
 # Each shot holds a vector as long as a bond, and each point the matrices of all its gates.
 _SHOTS_AT_ONCE, _POINTS_AT_ONCE = 4096, 256
