@@ -15,7 +15,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: .venv/installed-dev
+docs: .venv/installed-docs
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --conf-dir docs . build/site
 	@echo "Open build/site/docs/index.html"
 
@@ -28,4 +28,8 @@ $(BIN)/python:
 
 .venv/installed-dev: setup.cfg | $(BIN)/python
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/installed
+
+.venv/installed-docs: setup.cfg | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[docs]'
 	touch $@ .venv/installed

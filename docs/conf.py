@@ -13,13 +13,12 @@ include_patterns = ["README.md", "CHANGELOG.md", "docs/**"]
 exclude_patterns = [".*", "build"]
 html_theme = "furo"
 html_show_copyright = False
-# Quotes and dashes in docstrings are those of code.
-smartquotes = False
+# Dashes only, since the quotes in docstrings are those of code.
+smartquotes_action = "D"
 
 myst_heading_anchors = 3
 
 default_role = "literal"
-add_module_names = False
 autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 napoleon_use_ivar = True
