@@ -51,9 +51,10 @@ def load(
     - A first row such as `0,1,2` or `00,01,10,11` is the header if it has 16 numbers or more, or
       the rows below it are of another kind. Any other first row that rises evenly, above ten rows
       or more, needs `header`.
-    - Columns of text, dates, ids and row counters are left out. Codes, which are mostly distinct
-      whole numbers that dwarf the other columns, are left out as the first column of a file with no
-      header. They are a feature if named and not first, and otherwise need `drop` or `keep`.
+    - Columns of text, row counters, and columns named like `date`, `id`, `sample_id` or `Unnamed:
+      0` are left out. Codes, which are mostly distinct whole numbers that dwarf the other columns,
+      are left out as the first column of a file with no header. They are a feature if named and not
+      first, and otherwise need `drop` or `keep`.
     - Labels of three characters or more are one class if they differ only in case or a final full
       stop.
     - Without a label, a single column is one sample. So are two columns of real and imaginary
