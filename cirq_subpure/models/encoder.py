@@ -56,12 +56,12 @@ class SubsystemEncoder(Compressing):
         cost: "purity" (the paper's Eq. 2) or "entropy" (Eq. 1). The entropy needs the exact
             backend.
         optimizer: "lbfgs", "gd", "adam", "adaptive", "spsa" or "rotosolve". "auto" is "lbfgs" on
-            the exact backend. On a sampled one it races several starts, at two points a sample. Or
-            a function `(objective, angles) -> angles` that minimises the loss which
-            `objective.value(angles)` and `objective.value_and_gradient(angles)` give. It is called
-            once for each start. If `max_steps` evaluations or the budget run out, the fit ends at
-            the best angles so far. "adaptive" is Adam with more shots whenever noise turns the
-            gradient around. "rotosolve" needs each symbol to be the angle of one rotation.
+            the exact backend. On a sampled one it races several starts, at two points a sample.
+            "adaptive" is Adam with more shots whenever noise turns the gradient around. "rotosolve"
+            needs each symbol to be the angle of one rotation. Or a function `(objective, angles) ->
+            angles` that minimises the loss which `objective.value(angles)` and
+            `objective.value_and_gradient(angles)` give. It is called once for each start. If
+            `max_steps` evaluations or the budget run out, the fit ends at the best angles so far.
         initial_angles: The first start, and by default the only one: an array in the order of the
             ansatz's symbols, or a mapping or resolver with a value for each.
         callback: Called with each `Step`. If it raises StopIteration, training ends there. A fit
