@@ -44,10 +44,9 @@ def apply(
     from cirq_subpure.store import Store, export
 
     _refuse_unused(settings)
-    write = None if output is None else export.writer(output.suffix.lower().removeprefix("."))
-    for source in (store, Path(data)):
-        if output is not None and output.exists() and source.exists() and output.samefile(source):
-            raise ValueError(f"--output would overwrite {source}. Name another file.")
+    if output is not None:
+        export.check_format(output.suffix.lower().removeprefix("."))
+        _refuse_overwriting(output, store, Path(data))
     run_id = Store(store).run(run_id)["run_id"]
     where = make_backend(settings)
     reading = {name: getattr(settings, name) for name in READING_OPTIONS}
@@ -63,8 +62,8 @@ def apply(
     samples = measure(backend=where)
     child = samples.attrs.get("run_id")
     metrics, notes, predicted = summarize(samples), samples.attrs["notes"], samples.get("predicted")
-    if write is not None and output is not None:
-        write(samples.reset_index(), output)
+    if output is not None:
+        export.write([samples.reset_index()], output)
     if as_json:
         labels = None if predicted is None else predicted.tolist()
         row = {"run_id": run_id, "n_samples": len(samples), **metrics, "notes": "\n".join(notes)}
@@ -83,6 +82,12 @@ def apply(
         f"Each sample's results are in {output}." if output else "--output saves each sample's."
     )
     display.show(f"Run {run_id} on {data}, with the {settings.backend} backend.", metrics, notes)
+
+
+def _refuse_overwriting(output: Path, *sources: Path) -> None:
+    for source in sources:
+        if output.exists() and source.exists() and output.samefile(source):
+            raise ValueError(f"--output would overwrite {source}. Name another file.")
 
 
 def _refuse_unused(settings: Settings) -> None:

@@ -121,6 +121,15 @@ class Journal:
         # Clones of an estimator belong to the same run.
         return self
 
+    def __reduce__(self) -> tuple[object, ...]:
+        if self.is_open:
+            raise TypeError(
+                f"Run {self.record.run_id} can record only in this process, so its backend cannot "
+                "be pickled yet. Use threads or a sweep, or pickle it after the run has ended."
+            )
+        # A saved model's backend has no journal, and so belongs to no run.
+        return type(None), ()
+
     def stage(self, name: str, compute: Callable[[], Result], saving: Saving[Result]) -> Result:
         """What `compute` returns, which is stored so that it never has to run again."""
         path = self._path_of(name)
@@ -132,7 +141,7 @@ class Journal:
             result = compute()
         finally:
             self._stages.pop()
-        self._supersede_unused(path)
+        self._outdate_unused(path)
         if not self.is_scripted:
             self._checkpoint(path, result=saving.save(result))
         return result
@@ -165,7 +174,7 @@ class Journal:
         if not stage.is_search or loss >= stage.least_loss:
             return
         stage.least_loss = loss
-        if self.steps.is_at_end and not self.record.done:
+        if self.steps.is_at_end:
             self.record.attach(_LATEST_ANGLES, {stage.path: angles.tolist()})
 
     def add_step(self, stage: str, row: Mapping[str, float]) -> None:
@@ -180,9 +189,7 @@ class Journal:
             return
         number = self._stages[0].next_number(f"samples {kind}")
         self.asked.update(samples.to_csv().encode())
-        if not self.record.done:
-            split = kind if number == 1 else f"{kind} {number}"
-            self.record.add_samples(split, samples.reset_index())
+        self.record.add_samples(kind if number == 1 else f"{kind} {number}", samples.reset_index())
 
     def place(self, job: NewJob) -> tuple[NewJob, StoredJob | None]:
         """The next job with its id, stage and attempt, and what the record has of it.
@@ -208,6 +215,9 @@ class Journal:
             attempt += 1
         if stored is None:
             self._refuse_if_done()
+        elif stored.status == "outdated":
+            self.record.mark_job(job_id, "done")
+            stored = dataclasses.replace(stored, status="done")
         stage.attempt = max(stage.attempt, attempt)
         self._unused.pop(job_id, None)
         if self.is_scripted:
@@ -237,7 +247,12 @@ class Journal:
         """The next exact evaluation: from the record if it was made at the same angles before."""
         stage = self._stages[-1]
         digest = hashlib.blake2b(angles.tobytes(), digest_size=8).hexdigest()
-        return self.record.remember(f"{stage.path} {stage.next_number('exact')} {digest}", compute)
+        key = f"{stage.path} {stage.next_number('exact')} {digest}"
+        value = self.record.evaluation(key)
+        if value is None:
+            value = np.asarray(compute())
+            self.record.add_evaluation(key, value)
+        return value
 
     def join(self, backend: str, used_now: Cost) -> None:
         """Notes what a backend had used when it first joined the run, if that is not on record.
@@ -263,7 +278,7 @@ class Journal:
 
     def close(self, metrics: Mapping[str, object]) -> None:
         """Marks the run as done, with these columns and the totals of its jobs."""
-        self._supersede_unused(self._stages[0].path)
+        self._outdate_unused(self._stages[0].path)
         if self._checkpoints:
             self.record.attach(_CHECKPOINTS, {})
         self.record.finish({**self.totals(), **metrics})
@@ -278,11 +293,11 @@ class Journal:
             "processor_seconds": total.seconds,
         }
 
-    def _supersede_unused(self, path: str) -> None:
+    def _outdate_unused(self, path: str) -> None:
         """Keeps analysis from reading jobs that an earlier attempt at a stage asked for."""
         for job_id, stage in self._unused.items():
             if stage == path and not self.record.done:
-                self.record.fail_job(job_id, "It ran, but a later attempt asked for another job.")
+                self.record.mark_job(job_id, "outdated")
 
     def _checkpoint(self, path: str, **saved: object) -> None:
         self._refuse_if_done()
@@ -334,7 +349,7 @@ def _is_same(stored: StoredJob, job: NewJob) -> bool:
     stored_shape = stored.backend, stored.circuit_id, stored.points, stored.repetitions
     if stored_shape != (job.backend, circuit_id_of(job.circuit_json), job.points, job.repetitions):
         return False
-    asked: Mapping[str, Any] = job.sweep
+    asked = job.sweep
     return all(
         table["names"] == asked[part]["names"]
         and table["values"].shape == asked[part]["values"].shape
@@ -344,8 +359,7 @@ def _is_same(stored: StoredJob, job: NewJob) -> bool:
 
 
 def _request_bytes(job: NewJob) -> bytes:
-    tables: Mapping[str, Any] = job.sweep
-    values = b"".join(table["values"].tobytes() for table in tables.values())
+    values = b"".join(table["values"].tobytes() for table in job.sweep.values())
     return repr([job.backend, circuit_id_of(job.circuit_json), job.repetitions]).encode() + values
 
 

@@ -51,8 +51,7 @@ class Steps:
             latest = int(rows[-1].get("attempt", 1)) if rows else 1
             number = len(rows)
             rows.append({**row, "step": number, "attempt": max(attempt, latest + is_stored)})
-            if not self._record.done:
-                self._record.add_step(stage, rows[-1])
+            self._record.add_step(stage, rows[-1])
         self.place[stage] = number + 1
         if self._on_step is not None:
             self._on_step(stage, rows[number])

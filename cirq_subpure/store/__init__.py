@@ -1,6 +1,6 @@
 """Every run in one SQLite file, read back as DataFrames. Imports neither Cirq nor Numba."""
 
-from cirq_subpure.store.jobs import NewJob, StoredJob, circuit_id_of
+from cirq_subpure.store.jobs import NewJob, StoredJob, StoredTable, circuit_id_of
 from cirq_subpure.store.merging import Merged
 from cirq_subpure.store.protocol import (
     JobSummary,
@@ -26,6 +26,7 @@ __all__ = [
     "Store",
     "StoredJob",
     "StoredStep",
+    "StoredTable",
     "circuit_id_of",
     "run_id_of",
 ]

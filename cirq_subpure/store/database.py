@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from cirq_subpure.errors import StoreError
 from cirq_subpure.store import format_1, schema
@@ -13,6 +14,8 @@ _PATIENCE_SECONDS = 600
 
 # SQL, and the values of its parameters.
 Statement = tuple[str, Sequence[object] | Mapping[str, object]]
+# What a query gave, with the types of the columns that it selected.
+Rows = Sequence[Sequence[Any]]
 
 
 def connect(path: Path, mode: str, *, timeout: float = 0.2) -> sqlite3.Connection:

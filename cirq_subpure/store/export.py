@@ -16,24 +16,24 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _ROWS_AT_ONCE = 200_000
 
 
-def writer(format: str) -> Callable[[pd.DataFrame | Iterator[pd.DataFrame], Path], None]:
-    """The function that writes a table in `format`: a frame, or several with the same types."""
+def check_format(format: str) -> None:
+    """Refuses a format that `write` could not write."""
     if format not in ("csv", "parquet"):
         raise ValueError(f"There is no export format {format!r}. Use 'csv' or 'parquet'.")
     if format == "parquet" and importlib.util.find_spec("pyarrow") is None:
         raise ValueError("Parquet needs pyarrow. Run: pip install pyarrow")
-    write_slices = _write_csv if format == "csv" else _write_parquet
 
-    def write(table: pd.DataFrame | Iterator[pd.DataFrame], path: Path) -> None:
-        # A file that was cut short must not pass for the whole table.
-        partial = path.with_name(f"{path.name}.partial")
-        try:
-            write_slices(_slices([table] if isinstance(table, pd.DataFrame) else table), partial)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
 
-    return write
+def write(frames: Iterable[pd.DataFrame], path: Path) -> Path:
+    """Writes frames with the same types as one file, in the format of its suffix."""
+    write_slices = _write_csv if path.suffix.lower() == ".csv" else _write_parquet
+    # A file that was cut short must not pass for the whole table.
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        write_slices(_slices(frames), partial)
+        return partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _slices(frames: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:

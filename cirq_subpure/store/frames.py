@@ -1,7 +1,7 @@
 """Stored rows as tidy DataFrames, whose fixed columns keep their types even when empty."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -76,21 +76,22 @@ _DTYPES = {
     "empty": "float64",
 }
 
-Row = Mapping[str, Any]
+Row = Mapping[str, object]
+Columns = dict[str, list[object]]
 
 
-class StoredRun(NamedTuple):
-    """A run's values for `RUN_COLUMNS`, its settings and its metrics."""
+class StoredRuns(NamedTuple):
+    """Some runs: their `RUN_COLUMNS`, and the settings and the metrics of each."""
 
-    fixed: Row
-    settings: Row
-    metrics: Row
+    fixed: Columns
+    settings: list[dict[str, object]]
+    metrics: list[dict[str, object]]
 
 
 def from_rows(rows: Sequence[Row], fixed: Mapping[str, str]) -> pd.DataFrame:
     """The `fixed` columns with their types, then any others that the rows have."""
-    columns = {name: [row.get(name) for row in rows] for name in names_in([fixed, *rows])}
-    return _typed_frame(columns, fixed)
+    columns = {name: name for name in names_in([fixed, *rows])}
+    return _typed_frame(_spread(rows, columns), fixed)
 
 
 def shared_dtypes(
@@ -127,30 +128,25 @@ def stacked(parts: Sequence[pd.DataFrame], dtypes: Mapping[str, str]) -> pd.Data
 class RunColumns(NamedTuple):
     """The runs' values by column, for each kind of column."""
 
-    fixed: dict[str, list[Any]]
-    settings: dict[str, list[Any]]
-    metrics: dict[str, list[Any]]
+    fixed: Columns
+    settings: Columns
+    metrics: Columns
 
-    def together(self) -> dict[str, list[Any]]:
+    def together(self) -> Columns:
         """All the columns, in order."""
         return self.fixed | self.settings | self.metrics
 
 
-def run_columns(runs: Sequence[StoredRun]) -> RunColumns:
+def run_columns(runs: StoredRuns) -> RunColumns:
     """Spreads the runs' settings and metrics over columns, renaming any that would clash."""
-    setting_names = names_in(run.settings for run in runs)
-    metric_names = names_in([HEADLINE_METRICS, *(run.metrics for run in runs), _OTHER_METRICS])
     reserved = {*RUN_COLUMNS, *HEADLINE_METRICS, *_OTHER_METRICS}
-    settings = unclashed(setting_names, reserved, "setting_")
+    settings = unclashed(names_in(runs.settings), reserved, "setting_")
+    metric_names = names_in([HEADLINE_METRICS, *runs.metrics, _OTHER_METRICS])
     metrics = unclashed(metric_names, {*RUN_COLUMNS, *settings.values()}, "metric_")
-    return RunColumns(
-        {name: [run.fixed[name] for run in runs] for name in RUN_COLUMNS},
-        {column: [run.settings.get(name) for run in runs] for name, column in settings.items()},
-        {column: [run.metrics.get(name) for run in runs] for name, column in metrics.items()},
-    )
+    return RunColumns(runs.fixed, _spread(runs.settings, settings), _spread(runs.metrics, metrics))
 
 
-def runs_frame(runs: Sequence[StoredRun]) -> pd.DataFrame:
+def runs_frame(runs: StoredRuns) -> pd.DataFrame:
     """A row for each run. Its `attrs` name the columns that are `settings` and `metrics`."""
     columns = run_columns(runs)
     frame = _typed_frame(columns.together(), RUN_COLUMNS)
@@ -185,12 +181,17 @@ def _with_gaps(dtype: str) -> str:
     return dtype if has_gaps else _NULLABLE.get(dtype, "object")
 
 
-def _typed_frame(columns: Mapping[str, list[Any]], fixed: Mapping[str, str]) -> pd.DataFrame:
+def _spread(rows: Sequence[Row], columns: Mapping[str, str]) -> Columns:
+    """The rows' values of each name in `columns`, under that name's column."""
+    return {column: [row.get(name) for row in rows] for name, column in columns.items()}
+
+
+def _typed_frame(columns: Columns, fixed: Mapping[str, str]) -> pd.DataFrame:
     # Left to itself, pandas would round whole numbers to floats wherever a row lacks one.
     return pd.DataFrame({name: _column(columns[name], fixed.get(name)) for name in columns})
 
 
-def _column(values: list[Any], dtype: str | None) -> pd.Series:
+def _column(values: list[object], dtype: str | None) -> pd.Series:
     present = [value for value in values if value is not None]
     dtype = dtype or _inferred_dtype(present)
     if len(present) < len(values):

@@ -7,8 +7,9 @@ import sqlite3
 import sys
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypedDict
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import counted
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.store import blobs, packing
@@ -34,6 +35,13 @@ SET purpose = :purpose, backend = :backend, stage = :stage, attempt = :attempt,
     status = 'submitted', error = NULL
 WHERE status != 'done'
 """
+
+
+class StoredTable(TypedDict):
+    """Some symbols, and their values with a row a point."""
+
+    names: list[str]
+    values: Reals
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,7 +72,7 @@ class NewJob:
     stage: str
     attempt: int
     circuit_json: str
-    sweep: Mapping[str, object]
+    sweep: Mapping[str, StoredTable]
     points: int
     repetitions: int
     processor_seconds: float
@@ -79,7 +87,7 @@ class StoredJob:
     Attributes:
         job_id: Its name within its run.
         purpose: What it was for.
-        status: `submitted`, `done` or `failed`.
+        status: `submitted`, `done`, `failed`, or `outdated` if a later attempt did not use it.
         backend: The name of what took its shots.
         stage: The part of the run that it belongs to.
         attempt: The attempt at that stage, from 1.
@@ -107,8 +115,8 @@ class StoredJob:
     repetitions: int
     processor_seconds: float
     error: str | None
-    detail: dict[str, Any]
-    sweep: dict[str, Any]
+    detail: dict[str, object]
+    sweep: dict[str, StoredTable]
     counts: Counts | None
 
     def __repr__(self) -> str:

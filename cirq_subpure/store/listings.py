@@ -5,14 +5,14 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
 from cirq_subpure.store import database, frames, packing, shots
+from cirq_subpure.store.database import Rows
 
 BATCH_BYTES = 2**20
-Rows = Sequence[Sequence[Any]]
 
 
 class Listing(NamedTuple):
@@ -108,10 +108,12 @@ def _steps(connection: sqlite3.Connection, rows: Rows) -> list[pd.DataFrame]:
 
 
 def _samples(connection: sqlite3.Connection, rows: Rows) -> list[pd.DataFrame]:
-    return [
-        pd.DataFrame(packing.unpack(value, connection) | {"run_id": run_id, "split": split})
-        for run_id, split, value in rows
-    ]
+    parts = []
+    for run_id, split, value in rows:
+        own, keys = packing.unpack(value, connection), {"run_id": run_id, "split": split}
+        columns = frames.unclashed(list(own), keys, "sample_")
+        parts.append(pd.DataFrame({columns[name]: own[name] for name in own} | keys))
+    return parts
 
 
 def _as_stored(source: str, size: str, fixed: Mapping[str, str]) -> Listing:

@@ -149,7 +149,7 @@ def pack_counts(counts: Counts) -> bytes:
     return to_npy(_narrowest(entries), outcomes, _narrowest(counts.count))
 
 
-def _narrowest(column: NDArray[np.int64]) -> NDArray[Any]:
+def _narrowest(column: NDArray[np.int64]) -> NDArray[np.generic]:
     return column.astype(np.min_scalar_type(column.max(initial=0)))
 
 

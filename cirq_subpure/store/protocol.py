@@ -1,13 +1,13 @@
 """What a run writes through. It need not be a store, or be on this machine."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import pandas as pd
-from numpy.typing import NDArray
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.store import packing
 from cirq_subpure.store.jobs import NewJob, StoredJob
@@ -34,7 +34,7 @@ class RunSummary:
     run_id: str
     status: str
     release: str | None
-    settings: dict[str, Any]
+    settings: dict[str, object]
     chosen: list[str] | None
 
 
@@ -67,7 +67,7 @@ class Progress:
 
 
 class Record(Protocol):
-    """One run being written. It stays usable after the `with` block that gave it.
+    """One run being written, until the `with` block that gave it ends.
 
     A finished run never changes. Its steps, samples, attachments and metrics are passed over when a
     replay gives them again, and beginning or ending a job raises `StoreError`.
@@ -90,8 +90,11 @@ class Record(Protocol):
         A row without an `attempt` belongs to the first.
         """
 
-    def remember(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-        """What `compute` returned under `key` before the run was interrupted, or returns now."""
+    def evaluation(self, key: str) -> Reals | None:
+        """What was added under `key` before the run was interrupted, or None."""
+
+    def add_evaluation(self, key: str, value: Reals) -> None:
+        """Keeps the result of an exact evaluation until the run is done."""
 
     def add_samples(self, split: str, frame: pd.DataFrame) -> None:
         """Sets the rows of one split. `frame` needs a `sample` column."""
@@ -130,6 +133,9 @@ class Record(Protocol):
             error: Why it failed.
             counts: Whatever shots did come back.
         """
+
+    def mark_job(self, job_id: str, status: Literal["done", "outdated"]) -> None:
+        """Notes whether the run's latest attempt uses a job that has its result."""
 
     def finish(self, metrics: Mapping[str, object]) -> None:
         """Marks the run as done, with its results as JSON values."""

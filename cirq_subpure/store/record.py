@@ -1,13 +1,14 @@
 """The `Record` that writes to a store."""
 
 import time
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.errors import StoreError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.store import attachments, database, jobs, packing
@@ -31,19 +32,15 @@ class SqliteRecord:
         writer: RunWriter,
         done: bool,
         progress: Progress,
-        evaluations: Mapping[str, bytes] | None = None,
+        evaluations: Mapping[str, bytes],
     ) -> None:
         self.run_id = writer.run_id
         self.done = done
         self._writer = writer
-        self._evaluations = evaluations or {}
+        self._evaluations = evaluations
         self._progress = progress
         self._job_ids = {job.job_id for job in progress.jobs}
         self._repeatable_ids: set[str] = set()
-
-    def __reduce__(self) -> tuple[object, ...]:
-        # Only the run's holder replays it.
-        return SqliteRecord, (self._writer, self.done, self._progress)
 
     def progress(self) -> Progress:
         return self._progress
@@ -54,19 +51,20 @@ class SqliteRecord:
         if not self.done:
             self._writer.write_step(stage, attempt, step, values)
 
-    def remember(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-        if key in self._evaluations:
-            return packing.from_npy(self._evaluations[key])[0]
-        value = np.asarray(compute())
+    def evaluation(self, key: str) -> Reals | None:
+        return packing.from_npy(self._evaluations[key])[0] if key in self._evaluations else None
+
+    def add_evaluation(self, key: str, value: Reals) -> None:
         if not self.done:
-            self._writer.write_evaluation(key, value.copy())
-        return value
+            self._writer.write_evaluation(key, np.array(value))
 
     def add_samples(self, split: str, frame: pd.DataFrame) -> None:
         if self.done:
             return
         if "sample" not in frame:
             raise ValueError(f"Samples need a `sample` column, and these have {list(frame)}.")
+        if frame.columns.has_duplicates:
+            raise ValueError(f"Each column needs a name of its own, and these are {list(frame)}.")
         text, arrays = packing.pack({name: _storable(column) for name, column in frame.items()})
         self._writer.check_fits(f"The samples of the split {split!r}", text)
         upsert = (
@@ -90,10 +88,9 @@ class SqliteRecord:
 
     def find_job(self, job_id: str) -> StoredJob | None:
         # The holder knows every job of its run, and need not ask the disk about a new one.
-        if self._writer.holds_run and job_id not in self._job_ids:
+        if job_id not in self._job_ids:
             return None
-        if job_id in self._repeatable_ids:
-            self._writer.flush()
+        self._writer.flush()
         with database.reading(self._writer.path) as connection:
             return jobs.read(connection, self.run_id, job_id)
 
@@ -130,6 +127,11 @@ class SqliteRecord:
 
     def fail_job(self, job_id: str, error: str, counts: Counts | None = None) -> None:
         self._end_job(job_id, error, counts)
+
+    def mark_job(self, job_id: str, status: Literal["done", "outdated"]) -> None:
+        self._refuse_if_done()
+        update = "UPDATE jobs SET status = ? WHERE run_id = ? AND job_id = ?"
+        self._writer.write((update, [status, self.run_id, job_id]))
 
     def finish(self, metrics: Mapping[str, object]) -> None:
         if self.done:

@@ -65,7 +65,7 @@ def recording(path: Path, run: NewRun) -> Iterator[SqliteRecord]:
         raise ValueError(f"run_id must be 16 hexadecimal digits, got {run.run_id!r}.")
     while (claim := _claim(path, run)) is None:
         time.sleep(_WAIT_SECONDS)
-    writer = RunWriter(path, run.run_id, holds_run=True)
+    writer = RunWriter(path, run.run_id)
     if claim.done:
         writer.stop_clock()
     try:

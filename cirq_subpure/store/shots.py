@@ -3,7 +3,6 @@
 import sqlite3
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ import pandas as pd
 from cirq_subpure import limits
 from cirq_subpure.estimates.counts import NARROW_BITS
 from cirq_subpure.store import blobs, frames, packing
+from cirq_subpure.store.database import Rows
 
 # Two ids as codes of at most four bytes, and three numbers of eight.
 _COUNT_ROW_BYTES = 32
@@ -20,7 +20,7 @@ _COUNTS_ADVICE = (
 )
 
 
-def counts_frame(connection: sqlite3.Connection, jobs: Sequence[Sequence[Any]]) -> pd.DataFrame:
+def counts_frame(connection: sqlite3.Connection, jobs: Rows) -> pd.DataFrame:
     """A row for each outcome at each point, of jobs given as `run_id`, `job_id` and `n_bits`."""
     # Sized first and filled in place, so that only one job's counts are ever held twice.
     stored = (blobs.read(connection, "counts", (run_id, job_id)) for run_id, job_id, _ in jobs)
@@ -51,7 +51,7 @@ def counts_frame(connection: sqlite3.Connection, jobs: Sequence[Sequence[Any]]) 
     return pd.DataFrame(columns, copy=False)
 
 
-def points_frame(connection: sqlite3.Connection, jobs: Sequence[Sequence[Any]]) -> pd.DataFrame:
+def points_frame(connection: sqlite3.Connection, jobs: Rows) -> pd.DataFrame:
     """A row for each point, of one run's jobs given as `job_id`, `points` and `sweep`."""
     lengths = [n_points for _, n_points, _ in jobs]
     sweeps = (packing.unpack(text, connection) for _, _, text in jobs)

@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from cirq_subpure.store import (
     shots,
     tagging,
 )
-from cirq_subpure.store.frames import StoredRun
+from cirq_subpure.store.frames import StoredRuns
 from cirq_subpure.store.jobs import StoredJob
 from cirq_subpure.store.protocol import Record, RunSummary, run_id_of
 from cirq_subpure.store.recording import NewRun, recording
@@ -131,11 +131,13 @@ class Store:
 
     def statuses(self) -> dict[str, str]:
         """The status of each run, by id."""
-        return {run.fixed["run_id"]: run.fixed["status"] for run in self._runs(None)}
+        with database.reading(self.path) as connection:
+            rows = listings.select(connection, "run_id, status", "runs")
+            return {run_id: self._live_status(run_id, status) for run_id, status in rows}
 
     def settings(self, run_id: str) -> dict[str, Any]:
         """The settings of a run, exactly as they were recorded."""
-        return dict(self._runs([run_id])[0].settings)
+        return self._runs([run_id]).settings[0]
 
     def steps(self, run_id: str | None = None) -> pd.DataFrame:
         """A row for each step of training, keyed by `run_id`, `stage`, `attempt` and `step`.
@@ -148,7 +150,8 @@ class Store:
     def samples(self, run_id: str | None = None) -> pd.DataFrame:
         """A row for each sample's estimates, keyed by `run_id`, `split` and `sample`.
 
-        The columns are those of `SubsystemEncoder.evaluate`, with `label` and `predicted`.
+        The columns are those of `SubsystemEncoder.evaluate`, with `label` and `predicted`. A
+        recorded column that is itself called `run_id` or `split` appears as `sample_<name>`.
         """
         return self._listed(listings.SAMPLES, run_id)
 
@@ -183,8 +186,9 @@ class Store:
         """A row for each point of a run's jobs, keyed by `job_id` and `point` as `counts` is.
 
         There is a column for each symbol, which is NaN where a job has no such symbol. One that
-        shares its name with a column of `counts` is called `symbol_<name>`. A failed job is left
-        out unless `job_id` names it, so a join drops any shots that the run did not use.
+        shares its name with a column of `counts` is called `symbol_<name>`. A job that failed or
+        is outdated is left out unless `job_id` names it, so a join drops the shots that the run did
+        not use.
 
         Raises:
             LimitError: If they would not fit in memory.
@@ -192,7 +196,7 @@ class Store:
         with database.reading(self.path) as connection:
             full_id = self._resolve(connection, run_id)
             found = self._jobs(connection, "jobs.status, job_id, points, sweep", full_id, job_id)
-            rows = [row for status, *row in found if status != "failed" or job_id is not None]
+            rows = [row for status, *row in found if job_id or status not in ("failed", "outdated")]
             return shots.points_frame(connection, rows)
 
     def circuits(self) -> pd.DataFrame:
@@ -249,14 +253,13 @@ class Store:
         Returns:
             The files written.
         """
-        write = export.writer(format)
-        tables: dict[str, pd.DataFrame | Iterator[pd.DataFrame]] = {"runs": self.runs()}
-        for name, listing in listings.BY_NAME.items():
-            tables[name] = listings.in_batches(self.path, listing)
+        export.check_format(format)
+        runs = self.runs()
         Path(folder).mkdir(parents=True, exist_ok=True)
-        paths = [Path(folder, f"{name}.{format}") for name in tables]
-        for table, path in zip(tables.values(), paths, strict=True):
-            write(table, path)
+        paths = [export.write([runs], Path(folder, f"runs.{format}"))]
+        for name, listing in listings.BY_NAME.items():
+            batches = listings.in_batches(self.path, listing)
+            paths.append(export.write(batches, Path(folder, f"{name}.{format}")))
         return paths
 
     def merge(self, path: str | os.PathLike[str]) -> merging.Merged:
@@ -303,7 +306,7 @@ class Store:
 
     def _jobs(
         self, connection: sqlite3.Connection, columns: str, run_id: str | None, job_id: str | None
-    ) -> list[Any]:
+    ) -> database.Rows:
         """`columns` of all the jobs of a run or of the store, or of those that have one id."""
         selected = self._select(connection, f"job_id, {columns}", "jobs", run_id)
         rows = [row for found, *row in selected if job_id in (None, found)]
@@ -311,22 +314,21 @@ class Store:
             raise self._no_job(job_id)
         return rows
 
-    def _runs(self, run_ids: Sequence[str] | None) -> list[StoredRun]:
+    def _runs(self, run_ids: Sequence[str] | None) -> StoredRuns:
         names = [name for name in frames.RUN_COLUMNS if name != "tags"]
         columns = ", ".join([*names, "settings", "metrics"])
-        fixed, settings, metrics = [], [], []
         with database.reading(self.path) as connection:
-            for run_id in [None] if run_ids is None else run_ids:
-                for *values, settings_json, metrics_json in self._select(
-                    connection, columns, "runs", run_id
-                ):
-                    fixed.append(dict(zip(names, values, strict=True)))
-                    settings.append(settings_json)
-                    metrics.append(metrics_json)
-            for run in fixed:
-                run["status"] = self._live_status(run["run_id"], run["status"])
-                run["tags"] = ",".join(tagging.of_run(connection, run["run_id"]))
-        return list(map(StoredRun, fixed, _parse_all(settings), _parse_all(metrics)))
+            rows = [
+                row
+                for run_id in ([None] if run_ids is None else run_ids)
+                for row in self._select(connection, columns, "runs", run_id)
+            ]
+            fixed = {name: [row[place] for row in rows] for place, name in enumerate(names)}
+            fixed["status"] = list(map(self._live_status, fixed["run_id"], fixed["status"]))
+            tags = tagging.by_run(connection)
+        fixed["tags"] = [",".join(tags[run_id]) for run_id in fixed["run_id"]]
+        settings, metrics = (_parse_all(row[place] for row in rows) for place in (-2, -1))
+        return StoredRuns(fixed, settings, metrics)
 
     def _live_status(self, run_id: str, stored: str) -> str:
         """Call it in the transaction that read `stored`, so that the run cannot finish between."""
@@ -358,6 +360,6 @@ class Store:
         return ValueError(f"{self.path} has no job {job_id!r} there. Store.jobs() lists its jobs.")
 
 
-def _parse_all(documents: Sequence[str]) -> list[frames.Row]:
+def _parse_all(documents: Iterable[str]) -> list[dict[str, object]]:
     # Parsed as one document, the rows share their keys, which saves time and memory.
     return list(json.loads(f"[{','.join(documents)}]"))

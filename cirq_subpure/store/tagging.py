@@ -1,5 +1,6 @@
 """The labels that a user puts on runs."""
 
+import collections
 import sqlite3
 from collections.abc import Sequence
 
@@ -24,14 +25,16 @@ def add(connection: sqlite3.Connection, run_id: str, tags: Sequence[str]) -> Non
 
 def remove(connection: sqlite3.Connection, run_id: str, tags: Sequence[str]) -> None:
     """Takes tags from a run, which must have them all."""
-    had = of_run(connection, run_id)
+    had = by_run(connection)[run_id]
     for tag in tags:
         if tag not in had:
             raise ValueError(f"Run {run_id} has no tag {tag!r}. It has {had}.")
         connection.execute("DELETE FROM tags WHERE run_id = ? AND tag = ?", [run_id, tag])
 
 
-def of_run(connection: sqlite3.Connection, run_id: str) -> list[str]:
-    """A run's tags, in order."""
-    query = "SELECT tag FROM tags WHERE run_id = ? ORDER BY tag"
-    return [tag for (tag,) in connection.execute(query, [run_id])]
+def by_run(connection: sqlite3.Connection) -> dict[str, list[str]]:
+    """The tags of any run, in order."""
+    tags = collections.defaultdict(list)
+    for run_id, tag in connection.execute("SELECT run_id, tag FROM tags ORDER BY run_id, tag"):
+        tags[run_id].append(tag)
+    return tags

@@ -37,25 +37,18 @@ class RunWriter:
     Args:
         path: The store.
         run_id: The run.
-        holds_run: Whether this is the writer of the run's holder, which will be closed. Any other
-            writes at once, and adds nothing to the run's `seconds`.
     """
 
-    def __init__(self, path: Path, run_id: str, *, holds_run: bool = False) -> None:
+    def __init__(self, path: Path, run_id: str) -> None:
         self.path = path
         self.run_id = run_id
-        self.holds_run = holds_run
-        self._is_timed = holds_run
+        self._is_open = self._is_timed = True
         self._flushed_at = time.monotonic()
         self._mutex = threading.RLock()
         self._statements: list[Write] = []
         # Steps and evaluations come by the thousand, and are cheaper to encode in one go.
         self._steps: list[tuple[str, int, int, Mapping[str, float]]] = []
         self._evaluations: dict[str, NDArray[np.generic]] = {}
-
-    def __reduce__(self) -> tuple[object, ...]:
-        # A copy can write, but only the original holds the run.
-        return RunWriter, (self.path, self.run_id)
 
     @functools.cached_property
     def most_bytes(self) -> int:
@@ -75,26 +68,19 @@ class RunWriter:
 
     def write(self, *statements: Write, durable: bool = False) -> None:
         """Adds statements to the batch. If `durable`, it is on the disk before this returns."""
-        with self._mutex:
+        with self._adding(durable=durable):
             self._statements += statements
-            if durable or self._is_due():
-                self.flush()
 
     def write_step(self, stage: str, attempt: int, step: int, values: Mapping[str, float]) -> None:
         """Adds a step of training to the batch."""
-        with self._mutex:
+        with self._adding():
             self._steps.append((stage, attempt, step, values))
-            if self._is_due():
-                self.flush()
 
     def write_evaluation(self, key: str, value: NDArray[np.generic]) -> None:
         """Adds an exact evaluation to the batch, unless it is too large, and so is done again."""
-        if value.nbytes > self.most_bytes:
-            return
-        with self._mutex:
-            self._evaluations[key] = value
-            if self._is_due():
-                self.flush()
+        if value.nbytes <= self.most_bytes:
+            with self._adding():
+                self._evaluations[key] = value
 
     def discard_evaluations(self) -> None:
         """Takes the evaluations out of the batch."""
@@ -110,8 +96,6 @@ class RunWriter:
         with self._mutex:
             if self._statements or self._steps or self._evaluations:
                 with database.writing(self.path) as connection:
-                    if not self.holds_run:
-                        self._check_unfinished(connection)
                     self._execute(connection)
                 self._clear()
 
@@ -119,27 +103,22 @@ class RunWriter:
     def closing(self) -> Iterator[sqlite3.Connection]:
         """The holder's last transaction. The batch is written after the block, as part of it."""
         with self._mutex:
+            self._is_open = False
             try:
                 with database.writing(self.path) as connection:
                     yield connection
                     self._execute(connection)
-                self._clear()
             finally:
-                self.holds_run = False
-                self.stop_clock()
+                self._clear()
 
-    def _is_due(self) -> bool:
-        return not self.holds_run or time.monotonic() - self._flushed_at > BATCH_SECONDS
-
-    def _check_unfinished(self, connection: sqlite3.Connection) -> None:
-        """While no one holds a run, another process may finish it or delete it."""
-        query = "SELECT 1 FROM runs WHERE run_id = ? AND status != 'done'"
-        if connection.execute(query, [self.run_id]).fetchone() is None:
-            self._clear()
-            raise StoreError(
-                f"Run {self.run_id} has been finished or deleted, so nothing can be added to it. "
-                "Record this in a new run."
-            )
+    @contextlib.contextmanager
+    def _adding(self, *, durable: bool = False) -> Iterator[None]:
+        with self._mutex:
+            if not self._is_open:
+                raise StoreError(f"Run {self.run_id} has ended. Add to it only inside `with`.")
+            yield
+            if durable or time.monotonic() - self._flushed_at > BATCH_SECONDS:
+                self.flush()
 
     def _execute(self, connection: sqlite3.Connection) -> None:
         now = time.monotonic()

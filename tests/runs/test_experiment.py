@@ -1,5 +1,8 @@
 """Scripts as runs, and measurements as children of their model's run."""
 
+import functools
+import pickle
+
 import cirq
 import numpy as np
 import pandas as pd
@@ -93,6 +96,31 @@ def test_jobs_that_an_edit_has_outdated_are_left_out_of_the_points(store):
     assert lab.calls == 1
     assert list(store.points(row["run_id"])["t"]) == [1, 2.5]
     assert row["total_repetitions"] == 8000
+    assert list(store.jobs()["status"]) == ["done", "outdated", "failed", "done"]
+
+
+def test_outdated_shots_are_used_again_if_the_edit_is_undone(store):
+    def scan_and_stop(angle):
+        backend = sp.Sampled(Lab(), name="fridge")
+        with pytest.raises(KeyError), sp.experiment("scan", store, backend=backend) as run:
+            scan = functools.partial(run.backend.run, RABI, {"t": angle}, 100)
+            run.backend.stage("scan", scan, saving=None)
+            raise KeyError
+        return backend.sampler.calls, list(store.jobs()["status"])
+
+    assert scan_and_stop(1) == (1, ["done"])
+    first = store.jobs().iloc[0]
+    assert scan_and_stop(2) == (1, ["outdated", "done"])
+    assert scan_and_stop(1) == (0, ["done", "outdated"])
+    pd.testing.assert_series_equal(store.jobs().iloc[0], first)
+
+
+def test_a_model_that_was_fitted_in_an_experiment_can_be_pickled_afterwards(store):
+    with sp.experiment("fit", store) as run:
+        encoder = sp.SubsystemEncoder(**QUICK, backend=run.backend).fit(X)
+        with pytest.raises(TypeError, match="only in this process"):
+            pickle.dumps(encoder)
+    assert pickle.loads(pickle.dumps(encoder)).score(X) == encoder.score(X)
 
 
 def test_a_keyword_cannot_hide_what_was_run(store):

@@ -39,7 +39,7 @@ def add_run(store, seed, *, n_jobs=2, n_bits=4, done=True, shots_seed=0, **optio
     """A run with something in every table. Its first job's circuit and sweep are every run's."""
     rng = np.random.default_rng([seed, shots_seed])
     with store.record({"seed": seed}, "data", **options) as record:
-        record.remember("first", lambda: np.ones(2))
+        record.add_evaluation("first", np.ones(2))
         record.add_samples("test", pd.DataFrame({"sample": [0, 1], "purity": [seed, 0.5]}))
         record.attach("model", {"angles": np.full(3, seed + 0.25), "shared": np.eye(2)})
         for number in range(n_jobs):

@@ -182,7 +182,7 @@ def test_an_export_that_fails_leaves_no_part_of_a_table(tmp_path):
         raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        export.writer("csv")(frames(), tmp_path / "a.csv")
+        export.write(frames(), tmp_path / "a.csv")
     assert list(tmp_path.iterdir()) == []
 
 

@@ -83,13 +83,14 @@ def test_opening_a_finished_run_changes_nothing(store):
 def test_an_exception_keeps_the_work_and_the_next_attempt_replays_it(store, error, status, message):
     with pytest.raises(type(error)), store.record({}, "") as record:
         record.add_step("encoder", {"step": 0, "loss": 0.5})
-        record.remember("first", lambda: np.array([0.1, np.pi]))
+        record.add_evaluation("first", np.array([0.1, np.pi]))
         raise error
     row = store.run(record.run_id)
     assert (row["status"], row["error"]) == (status, message)
 
     with store.record({}, "") as record:
-        assert record.remember("first", pytest.fail).tolist() == [0.1, np.pi]
+        assert record.evaluation("first").tolist() == [0.1, np.pi]
+        assert record.evaluation("second") is None
         record.add_step("encoder", {"step": 0, "loss": 0.5})
         record.add_step("encoder", {"step": 1, "loss": 0.25, "gradient_norm": 2.0})
         record.finish({})
@@ -169,13 +170,17 @@ def test_attachments_come_back_as_they_went_in(store):
         store.attachment(record.run_id, "other")
 
 
-def test_copies_of_a_store_and_a_record_keep_working(store):
-    with store.record({}, "") as record:
-        copies = [record, copy.deepcopy(record), pickle.loads(pickle.dumps(record))]
-    for number, each in enumerate(copies):
-        each.add_samples(f"split {number}", pd.DataFrame({"sample": [0]}))
+def test_copies_of_a_store_are_that_store(store):
     assert pickle.loads(pickle.dumps(store)) == copy.deepcopy(store) == Store(store)
-    assert len(store.samples()) == 3
+
+
+def test_no_column_of_samples_is_lost_to_another_of_its_name(store):
+    with store.record({}, "") as record:
+        record.add_samples("mine", pd.DataFrame({"sample": [0, 1], "split": ["train", "test"]}))
+        with pytest.raises(ValueError, match="a name of its own"):
+            record.add_samples("twice", pd.DataFrame([[0, 1, 2]], columns=["sample", "x", "x"]))
+    found = store.samples()[["split", "sample_split"]]
+    assert found.to_numpy().tolist() == [["mine", "train"], ["mine", "test"]]
 
 
 def test_a_finished_run_never_changes(store):
@@ -192,11 +197,11 @@ def test_a_finished_run_never_changes(store):
         for write in (lambda: begin(record, "new"), lambda: record.fail_job("job0", "late")):
             with pytest.raises(StoreError, match="has finished, so it takes no more jobs"):
                 write()
-    with pytest.raises(StoreError, match="finished or deleted"):
+    with pytest.raises(StoreError, match="has ended"):
         stale.attach("model", 9)
     assert contents(store) == before
     store.delete(stale.run_id)
-    with pytest.raises(StoreError, match="finished or deleted"):
+    with pytest.raises(StoreError, match="has ended"):
         begin(stale, "new")
     assert not any(table_sizes(store).values())
 

@@ -44,7 +44,7 @@ def test_arrays_and_counts_past_the_limit_are_stored_merged_and_deleted(store, t
         record.attach("model", array)
         record.attach("again", array)
         record.add_samples("test", pd.DataFrame({"sample": range(LIMIT), "purity": array}))
-        assert record.remember("large", lambda: array) is array
+        record.add_evaluation("large", array)
         record.begin_job(new_job("a", {"x": array}))
         # The longer counts of a failed try must leave no piece behind.
         record.fail_job("a", "cut short", distinct_counts(3 * LIMIT))

@@ -34,7 +34,7 @@ def test_a_merge_copies_each_run_once_and_leaves_the_source_alone(ours, theirs):
     assert ours.runs()["run_id"].tolist() == [older, own, unfinished]
     assert theirs.path.read_bytes() == before
     with ours.record({"seed": 3}, "data") as record:
-        assert record.remember("first", pytest.fail).tolist() == [1, 1]
+        assert record.evaluation("first").tolist() == [1, 1]
 
 
 def test_format_1_is_merged_from_and_into(ours, tmp_path):

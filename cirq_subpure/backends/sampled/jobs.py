@@ -13,10 +13,11 @@ from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.recording.details import JobDetail
+from cirq_subpure.store import StoredTable
 
 # Waits for a job that was submitted, and returns the sampler's reply.
 Collect = Callable[[], Sequence[cirq.Result]]
-ONE_POINT = Table((), np.zeros((1, 0)))
+ONE_POINT: Table = Table((), np.zeros((1, 0)))
 
 
 class Compiled:
@@ -70,7 +71,7 @@ class Job:
             return cirq.Product(*parts)
         return parts[0] if parts else cirq.UnitSweep
 
-    def stored_sweep(self) -> dict[str, object]:
+    def stored_sweep(self) -> dict[str, StoredTable]:
         """The sweep as a store keeps it."""
         tables = {"data": self.data, "settings": self.settings}
         return {key: {"names": list(t.names), "values": t.values} for key, t in tables.items()}

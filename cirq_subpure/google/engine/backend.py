@@ -165,7 +165,7 @@ class EngineProcessor(Processor):
             if device != self._device:
                 self._device, self._compiled = device, {}
                 self.calibrate(device.grid_device(), device.calibration())
-        elif not record.done:
+        else:
             # Nothing is paid for yet, so nothing binds the run to an earlier calibration.
             self._device.save(record)
 

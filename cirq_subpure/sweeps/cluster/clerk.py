@@ -6,9 +6,7 @@ import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from numpy.typing import NDArray
-
-from cirq_subpure.store import Record, Store
+from cirq_subpure.store import Record, RunSummary, Store
 from cirq_subpure.sweeps.inputs import PIECE_BYTES, InputFile, Piece
 
 
@@ -66,8 +64,8 @@ class Clerk:
             for hold in self._holds:
                 stack.push(hold)
 
-    def on_store(self, method: str, args: Sequence[object], kwargs: dict[str, object]) -> object:
-        return getattr(self._store, method)(*args, **kwargs)
+    def runs_on(self, data_fingerprint: str) -> list[RunSummary]:
+        return self._store.runs_on(data_fingerprint)
 
     def on_record(
         self, handle: int, method: str, args: Sequence[object], kwargs: dict[str, object]
@@ -84,17 +82,6 @@ class Clerk:
 
     def let_go(self, handle: int, error: BaseException | None) -> None:
         self._holds[handle].__exit__(None if error is None else type(error), error, None)
-
-    def recall(self, handle: int, key: str) -> NDArray[Any] | None:
-        def missing() -> NDArray[Any]:
-            raise KeyError(key)
-
-        with contextlib.suppress(KeyError):
-            return self._records[handle].remember(key, missing)
-        return None
-
-    def remember(self, handle: int, key: str, value: NDArray[Any]) -> None:
-        self._records[handle].remember(key, lambda: value)
 
     def open_file(self, file: InputFile) -> None:
         self._pieces = file.pieces()

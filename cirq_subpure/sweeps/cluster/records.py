@@ -5,9 +5,7 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, cast
 
-import numpy as np
-from numpy.typing import NDArray
-
+from cirq_subpure.arrays import Reals
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.store import Record
 from cirq_subpure.store.jobs import NewJob, StoredJob
@@ -32,8 +30,8 @@ class RemoteRecorder:
             raise
         record.let_go(None)
 
-    def runs_on(self, *args: object, **kwargs: object) -> list[RunSummary]:
-        return list(self._line.ask("on_store", "runs_on", args, kwargs))
+    def runs_on(self, data_fingerprint: str) -> list[RunSummary]:
+        return list(self._line.ask("runs_on", data_fingerprint))
 
 
 class RemoteRecord:
@@ -47,9 +45,9 @@ class RemoteRecord:
         self._line, self._handle = line, opened.handle
         self._job_ids = set(opened.job_ids)
         self._repeatable_ids: set[str] = set()
-        self._holds_run = self._is_replaying = True
+        self._is_replaying = True
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
+    def __getattr__(self, method: str) -> Callable[..., object]:
         if method.startswith("_"):
             raise AttributeError(method)
         return functools.partial(self._ask, method)
@@ -61,19 +59,17 @@ class RemoteRecord:
         send = self._ask if durable else self._tell
         send("attach", name, value, durable=durable)
 
-    def remember(self, key: str, compute: Callable[[], NDArray[Any]]) -> NDArray[Any]:
+    def evaluation(self, key: str) -> Reals | None:
+        stored: Reals | None = self._ask("evaluation", key) if self._is_replaying else None
         # Evaluations are stored in order, so none is found after the first that is missing.
-        if self._is_replaying:
-            stored: NDArray[Any] | None = self._line.ask("recall", self._handle, key)
-            if stored is not None:
-                return stored
-            self._is_replaying = False
-        value = np.asarray(compute())
-        self._line.tell("remember", self._handle, key, value)
-        return value
+        self._is_replaying = stored is not None
+        return stored
+
+    def add_evaluation(self, key: str, value: Reals) -> None:
+        self._tell("add_evaluation", key, value)
 
     def find_job(self, job_id: str) -> StoredJob | None:
-        if self._holds_run and job_id not in self._job_ids:
+        if job_id not in self._job_ids:
             return None
         job: StoredJob | None = self._ask("find_job", job_id)
         return job
@@ -98,15 +94,13 @@ class RemoteRecord:
 
     def let_go(self, error: BaseException | None) -> None:
         """Ends the `with` block that gave the record."""
-        self._holds_run = False
         self._line.ask("let_go", self._handle, error)
 
     def _ask(self, method: str, /, *args: object, **kwargs: object) -> Any:
         return self._line.ask("on_record", self._handle, method, args, kwargs)
 
     def _tell(self, method: str, /, *args: object, **kwargs: object) -> None:
-        send = self._line.tell if self._holds_run else self._line.ask
-        send("on_record", self._handle, method, args, kwargs)
+        self._line.tell("on_record", self._handle, method, args, kwargs)
 
 
 def _stand_in(error: BaseException) -> BaseException:

@@ -17,7 +17,7 @@ from cirq_subpure.store import SqliteRecord
 TOPIC = "Sweeps"
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 RECORD_METHODS = (
-    *("add_step", "add_samples", "attach", "attachment"),
+    *("add_step", "add_samples", "attach", "attachment", "evaluation", "add_evaluation"),
     *("find_job", "begin_job", "finish_job", "finish"),
 )
 
@@ -63,24 +63,24 @@ def own_function(n_points):
 
 
 class Stopwatch:
-    """Adds up the time inside a store's methods, less the work that they are asked to do."""
+    """Adds up the time inside a store's methods."""
 
     def __init__(self):
         self.total = 0.0
 
-    def timed(self, method, sign=1):
+    def timed(self, method):
         def call(*args, **kwargs):
             start = time.perf_counter()
             try:
                 return method(*args, **kwargs)
             finally:
-                self.total += sign * (time.perf_counter() - start)
+                self.total += time.perf_counter() - start
 
         return call
 
     @contextlib.contextmanager
     def installed(self):
-        remember, record = self.timed(SqliteRecord.remember), sp.Store.record
+        record = sp.Store.record
 
         @contextlib.contextmanager
         def timed_record(*args, **kwargs):
@@ -89,7 +89,6 @@ class Stopwatch:
             self.timed(stack.close)()
 
         methods = {name: self.timed(getattr(SqliteRecord, name)) for name in RECORD_METHODS}
-        methods["remember"] = lambda own, key, compute: remember(own, key, self.timed(compute, -1))
         with (
             mock.patch.multiple(SqliteRecord, **methods),
             mock.patch.object(sp.Store, "record", timed_record),
