@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import hashlib
+import itertools
 import os
 import warnings
 from collections.abc import Iterator, Mapping
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from cirq_subpure.backends.protocol import Backend
 
 AnyBackend = TypeVar("AnyBackend", bound="Backend")
-_CONTENT = "content"
+# The names of two attachments.
+_CONTENT, _PAID = "content", "is_paid"
 
 
 class Run:
@@ -48,6 +50,8 @@ class Run:
 
     def using(self, backend: AnyBackend) -> AnyBackend:
         """A further backend, whose work then belongs to this run too."""
+        if backend.is_paid:
+            self._journal.record.attach(_PAID, True)
         return backend.recording(self._journal)
 
     def record(self, **results: object) -> None:
@@ -110,23 +114,37 @@ def experiment(
         raise ValueError(f"An experiment's name must be text, such as 'bases', got {name!r}.")
     store, request = Store(store), _request(name, backend, settings)
     versions = _versions(store, request)
-    if versions and request.is_paid:
-        current = versions.pop()
-    else:
-        current = _with_version(request, len(versions)).name_in(store)
+    is_replay = bool(versions) and (request.is_paid or has_paid(store, versions[-1].run_id))
+    current = versions[-1] if is_replay else _version(store, request, len(versions) + 1)
     with open_run(store, current) as journal:
         run = Run(journal, backend)
         yield run
-        is_replay = journal.record.done
-        if not is_replay:
+        # Another process may have finished it while this one waited.
+        was_done = journal.record.done
+        if not was_done:
             run.finish()
-    if is_replay:
+    if was_done:
         run.run_id = _reanalysed(store, run, current)
+        return
     for earlier in versions:
-        if store.attachment(earlier.run_id, _CONTENT) == run._content():
+        if _are_alike(store, earlier.run_id, run.run_id):
             store.delete(run.run_id)
             run.run_id = earlier.run_id
             break
+
+
+def has_paid(store: Store, run_id: str) -> bool:
+    """Whether a paid backend has joined a scripted run, if only through `Run.using`."""
+    return _PAID in store.attachments(run_id)
+
+
+def or_as_paid(name: RunName, store: Store) -> RunName:
+    """`name`, with the id under which any release has paid for the same script, if one has."""
+    own = packing.to_json(name.settings, sort_keys=True)
+    for run in store.runs_on(name.fingerprint):
+        if packing.to_json(run.settings, sort_keys=True) == own and has_paid(store, run.run_id):
+            return dataclasses.replace(name, run_id=run.run_id)
+    return name
 
 
 def _request(name: str, backend: "Backend | None", settings: Mapping[str, object]) -> Request:
@@ -150,17 +168,28 @@ def _request(name: str, backend: "Backend | None", settings: Mapping[str, object
     )
 
 
-def _with_version(request: Request, n_before: int) -> Request:
-    return dataclasses.replace(request, settings={**request.settings, "version": n_before + 1})
+def _version(store: Store, request: Request, number: int) -> RunName:
+    numbered = dataclasses.replace(request, settings={**request.settings, "version": number})
+    return or_as_paid(numbered.name_in(store), store)
 
 
 def _versions(store: Store, request: Request) -> list[RunName]:
     """The finished runs of this name and these settings."""
     done = {run.run_id for run in store.runs_on(request.fingerprint) if run.status == "done"}
-    found: list[RunName] = []
-    while (name := _with_version(request, len(found)).name_in(store)).run_id in done:
-        found.append(name)
-    return found
+    names = (_version(store, request, number) for number in itertools.count(1))
+    return list(itertools.takewhile(lambda name: name.run_id in done, names))
+
+
+def _are_alike(store: Store, one: str, other: str) -> bool:
+    """Whether two runs asked for the same, got the same shots and recorded the same."""
+    is_same_content = store.attachment(one, _CONTENT) == store.attachment(other, _CONTENT)
+    return is_same_content and _shot_digests(store, one) == _shot_digests(store, other)
+
+
+def _shot_digests(store: Store, run_id: str) -> list[str]:
+    job_ids = store.jobs(run_id).query("status == 'done'")["job_id"]
+    counts = (store.job(run_id, job_id).counts for job_id in job_ids)
+    return sorted(packing.digest(packing.pack_counts(each)) for each in counts if each is not None)
 
 
 def _reanalysed(store: Store, run: Run, replayed: RunName) -> str:

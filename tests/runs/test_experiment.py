@@ -123,6 +123,32 @@ def test_a_model_that_was_fitted_in_an_experiment_can_be_pickled_afterwards(stor
     assert pickle.loads(pickle.dumps(encoder)).score(X) == encoder.score(X)
 
 
+def test_other_shots_are_kept_though_nothing_else_tells_the_runs_apart(store):
+    def flips(chance):
+        noisy = sp.Sampled(sp.SweepSimulator(seed=0, noise=cirq.bit_flip(chance)))
+        with sp.experiment("flips", store) as run:
+            run.using(noisy).run(RABI, {"t": 0}, 100)
+        return store.counts(run.run_id)["outcome"].tolist()
+
+    assert [flips(chance) for chance in (0, 1, 0)] == [[0], [1], [0]]
+    assert len(store.runs()) == 2
+
+
+def test_a_paid_backend_that_joins_a_free_script_is_not_paid_twice(store, monkeypatch):
+    def calls():
+        lab = Lab()
+        with sp.experiment("joined", store) as run:
+            run.using(sp.Sampled(lab, name="fridge")).run(RABI, {"t": 1}, 100)
+        return lab.calls
+
+    assert calls() == 1
+    for release in (sp.__version__, "9.0"):
+        monkeypatch.setattr(sp, "__version__", release)
+        with pytest.warns(UserWarning, match="stored shots"):
+            assert calls() == 0
+    assert len(store.runs()) == 1
+
+
 def test_a_keyword_cannot_hide_what_was_run(store):
     with pytest.raises(ValueError, match="repetitions=5 would hide"):
         rabi(store, shots(), [1], repetitions=5)
