@@ -40,11 +40,11 @@ class Fingerprinter:
     """Hashes objects by content. Installed libraries count by name, the user's code by its text.
 
     Attributes:
-        modules: The user's own modules met so far.
+        modules: The names of the user's own modules met so far.
     """
 
     def __init__(self) -> None:
-        self.modules: set[types.ModuleType] = set()
+        self.modules: set[str] = set()
         # Holding each object keeps its id from being used again.
         self._seen: dict[int, tuple[object, str]] = {}
 
@@ -159,18 +159,17 @@ class Fingerprinter:
     def _is_users(self, module_name: str | None) -> bool:
         """Whether a module holds the user's code, as a script or a notebook does."""
         self._note_module(module_name)
-        module = sys.modules.get(module_name or "")
-        return module is None or module_name == "__main__" or module in self.modules
+        return module_name not in sys.modules or module_name in ("__main__", *self.modules)
 
     def _note_module(self, module_name: str | None) -> None:
         """Adds a module to `modules` if it is in the user's files."""
-        module = sys.modules.get(module_name or "")
-        if module is None or module_name == "__main__":
+        if module_name is None or module_name == "__main__":
             return
-        if hasattr(module, "__file__") or hasattr(module, "__path__"):
-            place = getattr(module, "__file__", None) or next(iter(module.__path__), "")
-            if not _is_library(place):
-                self.modules.add(module)
+        module = sys.modules.get(module_name)
+        # A namespace package has folders and no file, and a built-in module has neither.
+        place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
+        if place and not _is_library(place):
+            self.modules.add(module_name)
 
 
 def _hash(data: bytes) -> str:

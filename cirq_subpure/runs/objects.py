@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from cirq_subpure.backends.protocol import Backend
 
 LABELS = "labels"
-OPTIMIZERS = ("optimizer", "classifier_optimizer")
 # A backend is made from these. The others of their group say what a run does with it.
 _OF_A_BACKEND = [
     name
@@ -29,7 +28,7 @@ _OF_A_BACKEND = [
 ]
 
 
-def settings_of(settings: Settings | Mapping[str, Any]) -> Settings:
+def settings_of(settings: Settings | Mapping[str, object]) -> Settings:
     """`Settings.from_mapping`, which also takes objects and `labels`, and reads an ansatz's file.
 
     Raises:
@@ -38,7 +37,7 @@ def settings_of(settings: Settings | Mapping[str, Any]) -> Settings:
     return all_settings_of([settings])[0]
 
 
-def all_settings_of(grid: Iterable[Settings | Mapping[str, Any]]) -> list[Settings]:
+def all_settings_of(grid: Iterable[Settings | Mapping[str, object]]) -> list[Settings]:
     """`settings_of` for each point of a grid. An object that several share is hashed once."""
     namer = _Namer()
     return [namer.settings(each) for each in grid]
@@ -94,7 +93,7 @@ class _Namer:
         # Holding the arguments keeps their ids from being used again.
         self._named: dict[tuple[object, ...], tuple[Given, object]] = {}
 
-    def settings(self, mapping: Settings | Mapping[str, Any]) -> Settings:
+    def settings(self, mapping: Settings | Mapping[str, object]) -> Settings:
         if not isinstance(mapping, Mapping):
             return self._with_ansatz_file(Settings.from_mapping(mapping))
         values = {setting_name(key): mapping[key] for key in mapping if key != LABELS}
@@ -109,13 +108,15 @@ class _Namer:
             )
         if not _is_text(values.get("backend", "")):
             values |= _backend_settings(values)
-        coarse = is_paid(Settings(backend=values.get("backend", Settings.backend)))
+        coarse = is_paid(
+            Settings.from_mapping({"backend": values.get("backend", Settings.backend)})
+        )
         if not _is_text(values.get("ansatz", "")):
             values["ansatz"] = self._once(_given_ansatz, values["ansatz"], coarse)
-        for name in OPTIMIZERS:
+        for name in ("optimizer", "classifier_optimizer"):
             if callable(values.get(name)):
                 values[name] = self._once(_given_function, values[name])
-        return self._with_ansatz_file(Settings(**values))
+        return self._with_ansatz_file(Settings.from_mapping(values))
 
     def _with_ansatz_file(self, settings: Settings) -> Settings:
         ansatz = settings.ansatz
@@ -169,7 +170,7 @@ def _given_function(function: object) -> Given:
     return Given.of(f"function:{name}:{Fingerprinter()(function)[:16]}", function)
 
 
-def _backend_settings(values: Mapping[str, Any]) -> dict[str, object]:
+def _backend_settings(values: Mapping[str, object]) -> dict[str, object]:
     """The settings that a backend object stands for, which `values` may only repeat."""
     from cirq_subpure.backends.protocol import Backend
 

@@ -97,7 +97,7 @@ class Plan:
 
 
 def plan(
-    settings: Settings | Mapping[str, Any] | Callable[[Backend], object],
+    settings: Settings | Mapping[str, object] | Callable[[Backend], object],
     *,
     backend: Backend | None = None,
     error: float = 0.01,

@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any
 
 from cirq_subpure import datasets
-from cirq_subpure.digests import cached_until_changed
 from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.journal import Journal, open_run
@@ -19,21 +18,27 @@ if TYPE_CHECKING:
     from cirq_subpure.runs.plan import Plan
 
 Confirm = Callable[["Plan"], bool]
-_fingerprint = cached_until_changed(datasets.source_fingerprint)
 
 
-def identify(settings: Settings, recorder: Recorder, *, also: Collection[str] = ()) -> RunName:
+def identify(
+    settings: Settings,
+    recorder: Recorder,
+    *,
+    also: Collection[str] = (),
+    fingerprint: str | None = None,
+) -> RunName:
     """The name of a run.
 
     Args:
         settings: The run.
         recorder: May hold it under the name that an older release gave it, if it is a paid one.
         also: Budgets that are to name it, because a sweep varies them.
+        fingerprint: That of its data's file or folder, if the caller has read it already.
     """
     is_paid = objects.is_paid(settings)
     # Baselines add columns, which is no reason to pay for the others again.
     ignored = ["baselines"] if is_paid else []
-    fingerprint = _data_fingerprint(settings, is_paid=is_paid)
+    fingerprint = fingerprint or _data_fingerprint(settings, is_paid=is_paid)
     if isinstance(settings.ansatz, Given) and settings.ansatz.content:
         fingerprint = packing.digest(f"{fingerprint} {settings.ansatz.content}".encode())
         ignored.append("ansatz")
@@ -49,13 +54,13 @@ def identify(settings: Settings, recorder: Recorder, *, also: Collection[str] = 
 
 def _data_fingerprint(settings: Settings, *, is_paid: bool) -> str:
     if not isinstance(settings.data, Given):
-        return _fingerprint(settings.data)
+        return datasets.source_fingerprint(settings.data)
     # Data that a script computes differs in its last digits on another CPU.
     return load_split(settings).coarse_fingerprint() if is_paid else settings.data.content
 
 
 def run(
-    settings: Settings | Mapping[str, Any],
+    settings: Settings | Mapping[str, object],
     store: str | os.PathLike[str] = "runs.db",
     *,
     on_progress: OnStep | None = None,
@@ -112,7 +117,8 @@ def perform(
         # Also finds a circuit or a budget that will not do, while that is still free.
         plan = rehearse(settings, split, backend)
         # Whoever made a backend object has set its budget in code.
-        if not (confirm(plan) if confirm else settings.yes or is_given):
+        is_confirmed = (settings.yes or is_given) if confirm is None else confirm(plan)
+        if not is_confirmed:
             shots, name = settings.max_repetitions, objects.columns(settings)["backend"]
             raise ValueError(
                 f"Nothing was sent: spending up to {shots or plan.repetitions:,} shots on {name} "

@@ -1,6 +1,7 @@
 """Handing a sweep's points to workers, so that each ends in the store as done or as failed."""
 
 import collections
+import math
 import time
 from collections.abc import Iterator, Sequence
 from concurrent import futures
@@ -43,7 +44,7 @@ def _run_all(
     put_off: set[Task] = set()
     running: dict[futures.Future[None], Task] = {}
     while waiting or running:
-        at_once = min(-(-workers.capacity() // divisor), len(waiting) + len(running))
+        at_once = min(math.ceil(workers.capacity() / divisor), len(waiting) + len(running))
         while waiting and len(running) < at_once:
             task = waiting.popleft()
             # Another sweep is doing it. Coming back later shares the grid between the two.

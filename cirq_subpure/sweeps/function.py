@@ -1,22 +1,19 @@
 """The points of a sweep over a user's own function."""
 
-import contextlib
 import dataclasses
 import inspect
 import numbers
 import os
-import pickle
-import types
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-import cloudpickle
 import numpy as np
 
 from cirq_subpure.checks import did_you_mean
 from cirq_subpure.recording.fingerprints import Fingerprinter
 from cirq_subpure.recording.journal import Journal
 from cirq_subpure.recording.naming import Request, RunName
+from cirq_subpure.runs.experiment import Run, or_as_paid
 from cirq_subpure.store import Store, packing
 from cirq_subpure.sweeps import own_run
 from cirq_subpure.sweeps.inputs import Fetch, InputFile
@@ -28,26 +25,35 @@ class FunctionPoint:
 
     Attributes:
         request: What names it: the function, its arguments, their files and its backend.
-        call: The function and its arguments.
+        function: What is called.
+        arguments: Its keywords.
+        takes_run: Whether it is also given its `run`.
         files: Those that the arguments name, by their paths as given.
+        modules: The user's modules that the sweep's calls reach.
     """
 
     request: Request
-    call: "_Call"
+    function: Callable[..., object]
+    arguments: dict[str, object]
+    takes_run: bool
     files: dict[str | Path, InputFile]
+    modules: set[str]
 
     def identify(self, store: Store) -> RunName:
         """Its name, which holds the release unless its shots are paid for."""
         name = self.request.name_in(store)
-        return own_run.or_as_paid(name, store) if self.call.takes_run else name
+        return or_as_paid(name, store) if self.takes_run else name
+
+    def own_modules(self) -> set[str]:
+        return self.modules
 
     def run(self, journal: Journal, fetch: Fetch) -> None:
         """Calls the function."""
-        function, arguments = self.call.function, self._arguments_here(fetch)
-        if not self.call.takes_run:
+        function, arguments = self.function, self._arguments_here(fetch)
+        if not self.takes_run:
             journal.record.finish(_metrics(function(**arguments)))
             return
-        run = own_run.PointRun(journal, own_run.backend_of(arguments))
+        run = Run(journal, own_run.backend_of(arguments))
         if "backend" not in inspect.signature(function).parameters:
             arguments.pop("backend", None)
         elif own_run.holds_backend(arguments):
@@ -65,40 +71,11 @@ class FunctionPoint:
                 # It may name a file by chance, and a path in its place would change the result.
                 if file.path.exists():
                     file.checked()
-            elif (here := fetch(file)) != file:
+                continue
+            here = fetch(file)
+            if here != file:
                 moved[given] = type(given)(here.path)
-        return {name: _replaced(value, moved) for name, value in self.call.arguments.items()}
-
-
-@dataclasses.dataclass(frozen=True)
-class _Call:
-    function: Callable[..., object]
-    arguments: dict[str, object]
-    takes_run: bool
-    modules: set[types.ModuleType] = dataclasses.field(default_factory=set)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        with travelling_whole(self.modules):
-            fields = self.function, self.arguments, self.takes_run
-            # Arrays are left to the outer pickler, which may send them apart.
-            arrays: list[pickle.PickleBuffer] = []
-            data = cloudpickle.dumps(fields, protocol=5, buffer_callback=arrays.append)
-            return _load_call, (data, arrays)
-
-
-@contextlib.contextmanager
-def travelling_whole(modules: Iterable[types.ModuleType]) -> Iterator[None]:
-    """Makes cloudpickle send these modules' code. By name, a worker could run another version."""
-    with contextlib.ExitStack() as stack:
-        for module in modules:
-            if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
-                cloudpickle.register_pickle_by_value(module)
-                stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
-
-
-def _load_call(data: bytes, arrays: list[bytearray]) -> _Call:
-    return _Call(*pickle.loads(data, buffers=arrays))
+        return {name: _replaced(value, moved) for name, value in self.arguments.items()}
 
 
 def function_points(
@@ -132,8 +109,8 @@ def function_points(
         )
         if backend is not None:
             request = backends.added_to(request, backend)
-        call = _Call(function, arguments, takes_run, fingerprint.modules)
-        points.append(FunctionPoint(request, call, files))
+        point = FunctionPoint(request, function, arguments, takes_run, files, fingerprint.modules)
+        points.append(point)
     return points
 
 

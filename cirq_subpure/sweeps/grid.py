@@ -1,5 +1,6 @@
 """A grid, in any of its spellings, as a list of points."""
 
+import contextlib
 import itertools
 import math
 import os
@@ -11,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.datasets import source_fingerprint
 from cirq_subpure.datasets.files.reading import locate
 from cirq_subpure.errors import LimitError
 from cirq_subpure.options.settings import OPTIONS
+from cirq_subpure.sweeps.inputs import is_built_in
 
 if TYPE_CHECKING:
     import cirq
@@ -52,41 +53,25 @@ def _read_table(table: Mapping[str, object], path: Path) -> dict[str, object]:
     for key in _SWEEP_OPTIONS:
         if key in table:
             raise ValueError(f"`{key}` in {path} is not a setting of a run. Pass it as --{key}.")
-    settings = dict(table)
-    if "data" in settings:
-        settings["data"] = _located(settings["data"], path)
-    if "ansatz" in settings:
-        settings["ansatz"] = _located_ansatz(settings["ansatz"], path)
-    return settings
+    return {name: _located(name, value, path) for name, value in table.items()}
 
 
-def _located_ansatz(ansatz: object, grid_path: Path) -> object:
-    if isinstance(ansatz, list):
-        return [_located_ansatz(each, grid_path) for each in ansatz]
-    return _located(ansatz, grid_path) if OPTIONS["ansatz"].names_a_file(ansatz) else ansatz
-
-
-def _located(data: object, grid_path: Path) -> object:
-    """A `data` setting, with the full path of any file that it names."""
-    if isinstance(data, list):
-        return [_located(each, grid_path) for each in data]
-    if not isinstance(data, str) or not data:
-        return data
-    for path in (grid_path.parent / data, Path(data).expanduser()):
-        try:
+def _located(name: str, value: object, grid_path: Path) -> object:
+    """A setting, with the full path of any data or ansatz file that it names."""
+    if isinstance(value, list):
+        return [_located(name, each, grid_path) for each in value]
+    may_be_a_path = name == "data" or (name == "ansatz" and OPTIONS[name].names_a_file(value))
+    if not (may_be_a_path and isinstance(value, str) and value):
+        return value
+    with contextlib.suppress(FileNotFoundError):
+        if is_built_in(value):
+            return value
+    for path in (grid_path.parent / value, Path(value).expanduser()):
+        with contextlib.suppress(FileNotFoundError):
             locate(path)
-        except FileNotFoundError:
-            continue
-        # In full, so that the run is the same one from any working folder and on any worker.
-        return data if _is_built_in(data) else str(path.parent.resolve() / path.name)
-    return data
-
-
-def _is_built_in(data: str) -> bool:
-    try:
-        return source_fingerprint(data) == data
-    except FileNotFoundError:
-        return False
+            # In full, so that the run is the same one from any working folder and on any worker.
+            return str(path.parent.resolve() / path.name)
+    return value
 
 
 def expand(

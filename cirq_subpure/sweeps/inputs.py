@@ -76,6 +76,15 @@ class InputFile:
 Fetch = Callable[[InputFile], InputFile]
 
 
+def is_built_in(data: str) -> bool:
+    """Whether a `data` setting names a built-in data set, and no file.
+
+    Raises:
+        FileNotFoundError: If it names neither.
+    """
+    return datasets.source_fingerprint(data) == data
+
+
 def _name_of(file: Path) -> str:
     # Not resolved: a link's own name gives the format, and is the one that the notes use.
     return Path(os.path.normpath(file.absolute())).name

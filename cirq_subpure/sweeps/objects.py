@@ -1,22 +1,16 @@
-"""Objects in a grid of runs: which lists are one value, and what points share or copy."""
+"""Objects in a grid of runs: which lists are one value, and how points share a backend."""
 
 import collections
 import dataclasses
 import numbers
-import pickle
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
 from cirq_subpure.datasets.matrix_products import as_matrix_products
-from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import Settings
-from cirq_subpure.recording.fingerprints import Fingerprinter
-from cirq_subpure.runs.objects import LABELS, OPTIMIZERS, backend_object
-from cirq_subpure.sweeps.function import travelling_whole
+from cirq_subpure.runs.objects import LABELS, backend_object
 
 _SEQUENCES = list, tuple, range, np.ndarray, pd.Series, pd.Index
 
@@ -53,32 +47,6 @@ def sharing_backends(points: Sequence[Settings], *, is_parallel: bool) -> list[S
             settings = _with_part_of_budget(settings, n_sharing[id(backend)])
         shared.append(settings)
     return shared
-
-
-def with_optimizers_whole(settings: Settings) -> Settings:
-    """The settings, with each optimiser that is a function ready to travel to a worker."""
-    changed: dict[str, Any] = {}
-    for name in OPTIMIZERS:
-        given = getattr(settings, name)
-        if isinstance(given, Given):
-            changed[name] = Given.of(given, _Travelling(given.value))
-    return dataclasses.replace(settings, **changed) if changed else settings
-
-
-@dataclasses.dataclass(frozen=True)
-class _Travelling:
-    """Is unpickled as the function itself, with the user's code as it is in this process."""
-
-    function: Callable[..., object]
-
-    def __call__(self, *arguments: object) -> object:
-        return self.function(*arguments)
-
-    def __reduce__(self) -> tuple[object, ...]:
-        fingerprint = Fingerprinter()
-        fingerprint(self.function)
-        with travelling_whole(fingerprint.modules):
-            return pickle.loads, (cloudpickle.dumps(self.function),)
 
 
 def _with_part_of_budget(settings: Settings, n_parts: int) -> Settings:

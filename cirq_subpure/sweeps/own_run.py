@@ -2,7 +2,9 @@
 
 import dataclasses
 import inspect
+import json
 import pickle
+import sysconfig
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,13 +12,12 @@ import cloudpickle
 
 from cirq_subpure.options.settings import BUDGETS, Settings
 from cirq_subpure.recording.naming import Request, RunName
-from cirq_subpure.runs.experiment import AnyBackend, Run
-from cirq_subpure.store import Store
+from cirq_subpure.runs.experiment import has_paid
+from cirq_subpure.store import Store, packing
 
 if TYPE_CHECKING:
     from cirq_subpure.backends.protocol import Backend
 
-_PAID = "is_paid"
 # The settings of a point that a backend given by name is made with.
 _OF_A_BACKEND = ("backend", "repetitions", "seed", *BUDGETS)
 
@@ -24,26 +25,30 @@ _OF_A_BACKEND = ("backend", "repetitions", "seed", *BUDGETS)
 def is_asked_for(signature: inspect.Signature) -> bool:
     """Whether a function has a parameter `run`, and no value of its own for it."""
     parameter = signature.parameters.get("run")
-    return parameter is not None and any(
-        parameter.default is unset for unset in (parameter.empty, None)
-    )
+    if parameter is None:
+        return False
+    return parameter.default is parameter.empty or parameter.default is None
 
 
-class PointRun(Run):
-    """Notes when a paid backend joins it, since the function may make one where no sweep sees."""
+def refuse_paying_again(names: Sequence[RunName], store: Store) -> None:
+    """Refuses new points that were paid for under another Python, whose bytecode named them."""
+    runs = store.runs().set_index("run_id")
+    new = {_without_budgets(name.settings) for name in names if name.run_id not in runs.index}
+    for run_id, versions in runs["versions"].items():
+        python = json.loads(versions)["python"].rpartition(".")[0]
+        if python == sysconfig.get_python_version() or not has_paid(store, str(run_id)):
+            continue
+        if _without_budgets(store.settings(str(run_id))) in new:
+            raise ValueError(
+                f"Run {run_id} paid for one of these points under Python {python}. This Python "
+                "compiles the function differently, so there is no telling whether it has changed. "
+                f"Use Python {python} to reuse the shots, or rename the function to pay again."
+            )
 
-    def using(self, backend: AnyBackend) -> AnyBackend:
-        if backend.is_paid:
-            self._journal.record.attach(_PAID, True)
-        return super().using(backend)
 
-
-def or_as_paid(name: RunName, store: Store) -> RunName:
-    """`name`, with the id under which another release has paid for the same call, if one has."""
-    for run in store.runs_on(name.fingerprint):
-        if run.settings == name.settings and _PAID in store.attachments(run.run_id):
-            return dataclasses.replace(name, run_id=run.run_id)
-    return name
+def _without_budgets(settings: Mapping[str, object]) -> str:
+    kept = {name: value for name, value in settings.items() if name not in BUDGETS}
+    return packing.to_json(kept, sort_keys=True)
 
 
 def holds_backend(settings: Mapping[str, object]) -> bool:

@@ -4,15 +4,15 @@ import contextlib
 import functools
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
 import time
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor
 
-import cloudpickle
 import psutil
 
 from cirq_subpure.limits import Share
@@ -51,7 +51,7 @@ class Processes:
 
     def submit(self, task: Task, store: Store, at_once: int) -> Future[None]:
         try:
-            call = cloudpickle.dumps(functools.partial(task.attempt, store, Share(at_once)))
+            call = functools.partial(_work, task.pickled(), store, Share(at_once), self._n_threads)
         except Exception as error:
             return unsent(error)
         idle = [worker for worker, latest in self._latest_calls.items() if latest.done()]
@@ -66,8 +66,8 @@ class Processes:
         for worker in self._latest_calls:
             worker.kill()
 
-    def _submit_to(self, worker: "_Worker", call: bytes) -> Future[None]:
-        self._latest_calls[worker] = worker.pool.submit(_make_call, call, self._n_threads)
+    def _submit_to(self, worker: "_Worker", call: Callable[[], None]) -> Future[None]:
+        self._latest_calls[worker] = worker.pool.submit(call)
         return self._latest_calls[worker]
 
 
@@ -153,7 +153,7 @@ def _end_with_parent(parent_id: int) -> None:
     os._exit(1)
 
 
-def _make_call(call: bytes, n_threads: int) -> None:
-    attempt = cloudpickle.loads(call)
+def _work(pickled: bytes, store: Store, share: Share, n_threads: int) -> None:
+    task: Task = pickle.loads(pickled)
     limit_threads(n_threads)
-    attempt()
+    task.attempt(store, share)

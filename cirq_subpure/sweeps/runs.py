@@ -2,19 +2,18 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from cirq_subpure.datasets import source_fingerprint
 from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import BUDGETS, Settings, setting_name
+from cirq_subpure.recording.fingerprints import Fingerprinter
 from cirq_subpure.recording.journal import Journal
 from cirq_subpure.recording.naming import RunName
 from cirq_subpure.runs.data import load_split
 from cirq_subpure.runs.objects import LABELS, all_settings_of
 from cirq_subpure.runs.run import identify, perform
 from cirq_subpure.store import Store, run_id_of
-from cirq_subpure.sweeps.inputs import Fetch, InputFile
-from cirq_subpure.sweeps.objects import sharing_backends, with_optimizers_whole
+from cirq_subpure.sweeps.inputs import Fetch, InputFile, is_built_in
+from cirq_subpure.sweeps.objects import sharing_backends
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,33 +22,41 @@ class RunPoint:
 
     Attributes:
         settings: Its settings.
-        swept: Those that the grid varies.
+        swept_budgets: Those that the grid varies, which therefore name the run.
         file: The one that `data` names, why it cannot be read, or None for other data.
     """
 
     settings: Settings
-    swept: tuple[str, ...]
+    swept_budgets: Sequence[str]
     file: InputFile | OSError | None
 
     def identify(self, store: Store) -> RunName:
         """What names the run. Data that cannot be read have an empty fingerprint."""
-        budgets = [name for name in self.swept if name in BUDGETS]
         if isinstance(self.file, OSError):
             settings = self.settings.to_mapping()
             return RunName(run_id_of(settings, ""), settings, "")
-        return identify(self.settings, store, also=budgets)
+        known = None if self.file is None else self.file.fingerprint
+        return identify(self.settings, store, also=self.swept_budgets, fingerprint=known)
+
+    def own_modules(self) -> set[str]:
+        fingerprint = Fingerprinter()
+        for optimizer in (self.settings.optimizer, self.settings.classifier_optimizer):
+            if isinstance(optimizer, Given):
+                fingerprint(optimizer.value)
+        return fingerprint.modules
 
     def run(self, journal: Journal, fetch: Fetch) -> None:
         """Does what is left of the run."""
         if isinstance(self.file, OSError):
             raise self.file
         to_read = self.settings
-        if self.file is not None and (here := fetch(self.file)) != self.file:
+        here = None if self.file is None else fetch(self.file)
+        if here is not None and here != self.file:
             to_read = dataclasses.replace(self.settings, data=str(here.path))
         perform(self.settings, load_split(to_read), journal)
 
 
-def run_points(grid: Sequence[Mapping[str, Any]], *, is_parallel: bool = False) -> list[RunPoint]:
+def run_points(grid: Sequence[Mapping[str, object]], *, is_parallel: bool) -> list[RunPoint]:
     """A point for each set of settings, once all their names and types are known to be right."""
     names = [setting_name(key) for key in grid[0] if key != LABELS]
     for name in names:
@@ -61,11 +68,7 @@ def run_points(grid: Sequence[Mapping[str, Any]], *, is_parallel: bool = False) 
             "sp.datasets.Dataset(X, y) objects, each of which has its own."
         )
     points = sharing_backends(all_settings_of(grid), is_parallel=is_parallel)
-    if is_parallel:
-        points = [with_optimizers_whole(settings) for settings in points]
-    # Objects that differ only in their budgets are swept budgets too.
-    names += [name for name in BUDGETS if name not in names]
-    swept = tuple(name for name in names if len({getattr(each, name) for each in points}) > 1)
+    swept = [name for name in BUDGETS if len({getattr(each, name) for each in points}) > 1]
     files = {data: _file_named(data) for data in {settings.data for settings in points}}
     return [RunPoint(settings, swept, files[settings.data]) for settings in points]
 
@@ -74,7 +77,6 @@ def _file_named(data: str) -> InputFile | OSError | None:
     if isinstance(data, Given):
         return None
     try:
-        is_built_in = source_fingerprint(data) == data
-        return None if is_built_in else InputFile.at(data)
+        return None if is_built_in(data) else InputFile.at(data)
     except OSError as error:
         return error

@@ -19,6 +19,7 @@ from cirq_subpure.sweeps.dispatch import dispatch
 from cirq_subpure.sweeps.function import function_points
 from cirq_subpure.sweeps.grid import expand, read_grid
 from cirq_subpure.sweeps.objects import is_one_value
+from cirq_subpure.sweeps.own_run import refuse_paying_again
 from cirq_subpure.sweeps.processes import Processes
 from cirq_subpure.sweeps.runs import run_points
 from cirq_subpure.sweeps.task import Point, Task
@@ -109,6 +110,8 @@ def sweep(
         points = function_points(function, expand(grid, fixed))
     with _opened(store) as opened:
         tasks = [Task(point, point.identify(opened)) for point in points]
+        if function is not None and opened.path.exists():
+            refuse_paying_again([task.name for task in tasks], opened)
         _run_missing(tasks, opened, jobs, scheduler, on_progress or (lambda progress: None))
         results = opened.runs([task.run_id for task in tasks])
     _warn_of_other_terms(tasks, results)
@@ -146,7 +149,7 @@ def _opened(path: str | os.PathLike[str] | None) -> Iterator[Store]:
             locks.remove_leftovers(store.path)
 
 
-def open_workers(jobs: int | None, scheduler: str | None) -> Workers:
+def _open_workers(jobs: int | None, scheduler: str | None) -> Workers:
     """The workers that `sweep`'s options ask for."""
     if scheduler is not None:
         if importlib.util.find_spec("distributed") is None:
@@ -176,7 +179,7 @@ def _run_missing(
     report(progress)
     if not missing:
         return
-    with contextlib.closing(open_workers(jobs, scheduler)) as workers:
+    with contextlib.closing(_open_workers(jobs, scheduler)) as workers:
         for task in dispatch(missing, workers, store):
             if store.run(task.run_id)["status"] == "done":
                 progress = dataclasses.replace(progress, done=progress.done + 1)

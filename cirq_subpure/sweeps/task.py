@@ -1,8 +1,14 @@
 """One point of a sweep, and what a worker does with it."""
 
+import contextlib
 import dataclasses
+import pickle
+import sys
 import traceback
+from collections.abc import Callable
 from typing import Protocol
+
+import cloudpickle
 
 from cirq_subpure import limits
 from cirq_subpure.errors import StoreError
@@ -18,6 +24,9 @@ class Point(Protocol):
     def identify(self, store: Store) -> RunName:
         """Its name in a store. Only the sweep's own process asks."""
 
+    def own_modules(self) -> set[str]:
+        """The user's modules whose code is part of its name."""
+
     def run(self, journal: Journal, fetch: Fetch) -> None:
         """Does what is left of it, and finishes its record."""
 
@@ -32,6 +41,20 @@ class Task:
     @property
     def run_id(self) -> str:
         return self.name.run_id
+
+    def pickled(
+        self, buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None
+    ) -> bytes:
+        """The task with the code of `own_modules`. By name, a worker could run another version.
+
+        Args:
+            buffer_callback: As for `pickle.dumps`.
+        """
+        with contextlib.ExitStack() as stack:
+            for name in self.point.own_modules() - cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(sys.modules[name])
+                stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
+            return bytes(cloudpickle.dumps(self, protocol=5, buffer_callback=buffer_callback))
 
     def attempt(
         self, recorder: Recorder, share: limits.Share, fetch: Fetch = InputFile.checked

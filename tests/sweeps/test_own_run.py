@@ -4,6 +4,7 @@ import cirq
 import pytest
 
 import cirq_subpure as sp
+from tests.store.stores import query
 
 QUBIT = cirq.LineQubit(0)
 
@@ -70,6 +71,23 @@ def test_a_new_release_repeats_free_points_and_no_paid_one(store, monkeypatch):
     after = run_ids({"max_repetitions": 2000})
     assert [old == new for old, new in zip(before, after, strict=True)] == [False] * 2 + [True] * 2
     assert (store.jobs()["backend"] == "fridge").sum() == 2
+
+
+def test_a_point_that_another_python_has_paid_for_is_not_paid_for_again(store):
+    sp.sweep({"angle": 1}, function=flips, store=store, backend=fridge())
+    sp.sweep({"angle": 1}, function=flips, store=store, backend="shots")
+    # As that Python would have left them.
+    query(store, """UPDATE runs SET versions = '{"python":"3.99.1"}', data_fingerprint = ''""")
+    for table in ("runs", "attachments", "jobs"):
+        query(store, f"UPDATE {table} SET run_id = '0' || run_id")
+    with pytest.raises(ValueError, match=r"Use Python 3\.99 to reuse"):
+        sp.sweep(
+            {"angle": [2, 1]}, function=flips, store=store, backend=fridge(max_repetitions=900)
+        )
+    assert len(store.runs()) == 2
+    sp.sweep({"angle": 2}, function=flips, store=store, backend=fridge())
+    sp.sweep({"angle": 1}, function=flips, store=store, backend="shots")
+    assert list(store.runs()["status"]) == 4 * ["done"]
 
 
 @pytest.mark.parametrize("backend", ["shot", 3])

@@ -7,8 +7,6 @@ import shutil
 import threading
 from pathlib import Path
 
-import cloudpickle
-
 from cirq_subpure.sweeps.cluster.line import Line
 from cirq_subpure.sweeps.inputs import InputFile
 from cirq_subpure.sweeps.task import Task
@@ -36,7 +34,7 @@ def pack(task: Task) -> tuple[Parcel, dict[str, memoryview]]:
         large.append(buffer.raw())
         return False
 
-    pickled = cloudpickle.dumps(task, protocol=5, buffer_callback=goes_inside)
+    pickled = task.pickled(goes_inside)
     digests = [hashlib.sha256(array).hexdigest() for array in large]
     return Parcel(pickled, digests), dict(zip(digests, large, strict=True))
 
