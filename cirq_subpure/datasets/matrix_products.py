@@ -10,6 +10,8 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.datasets.encoding import MIN_QUBITS
 
 if TYPE_CHECKING:
+    from quimb.tensor import MatrixProductState
+
     from cirq_subpure.simulation.mps.chain import Chain
 
 # A flat array of `MatrixProductState`, which selects rows as an array of numbers does.
@@ -61,19 +63,20 @@ def as_chains(states: MatrixProducts, name: str | None = None) -> list["Chain"]:
     return chains
 
 
-def _check(state: Any, n_qubits: int) -> None:
+def _check(state: "MatrixProductState", n_qubits: int) -> None:
     if n_qubits != state.L:
         raise ValueError(f"It has {state.L} sites and row 0 has {n_qubits}. Give all one length.")
     if n_qubits < MIN_QUBITS:
         raise ValueError(f"It has {n_qubits} site, and a state needs at least {MIN_QUBITS} qubits.")
-    one_a_site = all(len(state.select_tensors(tag)) == 1 for tag in state.site_tags)
+    one_a_site = all(len(state.tag_map.get(tag, ())) == 1 for tag in state.site_tags)
     if state.num_tensors != n_qubits or not one_a_site:
         raise ValueError("It does not have one tensor a site. Contract or split its gates first.")
-    if {state.phys_dim(site) for site in range(n_qubits)} != {2}:
-        raise ValueError("Not all its sites are qubits, of dimension 2.")
-    for site in range(n_qubits):
-        neighbours = [state[other] for other in (site - 1, site + 1) if 0 <= other < n_qubits]
-        if state[site].ndim != 1 + sum(len(state[site].bonds(other)) for other in neighbours):
+    tensors = [state[site] for site in range(n_qubits)]
+    for site, tensor in enumerate(tensors):
+        if tensor.ind_size(state.site_ind(site)) != 2:
+            raise ValueError("Not all its sites are qubits, of dimension 2.")
+        neighbours = [tensors[other] for other in (site - 1, site + 1) if 0 <= other < n_qubits]
+        if tensor.ndim != 1 + sum(len(tensor.bonds(other)) for other in neighbours):
             raise ValueError(
                 f"Site {site} has an index that is not its qubit or a bond to the next site, as "
                 "in a ring. Give a chain with open ends."

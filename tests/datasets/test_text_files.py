@@ -258,3 +258,22 @@ def test_a_tall_table_keeps_its_digits_and_the_spelling_of_its_labels(read_text,
 def test_commas_in_a_column_that_is_no_feature_do_not_set_the_decimal_mark(read_text):
     text = "a\tb\tc\td\te\n1.234\t0.5\t1,2\t3,4\t5,6\n"
     assert read_text(text, drop=list("cde")).X.tolist() == [[1.234, 0.5]]
+
+
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_a_cell_that_is_no_plain_number_changes_nothing_around_it(read_text, quote):
+    X = np.random.default_rng(0).integers(-99, 99, size=(9000, 2)) / 8
+    rows = [f"{i}, {a}, {b},{quote}c{i % 2}{quote}" for i, (a, b) in enumerate(X)]
+    rows[5000] = rows[5000].replace(f" {X[5000, 0]},", "0.25D+01,", 1)
+    rows.insert(7000, ",1,1,Subtotal")
+    X[5000, 0] = 2.5
+    dataset = read_text("n,a,b,y\n" + "\n".join(rows), "y")
+    np.testing.assert_array_equal(dataset.X, X)
+    assert dataset.y.tolist() == ["c0", "c1"] * 4500
+
+
+def test_lines_are_counted_past_a_cell_of_several(read_text):
+    text = 'a,b,y\n1,2,"one\nlong\nname"\n3,4,x\n'
+    assert read_text(text, "y").y.tolist() == ["one long name", "x"]
+    with pytest.raises(ValueError, match=r"Line 6 .* no value in column 'b'"):
+        read_text(text + "5,,x", "y")

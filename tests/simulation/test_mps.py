@@ -128,7 +128,7 @@ def test_truncated_xxz_states_are_as_low_as_quimbs_and_the_same_each_time():
         for axis, weight in zip("XYZ", [1, 1, 0.8], strict=True):
             builder[site, site + 1] += weight / (1 + site % 2), axis, axis
     hamiltonian = builder.build_mpo(14)
-    solver = qtn.DMRG2(hamiltonian, xxz.BOND, cutoffs=1e-14, p0=qtn.MPS_neel_state(14))
+    solver = qtn.DMRG2(hamiltonian, bond_dims=xxz.BOND, cutoffs=1e-14, p0=qtn.MPS_neel_state(14))
     solver.solve(tol=1e-9)
     (state,), (again,) = (xxz.ground_states(14, np.array([0.8])) for _ in range(2))
     assert state.max_bond() == xxz.BOND

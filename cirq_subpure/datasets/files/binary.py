@@ -28,9 +28,8 @@ from cirq_subpure.datasets.files.layout import (
     column_names,
     find_layout,
 )
-from cirq_subpure.datasets.files.numerals import is_blank, is_number
+from cirq_subpure.datasets.files.numerals import is_blank, is_number, plain_numbers, with_points
 from cirq_subpure.datasets.files.request import Request, as_position, match_name
-from cirq_subpure.datasets.files.text import plain_numbers
 from cirq_subpure.errors import LimitError
 
 
@@ -241,5 +240,5 @@ def read_workbook(path: Path, part: str | None, request: Request) -> Dataset:
     header, start = find_layout(heads[chosen], request)
     rows = sheets[chosen].iloc[start:]
     names = None if header is None else column_names(heads[chosen][header], rows.shape[1])
-    plain = plain_numbers(map(str, rows.to_numpy().flat), ".").reshape(rows.shape)
-    return to_dataset(_body(rows, plain, names), request)
+    plain = plain_numbers(with_points(str(cell), ".") for cell in rows.to_numpy().flat)
+    return to_dataset(_body(rows, plain.reshape(rows.shape), names), request)

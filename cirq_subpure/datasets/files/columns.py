@@ -62,7 +62,7 @@ def _without_margins(body: Body, request: Request) -> Body:
     unread = body.unread
     if unread.size and not unread.any():
         return body
-    codes, distinct = pd.factorize(body.saved(unread), use_na_sentinel=False)
+    codes, distinct = pd.factorize(body.unread_cells, use_na_sentinel=False)
     blank, subtotal = np.zeros((2, *unread.shape), dtype=bool)
     blank[unread] = np.array([numerals.is_blank(cell) for cell in distinct])[codes]
     subtotal[unread] = np.array([bool(_SUBTOTAL.fullmatch(str(cell))) for cell in distinct])[codes]

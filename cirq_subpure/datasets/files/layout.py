@@ -56,11 +56,17 @@ class Body:
         """The cells that are not plain."""
         return np.isnan(self.plain)
 
+    @functools.cached_property
+    def unread_cells(self) -> Cells:
+        """Those cells as they were saved, row by row."""
+        return self.saved(self.unread)
+
     def cells(self, rows: int | slice, columns: int | slice | list[int]) -> Cells:
         """The saved cells of these rows and columns, row by row."""
         mask = np.zeros_like(self.unread)
         mask[rows, columns] = True
-        return self.saved(mask)
+        are_at_hand = self.unread[mask].all()
+        return self.unread_cells[mask[self.unread]] if are_at_hand else self.saved(mask)
 
     def part(self, rows: Mask, columns: Mask) -> "Body":
         """The table of only these rows and columns."""

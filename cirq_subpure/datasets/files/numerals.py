@@ -4,18 +4,23 @@ import cmath
 import functools
 import numbers
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
+from cirq_subpure.arrays import Reals
+
 OTHER_MARK = {".": ",", ",": "."}
 # The imaginary unit of Python, MATLAB, Julia and Mathematica.
-UNIT = r"\s*\*?\s*(?:im|[ijIJ])"
+UNIT = r" *\*? *(?:im|[ijIJ])"
 _GROUPED = {
     mark: re.compile(rf"([+-]?[1-9]\d{{0,2}}(?:[{other}'’\s]\d{{3}})+)([{mark}]\d*)?")
     for mark, other in OTHER_MARK.items()
 }
 _COMPLEX = re.compile(rf"\(?([-+\d.eE\s]*[-+\d.]){UNIT}\)?")
+# A character of no finite number, or a date. It spares parsing each cell of a column of text.
+_SURELY_TEXT = re.compile(r"[^-−+\d\s.,'’()*dDeEijIJm]|\d-\d+-\d")
 _FORTRAN_EXPONENT = re.compile(r"(?<=[\d.])[dD](?=[+-]\d)")
 # Digits at the start, as in $5 and 1/2; in a call, as in sqrt(2); or with decimals, as in USD 1.50.
 _NUMERAL = re.compile(r"^\W*\d|\w[(\[]\W*\d|\s\d+[.,]\d+$")
@@ -37,9 +42,7 @@ def parse_number(cell: object, mark: str = ".") -> complex | None:
     grouped = _GROUPED[mark].fullmatch(text)
     if grouped:
         text = re.sub(r"[^-+\d]", "", grouped[1]) + (grouped[2] or "")
-    if OTHER_MARK[mark] in text or "_" in text:
-        return None
-    text = text.replace(",", ".")
+    text = with_points(text, mark)
     try:
         return float(text)
     except ValueError:
@@ -51,6 +54,24 @@ def parse_number(cell: object, mark: str = ".") -> complex | None:
         return complex(re.sub(r"\s*([-+])\s*", r"\1", parts[1]).replace("+-", "-") + "j")
     except ValueError:
         return None
+
+
+def with_points(text: str, mark: str) -> str:
+    """Text in which `float` reads only the numbers that have this decimal mark."""
+    # A cell with the other mark must fail, and so must 12_3, which Python reads as 123.
+    return text.replace(OTHER_MARK[mark], "?").replace("_", "?").replace(",", ".")
+
+
+def plain_numbers(cells: Iterable[str]) -> Reals:
+    """Each cell as `float` reads it, or NaN where that fails."""
+
+    def value(cell: str) -> float:
+        try:
+            return float(cell)
+        except ValueError:
+            return np.nan
+
+    return np.fromiter(map(value, cells), float)
 
 
 def is_blank(cell: object) -> bool:
@@ -67,6 +88,8 @@ def is_missing_word(cell: object) -> bool:
 @functools.lru_cache(maxsize=1024, typed=True)
 def is_number(cell: object) -> bool:
     """Whether the cell is a finite number under either decimal mark."""
+    if isinstance(cell, str) and _SURELY_TEXT.search(cell):
+        return False
     values = (parse_number(cell, mark) for mark in OTHER_MARK)
     return any(value is not None and cmath.isfinite(value) for value in values)
 

@@ -27,6 +27,7 @@ _DATE_NAME = re.compile(r"(?i)(.*[\s_.-])?(date|datetime|timestamp)")
 _MOSTLY = 0.8
 _LEAST_CODE = 10_000
 _DWARFS = 100
+_ENOUGH_WORDS = 1000
 
 
 def non_features(body: Body, columns: list[int]) -> dict[int, str]:
@@ -69,7 +70,7 @@ def _role_by_text(cells: Cells, separator: str | None) -> str | None:
     # Between spaces, a lone sign or imaginary unit is part of a number that was cut apart.
     if separator == " " and (texts <= set("+-−±×*/") or texts in ({"i"}, {"j"}, {"im"})):
         return None
-    words = [cell for cell in filled if not numerals.is_missing_word(cell)]
+    words = [cell for cell in filled[:_ENOUGH_WORDS] if not numerals.is_missing_word(cell)]
     return None if 2 * sum(map(numerals.is_numeral, words)) > len(words) else "text"
 
 

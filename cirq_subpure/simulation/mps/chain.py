@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -162,11 +163,11 @@ def state_of(sites: Sites) -> "MatrixProductState":
 
 def sites_of(state: "MatrixProductState") -> Sites:
     """The arrays of an open state of quimb's, whatever the order and the names of its indices."""
+    tensors = [state[site] for site in range(state.L)]
+    bonds = [(), *(one.bonds(other) for one, other in itertools.pairwise(tensors)), ()]
     sites = []
-    for site in range(state.L):
-        tensor = state[site]
-        left = tensor.bonds(state[site - 1]) if site else ()
-        right = tensor.bonds(state[site + 1]) if site + 1 < state.L else ()
+    for site, tensor in enumerate(tensors):
+        left, right = bonds[site], bonds[site + 1]
         axes = [tensor.inds.index(index) for index in (*left, state.site_ind(site), *right)]
         sites.append(np.asarray(tensor.data).transpose(axes).reshape(tensor.inds_size(left), 2, -1))
     return sites
