@@ -4,8 +4,8 @@
 
 The ladder at random angles, on random real states, in float64. The tools take turns, and `ms` is
 the median call. `error` is the largest difference from a plain NumPy adjoint method, in the value
-or relative to the largest slope. `peak_share` is our arithmetic over what the same threads
-do in a loop of nothing but fused multiply-adds. The peers need the `peers` extra.
+or relative to the largest slope. `setup_ms` is the set-up and the first call, with our
+kernels already loaded. The peers need the `peers` extra.
 """
 
 import argparse
@@ -14,16 +14,11 @@ import importlib.util
 import time
 from collections.abc import Callable
 
-import cirq
-import numba
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.circuits.ansatz import ladder_ansatz
+import cirq_subpure as sp
 from cirq_subpure.simulation import single_threaded_blas
-from cirq_subpure.simulation.statevector.lanes import LANES, fma, load, store
-from cirq_subpure.simulation.statevector.program import Program
-from cirq_subpure.simulation.statevector.purity import MeanPurity
 
 SIZES = [(6, 3, 400), (8, 5, 1000), (12, 6, 256), (16, 6, 32), (20, 4, 2)]
 ROUNDS = 5
@@ -70,14 +65,8 @@ def reference(states, angles):
     return (rho**2).sum() / count, gradient
 
 
-def ladder_program(n, depth):
-    ansatz = ladder_ansatz(n, depth)
-    return Program(ansatz.circuit, cirq.LineQubit.range(n), ansatz.names)
-
-
 def ours(states, n, depth) -> Step:
-    objective = MeanPurity(ladder_program(n, depth), states, n // 2)
-    return lambda angles: objective.value_and_gradient(angles.ravel())
+    return sp.PurityObjective(sp.ladder_ansatz(n, depth), states).value_and_gradient
 
 
 def jax_hand(states, n, depth) -> Step:
@@ -144,39 +133,6 @@ TOOLS = {
 }
 
 
-@numba.njit(nogil=True)
-def _multiply_adds(array, rounds):
-    """Twelve independent chains, enough to fill the pipelines of current processors."""
-
-    def four(i):
-        at = 4 * i * LANES
-        return load(array, at), load(array, at + 8), load(array, at + 16), load(array, at + 24)
-
-    def advance(v, x):
-        return fma(x, x, v[0]), fma(x, x, v[1]), fma(x, x, v[2]), fma(x, x, v[3])
-
-    a, b, c, x = four(0), four(1), four(2), load(array, 12 * LANES)
-    for _ in range(rounds):
-        a, b, c = advance(a, x), advance(b, x), advance(c, x)
-    for i, vector in enumerate(a + b + c):
-        store(array, i * LANES, vector)
-
-
-@functools.cache
-def peak_flops(rounds=2_000_000):
-    """The best of many short runs on one thread, times the number of threads."""
-    run = functools.partial(_multiply_adds, np.ones(13 * LANES), rounds)
-    run()
-    return numba.config.NUMBA_NUM_THREADS * rounds * 12 * LANES * 2 / min(times(run, seconds=0.5))
-
-
-def our_flops(n, depth, count):
-    """What our kernels execute: the rotations forward and twice back, slopes, M M^T and rho M."""
-    segments = ladder_program(n, depth).segments(is_complex=False)
-    n_passes = sum(len(segment.code.passes) for segment in segments)
-    return count * 2**n * (8 * n * depth + 3 * n_passes + 3 * 2 ** (n // 2))
-
-
 def times(function, seconds):
     """The times of calls that fill about `seconds`, and of one at least."""
     spent, end = [], time.perf_counter() + seconds
@@ -192,24 +148,26 @@ def compare(n, depth, count, *, seconds=2.0, tools=tuple(TOOLS)) -> pd.DataFrame
     states, angles = problem(n, depth, count)
     with single_threaded_blas():
         true_value, true_gradient = reference(states, angles)
-    steps = {
-        name: make(states, n, depth)
-        for name, (make, module) in TOOLS.items()
-        if name in ("ours", *tools) and importlib.util.find_spec(module)
-    }
-    errors, spent = {}, {name: [] for name in steps}
-    for name, step in steps.items():
-        value, gradient = step(angles)
+    steps, setups, errors = {}, {}, {}
+    for name, (make, module) in TOOLS.items():
+        if name not in ("ours", *tools) or not importlib.util.find_spec(module):
+            continue
+        if name == "ours":
+            make(states, n, depth)(angles)  # Loads the kernels, which serve every circuit.
+        start = time.perf_counter()
+        steps[name] = make(states, n, depth)
+        value, gradient = steps[name](angles)
+        setups[name] = 1e3 * (time.perf_counter() - start)
         slope_error = np.abs(np.ravel(gradient) - true_gradient.ravel()).max()
         errors[name] = max(abs(float(value) - true_value), slope_error / abs(true_gradient).max())
+    spent = {name: [] for name in steps}
     for _ in range(ROUNDS):
         for name, step in steps.items():
             spent[name] += times(functools.partial(step, angles), seconds / ROUNDS)
     median = pd.Series({name: np.median(calls) for name, calls in spent.items()})
-    share = our_flops(n, depth, count) / median["ours"] / peak_flops()
     columns = {"ms": 1e3 * median, "ratio": median / median["ours"], "error": pd.Series(errors)}
     frame = pd.DataFrame({"qubits": n, "depth": depth, "states": count, **columns})
-    return frame.assign(peak_share=pd.Series({"ours": share})).rename_axis("tool").reset_index()
+    return frame.assign(setup_ms=pd.Series(setups)).rename_axis("tool").reset_index()
 
 
 def main():
@@ -223,7 +181,6 @@ def main():
         for size in options.size or SIZES
     ]
     print(pd.concat(frames).to_string(index=False, na_rep="", float_format="{:.3g}".format))
-    print(f"Peak: {peak_flops() / 1e9:.0f} GFLOP/s on {numba.config.NUMBA_NUM_THREADS} threads.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import pytest
 import sympy
 
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.statevector import purity, segments
+from cirq_subpure.simulation.statevector import segments
 from cirq_subpure.simulation.statevector.program import Program
 
 a, b, c = sympy.symbols("a b c")
@@ -59,7 +59,6 @@ def finite_differences(function, values):
 def shrink_tiles(patch, bits):
     """Makes a few qubits take the path of a large state."""
     patch.setattr(segments, "TILE_BITS", bits)
-    patch.setattr(purity, "TILE_BITS", bits)
 
 
 def force_threads(patch, count):

@@ -94,6 +94,12 @@ def test_half_turns_lose_no_accuracy():
     program = Program([cirq.ry(a).on_each(*q)] * 40, q, ["a"])
     states = random_states(2, 5, real=True)
     np.testing.assert_allclose(program.apply(states, [np.pi]), states, atol=1e-13)
+    # Y on each qubit is the derivative of every one of the 40 layers.
+    weights = random_states(2, 5, seed=1, real=True)
+    turned = sum(cirq.Circuit(cirq.ry(np.pi).on(each)).unitary(q, q).real for each in q)
+    for angle in (np.pi, 29 * np.pi):
+        _, gradient = program.value_and_gradient(states, [angle], lambda _: (0.0, weights))
+        assert gradient[0] == pytest.approx(20 * np.vdot(weights, states @ turned.T), abs=1e-11)
 
 
 def test_real_stays_real_and_inputs_are_untouched():

@@ -33,7 +33,7 @@ def fingerprint(program, count):
     return b"".join(np.asarray(result).tobytes() for result in results)
 
 
-@pytest.mark.parametrize(("n", "count"), [(8, 500), (14, 9), (17, 1)])
+@pytest.mark.parametrize(("n", "count"), [(5, 900), (8, 500), (14, 9), (17, 1)])
 def test_results_do_not_depend_on_the_number_of_threads(monkeypatch, n, count):
     program, results = make_program(n), set()
     for n_threads in (1, 2, 5):

@@ -1,3 +1,5 @@
+import functools
+
 import cirq
 import numpy as np
 import pytest
@@ -5,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cirq_subpure.circuits.ansatz import ladder_ansatz
+from cirq_subpure.simulation.statevector import halves, purity
 from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.simulation.statevector.purity import MeanPurity, purities
+from cirq_subpure.simulation.statevector.spans import find_span
 from tests.simulation import program_cases as cases
 from tests.simulation.program_cases import NAMES, a, random_states
 
@@ -55,6 +59,66 @@ def test_any_circuit_and_cut(gate_set, tile_bits, n, count, real, seed):
     assert objective.value(values) == value
     slopes = cases.finite_differences(objective.value, values)
     np.testing.assert_allclose(gradient, slopes, atol=1e-7)
+
+
+@pytest.mark.parametrize("gate_set", ["all", "real"])
+@given(
+    n=st.integers(1, 6),
+    count=st.integers(1, 600),
+    rank=st.integers(1, 70),
+    real=st.booleans(),
+    seed=st.integers(0, 999),
+)
+def test_a_basis_gives_what_the_states_give(gate_set, n, count, rank, real, seed):
+    circuit = cases.random_circuit(n, 20, seed, cases.GATE_SETS[gate_set])
+    qubits, n_a, values = cirq.LineQubit.range(n), (seed + 1) % (n + 1), np.array([0.3, 0.9, 1.7])
+    weights = np.random.default_rng(seed).normal(size=(count, rank))
+    states = weights @ random_states(rank, n, seed, real)
+    states /= np.linalg.norm(states, axis=1, keepdims=True)
+    program = Program(circuit, qubits, NAMES)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(purity, "_largest_useful_basis", lambda *_: 128)
+        objective = MeanPurity(program, states, n_a)
+    assert isinstance(objective._way, purity._InSpan)
+    value, gradient = objective.value_and_gradient(values)
+    expected = by_singular_values(cases.cirq_apply(circuit, qubits, states, values), n_a).mean()
+    assert value == pytest.approx(expected, abs=1e-12)
+    assert objective.value(values) == value
+    _, direct = MeanPurity(program, states, n_a, is_reused=False).value_and_gradient(values)
+    np.testing.assert_allclose(gradient, direct, atol=1e-11)
+
+
+@pytest.mark.parametrize("size", [1.0, 1e-6, 1e-11])
+def test_a_basis_misses_no_rare_or_faint_direction(size):
+    states = np.tile(np.eye(64)[:3], (400, 1))
+    states[601, 40] = size
+    weights, basis = find_span(states, 30)
+    assert len(basis) == 4
+    np.testing.assert_allclose(weights @ basis, states, rtol=0, atol=1e-13)
+    assert find_span(states, 3) is None
+
+
+@pytest.mark.parametrize(
+    ("depth", "count", "rank", "uses_basis"),
+    [(12, 1400, 64, True), (2, 1400, 64, False), (4, 1400, 9, True), (12, 40, 64, False)],
+)
+def test_a_basis_is_used_where_it_saves_work(depth, count, rank, uses_basis):
+    ansatz = ladder_ansatz(6, depth)
+    program = Program(ansatz.circuit, cirq.LineQubit.range(6), ansatz.names)
+    states = np.random.default_rng(1).normal(size=(count, rank)) @ random_states(rank, 6, real=True)
+    assert isinstance(MeanPurity(program, states, 3)._way, purity._InSpan) == uses_basis
+
+
+@pytest.mark.parametrize("real", [False, True])
+@pytest.mark.parametrize(("n", "n_a"), [(14, 1), (14, 12), (15, 7), (17, 9)])
+def test_large_states_match_numpys_products(n, n_a, real):
+    circuit = cases.random_circuit(n, 120, n_a, cases.GATE_SETS["real" if real else "complex"])
+    program = Program(circuit, cirq.LineQubit.range(n), NAMES)
+    states, values = random_states(3, n, real=real), np.array([0.3, 0.9, 1.7])
+    loss = functools.partial(halves.block_mean, halves.purity, [range(n_a)])
+    expected = program.value_and_gradient(states, values, loss)
+    found = MeanPurity(program, states, n_a).value_and_gradient(values)
+    np.testing.assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-9, atol=1e-14)
 
 
 @pytest.mark.parametrize(

@@ -4,20 +4,19 @@ Each is written once, as Python that emits LLVM instructions. The loops in Pytho
 every shape of pass, so that the amplitudes which it mixes stay in registers.
 
 A rotation is cos * (a - tan * b, b + tan * a). The cosines of all levels are applied together,
-which leaves one fused multiply-add for each amplitude and level. This is as accurate as the usual
-form: the cosine of a float is never zero, and a large tangent has a small relative error.
+or left to another pass, which leaves one fused multiply-add for each amplitude and level. This is
+as accurate as the usual form: no cosine is zero, and a large tangent has a small relative error.
 """
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from llvmlite import ir
 from llvmlite.ir import Value
 from numba import types
 
 from cirq_subpure.simulation.numba_internals import cgutils
 from cirq_subpure.simulation.statevector.fusion import MOST_LEVELS
-from cirq_subpure.simulation.statevector.lanes import LANES, VECTOR, Emitter, operation
+from cirq_subpure.simulation.statevector.lanes import LANES, VECTOR, Emitter, integer, operation
 
 # A slot of the table is a vector of tangents and then a vector of cosines.
 SLOT = 2 * LANES
@@ -26,7 +25,6 @@ SMALL_MATRIX = 8
 
 # The shape of a pass of rotations is its number of levels, negated if they are twisted.
 _SHAPES = [*range(1, MOST_LEVELS + 1), *range(-MOST_LEVELS, -1)]
-_integer = ir.IntType(64)
 
 
 class _Butterfly:
@@ -35,13 +33,13 @@ class _Butterfly:
     def __init__(self, emit: Emitter, shape: int, flips: Value, table: Value, sign: Value) -> None:
         self._emit, self._is_twisted = emit, shape < 0
         build = emit.builder
-        self._offsets = [_integer(0)]
+        self._offsets = [integer(0)]
         self._tangents, cosines = [], []
         for level in range(abs(shape)):
-            flip = emit.read(flips, _integer(level))
+            flip = emit.read(flips, integer(level))
             self._offsets += [build.xor(offset, flip) for offset in self._offsets]
-            self._tangents.append(build.fmul(emit.load(table, _integer(level * SLOT)), sign))
-            cosines.append(emit.load(table, _integer(level * SLOT + LANES)))
+            self._tangents.append(build.fmul(emit.load(table, integer(level * SLOT)), sign))
+            cosines.append(emit.load(table, integer(level * SLOT + LANES)))
         self._scale = functools.reduce(build.fmul, cosines)
 
     def edges(self) -> Iterator[tuple[int, int, int]]:
@@ -55,30 +53,19 @@ class _Butterfly:
     def load(self, tile: Value, base: Value) -> list[Value]:
         return [self._emit.load(tile, self._emit.builder.xor(base, o)) for o in self._offsets]
 
-    def rotate(self, tile: Value, base: Value, amplitudes: list[Value]) -> None:
+    def rotate(self, tile: Value, base: Value, amplitudes: list[Value], scales: int) -> None:
         emit, build, v = self._emit, self._emit.builder, list(amplitudes)
         for level, a, b in self.edges():
             tangent = self._tangents[level]
             v[a], v[b] = emit.fma(build.fneg(tangent), v[b], v[a]), emit.fma(tangent, v[a], v[b])
+        if scales:
+            v = [build.fmul(amplitude, self._scale) for amplitude in v]
         for offset, amplitude in zip(self._offsets, v, strict=True):
-            emit.store(tile, build.xor(base, offset), build.fmul(amplitude, self._scale))
+            emit.store(tile, build.xor(base, offset), amplitude)
 
 
 def _bases(emit: Emitter, start: Value, steps: Value, count: Value) -> Iterator[Value]:
-    """Yields once, inside a loop over `count` bases in Gray code order: one XOR for each."""
-    build = emit.builder
-    base = cgutils.alloca_once_value(build, start)
-    with cgutils.for_range(build, count) as loop:
-        yield build.load(base)
-        step = emit.trailing_zeros(build.add(loop.index, _integer(1)))
-        build.store(build.xor(build.load(base), emit.read(steps, step)), base)
-
-
-def _cases(emit: Emitter, value: Value, cases: Iterable[int]) -> Iterator[int]:
-    """Yields each case, inside a branch that is taken if `value` equals it."""
-    for case in cases:
-        with emit.builder.if_then(emit.builder.icmp_signed("==", value, _integer(case))):
-            yield case
+    return (base for (base,) in emit.walks(count, (start, steps)))
 
 
 def _rotate(
@@ -87,13 +74,15 @@ def _rotate(
     walk: list[Value],
     flips: Value,
     shape: Value,
+    scales: Value,
     table: Value,
     sign: Value,
 ) -> None:
-    for case in _cases(emit, shape, _SHAPES):
+    for case in emit.cases(shape, _SHAPES):
         butterfly = _Butterfly(emit, case, flips, table, emit.splat(sign))
-        for base in _bases(emit, *walk):
-            butterfly.rotate(tile, base, butterfly.load(tile, base))
+        for with_cosines in emit.cases(scales, (True, False)):
+            for base in _bases(emit, *walk):
+                butterfly.rotate(tile, base, butterfly.load(tile, base), with_cosines)
 
 
 def _add_slopes(
@@ -102,30 +91,32 @@ def _add_slopes(
     walk: list[Value],
     flips: Value,
     shape: Value,
+    scales: Value,
     slots: list[Value],
     *,
     undo: bool,
 ) -> None:
     build = emit.builder
     table, slopes = slots
-    for case in _cases(emit, shape, _SHAPES):
+    for case in emit.cases(shape, _SHAPES):
         butterfly = _Butterfly(emit, case, flips, table, VECTOR([-1.0] * LANES))
         # Two sums for each level, so that neither waits for the other.
         gains, losses = (
             [cgutils.alloca_once_value(build, VECTOR(None)) for _ in range(abs(case))]
             for _ in range(2)
         )
-        for base in _bases(emit, *walk):
-            state, cotangent = (butterfly.load(tile, base) for tile in tiles)
-            # The rotations commute, so every slope can be read from the same pair of arrays.
-            for level, a, b in butterfly.edges():
-                for total, i, j in ((gains[level], b, a), (losses[level], a, b)):
-                    build.store(emit.fma(cotangent[i], state[j], build.load(total)), total)
-            if undo:
-                butterfly.rotate(tiles[0], base, state)
-                butterfly.rotate(tiles[1], base, cotangent)
+        for with_cosines in emit.cases(scales, (True, False)) if undo else [False]:
+            for base in _bases(emit, *walk):
+                state, cotangent = (butterfly.load(tile, base) for tile in tiles)
+                # The rotations commute, so every slope can be read from the same pair of arrays.
+                for level, a, b in butterfly.edges():
+                    for total, i, j in ((gains[level], b, a), (losses[level], a, b)):
+                        build.store(emit.fma(cotangent[i], state[j], build.load(total)), total)
+                if undo:
+                    butterfly.rotate(tiles[0], base, state, with_cosines)
+                    butterfly.rotate(tiles[1], base, cotangent, with_cosines)
         for level, (gain, loss) in enumerate(zip(gains, losses, strict=True)):
-            at, slope = _integer(level * LANES), build.fsub(build.load(gain), build.load(loss))
+            at, slope = integer(level * LANES), build.fsub(build.load(gain), build.load(loss))
             emit.store(slopes, at, build.fadd(emit.load(slopes, at), slope))
 
 
@@ -138,24 +129,24 @@ def _transform(
     matrix: Value,
 ) -> None:
     build = emit.builder
-    for case in _cases(emit, size, (2, 4, SMALL_MATRIX)):
-        places = [emit.read(offsets, _integer(i)) for i in range(case)]
+    for case in emit.cases(size, (2, 4, SMALL_MATRIX)):
+        places = [emit.read(offsets, integer(i)) for i in range(case)]
         for base in _bases(emit, *walk):
             sums = [VECTOR(None)] * case
             for j, place in enumerate(places):
                 amplitude = emit.load(tile, build.xor(base, place))
                 for i in range(case):
-                    entry = emit.splat(emit.read(matrix, _integer(i * case + j)))
+                    entry = emit.splat(emit.read(matrix, integer(i * case + j)))
                     sums[i] = emit.fma(entry, amplitude, sums[i])
             for place, total in zip(places, sums, strict=True):
                 emit.store(tile, build.xor(base, place), total)
 
 
 # Each takes a walk, which is (start, steps, count).
-# rotate(tile, walk, flips, shape, table, sign) turns by the table's angles times the sign.
+# rotate(tile, walk, flips, shape, scales, table, sign) turns by the table's angles times the sign.
 rotate = operation(types.void, _rotate)
-# add_slopes((state, cotangent), walk, flips, shape, (table, slopes)) adds the derivative for each
-# level to a vector of `slopes`. rotate_back does that, and undoes the rotations on both tiles.
+# add_slopes((state, cotangent), walk, flips, shape, scales, (table, slopes)) adds the derivative
+# for each level to a vector of `slopes`. rotate_back also undoes the rotations on both tiles.
 add_slopes = operation(types.void, functools.partial(_add_slopes, undo=False))
 rotate_back = operation(types.void, functools.partial(_add_slopes, undo=True))
 # transform(tile, walk, offsets, size, matrix) multiplies by a matrix of up to SMALL_MATRIX rows.

@@ -11,13 +11,20 @@ from cirq_subpure.simulation.statevector.frame import parity
 from cirq_subpure.simulation.statevector.fusion import Dense, Pass, Signs, Turns, reduced
 from cirq_subpure.simulation.statevector.lanes import LANES
 
-ROTATIONS, DENSE, SIGNS = range(3)
+# A rotation is a shear times a cosine. Where a pass turns every amplitude by the same angles, its
+# cosines are a factor of the whole state. So a pass of SHEARS leaves them out, and the CARRIER
+# before it applies them with its own.
+ROTATIONS, CARRIER, SHEARS, DENSE, SIGNS = range(5)
+# A level can grow the state and its cotangent by 1e16 each, and their product must stay finite.
+_SHEARS_PER_CARRIER = 3
 
 # A pass visits `start` and every XOR of it with some of its steps, and at each such base mixes the
 # amplitudes that its flips lead to. Addresses count floats, so they are multiples of LANES.
 #
 #   kind       shape                       operand               flips
-#   ROTATIONS  levels, negated if twisted  the first slot        one for each level
+#   ROTATIONS, levels, negated if twisted  the first slot        one for each level
+#   CARRIER,
+#   SHEARS
 #   DENSE      rows of the matrix          where it starts,      one for each row
 #                                          then its transpose
 #   SIGNS      1 to negate the start       bit i: step i         step i also negates if
@@ -67,6 +74,22 @@ def assemble(passes: Iterable[Pass], n_bits: int, n_opening: int) -> Code:
     return assembler.finish(n_opening)
 
 
+def gradient_cost(code: Code) -> float:
+    """About how many multiply-adds take one float through the code and back, with its slopes."""
+    cost = 0.0
+    for kind, shape, n_steps, n_selectors in code.passes[
+        ["kind", "shape", "n_steps", "n_selectors"]
+    ].tolist():
+        n_bases = 2.0 ** (n_steps + n_selectors - code.n_bits)
+        if kind == SIGNS:
+            cost += 6 * n_bases
+        elif kind == DENSE:
+            cost += 3 * shape**2 * n_bases
+        else:
+            cost += (4 * abs(shape) + 3 * (kind != SHEARS)) * 2 ** abs(shape) * n_bases
+    return cost
+
+
 def span(flips: Sequence[int]) -> Integers:
     """Entry i is the XOR of the flips that the bits of i select."""
     offsets = np.zeros(1, dtype=np.int64)
@@ -95,7 +118,7 @@ class _Addresses:
 
 class _Assembler:
     def __init__(self, n_bits: int) -> None:
-        self._n_bits, self._n_slots, self._n_entries = n_bits, 0, 0
+        self._n_bits, self._n_slots, self._n_entries, self._n_uniform = n_bits, 0, 0, 0
         self._passes: list[tuple[int, ...]] = []
         self._terms: list[tuple[int, int, float]] = []
         self._masks: list[int] = []
@@ -122,7 +145,11 @@ class _Assembler:
             self._terms.append((self._n_slots + slot, angle, -weight if negative else weight))
         flips = [level.x for level in levels]
         shape = -len(levels) if fused.is_twisted else len(levels)
-        self._add(ROTATIONS, shape, self._n_slots, bases.start, bases.steps, flips, selectors)
+        kind = ROTATIONS
+        if not selectors and not fused.turns[0].controls:
+            kind = SHEARS if self._n_uniform % (_SHEARS_PER_CARRIER + 1) else CARRIER
+            self._n_uniform += 1
+        self._add(kind, shape, self._n_slots, bases.start, bases.steps, flips, selectors)
         self._n_slots += len(levels) << len(selectors)
 
     def add_dense(self, dense: Dense) -> None:

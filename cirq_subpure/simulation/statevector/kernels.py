@@ -4,6 +4,8 @@ Several threads may run the same call. They claim chunks of tiles from a shared 
 chunk has its own row of results, so the sums do not depend on who did what.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numba.extending import register_jitable
 
@@ -15,68 +17,76 @@ from cirq_subpure.simulation.statevector.bytecode import Code
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
     add,
+    aligned_empty,
     aligned_zeros,
     claim,
-    copy,
     fma,
     load,
-    read,
     splat,
     store,
     subtract,
-    trailing_zeros,
 )
+from cirq_subpure.simulation.statevector.products import Matrix, multiply_small
 from cirq_subpure.simulation.statevector.quads import load_four
 from cirq_subpure.simulation.statevector.segments import Layout
+from cirq_subpure.simulation.statevector.transfers import gather, scatter
 
-# The addresses of the rows and columns of the output state as a matrix M, those of M M^T in its
-# own array, and whether the states are complex.
-TileCut = tuple[Integers, Integers, Integers, Integers, bool]
-
+# States that are made from a basis at once. It must be a whole number of tiles.
+STATES_PER_GROUP = 4 * LANES
 # Keeps the same address of two tiles out of the same cache set.
 _GAP = 17 * LANES
+
+
+class TileCut(NamedTuple):
+    """The addresses of the rows and columns of a tile's states as matrices M, and of M M^T."""
+
+    rows: Integers
+    columns: Integers
+    rho_rows: Integers
+    rho_columns: Integers
+    is_complex: bool
 
 
 @kernel
 def run_segment(
     counter: Integers,
     code: Code,
-    layout: Layout,
+    before: Layout,
+    after: Layout,
     source: Reals,
     target: Reals,
     angles: Reals,
     sign: float,
 ) -> None:
-    """Applies a segment to the rows of `source`, or with a sign of -1 its inverse.
+    """Applies the code to the rows of `source`, or with a sign of -1 its inverse.
 
     `target` may be the same array. `angles` has one row for all states, or a row for each. A chunk
     is one tile.
     """
     tile, _, spare, table, _, slots = _workspace(code)
     starts = np.empty(LANES, dtype=np.int64)
-    before, after = layout.entry, layout.exit
-    if sign < 0:
-        before, after = after, before
     if len(angles) == 1:
         passes.fill_table(code, angles[0], slots, table, range(LANES))
+    n_lanes = len(source) << len(before.outside)
     while True:
-        lanes = starts[: _find_lanes(layout, source, claim(counter), starts)]
-        if not len(lanes):
+        index = claim(counter)
+        if index * LANES >= n_lanes:
             break
         if len(angles) > 1:
-            for lane in range(len(lanes)):
-                own = angles[lanes[lane] // source.shape[1]]
+            for lane in range(min(LANES, n_lanes - index * LANES)):
+                own = angles[(index * LANES + lane) >> len(before.outside)]
                 passes.fill_table(code, own, slots, table, range(lane, lane + 1))
-        _gather(tile, before, source, layout.inside, lanes)
+        gather(tile, before, source, index, starts)
         passes.run(code, tile, table, spare, sign)
-        _scatter(tile, after, target, layout.inside, lanes)
+        scatter(tile, after, target, index, starts)
 
 
 @kernel
 def run_segment_adjoint(
     counter: Integers,
     code: Code,
-    layout: Layout,
+    before: Layout,
+    after: Layout,
     states: Reals,
     cotangents: Reals,
     angles: Reals,
@@ -86,23 +96,21 @@ def run_segment_adjoint(
     """Undoes a segment on states and their cotangents, and adds to a row of `gradients` a chunk."""
     tile, cotangent, spare, table, slopes, slots = _workspace(code)
     starts = np.empty(LANES, dtype=np.int64)
-    before, after = layout.entry, layout.exit
     passes.fill_table(code, angles, slots, table, range(LANES))
-    n_lanes = len(states) << len(layout.outside)
+    n_lanes = len(states) << len(after.outside)
     n_tiles = (n_lanes + LANES - 1) // LANES
     while True:
         chunk = claim(counter)
         if chunk >= len(gradients):
             break
         for index in _tiles_of_chunk(n_tiles, chunk, len(gradients)):
-            lanes = starts[: _find_lanes(layout, states, index, starts)]
-            _gather(tile, after, states, layout.inside, lanes)
-            _gather(cotangent, after, cotangents, layout.inside, lanes)
+            gather(tile, after, states, index, starts)
+            gather(cotangent, after, cotangents, index, starts)
             passes.run_adjoint(code, tile, cotangent, table, spare, slopes)
             if write_back:
-                _scatter(tile, before, states, layout.inside, lanes)
-                _scatter(cotangent, before, cotangents, layout.inside, lanes)
-        passes.collect_gradient(code, slopes, slots, gradients[chunk])
+                scatter(tile, before, states, index, starts)
+                scatter(cotangent, before, cotangents, index, starts)
+        passes.collect_gradient(code, table, slopes, slots, gradients[chunk])
 
 
 @kernel
@@ -127,9 +135,7 @@ def tile_purity(
         with_gradient: Whether the gradient is wanted.
     """
     tile, cotangent, spare, table, slopes, slots = _workspace(code)
-    rows, columns, rho_rows, rho_columns, is_complex = cut
-    rho, squares = aligned_zeros(max(len(rows) ** 2, 4) * LANES), aligned_zeros(LANES)
-    state, reduced = (tile, rows, columns), (rho, rho_rows, rho_columns)
+    rho, squares = _purity_space(cut)
     passes.fill_table(code, angles, slots, table, range(LANES))
     while True:
         chunk = claim(counter)
@@ -140,94 +146,100 @@ def tile_purity(
             for at in range(0, len(tile), LANES):
                 store(tile, at, load(source, at))
             passes.run(code, tile, table, spare, 1.0)
-            passes.multiply_transposed(reduced, state, state)
-            if is_complex:
-                _combine_parts(reduced)
-            _add_squares(rho, squares)
+            _add_purities(cut, tile, rho, squares)
             if with_gradient:
-                product, transposed = (cotangent, rows, columns), (tile, columns, rows)
-                passes.multiply_transposed(product, reduced, transposed)
+                _write_cotangents(cut, tile, rho, cotangent)
                 passes.run_adjoint(code, tile, cotangent, table, spare, slopes)
-        passes.collect_gradient(code, slopes, slots, results[chunk])
-        results[chunk, -1] = passes.drain(squares, 0) / (1 + is_complex)
+        passes.collect_gradient(code, table, slopes, slots, results[chunk])
+        results[chunk, -1] = passes.drain(squares, 0) / (1 + cut.is_complex)
+
+
+@kernel
+def span_purity(
+    counter: Integers,
+    cut: TileCut,
+    basis: Matrix,
+    weights: Matrix,
+    transposed_weights: Matrix,
+    derivatives: Matrix,
+    totals: Reals,
+    with_gradient: bool,
+) -> None:
+    """The purity of states that are sums of a few vectors, and its derivative by those.
+
+    Args:
+        counter: The next chunk.
+        cut: Where the register is divided.
+        basis: The vectors, as columns.
+        weights: A matrix for each group of states, with a column for each state.
+        transposed_weights: Their transposes, with columns of zeros up to a whole vector.
+        derivatives: For each chunk, gets a quarter of the derivative by `basis`, padded likewise.
+        totals: For each chunk, gets the sum of the purities.
+        with_gradient: Whether the derivative is wanted.
+    """
+    rho, squares = _purity_space(cut)
+    stride = len(basis[1]) * LANES + _GAP
+    tiles = aligned_empty(2, stride * STATES_PER_GROUP // LANES)
+    addresses, lanes = np.arange(0, stride - _GAP, LANES), np.arange(0, STATES_PER_GROUP, 1)
+    for state in range(STATES_PER_GROUP):
+        lanes[state] = state // LANES * stride + state % LANES
+    outputs, cotangents = (tiles[0], addresses, lanes), (tiles[1], addresses, lanes)
+    while True:
+        chunk = claim(counter)
+        if chunk >= len(totals):
+            break
+        groups = _tiles_of_chunk(len(weights[0]), chunk, len(totals))
+        for group in groups:
+            multiply_small(outputs, basis, _item(weights, group), False, False)
+            for at in range(0, tiles.shape[1], stride):
+                _add_purities(cut, tiles[0][at:], rho, squares)
+                if with_gradient:
+                    _write_cotangents(cut, tiles[0][at:], rho, tiles[1][at:])
+            if with_gradient:
+                out, transposed = _item(derivatives, chunk), _item(transposed_weights, group)
+                multiply_small(out, cotangents, transposed, group > groups.start, False)
+        totals[chunk] = passes.drain(squares, 0) / (1 + cut.is_complex)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _item(matrices: Matrix, index: int) -> Matrix:
+    return matrices[0][index], matrices[1], matrices[2]
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def _purity_space(cut: TileCut) -> tuple[Reals, Reals]:
+    """A tile's reduced states, and a vector for the sums of their squares."""
+    return aligned_zeros(max(len(cut.rows) ** 2, 4) * LANES), aligned_zeros(LANES)
+
+
+@routine
+def _add_purities(cut: TileCut, tile: Reals, rho: Reals, squares: Reals) -> None:
+    """Writes a tile's reduced states to `rho`, and adds their squared entries to a vector."""
+    state, reduced = (tile, cut.rows, cut.columns), (rho, cut.rho_rows, cut.rho_columns)
+    passes.multiply_transposed(reduced, state, state)
+    if cut.is_complex:
+        _combine_parts(reduced)
+    _add_squares(rho, squares)
+
+
+@routine
+def _write_cotangents(cut: TileCut, tile: Reals, rho: Reals, cotangent: Reals) -> None:
+    reduced, transposed = (rho, cut.rho_rows, cut.rho_columns), (tile, cut.columns, cut.rows)
+    passes.multiply_transposed((cotangent, cut.rows, cut.columns), reduced, transposed)
 
 
 @register_jitable  # type: ignore[untyped-decorator]
 def _workspace(code: Code) -> tuple[Reals, Reals, Reals, Reals, Reals, Reals]:
     """Three tiles, the table of slots, a vector of slopes for each slot, and a float for each."""
     size, n = LANES << code.n_bits, code.n_slots
-    stride = size + _GAP
-    space = aligned_zeros(3 * stride + n * (SLOT + LANES + 1))
-    rest = space[3 * stride :]
-    return (
-        space[:size],
-        space[stride : stride + size],
-        space[2 * stride : 2 * stride + size],
-        rest[: n * SLOT],
-        rest[n * SLOT : n * (SLOT + LANES)],
-        rest[n * (SLOT + LANES) :],
-    )
+    tiles = aligned_empty(3, size + _GAP)
+    table, slopes, slots = aligned_zeros(n * SLOT), aligned_zeros(n * LANES), aligned_zeros(n)
+    return tiles[0][:size], tiles[1][:size], tiles[2][:size], table, slopes, slots
 
 
 @routine
 def _tiles_of_chunk(n_tiles: int, chunk: int, n_chunks: int) -> range:
     return range(n_tiles * chunk // n_chunks, n_tiles * (chunk + 1) // n_chunks)
-
-
-@routine
-def _find_lanes(layout: Layout, states: Reals, tile: int, starts: Integers) -> int:
-    """Writes where in `states` each lane of a tile starts, and returns how many lanes it uses."""
-    n_outside = len(layout.outside)
-    lanes = min(LANES, (len(states) << n_outside) - tile * LANES)
-    for lane in range(lanes):
-        index = tile * LANES + lane
-        starts[lane] = (index >> n_outside) * states.shape[1] + layout.fixed
-        for bit in range(n_outside):
-            starts[lane] += (index >> bit & 1) * layout.outside[bit]
-    return max(lanes, 0)
-
-
-@routine
-def _gather(
-    tile: Reals, frame: Integers, states: Reals, strides: Integers, starts: Integers
-) -> None:
-    address, flips = frame[0], frame[1:]
-    offset, adjacent = 0, _are_adjacent(starts)
-    for count in range(1 << len(strides)):
-        if count:
-            address ^= read(flips, trailing_zeros(count))
-            offset ^= read(strides, trailing_zeros(count))
-        if adjacent:
-            store(tile, address, load(states, starts[0] + offset))
-        elif len(starts) == LANES:
-            for lane in range(LANES):
-                copy(tile, address + lane, states, starts[lane] + offset)
-        else:
-            store(tile, address, splat(0.0))
-            for lane in range(len(starts)):
-                copy(tile, address + lane, states, starts[lane] + offset)
-
-
-@routine
-def _scatter(
-    tile: Reals, frame: Integers, states: Reals, strides: Integers, starts: Integers
-) -> None:
-    address, flips = frame[0], frame[1:]
-    offset, adjacent = 0, _are_adjacent(starts)
-    for count in range(1 << len(strides)):
-        if count:
-            address ^= read(flips, trailing_zeros(count))
-            offset ^= read(strides, trailing_zeros(count))
-        if adjacent:
-            store(states, starts[0] + offset, load(tile, address))
-        else:
-            for lane in range(len(starts)):
-                copy(states, starts[lane] + offset, tile, address + lane)
-
-
-@routine
-def _are_adjacent(starts: Integers) -> bool:
-    return len(starts) == LANES and starts[LANES - 1] - starts[0] == LANES - 1
 
 
 @routine

@@ -5,7 +5,7 @@ two AVX2 registers or four NEON ones. Numba's automatic vectoriser cannot be rel
 since addresses here are XORs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NewType
 
 import numpy as np
@@ -16,10 +16,13 @@ from numba.extending import intrinsic, models, register_jitable, register_model
 from cirq_subpure.arrays import Reals
 from cirq_subpure.simulation.numba_internals import cgutils
 
-LANES = 8
+LANE_BITS = 3
+LANES = 1 << LANE_BITS
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 # Such a vector, as Numba code sees it.
 Vector = NewType("Vector", object)
+# Makes an LLVM constant.
+integer = ir.IntType(64)
 
 
 class _LanesType(types.Type):  # type: ignore[misc]
@@ -32,11 +35,19 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def aligned_zeros(size: int) -> Reals:
-    """An array in which no vector straddles two cache lines."""
-    padded = np.zeros(size + LANES)
+def aligned_empty(n_rows: int, n_columns: int) -> Reals:
+    """An array that starts a cache line, so that no vector straddles two."""
+    padded = np.empty(n_rows * n_columns + LANES)
     start = -(np.int64(padded.ctypes.data) // 8) % LANES
-    return padded[start : start + size]
+    return padded[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def aligned_zeros(size: int) -> Reals:
+    """A row of `aligned_empty`, filled with zeros."""
+    array: Reals = aligned_empty(1, size)[0]
+    array.fill(0.0)
+    return array
 
 
 class Emitter:
@@ -70,8 +81,36 @@ class Emitter:
             cgutils.get_or_insert_function(self.builder.module, kind, name), [a, b, c]
         )
 
-    def trailing_zeros(self, integer: ir.Value) -> ir.Value:
-        return self.builder.cttz(integer, cgutils.true_bit)
+    def trailing_zeros(self, number: ir.Value) -> ir.Value:
+        return self.builder.cttz(number, cgutils.true_bit)
+
+    def prefetch(self, array: ir.Value, index: ir.Value) -> None:
+        """Asks for a cache line that will soon be written."""
+        address, small = self._address(array, index), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, small, small, small])
+        function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
+        # For writing, into every level of the cache, and as data.
+        self.builder.call(function, [address, small(1), small(3), small(1)])
+
+    def cases(self, value: ir.Value, cases: Iterable[int]) -> Iterator[int]:
+        """Yields each case, inside a branch that is taken if `value` equals it."""
+        for case in cases:
+            with self.builder.if_then(self.builder.icmp_signed("==", value, value.type(case))):
+                yield case
+
+    def walks(self, count: ir.Value, *walks: tuple[ir.Value, ir.Value]) -> Iterator[list[ir.Value]]:
+        """Yields once, inside a loop of `count` rounds, where each walk then is.
+
+        A walk is a start and an array of steps. It visits the start XOR each combination of steps,
+        in Gray code order, which takes one XOR a round. It reads one step more than it uses.
+        """
+        build = self.builder
+        places = [cgutils.alloca_once_value(build, start) for start, _ in walks]
+        with cgutils.for_range(build, count) as loop:
+            yield [build.load(place) for place in places]
+            step = self.trailing_zeros(build.add(loop.index, integer(1)))
+            for place, (_, steps) in zip(places, walks, strict=True):
+                build.store(build.xor(build.load(place), self.read(steps, step)), place)
 
     def _address(self, array: ir.Value, index: ir.Value) -> ir.Value:
         return self.builder.bitcast(self.builder.gep(array, [index]), VECTOR.as_pointer())
@@ -115,8 +154,8 @@ add = operation(_lanes, lambda emit, a, b: emit.builder.fadd(a, b))
 subtract = operation(_lanes, lambda emit, a, b: emit.builder.fsub(a, b))
 multiply = operation(_lanes, lambda emit, a, b: emit.builder.fmul(a, b))
 trailing_zeros = operation(types.int64, Emitter.trailing_zeros)
-count_ones = operation(types.int64, lambda emit, integer: emit.builder.ctpop(integer))
+count_ones = operation(types.int64, lambda emit, number: emit.builder.ctpop(number))
 # Adds one to the first entry of an array and returns what it held, atomically.
 claim = operation(
-    types.int64, lambda emit, at: emit.builder.atomic_rmw("add", at, ir.IntType(64)(1), "monotonic")
+    types.int64, lambda emit, at: emit.builder.atomic_rmw("add", at, integer(1), "monotonic")
 )

@@ -19,7 +19,7 @@ from cirq_subpure.simulation.statevector.butterflies import (
     rotate_back,
     transform,
 )
-from cirq_subpure.simulation.statevector.bytecode import ROTATIONS, SIGNS, Code
+from cirq_subpure.simulation.statevector.bytecode import CARRIER, DENSE, SHEARS, SIGNS, Code
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
     broadcast,
@@ -44,6 +44,8 @@ from cirq_subpure.simulation.statevector.quads import (
 # than four offsets repeats itself when it is read four at a time.
 Matrix = tuple[Reals, Integers, Integers]
 
+# Bounds the tangents, and moves no rotation by more than rounding does.
+_LEAST_COSINE = 1e-16
 _SIGNS = np.array([1.0, -1.0])
 
 
@@ -57,19 +59,46 @@ def fill_table(code: Code, angles: Reals, slots: Reals, table: Reals, lanes: ran
     _mix_classes(code, slots)
     for slot in range(code.n_slots):
         sine, cosine = math.sin(slots[slot]), math.cos(slots[slot])
+        cosine = math.copysign(max(abs(cosine), _LEAST_COSINE), cosine)
         for lane in lanes:
             table[slot * SLOT + lane] = sine / cosine
             table[slot * SLOT + LANES + lane] = cosine
+    carrier = 0
+    for step in code.passes:
+        if step.kind == CARRIER:
+            carrier = step.operand
+        elif step.kind == SHEARS:
+            for lane in lanes:
+                table[carrier * SLOT + LANES + lane] *= _cosines(step, table, lane)
 
 
 @routine
-def collect_gradient(code: Code, slopes: Reals, slots: Reals, gradient: Reals) -> None:
-    """Moves the slots' vectors of slopes into a gradient over angles, and leaves them zero."""
-    for slot in range(code.n_slots):
-        slots[slot] = drain(slopes, slot * LANES)
+def collect_gradient(code: Code, table: Reals, slopes: Reals, slots: Reals, out: Reals) -> None:
+    """Adds the slots' vectors of slopes to a gradient over angles, and leaves them zero."""
+    # The cosines that the state and its cotangent each lacked when a pass read its slopes.
+    lacking = 1.0
+    for i in range(len(code.passes) - 1, -1, -1):
+        step = code.passes[i]
+        if step.kind in (DENSE, SIGNS):
+            continue
+        for slot in range(step.operand, step.operand + (abs(step.shape) << step.n_selectors)):
+            slots[slot] = drain(slopes, slot * LANES) * lacking**2
+        if i >= code.n_opening and step.kind == SHEARS:
+            lacking *= _cosines(step, table, 0)
+        elif i >= code.n_opening and step.kind == CARRIER:
+            lacking = 1.0
     _mix_classes(code, slots)
     for term in code.terms:
-        gradient[term.angle] += term.weight * slots[term.slot]
+        out[term.angle] += term.weight * slots[term.slot]
+
+
+@routine
+def _cosines(step: Any, table: Reals, lane: int) -> float:
+    """The product of the cosines of a pass's levels."""
+    product = 1.0
+    for slot in range(step.operand, step.operand + abs(step.shape)):
+        product *= table[slot * SLOT + LANES + lane]
+    return product
 
 
 @routine
@@ -98,14 +127,14 @@ def run(code: Code, tile: Reals, table: Reals, spare: Reals, sign: float) -> Non
     """Applies the passes to a tile, or their inverse if `sign` is -1. `spare` is scratch space."""
     for i in range(len(code.passes)):
         step = code.passes[i if sign > 0 else len(code.passes) - 1 - i]
-        if step.kind != ROTATIONS:
+        if step.kind in (DENSE, SIGNS):
             _run_constant(code, step, tile, spare, sign)
             continue
         start, steps, flips = step.start, code.masks[step.steps :], code.masks[step.flips :]
         for count in range(1 << step.n_selectors):
             slot = step.operand + _gray_code(count)
             walk = (start, steps, 1 << step.n_steps)
-            rotate(tile, walk, flips, step.shape, table[slot * SLOT :], sign)
+            rotate(tile, walk, flips, step.shape, step.kind != SHEARS, table[slot * SLOT :], sign)
             start ^= steps[step.n_steps + trailing_zeros(count + 1)]
 
 
@@ -119,7 +148,7 @@ def run_adjoint(
     """
     for i in range(len(code.passes) - 1, -1, -1):
         step = code.passes[i]
-        if step.kind != ROTATIONS:
+        if step.kind in (DENSE, SIGNS):
             _run_constant(code, step, tile, spare, -1.0)
             _run_constant(code, step, cotangent, spare, -1.0)
             continue
@@ -129,9 +158,9 @@ def run_adjoint(
             walk = (start, steps, 1 << step.n_steps)
             slots = table[slot * SLOT :], slopes[slot * LANES :]
             if i < code.n_opening:
-                add_slopes((tile, cotangent), walk, flips, step.shape, slots)
+                add_slopes((tile, cotangent), walk, flips, step.shape, step.kind != SHEARS, slots)
             else:
-                rotate_back((tile, cotangent), walk, flips, step.shape, slots)
+                rotate_back((tile, cotangent), walk, flips, step.shape, step.kind != SHEARS, slots)
             start ^= steps[step.n_steps + trailing_zeros(count + 1)]
 
 

@@ -1,156 +1,148 @@
-"""Products of matrices that lie within state vectors, for states of any size.
+"""Products of matrices that lie within state vectors, where they lie.
 
-BLAS would need the real and imaginary parts copied apart to use the symmetry of M M^dagger, and its
-threads change the rounding. This is the usual scheme: blocks are packed to suit the cache, and
-8 × 16 entries of the result stay in registers.
+Nothing is packed: the caller keeps eight columns side by side, and lists where each row and column
+is. BLAS would copy its operands, and its threads would change the rounding.
 """
 
-from typing import NamedTuple
-
 import numpy as np
+from llvmlite.ir import Value
+from numba import types
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.numba_internals import kernel, routine
-from cirq_subpure.simulation.statevector.lanes import LANES, aligned_zeros, claim, copy, load, read
-from cirq_subpure.simulation.statevector.quads import (
-    add_products,
-    broadcast_four,
-    load_four,
-    store_four,
+from cirq_subpure.simulation.numba_internals import cgutils, kernel, routine
+from cirq_subpure.simulation.statevector.lanes import (
+    LANES,
+    VECTOR,
+    Emitter,
+    claim,
+    copy,
+    integer,
+    operation,
+    read,
 )
 
-# A task is a square of the result of this side. It sums over this many terms at a time.
-_SIDE = 256
-_DEPTH = 256
-# The entries that stay in registers: a vector from each of 8 rows, twice.
-_WIDTH = 2 * LANES
-_ROWS = (0, _WIDTH, 2 * _WIDTH, 3 * _WIDTH)
+# An array, and the offsets of the rows and of the columns: entry (i, j) is at rows[i] + columns[j].
+Matrix = tuple[Reals, Integers, Integers]
+
+# A task is a square of the result with a side of 2**SIDE_BITS. It sums as many terms at a time.
+SIDE_BITS = 7
+_SIDE = 1 << SIDE_BITS
+# The block of the result that stays in registers.
+_HEIGHT, _WIDTH = 4, 4 * LANES
 
 
-class Axis(NamedTuple):
-    """The rows or the columns of a matrix: 2**bits floats, `stride` apart.
+def multiply(out: Matrix, left: Matrix, right: Matrix, *, is_symmetric: bool = False) -> None:
+    """out = left @ right, for the matrices in each row of the three arrays.
 
-    With two parts, as many again follow, each one float further on: the imaginary parts.
+    Args:
+        out: Its columns must come in runs of eight adjacent floats.
+        left: Any matrix.
+        right: Its columns must come in such runs too.
+        is_symmetric: Whether the result is, which halves the work.
     """
-
-    bits: int
-    stride: int
-    parts: int = 1
-
-
-class Matrices(NamedTuple):
-    """A matrix within each row of an array."""
-
-    array: Reals
-    rows: Axis
-    columns: Axis
-
-    @property
-    def transposed(self) -> "Matrices":
-        return Matrices(self.array, self.columns, self.rows)
-
-
-def multiply(out: Matrices, left: Matrices, right: Matrices) -> None:
-    """out = left @ right.T, for each matrix. It does half the work if `left` is `right`."""
-    height, width, depth = (a.parts << a.bits for a in (out.rows, out.columns, left.columns))
-    squares = [
-        (i, j)
-        for i in range(0, height, _SIDE)
-        for j in range(0, i + 1 if left is right else width, _SIDE)
+    (array, rows, columns), (_, terms, _) = out, right
+    corners = [
+        (top, first)
+        for top in range(0, len(rows), _SIDE)
+        for first in range(0, top + 1 if is_symmetric else len(columns), _SIDE)
     ]
-    arguments = (out, left, right, np.array(squares, dtype=np.int64), left is right)
-    n_tasks, work = len(out.array) * len(squares), len(out.array) * height * width * depth // 4
-    threads.share_kernel(multiply_squares, *arguments, n_tasks=n_tasks, work=work)
+    arguments = (out, left, right, np.array(corners, dtype=np.int64), is_symmetric)
+    n_tasks, work = len(array) * len(corners), array.size * len(terms) // 4
+    threads.share_kernel(_multiply_squares, *arguments, n_tasks=n_tasks, work=work)
 
 
 @kernel
-def multiply_squares(
+def _multiply_squares(
     counter: Integers,
-    out: Matrices,
-    left: Matrices,
-    right: Matrices,
-    squares: Integers,
-    symmetric: bool,
+    outs: Matrix,
+    lefts: Matrix,
+    rights: Matrix,
+    corners: Integers,
+    is_symmetric: bool,
 ) -> None:
-    """Computes the squares with these corners, in every matrix. Short axes repeat as padding."""
-    height = max(min(_length(out.rows), _SIDE), LANES)
-    width = max(min(_length(out.columns), _SIDE), _WIDTH)
-    depth = min(_length(left.columns), _DEPTH)
-    sums, offsets = aligned_zeros(height * width), np.empty(_WIDTH, dtype=np.int64)
-    tall, wide = aligned_zeros(height * depth), aligned_zeros(_WIDTH * depth)
     while True:
-        item, square = divmod(claim(counter), len(squares))
-        if item >= len(out.array):
+        item, square = divmod(claim(counter), len(corners))
+        if item >= len(outs[0]):
             break
-        top, first = squares[square, 0], squares[square, 1]
-        for k in range(0, _length(left.columns), depth):
-            _pack(tall, left, item, top, k, depth, offsets)
-            for j in range(0, width, _WIDTH):
-                _pack(wide, right, item, first + j, k, depth, offsets)
-                for i in range(j if symmetric and top == first else 0, height, LANES):
-                    block = sums[j * height + i * _WIDTH :]
-                    _accumulate(block, tall[i * depth :], wide, depth)
-                    if k + depth == _length(left.columns):
-                        _unpack(block, out, item, top + i, first + j, symmetric, offsets)
+        top, first = corners[square, 0], corners[square, 1]
+        rows, columns = slice(top, top + _SIDE), slice(first, first + _SIDE)
+        out = outs[0][item], outs[1][rows], outs[2][columns]
+        is_diagonal = is_symmetric and top == first
+        for start in range(0, len(rights[1]), _SIDE):
+            terms = slice(start, start + _SIDE)
+            left = lefts[0][item], lefts[1][rows], lefts[2][terms]
+            right = rights[0][item], rights[1][terms], rights[2][columns]
+            multiply_small(out, left, right, start > 0, is_diagonal)
+        if is_symmetric:
+            _mirror(out, (out[0], outs[1][columns], outs[2][rows]), is_diagonal)
 
 
 @routine
-def _length(axis: Axis) -> int:
-    return axis.parts << axis.bits
+def multiply_small(out: Matrix, left: Matrix, right: Matrix, adds: bool, only_lower: bool) -> None:
+    """`multiply` for one product that fits the cache.
+
+    If `adds`, the product is added to `out`. With `only_lower`, blocks above the diagonal are not
+    computed.
+    """
+    shape = len(out[1]), len(out[2]), len(right[1])
+    for j in range(0, len(out[2]), _WIDTH):
+        for i in range(j if only_lower else 0, len(out[1]), _HEIGHT):
+            _multiply_block(out, left, right, (i, j), shape, adds)
 
 
 @routine
-def _offset(axis: Axis, i: int) -> int:
-    position = i & ((1 << axis.bits) - 1)
-    part = (i >> axis.bits) & (axis.parts - 1)
-    return position * axis.stride + part
-
-
-@routine
-def _pack(
-    packed: Reals, source: Matrices, item: int, top: int, first: int, depth: int, rows: Integers
-) -> None:
-    """Fills `packed` with panels of eight rows. A panel is a vector for each of `depth` columns."""
-    for i in range(0, len(packed) // depth, LANES):
-        for lane in range(LANES):
-            rows[lane] = item * source.array.shape[1] + _offset(source.rows, top + i + lane)
-        for k in range(depth):
-            to, column = i * depth + k * LANES, _offset(source.columns, first + k)
+def _mirror(source: Matrix, target: Matrix, only_lower: bool) -> None:
+    """Writes the transpose, eight rows at a time, which fill whole cache lines of the target."""
+    array, rows, columns = source
+    for top in range(0, len(rows), LANES):
+        for j in range(top if only_lower else len(columns)):
+            to, column = read(target[1], j) + read(target[2], top), read(columns, j)
             for lane in range(LANES):
-                copy(packed, to + lane, source.array, read(rows, lane) + column)
+                copy(array, to + lane, array, read(rows, top + lane) + column)
 
 
-@routine
-def _accumulate(block: Reals, tall: Reals, wide: Reals, depth: int) -> None:
-    """Adds the product of one panel of `tall` and both of `wide` to an 8 × 16 block."""
-    lower = 4 * _WIDTH
-    a, b = load_four(block, 0, _ROWS), load_four(block, LANES, _ROWS)
-    c, d = load_four(block, lower, _ROWS), load_four(block, lower + LANES, _ROWS)
-    for at in range(0, depth * LANES, LANES):
-        x, y = load(wide, at), load(wide, depth * LANES + at)
-        above, below = broadcast_four(tall, at, 1), broadcast_four(tall, at + 4, 1)
-        a, b = add_products(a, x, above), add_products(b, y, above)
-        c, d = add_products(c, x, below), add_products(d, y, below)
-    store_four(block, 0, _ROWS, a)
-    store_four(block, LANES, _ROWS, b)
-    store_four(block, lower, _ROWS, c)
-    store_four(block, lower + LANES, _ROWS, d)
-
-
-@routine
-def _unpack(
-    block: Reals, out: Matrices, item: int, top: int, first: int, mirror: bool, columns: Integers
+def _emit_block(
+    emit: Emitter,
+    out: list[Value],
+    left: list[Value],
+    right: list[Value],
+    corner: list[Value],
+    shape: list[Value],
+    adds: Value,
 ) -> None:
-    """Moves a finished block to its place, and leaves it zero."""
-    for rows, across in ((out.rows, out.columns), (out.columns, out.rows)):
-        for j in range(_WIDTH):
-            columns[j] = item * out.array.shape[1] + _offset(across, first + j)
-        for i in range(LANES):
-            row = _offset(rows, top + i)
-            for j in range(_WIDTH):
-                copy(out.array, row + read(columns, j), block, i * _WIDTH + j)
-        if not mirror:
-            break
-    for at in range(LANES * _WIDTH):
-        block[at] = 0.0
+    """One block of a product. Where it overhangs, it repeats its first row or columns."""
+    build = emit.builder
+    (top, first), (height, width, depth) = corner, shape
+
+    def clamped(start: Value, step: int, end: Value) -> Value:
+        index = build.add(start, integer(step))
+        return build.select(build.icmp_signed("<", index, end), index, start)
+
+    def pointers(array: Value, offsets: Value, indices: list[Value]) -> list[Value]:
+        return [build.gep(array, [emit.read(offsets, index)]) for index in indices]
+
+    rows = [clamped(top, i, height) for i in range(_HEIGHT)]
+    columns = [clamped(first, j, width) for j in range(0, _WIDTH, LANES)]
+    left_rows = pointers(left[0], left[1], rows)
+    right_columns = pointers(right[0], right[2], columns)
+    out_rows = pointers(out[0], out[1], rows)
+    places = [(row, emit.read(out[2], j)) for row in out_rows for j in columns]
+    for place in places:
+        emit.prefetch(*place)
+    sums = [cgutils.alloca_once_value(build, VECTOR(None)) for _ in rows for _ in columns]
+    with cgutils.for_range(build, depth) as loop:
+        in_left, in_right = emit.read(left[2], loop.index), emit.read(right[1], loop.index)
+        vectors = [emit.load(column, in_right) for column in right_columns]
+        for i, row in enumerate(left_rows):
+            factor = emit.splat(emit.read(row, in_left))
+            for total, vector in zip(sums[i * len(columns) :], vectors, strict=False):
+                build.store(emit.fma(factor, vector, build.load(total)), total)
+    with build.if_then(adds):
+        for place, total in zip(places, sums, strict=True):
+            build.store(build.fadd(build.load(total), emit.load(*place)), total)
+    for place, total in zip(places, sums, strict=True):
+        emit.store(*place, build.load(total))
+
+
+_multiply_block = operation(types.void, _emit_block)

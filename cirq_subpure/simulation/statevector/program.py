@@ -11,17 +11,13 @@ from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.circuits.expressions import Expressions
 from cirq_subpure.circuits.lowering import Gate, Rotation
-from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.statevector import kernels
+from cirq_subpure.simulation.statevector import batches
+from cirq_subpure.simulation.statevector.batches import as_floats
 from cirq_subpure.simulation.statevector.gates import is_real, kernel_gates
-from cirq_subpure.simulation.statevector.lanes import LANES
 from cirq_subpure.simulation.statevector.segments import Segment, compile_segments
 
 Loss = Callable[[Amplitudes], tuple[float, Amplitudes]]
 
-# A chunk is long enough to repay its own row of partial sums, and there are enough to share.
-_VECTORS_PER_CHUNK = 1 << 10
-_MOST_CHUNKS = 256
 # Asking for the machine's memory takes longer than a small call does.
 _UNCHECKED_AMPLITUDES = 1 << 22
 
@@ -112,29 +108,9 @@ class Program:
         if outputs.dtype == np.float64:
             cotangents = cotangents.real
         own = np.array(cotangents, dtype=outputs.dtype, order="C")
-        return float(value), self.pullback(values, self.backpropagate(outputs, own, angles))
-
-    def backpropagate(self, outputs: Amplitudes, cotangents: Amplitudes, angles: Reals) -> Reals:
-        """The gradient over `angles`, by running the circuit backward.
-
-        Args:
-            outputs: The states after the circuit. They are overwritten.
-            cotangents: A loss's derivative by them, of the same type. They are overwritten too.
-            angles: From `shared_angles`.
-        """
         segments = self.segments(is_complex=outputs.dtype == np.complex128)
-        gradient = np.zeros(len(angles))
-        for segment in reversed(segments):
-            n_tiles, work = _tiles_and_work(segment, len(outputs))
-            chunks = np.zeros((count_chunks(segment, n_tiles), len(angles)))
-            arrays = as_floats(outputs), as_floats(cotangents)
-            write_back = segment is not segments[0]
-            arguments = (*segment, *arrays, angles, chunks, write_back)
-            threads.share_kernel(
-                kernels.run_segment_adjoint, *arguments, n_tasks=len(chunks), work=3 * work
-            )
-            gradient += chunks.sum(axis=0)
-        return gradient
+        gradient = batches.run_adjoint(segments, as_floats(outputs), as_floats(own), angles)
+        return float(value), self.pullback(values, gradient)
 
     def without_global_phase(self) -> "Program":
         """A program that differs at most by a global phase, and is real if that is enough."""
@@ -200,35 +176,6 @@ class Program:
         if not len(states):
             return outputs
         segments = self.segments(is_complex=states.dtype == np.complex128)
-        source, target = as_floats(states), as_floats(outputs)
-        if inverse and len(segments) > 1:
-            # Only the first segment is sure to visit every amplitude.
-            target[:] = source
-            source = target
-            segments = segments[::-1]
-        rows = angles if angles.ndim == 2 else angles[None]
-        for segment in segments:
-            n_tiles, work = _tiles_and_work(segment, len(states))
-            arguments = (*segment, source, target, rows, -1.0 if inverse else 1.0)
-            threads.share_kernel(kernels.run_segment, *arguments, n_tasks=n_tiles, work=work)
-            source = target
+        run = batches.run_inverse if inverse else batches.run
+        run(segments, as_floats(states), as_floats(outputs), np.atleast_2d(angles))
         return outputs
-
-
-def count_chunks(segment: Segment, n_tiles: int) -> int:
-    """How many partial sums a gradient has. It must not depend on the number of threads."""
-    return min(n_tiles, _MOST_CHUNKS, 1 + (n_tiles << segment.code.n_bits) // _VECTORS_PER_CHUNK)
-
-
-def _tiles_and_work(segment: Segment, n_states: int) -> tuple[int, int]:
-    """The number of tiles, and the work in them. Filling and emptying one is about four passes."""
-    n_lanes = n_states << len(segment.layout.outside)
-    n_tiles = math.ceil(n_lanes / LANES)
-    n_floats = (n_tiles * LANES) << segment.code.n_bits
-    return n_tiles, n_floats * (len(segment.code.passes) + 4)
-
-
-def as_floats(states: Amplitudes) -> Reals:
-    """Contiguous states as the kernels take them, with real and imaginary parts side by side."""
-    # Numba would compile a kernel again for an array that is read-only.
-    return (states if states.flags.behaved else states.copy()).view(np.float64)

@@ -1,23 +1,38 @@
-"""The purity of the first qubits of a batch of states, and its gradient through a program."""
+"""The purity of the first qubits of a batch of states, and its gradient through a program.
+
+There are three ways to a gradient. Each is a class whose `sums` are, over all states, a quarter of
+the gradient over the program's angles and then the purity. The way is chosen once, from sizes and
+the states alone, so equal calls give equal bits.
+"""
 
 import functools
+import math
 
 import numpy as np
 
 from cirq_subpure import checks, limits
-from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.statevector import kernels
-from cirq_subpure.simulation.statevector.bytecode import span
-from cirq_subpure.simulation.statevector.lanes import LANES, aligned_zeros
-from cirq_subpure.simulation.statevector.products import Axis, Matrices, multiply
-from cirq_subpure.simulation.statevector.program import Program, as_floats, count_chunks
-from cirq_subpure.simulation.statevector.segments import TILE_BITS, Segment
+from cirq_subpure.simulation.statevector import batches, kernels, segments
+from cirq_subpure.simulation.statevector.batches import as_floats
+from cirq_subpure.simulation.statevector.bytecode import gradient_cost, span
+from cirq_subpure.simulation.statevector.lanes import LANE_BITS, LANES, aligned_empty, aligned_zeros
+from cirq_subpure.simulation.statevector.program import Program
+from cirq_subpure.simulation.statevector.reduced_states import BlockLayout, rearranged
+from cirq_subpure.simulation.statevector.segments import Layout, Segment
+from cirq_subpure.simulation.statevector.spans import find_span
 
-# States are taken in groups of this many amplitudes, which stay in the cache.
-_GROUP_AMPLITUDES = 1 << 16
+# Large states are taken in groups of this many floats, which stay in the cache.
+_GROUP_FLOATS = 1 << 17
 # Roughly the least work in a purity, for deciding whether threads will pay.
 _PASSES_PER_PURITY = 32
+# The further calls that a basis needs take as long as this many multiply-adds.
+_COST_OF_CALLS = 1 << 21
+# The products pad a basis, so a smaller one costs about as much as this.
+_LEAST_BASIS = 24
+# With a basis, a chunk's partial sum is as large as the basis, so a chunk has many states.
+_STATES_PER_CHUNK = 256
+_MOST_CHUNKS = 64
 
 
 def purities(states: Amplitudes, n_a: int) -> Reals:
@@ -29,12 +44,18 @@ def purities(states: Amplitudes, n_a: int) -> Reals:
     states = np.asarray(states)
     if states.ndim != 2 or states.shape[1].bit_count() != 1:
         raise ValueError(f"States must have shape (N, 2**n), got {states.shape}.")
-    n_a = _checked_cut(n_a, states.shape[1].bit_length() - 1)
-    dtype = np.complex128 if np.iscomplexobj(states) else np.float64
+    n_qubits = states.shape[1].bit_length() - 1
+    n_b = n_qubits - _checked_cut(n_a, n_qubits)
+    if n_qubits < LANE_BITS:
+        # Qubits in |0> join A, until a state fills a vector.
+        states, n_qubits = np.pad(states, [(0, 0), (0, LANES - states.shape[1])]), LANE_BITS
+    is_complex = np.iscomplexobj(states)
+    qubits = [1 << (i + is_complex) for i in range(n_qubits)]
+    layout = BlockLayout([qubits[:n_b], qubits[n_b:]], is_complex, cost=lambda stride: stride)
 
     def of_group(group: Amplitudes) -> Reals:
-        matrices = _as_matrices(np.ascontiguousarray(group, dtype=dtype), n_a)
-        _, each = _reduced(matrices)
+        floats = as_floats(np.ascontiguousarray(group, np.complex128 if is_complex else np.float64))
+        each, _ = layout.reduce(rearranged(floats, layout.strides))
         return each
 
     parts = threads.share_map(of_group, _groups(states), _PASSES_PER_PURITY * states.size)
@@ -48,68 +69,132 @@ class MeanPurity:
         program: The circuit.
         states: Shape (N, 2**n), with N at least 1.
         n_a: A is this many qubits, from the first.
+        is_reused: Whether it will be called often enough to repay a search for a basis of the
+            states, which takes as long as several gradients.
 
     Raises:
         ValueError: If the states or the cut do not fit the program.
     """
 
-    def __init__(self, program: Program, states: Amplitudes, n_a: int) -> None:
-        self._n_a = _checked_cut(n_a, program.n_qubits)
+    def __init__(
+        self, program: Program, states: Amplitudes, n_a: int, *, is_reused: bool = True
+    ) -> None:
+        n_b = program.n_qubits - _checked_cut(n_a, program.n_qubits)
         self._program = program.without_global_phase()
         states = self._program.check_states(states)
         self._count = len(states)
         if not self._count:
             raise ValueError("A mean purity needs at least one state, got none.")
-        is_complex = states.dtype == np.complex128
-        self._segment, *_ = self._program.segments(is_complex=is_complex)
-        self._fits_a_tile = program.n_qubits + is_complex <= TILE_BITS
-        if self._fits_a_tile:
-            self._tiles = _as_tiles(states.view(np.float64))
-            self._cut = _tile_cut(self._segment, program.n_qubits - self._n_a, is_complex)
-        else:
+        is_complex, floats = states.dtype == np.complex128, as_floats(states)
+        compiled = self._program.segments(is_complex=is_complex)
+        self._way: _InBlocks | _InTiles | _InSpan
+        if program.n_qubits + is_complex > segments.TILE_BITS:
             # The inputs, and on each thread an output, a cotangent and up to twice that for rho.
             in_use = 4 * min(self._count, threads.count())
             limits.check_states(self._count + in_use, program.n_qubits, states.itemsize)
-            self._states = states
+            self._way = _InBlocks(compiled, floats, n_b, is_complex)
+            return
+        (segment,) = compiled
+        most = _largest_useful_basis(segment, floats) if is_reused else 0
+        found = find_span(floats, most) if most >= _LEAST_BASIS else None
+        if found is None:
+            self._way = _InTiles(segment, floats, n_b, is_complex)
+        else:
+            self._way = _InSpan(segment, *found, n_b, is_complex)
 
     def value(self, values: Reals) -> float:
         """The mean purity at these values of the symbols."""
-        return float(self._sums(values, with_gradient=False)[-1] / self._count)
+        sums = self._way.sums(self._program.shared_angles(values), with_gradient=False)
+        return float(sums[-1] / self._count)
 
     def value_and_gradient(self, values: Reals) -> tuple[float, Reals]:
         """The mean purity, and its gradient in the order of the program's names."""
-        sums = self._sums(values, with_gradient=True)
+        sums = self._way.sums(self._program.shared_angles(values), with_gradient=True)
         # The cotangent of Tr (M M^dagger)**2 is 4 M M^dagger M, and the sums leave out the 4.
         gradient = self._program.pullback(values, sums[:-1]) * (4 / self._count)
         return float(sums[-1] / self._count), gradient
 
-    def _sums(self, values: Reals, *, with_gradient: bool) -> Reals:
-        """Over all states: a quarter of the gradient over the angles, and then the purity."""
-        angles = self._program.shared_angles(values)
-        if self._fits_a_tile:
-            code, tiles = self._segment.code, self._tiles
-            chunks = np.zeros((count_chunks(self._segment, len(tiles)), len(angles) + 1))
-            work = tiles.size * (len(code.passes) + 1) * (3 if with_gradient else 1)
-            arguments = (code, self._cut, tiles, angles, chunks, with_gradient)
-            threads.share_kernel(kernels.tile_purity, *arguments, n_tasks=len(chunks), work=work)
-        else:
-            of_group = functools.partial(self._sum_group, values, angles, with_gradient)
-            work = _PASSES_PER_PURITY * self._states.size
-            chunks = np.array(threads.share_map(of_group, _groups(self._states), work))
+
+class _InTiles:
+    """Each tile goes through the circuit, its reduced states and the way back, in the cache."""
+
+    def __init__(self, segment: Segment, states: Reals, n_b: int, is_complex: bool) -> None:
+        self._code, self._tiles = segment.code, _as_tiles(states, LANES)
+        self._cut = _tile_cut(segment.exit, n_b, is_complex)
+        self._n_chunks = batches.count_chunks(segment, len(self._tiles))
+
+    def sums(self, angles: Reals, *, with_gradient: bool) -> Reals:
+        chunks = np.zeros((self._n_chunks, len(angles) + 1))
+        work = self._tiles.size * (len(self._code.passes) + 1) * (3 if with_gradient else 1)
+        arguments = (self._code, self._cut, self._tiles, angles, chunks, with_gradient)
+        threads.share_kernel(kernels.tile_purity, *arguments, n_tasks=len(chunks), work=work)
         sums: Reals = chunks.sum(axis=0)
         return sums
 
-    def _sum_group(
-        self, values: Reals, angles: Reals, with_gradient: bool, states: Amplitudes
-    ) -> Reals:
-        outputs = self._program.apply(states, values)
-        matrices = _as_matrices(outputs, self._n_a)
-        rho, each = _reduced(matrices)
+
+class _InSpan:
+    """Only a basis goes through the circuit and back. The states are sums of its images."""
+
+    def __init__(
+        self, segment: Segment, weights: Reals, basis: Reals, n_b: int, is_complex: bool
+    ) -> None:
+        self._segments, self._basis = [segment], np.ascontiguousarray(basis)
+        self._cut = _tile_cut(segment.entry, n_b, is_complex)
+        self._n_chunks = min(math.ceil(len(weights) / _STATES_PER_CHUNK), _MOST_CHUNKS)
+        (rank, size), group = basis.shape, kernels.STATES_PER_GROUP
+        # A product takes its right factor in whole vectors, so the weights are kept both ways.
+        width = LANES * math.ceil(rank / LANES)
+        padded = np.pad(weights, [(0, -len(weights) % group), (0, width - rank)])
+        self._weights = _as_tiles(weights, group), *_axes(rank, group)
+        self._transposed = _as_tiles(padded.reshape(-1, group * width), 1), *_axes(group, width)
+        self._image_axes, self._derivative_axes = _axes(rank, size), _axes(size, width)
+
+    def sums(self, angles: Reals, *, with_gradient: bool) -> Reals:
+        images = np.empty_like(self._basis)
+        batches.run(self._segments, self._basis, images, angles[None])
+        (rank, size), (vectors, amplitudes) = images.shape, self._image_axes
+        totals = np.zeros(self._n_chunks)
+        chunks = aligned_empty(self._n_chunks, size * len(self._derivative_axes[1]))
+        basis, derivatives = (images.ravel(), amplitudes, vectors), (chunks, *self._derivative_axes)
+        arguments = (self._cut, basis, self._weights, self._transposed, derivatives, totals)
+        work = self._weights[0].size * size // (2 if with_gradient else 4)
+        threads.share_kernel(
+            kernels.span_purity, *arguments, with_gradient, n_tasks=len(totals), work=work
+        )
         gradient = np.zeros(len(angles))
         if with_gradient:
-            cotangents = np.empty_like(outputs)
-            multiply(_as_matrices(cotangents, self._n_a), rho, matrices.transposed)
-            gradient = self._program.backpropagate(outputs, cotangents, angles)
+            cotangents = chunks.sum(axis=0).reshape(size, -1).T[:rank].copy()
+            gradient = batches.run_adjoint(self._segments, images, cotangents, angles)
+        return np.append(gradient, totals.sum())
+
+
+class _InBlocks:
+    """A few large states at a time go through the segments, two matrix products and back."""
+
+    def __init__(self, compiled: list[Segment], states: Reals, n_b: int, is_complex: bool) -> None:
+        self._groups, self._work = _groups(states), _PASSES_PER_PURITY * states.size
+        qubits = [1 << i for i in range(is_complex, states.shape[1].bit_length() - 1)]
+
+        # A segment moves whole vectors if it leaves alone the qubits that vary within them.
+        def uses(qubit: int) -> int:
+            return sum(qubit in segment.entry.inside for segment in compiled)
+
+        self._layout = BlockLayout([qubits[:n_b], qubits[n_b:]], is_complex, cost=uses)
+        self._segments = segments.relocated(compiled, self._layout.strides)
+
+    def sums(self, angles: Reals, *, with_gradient: bool) -> Reals:
+        of_group = functools.partial(self._sum_group, angles, with_gradient)
+        sums: Reals = np.sum(threads.share_map(of_group, self._groups, self._work), axis=0)
+        return sums
+
+    def _sum_group(self, angles: Reals, with_gradient: bool, states: Reals) -> Reals:
+        outputs = aligned_empty(*states.shape)
+        batches.run(self._segments, states, outputs, angles[None])
+        each, rho = self._layout.reduce(outputs)
+        gradient = np.zeros(len(angles))
+        if with_gradient:
+            cotangents = self._layout.cotangents(outputs, rho)
+            gradient = batches.run_adjoint(self._segments, outputs, cotangents, angles)
         return np.append(gradient, each.sum())
 
 
@@ -120,53 +205,42 @@ def _checked_cut(n_a: int, n_qubits: int) -> int:
     return n_a
 
 
-def _as_tiles(states: Reals) -> Reals:
-    """A row for each eight states, interleaved. Unused lanes are zero and add nothing."""
-    whole, rest = divmod(len(states), LANES)
-    width = states.shape[1]
-    tiles: Reals = aligned_zeros((whole + (rest > 0)) * width * LANES)
-    tiles = tiles.reshape(-1, width, LANES)
-    tiles[:whole] = states[: whole * LANES].reshape(whole, LANES, width).swapaxes(1, 2)
-    tiles[whole:, :, :rest] = states[whole * LANES :].T
+def _largest_useful_basis(segment: Segment, states: Reals) -> int:
+    """The most vectors at which a basis takes fewer multiply-adds than running every state.
+
+    Each vector goes through the circuit, and takes part in two products with every state.
+    """
+    count, size = states.shape
+    circuit = gradient_cost(segment.code)
+    return int((count * circuit - _COST_OF_CALLS / size) / (circuit + 2 * count))
+
+
+def _as_tiles(rows: Reals, n_lanes: int) -> Reals:
+    """A row for each `n_lanes` rows, interleaved. Unused lanes are zero and add nothing."""
+    whole, rest = divmod(len(rows), n_lanes)
+    width = rows.shape[1]
+    tiles: Reals = aligned_zeros((whole + (rest > 0)) * width * n_lanes)
+    tiles = tiles.reshape(-1, width, n_lanes)
+    tiles[:whole] = rows[: whole * n_lanes].reshape(whole, n_lanes, width).swapaxes(1, 2)
+    tiles[whole:, :, :rest] = rows[whole * n_lanes :].T
     return tiles.reshape(len(tiles), -1)
 
 
-def _tile_cut(segment: Segment, n_b: int, is_complex: bool) -> kernels.TileCut:
+def _axes(n_rows: int, n_columns: int) -> tuple[Integers, Integers]:
+    """The offsets of the rows and columns of a matrix that is stored row after row."""
+    return n_columns * np.arange(n_rows, dtype=np.int64), np.arange(n_columns, dtype=np.int64)
+
+
+def _tile_cut(layout: Layout, n_b: int, is_complex: bool) -> kernels.TileCut:
     """The halves' purities are equal, so the rows are those of the smaller."""
-    origin, *flips = segment.layout.exit.tolist()
+    flips = layout.flips[:-1].tolist()
     imaginary, qubits = flips[:is_complex], flips[is_complex:]
-    b, a = qubits[:n_b], qubits[n_b:]
-    smaller, larger = sorted([a, b], key=len)
-    rows, columns = span(imaginary + smaller) ^ origin, span(larger)
-    rho_columns = LANES * np.arange(len(rows), dtype=np.int64)
-    return rows, columns, rho_columns * len(rows), rho_columns, is_complex
+    smaller, larger = sorted([qubits[n_b:], qubits[:n_b]], key=len)
+    rows, columns = span(imaginary + smaller) ^ layout.origin, span(larger)
+    rho_rows, rho_columns = (LANES * axis for axis in _axes(len(rows), len(rows)))
+    return kernels.TileCut(rows, columns, rho_rows, rho_columns, is_complex)
 
 
 def _groups(states: Amplitudes) -> list[Amplitudes]:
-    size = max(1, _GROUP_AMPLITUDES // states.shape[1])
+    size = max(1, _GROUP_FLOATS // states.shape[1])
     return [states[start : start + size] for start in range(0, len(states), size)]
-
-
-def _as_matrices(states: Amplitudes, n_a: int) -> Matrices:
-    """Each state as a real matrix. Its rows are the smaller half, real parts above imaginary."""
-    parts = 2 if states.dtype == np.complex128 else 1
-    n_b = states.shape[1].bit_length() - 1 - n_a
-    smaller, larger = sorted([Axis(n_a, parts << n_b), Axis(n_b, parts)])
-    return Matrices(as_floats(states), smaller._replace(parts=parts), larger)
-
-
-def _reduced(matrices: Matrices) -> tuple[Matrices, Reals]:
-    """M M^dagger in the real form [[Re, -Im], [Im, Re]], and the purities."""
-    count = len(matrices.array)
-    bits, _, parts = matrices.rows
-    size = parts << bits
-    rho = np.empty((count, size * size))
-    reduced = Matrices(rho, Axis(bits + parts - 1, size), Axis(bits + parts - 1, 1))
-    multiply(reduced, matrices, matrices)
-    if parts == 2:
-        quarters = rho.reshape(count, 2, size // 2, 2, size // 2).transpose(1, 3, 0, 2, 4)
-        (real, minus_imaginary), (imaginary, also_real) = quarters
-        real += also_real
-        imaginary -= minus_imaginary
-        also_real[:], minus_imaginary[:] = real, -imaginary
-    return reduced, np.einsum("ij,ij->i", rho, rho) / parts

@@ -1,6 +1,8 @@
 """Splits a circuit into segments, each on few enough qubits for its tiles to stay in the cache."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import functools
+import operator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +13,12 @@ from cirq_subpure.simulation.statevector.bytecode import Code, assemble
 from cirq_subpure.simulation.statevector.frame import Flip, Frame, bits_of
 from cirq_subpure.simulation.statevector.fusion import RealGate, Turn, count_opening, fuse
 from cirq_subpure.simulation.statevector.gates import is_real
-from cirq_subpure.simulation.statevector.lanes import LANES
+from cirq_subpure.simulation.statevector.lanes import LANE_BITS, LANES
 
 # A tile and its cotangent take 2**(bits + 7) bytes, which should fit the second-level cache.
 TILE_BITS = 13
+# A smaller tile would be gathered from too many short runs of memory.
+_LEAST_TILE_BITS = 11
 # The gates that are looked at to choose a segment's qubits. Bounds the time to compile.
 _WINDOW = 1024
 
@@ -22,28 +26,29 @@ _TIMES_I = np.array([[0.0, -1.0], [1.0, 0.0]])
 
 
 class Layout(NamedTuple):
-    """Where the amplitudes of a segment's tiles are in a batch of states.
+    """Where the amplitudes of a segment's tiles are, in a batch of states and in the tile.
 
     Attributes:
-        inside: For each qubit in the tile, its stride in a state.
-        entry: Before the segment's passes, the address of |0...0> and then each qubit's flip.
-        exit: The same after them.
+        inside: For each qubit in the tile, its stride in a state. Then a 0, as a walk needs.
+        flips: What each of those qubits does to an address in the tile, and a 0.
+        origin: The address at which they all read 0.
         outside: The strides of the other qubits. Each setting of these, in each state, is a lane.
         fixed: The offset of the controls that are in neither list.
     """
 
     inside: Integers
-    entry: Integers
-    exit: Integers
+    flips: Integers
+    origin: int
     outside: Integers
     fixed: int
 
 
 class Segment(NamedTuple):
-    """One trip of a batch through the cache."""
+    """One trip of a batch through the cache, with the layouts before and after its passes."""
 
     code: Code
-    layout: Layout
+    entry: Layout
+    exit: Layout
 
 
 def compile_segments(gates: Sequence[Gate], n_qubits: int, *, is_complex: bool) -> list[Segment]:
@@ -60,6 +65,27 @@ def compile_segments(gates: Sequence[Gate], n_qubits: int, *, is_complex: bool) 
         return [_segment(real_gates, everything, (), everything, is_first=True)]
     parts = _split(real_gates, everything, int(is_complex))
     return [_segment(*part, everything, is_first=i == 0) for i, part in enumerate(parts)]
+
+
+def relocated(segments: Sequence[Segment], strides: Mapping[int, int]) -> list[Segment]:
+    """Segments that read states as usual, and from then on keep each qubit at a new stride."""
+    unchanged = {stride: stride for stride in strides}
+    moved = []
+    for i, (code, before, after) in enumerate(segments):
+        # The first of these make the lanes of a tile, which are best side by side.
+        outside = sorted(before.outside.tolist(), key=strides.__getitem__)
+        entry = _moved(before, outside, strides if i else unchanged)
+        moved.append(Segment(code, entry, _moved(after, outside, strides)))
+    return moved
+
+
+def _moved(layout: Layout, outside: list[int], strides: Mapping[int, int]) -> Layout:
+    inside = [strides[stride] for stride in layout.inside[:-1].tolist()]
+    # The first qubits vary fastest, so this walks through memory in order.
+    order = [*np.argsort(inside), -1]
+    lanes = _array(strides[stride] for stride in outside)
+    fixed = sum(strides[stride] for stride in bits_of(layout.fixed))
+    return Layout(_array([*inside, 0])[order], layout.flips[order], layout.origin, lanes, fixed)
 
 
 def _as_real(gate: Gate, shift: int, matrices: dict[int, Reals]) -> RealGate:
@@ -98,7 +124,7 @@ def _split(
     waiting = [(_support(gate) & ~imaginary_bit, gate) for gate in gates]
     while True:
         supports = [support for support, _ in waiting[:_WINDOW]]
-        inside = _filled(_joined(imaginary_bit, supports), [*supports, *bits_of(everything)])
+        inside = _filled(_joined(imaginary_bit, supports), supports)
         left: list[tuple[int, RealGate]] = []
         taken, blocked = [], everything ^ inside
         for i, (support, gate) in enumerate(waiting):
@@ -110,14 +136,14 @@ def _split(
                 left.append((support, gate))
             else:
                 taken.append(gate)
-        yield taken, inside, ()
+        used = functools.reduce(operator.or_, map(_support, taken), 0)
+        yield taken, _padded(used, everything), ()
         waiting = left
         while waiting and (waiting[0][0] | imaginary_bit).bit_count() > TILE_BITS:
             # Too wide for a tile, so its controls choose the tiles instead.
             gate = waiting.pop(0)[1]
             free = everything - sum(bit for bit, _ in gate.controls)
-            inside = _filled(_targets(gate), bits_of(free))
-            yield [gate._replace(controls=())], inside, gate.controls
+            yield [gate._replace(controls=())], _padded(_targets(gate), free), gate.controls
         if not waiting:
             return
 
@@ -141,21 +167,28 @@ def _filled(inside: int, supports: Iterable[int]) -> int:
     return inside
 
 
+def _padded(inside: int, free: int) -> int:
+    """Adds idle qubits to a small tile. The lowest are left to make its lanes."""
+    idle = list(bits_of(free & ~inside))[LANE_BITS:]
+    return inside | sum(idle[: max(0, min(_LEAST_TILE_BITS, TILE_BITS) - inside.bit_count())])
+
+
 def _segment(
     gates: list[RealGate], inside: int, controls: Controls, everything: int, is_first: bool
 ) -> Segment:
     bits = list(bits_of(inside))
-    passes, frame = fuse(gates, bits)
+    passes, last_frame = fuse(gates, bits)
     outside = everything - inside - sum(bit for bit, _ in controls)
-    layout = Layout(
-        inside=np.array(bits, dtype=np.int64),
-        entry=_addresses(Frame(bits)),
-        exit=_addresses(frame),
-        outside=np.array(list(bits_of(outside)), dtype=np.int64),
-        fixed=sum(bit * value for bit, value in controls),
-    )
-    return Segment(assemble(passes, len(bits), count_opening(passes) if is_first else 0), layout)
+    fixed = sum(bit * value for bit, value in controls)
+
+    def layout(frame: Frame) -> Layout:
+        flips = [LANES * flip.x for flip in frame.x.values()]
+        origin, strides = LANES * frame.origin, _array(bits_of(outside))
+        return Layout(_array([*bits, 0]), _array([*flips, 0]), origin, strides, fixed)
+
+    code = assemble(passes, len(bits), count_opening(passes) if is_first else 0)
+    return Segment(code, layout(Frame(bits)), layout(last_frame))
 
 
-def _addresses(frame: Frame) -> Integers:
-    return LANES * np.array([frame.origin, *(flip.x for flip in frame.x.values())], dtype=np.int64)
+def _array(numbers: Iterable[int]) -> Integers:
+    return np.fromiter(numbers, dtype=np.int64)

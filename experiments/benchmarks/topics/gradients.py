@@ -23,7 +23,8 @@ WORKLOAD_G = "G: {} qubits, depth {}, {} states"
 def gradient_beside_peers(*size):
     table = gradient_peers.compare(*size, seconds=3).set_index("tool")
     ratios = beside(table["ratio"].drop("ours"))
-    return Figures(table["ms"]["ours"] / 1000, ratios, peak_bytes=0)
+    setup = f"; {table['setup_ms']['ours']:.0f} ms to set up"
+    return Figures(table["ms"]["ours"] / 1000, ratios + setup, peak_bytes=0)
 
 
 def users_ansatz(n_qubits, depth):
