@@ -6,9 +6,12 @@ import numbers
 import os
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cirq_subpure import checks
+
+if TYPE_CHECKING:
+    from cirq_subpure.options.settings import Settings
 
 Value = bool | int | float | str | None
 _NOUNS = {float: "a number", int: "a whole number", bool: "true or false", str: "text"}
@@ -66,7 +69,7 @@ class Option:
     is_list: bool = False
     canonical: Callable[[str, object], str | None] | None = None
     file_suffix: str | None = None
-    has_effect: Callable[[Any], bool] = lambda settings: True
+    has_effect: Callable[["Settings"], bool] = lambda settings: True
 
     @property
     def description(self) -> str:
@@ -83,6 +86,9 @@ class Option:
         """`check`, for a run, which also takes objects and files."""
         if isinstance(value, Given):
             return value
+        if value is self.default:
+            # Most are, and checking them all would be most of the time of resuming a large sweep.
+            return self.default
         return str(value) if self.names_a_file(value) else self.check(value)
 
     def check(self, value: object, name: str | None = None) -> Value:

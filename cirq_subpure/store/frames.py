@@ -1,6 +1,7 @@
 """Stored rows as tidy DataFrames, whose fixed columns keep their types even when empty."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from types import NoneType
 from typing import NamedTuple
 
 import pandas as pd
@@ -67,14 +68,7 @@ COUNT_COLUMNS = {
     **dict.fromkeys(("point", "outcome", "count"), "int64"),
 }
 _NULLABLE = {"int64": "Int64", "bool": "boolean"}
-# By what pandas infers of a column's values. Any other column holds objects.
-_DTYPES = {
-    "boolean": "bool",
-    "integer": "int64",
-    "string": "str",
-    "floating": "float64",
-    "empty": "float64",
-}
+_DTYPES = {bool: "bool", int: "int64", str: "str", float: "float64"}
 
 Row = Mapping[str, object]
 Columns = dict[str, list[object]]
@@ -183,7 +177,9 @@ def _with_gaps(dtype: str) -> str:
 
 def _spread(rows: Sequence[Row], columns: Mapping[str, str]) -> Columns:
     """The rows' values of each name in `columns`, under that name's column."""
-    return {column: [row.get(name) for row in rows] for name, column in columns.items()}
+    # Row by row, since visiting every dict again for each column misses the processor's cache.
+    cells = [cell for row in rows for cell in map(row.get, columns)]
+    return {column: cells[place :: len(columns)] for place, column in enumerate(columns.values())}
 
 
 def _typed_frame(columns: Columns, fixed: Mapping[str, str]) -> pd.DataFrame:
@@ -192,9 +188,9 @@ def _typed_frame(columns: Columns, fixed: Mapping[str, str]) -> pd.DataFrame:
 
 
 def _column(values: list[object], dtype: str | None) -> pd.Series:
-    present = [value for value in values if value is not None]
-    dtype = dtype or _inferred_dtype(present)
-    if len(present) < len(values):
+    kinds = set(map(type, values))
+    dtype = dtype or _inferred_dtype(values, kinds - {NoneType})
+    if NoneType in kinds:
         dtype = _NULLABLE.get(dtype, dtype)
     try:
         return pd.Series(values, dtype=dtype)
@@ -203,9 +199,11 @@ def _column(values: list[object], dtype: str | None) -> pd.Series:
         return pd.Series(values, dtype=object)
 
 
-def _inferred_dtype(values: Sequence[object]) -> str:
-    kind = pd.api.types.infer_dtype(values, skipna=False)
-    if kind in ("mixed-integer-float", "integer-na"):
+def _inferred_dtype(values: Sequence[object], kinds: set[type]) -> str:
+    """The type of a column of JSON values, which have these types or are None."""
+    if kinds == {int, float}:
         fits_float = all(abs(value) <= 2**53 for value in values if isinstance(value, int))
         return "float64" if fits_float else "object"
-    return _DTYPES.get(kind, "object")
+    if len(kinds) > 1:
+        return "object"
+    return _DTYPES.get(next(iter(kinds), float), "object")
