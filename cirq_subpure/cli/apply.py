@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from cirq_subpure.cli import plan
+from cirq_subpure.cli import display, plan
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
 from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings
 
@@ -36,7 +36,6 @@ def apply(
     as_json: JsonOption = False,
 ) -> None:
     """Use a stored model on new data."""
-    from cirq_subpure.cli import display
     from cirq_subpure.estimates.summary import summarize
     from cirq_subpure.runs import stored
     from cirq_subpure.runs.backend_names import make_backend

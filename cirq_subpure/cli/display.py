@@ -70,10 +70,10 @@ def _metrics_table(metrics: Mapping[str, Any]) -> Table:
         if _is_worth_a_row(name, metrics):
             figure = _figure(name, metrics[name], metrics[f"{name}_stderr"])
             table.add_row(title.format_map(metrics), figure, bound)
+        elif metrics.get(f"raw_{name}") is not None:
+            table.add_row(title, "withheld", bound)
         elif name == "fidelity":
             table.add_row(title, "not measured (see --decode)", bound)
-        elif metrics.get(f"raw_{name}") is not None:
-            table.add_row(title, "withheld")
     if metrics.get("test_accuracy") is not None:
         observable = _OBSERVABLES[metrics["observable"]]
         table.add_row("Read-out", f"{metrics['readout']}, {observable}")

@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
+from cirq_subpure.cli.options import StoreOption
+
 
 def export(
     folder: Annotated[Path, typer.Argument(help="Where the files go.")] = Path("results"),
-    store: Annotated[Path, typer.Option(help="The store to read.")] = Path("runs.db"),
+    store: StoreOption = Path("runs.db"),
     format: Annotated[str, typer.Option(help="csv or parquet.")] = "csv",
 ) -> None:
     """Write a store's tables to CSV or Parquet files."""

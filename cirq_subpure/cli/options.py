@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -29,9 +29,9 @@ def with_settings(*names: str, **own_help: str) -> Callable[[Command], Command]:
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def wrapped(**arguments: Any) -> None:
+        def wrapped(**arguments: object) -> None:
             chosen = {option.name: arguments.pop(option.name) for option in options}
-            command(Settings(**chosen), **arguments)
+            command(Settings.from_mapping(chosen), **arguments)
 
         _, *own = inspect.signature(command).parameters.values()
         keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in own]
@@ -53,6 +53,6 @@ def _parameter(option: Option) -> inspect.Parameter:
     info = typer.Option(*flags, help=option.description, rich_help_panel=option.group)
     if option.name == "data":
         info = typer.Argument(help=option.description)
-    annotation: Any = Annotated[kind | None, info]
+    annotation: object = Annotated[kind | None, info]
     how = inspect.Parameter.KEYWORD_ONLY
     return inspect.Parameter(option.name, how, default=default, annotation=annotation)

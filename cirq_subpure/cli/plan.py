@@ -4,13 +4,15 @@ import json
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
 
+from cirq_subpure.cli.display import console, duration
 from cirq_subpure.cli.options import JsonOption, with_settings
 from cirq_subpure.options.settings import Settings
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from cirq_subpure.runs.plan import Plan
 
 
@@ -34,37 +36,24 @@ def plan(
 
 def report(plan: "Plan", *, as_json: bool) -> None:
     """Prints a plan as a command's result."""
-    from cirq_subpure.cli.display import console
-
     if as_json:
         print(json.dumps(plan.to_dict()))
     else:
         show(plan, console())
 
 
-def show(plan: "Plan", console: "Console") -> None:
+def show(plan: "Plan", out: Console) -> None:
     """Prints a plan."""
-    from rich import box
-    from rich.table import Column, Table
-
-    from cirq_subpure.cli.display import duration
-
     headers = "Qubits", "Gates", "2-qubit", "Jobs", "Points", "Shots", "Time"
     columns = (Column(header, justify="right") for header in headers)
     table = Table("Purpose", *columns, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
     for purpose, *counts, seconds in plan.stages.itertuples(index=False):
         table.add_row(purpose, *(f"{count:,}" for count in counts), duration(seconds))
-    totals: tuple[str, ...] = (
-        f"{plan.jobs:,}",
-        f"{plan.circuits:,}",
-        f"{plan.repetitions:,}",
-        duration(plan.seconds),
-    )
-    table.add_row("Total", "", "", "", *totals, style="bold")
+    table.add_row("Total", *_totals(plan), style="bold")
     if plan.n_train is None:
-        console.print(table)
+        out.print(table)
         return
-    console.print(
+    out.print(
         f"{plan.n_qubits} qubits → {plan.n_qubits_out}, with {plan.n_angles} angles trained on "
         f"{plan.n_train:,} samples. If no start succeeds, so that all are tried:",
         soft_wrap=True,
@@ -72,10 +61,9 @@ def show(plan: "Plan", console: "Console") -> None:
     if plan.other_way is not None:
         other = plan.other_way
         title = "--train-on exact" if other.trains_exactly else "Trained there"
-        totals = f"{other.jobs:,}", f"{other.circuits:,}", f"{other.repetitions:,}"
-        table.add_row(title, "", "", "", *totals, duration(other.seconds))
-    console.print(table)
-    console.print(
+        table.add_row(title, *_totals(other))
+    out.print(table)
+    out.print(
         f"A purity with standard error {plan.error:g} takes up to {plan.repetitions_for_error:,} "
         f"shots a sample. One full-batch gradient from shots would take {plan.gradient_circuits:,} "
         "circuits. Only --max-repetitions and --max-seconds set firm limits.",
@@ -83,9 +71,13 @@ def show(plan: "Plan", console: "Console") -> None:
     )
 
 
+def _totals(plan: "Plan") -> list[str]:
+    """The cells after a row's title. Sizes have no total."""
+    counts = plan.jobs, plan.circuits, plan.repetitions
+    return ["", "", "", *(f"{count:,}" for count in counts), duration(plan.seconds)]
+
+
 def confirm(plan: "Plan", settings: Settings) -> bool:
     """Shows a plan, and asks whether to pay for it."""
-    from cirq_subpure.cli.display import console
-
     show(plan, console(stderr=True))
     return settings.yes or typer.confirm(f"Send this to {settings.backend}?", err=True)

@@ -5,9 +5,11 @@ from typing import Annotated
 
 import typer
 
+from cirq_subpure.cli.options import StoreOption
+
 
 def report(
-    store: Annotated[Path, typer.Option(help="The store to read.")] = Path("runs.db"),
+    store: StoreOption = Path("runs.db"),
     output: Annotated[Path, typer.Option(help="The page to write.")] = Path("report.html"),
     figures: Annotated[int, typer.Option(help="How many of the latest runs get figures.")] = 4,
 ) -> None:

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich import progress
 
+from cirq_subpure.cli import display
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
 from cirq_subpure.cli.plan import confirm
 from cirq_subpure.options.settings import Settings
@@ -23,7 +25,6 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Compress and classify a data set, and compare with baselines on held-out samples."""
-    from cirq_subpure.cli import display
     from cirq_subpure.runs.data import load_split
     from cirq_subpure.runs.objects import encoder_arguments, settings_of
     from cirq_subpure.runs.run import run as run_study
@@ -36,18 +37,18 @@ def run(
 
     from cirq_subpure import plotting, simulation
 
-    progress = _Progress()
+    bars = _Progress()
     if not simulation.kernels_cached():
-        progress.say("Compiling the simulator's kernels. This happens once.")
+        bars.say("Compiling the simulator's kernels. This happens once.")
 
     ask = functools.partial(confirm, settings=settings)
     try:
-        row = run_study(settings, opened, on_progress=progress.step, confirm=ask, split=split)
+        row = run_study(settings, opened, on_progress=bars.step, confirm=ask, split=split)
     except KeyboardInterrupt:
-        progress.say("Interrupted. Run the same command again to carry on.")
+        bars.say("Interrupted. Run the same command again to carry on.")
         raise typer.Exit(130) from None
     finally:
-        progress.close()
+        bars.close()
     # The results come first, so that a folder that cannot be written does not hide them.
     if as_json:
         print(json.dumps(row))
@@ -69,16 +70,12 @@ class _Progress:
     """A bar for each stage of training, on standard error. It has no known end until it stops."""
 
     def __init__(self) -> None:
-        from rich import progress
-
-        from cirq_subpure.cli.display import console
-
         self._bars = progress.Progress(
             progress.TextColumn("{task.description:<11}"),
             progress.BarColumn(24),
             progress.TextColumn("{task.completed:>5} steps, loss {task.fields[loss]:<8.2g}"),
             progress.TimeElapsedColumn(),
-            console=console(stderr=True),
+            console=display.console(stderr=True),
             refresh_per_second=4,
         )
         self._stage: str | None = None

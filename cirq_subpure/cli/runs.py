@@ -25,6 +25,7 @@ def runs(store: StoreOption = Path("runs.db")) -> None:
     every = Store(store).runs()
     in_use = [name for name in ("parent_run_id", "tags") if every[name].str.len().any()]
     table = every.filter([*_COLUMNS, *in_use])
-    for name in table.select_dtypes(include=["object", "str"]):
-        table[name] = table[name].map(printable, na_action="ignore")
+    for name in table.select_dtypes(exclude="float"):
+        # pandas would print a missing whole number as <NA>.
+        table[name] = table[name].astype(object).fillna("").map(printable)
     print(table.to_string(index=False, na_rep="", float_format="{:.4f}".format))

@@ -1,4 +1,4 @@
-"""`subpure sweep`. What is slow to import waits until it runs, so that `--help` is quick."""
+"""`subpure sweep`."""
 
 import math
 import os
@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich import box
+from rich import box, progress
 from rich.table import Table
 
 from cirq_subpure.checks import printable
 from cirq_subpure.cli.display import console
+from cirq_subpure.cli.options import StoreOption
+from cirq_subpure.options.settings import setting_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -26,7 +28,7 @@ def sweep(
     grid: Annotated[
         Path, typer.Argument(help="A TOML file of run's options, and a grid table of lists.")
     ],
-    store: Annotated[Path, typer.Option(help="Where runs are kept.")] = Path("runs.db"),
+    store: StoreOption = Path("runs.db"),
     jobs: Annotated[
         int | None,
         typer.Option(
@@ -54,9 +56,6 @@ def sweep(
 
 
 def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> bool:
-    from rich import progress
-
-    from cirq_subpure.options.settings import setting_name
     from cirq_subpure.sweeps.grid import read_grid
     from cirq_subpure.sweeps.sweep import FailedPointsWarning, SweepProgress
     from cirq_subpure.sweeps.sweep import sweep as run_sweep
@@ -99,7 +98,6 @@ def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> 
 
 
 def _print_table(results: "pd.DataFrame", swept: Sequence[str]) -> None:
-
     shown = results.head(_MAX_ROWS).assign(
         run=lambda rows: rows["run_id"].str[:8],
         data=lambda rows: rows["data"].str.removeprefix(f"{Path.cwd()}{os.sep}"),

@@ -23,9 +23,8 @@ def spell_qubits_and_couplers(name: str, value: object) -> str | None:
         value: Text with commas, or a list of such text, `cirq.GridQubit`s, (row, column) pairs,
             and pairs of qubits.
     """
-    is_list = isinstance(value, Iterable) and not isinstance(value, str)
-    text = ",".join(map(_written, value)) if is_list else _written(value)  # type: ignore[call-overload]
-    words = text.replace(",", " ").split()
+    given = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    words = " ".join(map(_written, given)).replace(",", " ").split()
     for word in words:
         if not _ENTRY.fullmatch(word):
             raise ValueError(

@@ -33,13 +33,12 @@ def _has_layers(settings: "Settings") -> bool:
 
 
 def _has_a_step_size(settings: "Settings") -> bool:
-    is_exact = not _takes_shots(settings) or settings.train_on == "exact"
-    is_lbfgs = is_exact and settings.optimizer in ("auto", "lbfgs")
+    is_lbfgs = not settings.trains_from_shots and settings.optimizer in ("auto", "lbfgs")
     is_own = isinstance(settings.optimizer, Given)
     return not (is_lbfgs or is_own) and settings.optimizer != "rotosolve"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Settings:
     """What `subpure run` is asked to do. A dict will do wherever it is taken.
 
@@ -226,8 +225,12 @@ class Settings:
         for name, option in OPTIONS.items():
             object.__setattr__(self, name, option.check_in_run(getattr(self, name)))
 
+    def __repr__(self) -> str:
+        arguments = (f"{name}={getattr(self, name)!r}" for name in self._changed())
+        return f"Settings({', '.join(arguments)})"
+
     @classmethod
-    def from_mapping(cls, mapping: "Mapping[str, Any] | Settings") -> "Settings":
+    def from_mapping(cls, mapping: "Mapping[str, object] | Settings") -> "Settings":
         """Settings from keys such as `n_a` or `n-a`.
 
         Raises:
@@ -237,7 +240,8 @@ class Settings:
             return mapping
         if not isinstance(mapping, Mapping):
             raise ValueError(f"Settings are a dict, such as {{'data': 'bas:4'}}, got {mapping!r}.")
-        return cls(**{setting_name(key): value for key, value in mapping.items()})
+        values: dict[str, Any] = {setting_name(key): value for key, value in mapping.items()}
+        return cls(**values)
 
     def to_mapping(self) -> dict[str, Value]:
         """Every field, as JSON values."""
@@ -248,6 +252,11 @@ class Settings:
     def backend_kind(self) -> str:
         """The part of `backend` before any colon."""
         return self.backend.partition(":")[0]
+
+    @property
+    def trains_from_shots(self) -> bool:
+        """Whether fitting, and not only measuring, takes shots."""
+        return _takes_shots(self) and self.train_on != "exact"
 
     def arguments(self, group: str) -> dict[str, Any]:
         """The options of the "Encoder" or the "Classifier", as that estimator takes them."""
@@ -261,12 +270,15 @@ class Settings:
 
     def without_effect(self, *, has_labels: bool) -> list[str]:
         """The options that were changed from their defaults, and that the run makes no use of."""
-        return [
-            name
-            for name, option in OPTIONS.items()
-            if getattr(self, name) != option.default
-            and not (option.has_effect(self) and (has_labels or option.group != "Classifier"))
-        ]
+        unused = []
+        for name in self._changed():
+            lacks_labels = OPTIONS[name].group == "Classifier" and not has_labels
+            if lacks_labels or not OPTIONS[name].has_effect(self):
+                unused.append(name)
+        return unused
+
+    def _changed(self) -> list[str]:
+        return [name for name, option in OPTIONS.items() if getattr(self, name) != option.default]
 
 
 OPTIONS = {

@@ -2,7 +2,7 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -63,7 +63,7 @@ class Split:
 
     def features(self) -> tuple[Amplitudes, Amplitudes] | None:
         """The numbers behind `train` and `test`, if any: the rows, or the swept parameters."""
-        X: Any = self.dataset.X
+        X = self.dataset.X
         if as_matrix_products(X) is not None:
             return None
         rows = X.parameters.to_numpy() if is_prepared(X) else X

@@ -11,7 +11,7 @@ from cirq_subpure.store import Store, StoredJob
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Request:
+class StoredRequest:
     """A whole sweep, joined again from the jobs that it was cut into."""
 
     purpose: str
@@ -28,13 +28,13 @@ class Request:
 class Evaluation:
     """The requests of one call of `evaluate`."""
 
-    requests: Sequence[Request]
+    requests: Sequence[StoredRequest]
 
-    def find(self, purpose: Purpose) -> list[Request]:
+    def find(self, purpose: Purpose) -> list[StoredRequest]:
         """Those of one purpose."""
         return [request for request in self.requests if request.purpose == purpose]
 
-    def calibrations(self, figure: Request, purpose: Purpose) -> list[Request]:
+    def calibrations(self, figure: StoredRequest, purpose: Purpose) -> list[StoredRequest]:
         """The requests of one purpose that calibrate another.
 
         Raises:
@@ -48,7 +48,7 @@ class Evaluation:
             )
         return found
 
-    def shots(self, figure: Request) -> Shots:
+    def shots(self, figure: StoredRequest) -> Shots:
         """A figure's counts, with what shows the scatter between its frames."""
         repeats = next((each.counts for each in self._beside(figure, Purpose.FRAME_SCATTER)), None)
         return Shots(figure.counts, figure.detail.frames or 1, figure.detail.rounds or 1, repeats)
@@ -65,7 +65,7 @@ class Evaluation:
         }
         return len(n_samples) == 1 and 0 not in n_samples
 
-    def _beside(self, figure: Request, purpose: Purpose) -> list[Request]:
+    def _beside(self, figure: StoredRequest, purpose: Purpose) -> list[StoredRequest]:
         label = figure.detail.calibration
         return [request for request in self.find(purpose) if request.detail.calibration == label]
 
@@ -78,13 +78,13 @@ def latest_evaluation(store: Store, run_id: str) -> Evaluation:
     """
     run_id = store.run(run_id)["run_id"]
     for candidate in _itself_then_its_children(store, run_id):
-        listed = store.jobs(candidate)
-        if (listed["purpose"] == Purpose.INPUT_PURITY).any():
+        if (store.jobs(candidate)["purpose"] == Purpose.INPUT_PURITY).any():
             run_id = candidate
             break
+    listed = store.jobs(run_id)
     listed = listed[(listed["status"] == "done") & listed["purpose"].isin(list(Purpose))]
     jobs = [store.job(run_id, job_id) for job_id in listed["job_id"]]
-    parts: dict[str | None, list[Request]] = collections.defaultdict(list)
+    parts: dict[str | None, list[StoredRequest]] = collections.defaultdict(list)
     for part in _labelled(jobs):
         if part.detail.evaluation is not None:
             parts[part.detail.evaluation].append(part)
@@ -104,16 +104,18 @@ def _itself_then_its_children(store: Store, run_id: str) -> Iterator[str]:
     yield from runs["run_id"][runs["parent_run_id"] == run_id][::-1]
 
 
-def _joined(parts: Iterable[Request]) -> Iterator[Request]:
-    by_request: dict[str | None, list[Request]] = collections.defaultdict(list)
+def _joined(parts: Iterable[StoredRequest]) -> Iterator[StoredRequest]:
+    by_request: dict[str | None, list[StoredRequest]] = collections.defaultdict(list)
     for part in sorted(parts, key=lambda part: part.detail["part"]):
         by_request[part.detail.request].append(part)
     for own in by_request.values():
         detail = JobDetail.concatenate([part.detail for part in own])
-        yield Request(own[0].purpose, detail, Counts.concatenate([part.counts for part in own]))
+        yield StoredRequest(
+            own[0].purpose, detail, Counts.concatenate([part.counts for part in own])
+        )
 
 
-def _labelled(jobs: Iterable[StoredJob]) -> Iterator[Request]:
+def _labelled(jobs: Iterable[StoredJob]) -> Iterator[StoredRequest]:
     """Each job with its detail. Release 0.1 stored no labels, so order stands for them there."""
     evaluation = fold = None
     for position, job in enumerate(jobs):
@@ -127,4 +129,4 @@ def _labelled(jobs: Iterable[StoredJob]) -> Iterator[Request]:
                 detail, part=position, evaluation=evaluation, calibration=calibration
             )
         if job.counts is not None:
-            yield Request(job.purpose, detail, job.counts)
+            yield StoredRequest(job.purpose, detail, job.counts)

@@ -2,12 +2,13 @@
 
 import dataclasses
 import sys
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 import pandas as pd
 
 from cirq_subpure import datasets
+from cirq_subpure.arrays import Amplitudes
 from cirq_subpure.checks import counted
 from cirq_subpure.datasets import matrix_products
 from cirq_subpure.datasets.dataset import Dataset, Labels
@@ -29,11 +30,11 @@ def given_data(X: object, labels: object) -> Given:
     else:
         dataset = dataset_of(X, labels)
     content = _content(dataset)
-    kind = _kind(dataset) if dataset.name == Dataset.name else dataset.name
+    kind = _kind(dataset.X) if dataset.name == Dataset.name else dataset.name
     return Given.of(f"{kind}:{content[:8]}", dataset, content)
 
 
-def dataset_of(X: Any, labels: object, name: str = Dataset.name) -> Dataset:
+def dataset_of(X: object, labels: object, name: str = Dataset.name) -> Dataset:
     """Whatever `fit` takes, with a label for each sample or with none. Errors call it `name`."""
     chains = matrix_products.as_matrix_products(X)
     if is_prepared(X):
@@ -56,12 +57,14 @@ def _of_numbers(X: object, name: str) -> Dataset:
         raise ValueError("data is a circuit. Pass sp.PreparedStates(circuit, sweep).")
     samples = as_numbers(X, None if name == Dataset.name else name)
     sides = samples.shape[1:]
-    names = list(X.columns) if isinstance(X, pd.DataFrame) else [None]
+    names = None
+    if isinstance(X, pd.DataFrame) and all(isinstance(column, str) for column in X.columns):
+        names = list(X.columns)
     return Dataset(
         samples,
         notes=[f"{counted(len(samples), 'sample')} of {'×'.join(map(str, sides))} numbers."],
         image_shape=(sides[0], sides[1]) if len(sides) == 2 else None,
-        feature_names=list(map(str, names)) if all(isinstance(n, str) for n in names) else None,
+        feature_names=names,
     )
 
 
@@ -88,8 +91,7 @@ def checked_labels(labels: object, n_samples: int, name: str) -> Labels | None:
     return np.array(cells.tolist())
 
 
-def _kind(dataset: Dataset) -> str:
-    X: Any = dataset.X
+def _kind(X: Amplitudes) -> str:
     if is_prepared(X):
         return f"{len(X)} states of {X.n_qubits} qubits"
     if X.dtype == object:
@@ -99,7 +101,7 @@ def _kind(dataset: Dataset) -> str:
 
 def _content(dataset: Dataset) -> str:
     """A hash of all that a run reads of a data set."""
-    X: Any = dataset.X
+    X = dataset.X
     if is_prepared(X):
         samples = [X.fingerprint(), X.rows.tolist(), X.parameters.to_dict("list")]
     elif X.dtype == object:

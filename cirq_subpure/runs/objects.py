@@ -56,7 +56,7 @@ def is_paid(settings: Settings) -> bool:
 
 def columns(settings: Settings) -> dict[str, object]:
     """What a store keeps of the settings."""
-    kept: dict[str, object] = {**settings.to_mapping()}
+    kept: dict[str, object] = dict(settings.to_mapping())
     del kept["yes"]
     backend = backend_object(settings)
     if backend is None:
@@ -108,10 +108,9 @@ class _Namer:
             )
         if not _is_text(values.get("backend", "")):
             values |= _backend_settings(values)
-        coarse = is_paid(
-            Settings.from_mapping({"backend": values.get("backend", Settings.backend)})
-        )
         if not _is_text(values.get("ansatz", "")):
+            backend = values.get("backend", Settings.backend)
+            coarse = is_paid(Settings.from_mapping({"backend": backend}))
             values["ansatz"] = self._once(_given_ansatz, values["ansatz"], coarse)
         for name in ("optimizer", "classifier_optimizer"):
             if callable(values.get(name)):

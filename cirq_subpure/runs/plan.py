@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import cirq
 import pandas as pd
@@ -21,16 +20,11 @@ from cirq_subpure.runs.procedure import Procedure
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from cirq_subpure.training.stage_1 import timed
 
-_STAGE_COLUMNS = [
-    "purpose",
-    "qubits",
-    "gates",
-    "two_qubit_gates",
-    "jobs",
-    "circuits",
-    "repetitions",
-    "seconds",
-]
+# A purpose has the sizes of its largest circuit, and the totals of its jobs.
+_SIZES = ("qubits", "gates", "two_qubit_gates")
+_TOTALS = ("jobs", "circuits", "repetitions", "seconds")
+_STAGE_COLUMNS = ["purpose", *_SIZES, *_TOTALS]
+_POINTS_TIMED, _NOISY_POINTS_TIMED = 128, 4
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -87,13 +81,12 @@ class Plan:
     def seconds(self) -> float:
         return float(self.stages["seconds"].sum())
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         """JSON values."""
-        totals = {name: getattr(self, name) for name in _STAGE_COLUMNS[4:]}
+        totals = {name: getattr(self, name) for name in _TOTALS}
         other_way = None if self.other_way is None else self.other_way.to_dict()
-        return (
-            vars(self) | totals | {"stages": self.stages.to_dict("records"), "other_way": other_way}
-        )
+        stages = self.stages.to_dict("records")
+        return {**vars(self), **totals, "stages": stages, "other_way": other_way}
 
 
 def plan(
@@ -184,17 +177,21 @@ def _sampled_stages(rehearsal: Runner) -> pd.DataFrame:
         cost = rehearsal.cost(job)
         kind = job.circuit, job.repetitions.bit_length()
         if not cost.seconds and kind not in simulated_rates:
-            simulated_rates[kind] = _seconds_per_point(job)
+            simulated_rates[kind] = _seconds_per_point(job, rehearsal.sampler)
         seconds = cost.seconds or simulated_rates[kind] * job.points
         rows.append((job.purpose, *sizes[job.circuit], 1, job.points, cost.shots, seconds))
-    how = dict.fromkeys(_STAGE_COLUMNS[1:4], "max") | dict.fromkeys(_STAGE_COLUMNS[4:], "sum")
+    how = dict.fromkeys(_SIZES, "max") | dict.fromkeys(_TOTALS, "sum")
     by_purpose = pd.DataFrame(rows, columns=_STAGE_COLUMNS).groupby("purpose", sort=False)
     return by_purpose.agg(how).reset_index()
 
 
-def _seconds_per_point(job: Job) -> float:
-    trial = dataclasses.replace(job, data=job.data[: max(1, 128 // len(job.settings))])
-    simulator = SweepSimulator(seed=0)
+def _seconds_per_point(job: Job, sampler: cirq.Sampler) -> float:
+    """From simulating some of a job's points, with the sampler's noise if that is known."""
+    noise = sampler.noise if isinstance(sampler, SweepSimulator) else cirq.NO_NOISE
+    most = _POINTS_TIMED if noise is cirq.NO_NOISE else _NOISY_POINTS_TIMED
+    settings = job.settings[:most]
+    trial = dataclasses.replace(job, data=job.data[: most // len(settings)], settings=settings)
+    simulator = SweepSimulator(seed=0, noise=noise)
     seconds = timed(lambda: simulator.run_sweep(trial.circuit, trial.sweep, trial.repetitions))
     return seconds / trial.points
 

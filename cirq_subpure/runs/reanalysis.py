@@ -14,7 +14,7 @@ from cirq_subpure.estimates.mitigation.purity import PurityCalibration
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
 from cirq_subpure.estimates.purity import as_input
 from cirq_subpure.recording.details import Purpose
-from cirq_subpure.runs.evaluations import Evaluation, Request, latest_evaluation
+from cirq_subpure.runs.evaluations import Evaluation, StoredRequest, latest_evaluation
 from cirq_subpure.store import Store
 
 
@@ -83,7 +83,7 @@ def _purity(
     return without_unmeasured(frame, has_b=has_b, has_whole=n_pairs == edges[-1])
 
 
-def _calibration(evaluation: Evaluation, swap_test: Request) -> PurityCalibration:
+def _calibration(evaluation: Evaluation, swap_test: StoredRequest) -> PurityCalibration:
     visits = evaluation.calibrations(swap_test, Purpose.PURITY_CALIBRATION)
     return PurityCalibration(
         _readout_errors(evaluation, swap_test),
@@ -94,7 +94,7 @@ def _calibration(evaluation: Evaluation, swap_test: Request) -> PurityCalibratio
 
 
 def _acceptance(
-    evaluation: Evaluation, fold: Request, outcome: int | None, mitigate: bool
+    evaluation: Evaluation, fold: StoredRequest, outcome: int | None, mitigate: bool
 ) -> pd.DataFrame:
     shots, width = evaluation.shots(fold), fold.detail["width"]
     counts = shots.counts
@@ -106,10 +106,10 @@ def _acceptance(
     return pd.DataFrame({"outcome": wanted, "kept": kept.astype(int), **columns}, _samples(fold))
 
 
-def _readout_errors(evaluation: Evaluation, figure: Request) -> ReadoutErrors:
+def _readout_errors(evaluation: Evaluation, figure: StoredRequest) -> ReadoutErrors:
     calibration = evaluation.calibrations(figure, Purpose.READOUT_CALIBRATION)[0]
     return ReadoutErrors.from_counts(calibration.counts)
 
 
-def _samples(request: Request) -> "pd.Index[int]":
+def _samples(request: StoredRequest) -> "pd.Index[int]":
     return pd.Index(request.by_sample("sample"), name="sample")

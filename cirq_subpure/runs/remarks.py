@@ -56,10 +56,16 @@ def remarks_on_width(
         metrics: Its figures.
         readout: Its classifier's, if it has one.
     """
-    if (metrics.n_qubits_run or 0) < (metrics.n_qubits or 0):
+    n_run, n_qubits = metrics.n_qubits_run or 0, metrics.n_qubits or 0
+    if settings.trains_from_shots and n_run < 2 * n_qubits:
         yield (
-            f"Stage 1 ran {metrics.n_qubits_run} qubits in place of {metrics.n_qubits}: its light "
-            "cone, and what holds the cone's entanglement with the rest."
+            f"Stage 1's swap tests ran {n_run} qubits in place of {2 * n_qubits}: two copies of "
+            "its light cone."
+        )
+    elif n_run < n_qubits:
+        yield (
+            f"Stage 1 ran {n_run} qubits in place of {n_qubits}: its light cone, and what holds "
+            "the cone's entanglement with the rest."
         )
     if metrics.truncation:
         yield (
@@ -139,12 +145,11 @@ def _on_accuracy(settings: Settings, metrics: Metrics, keeps_norm: bool) -> Iter
     if not losses:
         return
     is_wide = limits.is_wide(metrics.n_qubits or 0)
+    can_be_dense = settings.backend == "exact" and not is_wide
     options = {
         "a larger --classifier-depth": True,
         "a larger --read-qubits": is_wide,
-        "--ansatz dense": settings.ansatz != "dense"
-        and settings.backend == "exact"
-        and not is_wide,
+        "--ansatz dense": can_be_dense and settings.ansatz != "dense",
         "--readout joint": settings.readout != "joint",
         "--keep-norm, if a row's length or sign tells its class": not keeps_norm and not is_wide,
     }

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,6 +51,10 @@ class _Parts:
         classifier.run_id_ = row["run_id"]
         return cls(scaler, encoder, classifier)
 
+    @property
+    def model(self) -> CompressedClassifier | SubsystemEncoder:
+        return self.classifier or self.encoder
+
     def measure(
         self, states: States, labels: Labels | None, backend: Backend, *, decode: bool
     ) -> pd.DataFrame:
@@ -79,7 +82,7 @@ class _Parts:
 
 def load_model(
     store: str | os.PathLike[str], run_id: str, *, backend: Backend | None = None
-) -> Any:
+) -> CompressedClassifier | SubsystemEncoder | Pipeline:
     """A run's fitted `CompressedClassifier`, or its `SubsystemEncoder` if it had no labels.
 
     If the run scaled its data, the result is a `Pipeline` that starts with the fitted scaler.
@@ -91,8 +94,9 @@ def load_model(
         backend: Where the model is to run; exact by default, wherever it was fitted.
     """
     parts = _Parts.load(Store(store), run_id, backend)
-    model = parts.classifier or parts.encoder
-    return model if parts.scaler is None else Pipeline([("scaler", parts.scaler), ("model", model)])
+    if parts.scaler is None:
+        return parts.model
+    return Pipeline([("scaler", parts.scaler), ("model", parts.model)])
 
 
 def apply(
@@ -105,7 +109,7 @@ def apply(
     backend: Backend | None = None,
     decode: bool = False,
     repeat: int = 0,
-    **reading: Any,
+    **reading: object,
 ) -> pd.DataFrame:
     """Evaluates a stored model on new data. If that takes shots, it is a child of the model's run.
 
@@ -126,32 +130,29 @@ def apply(
         `label` if the data has labels. The index counts the data's rows from 0,
         `attrs["notes"]` says what was read, and `attrs["run_id"]` is the child run, if any.
     """
-    for option in reading.keys() - READING_OPTIONS:
-        raise ValueError(f"apply has no option {option!r}. {did_you_mean(option, READING_OPTIONS)}")
-    store, notes = Store(store), []
+    for option in reading:
+        if option not in READING_OPTIONS:
+            hint = did_you_mean(option, READING_OPTIONS)
+            raise ValueError(f"apply has no option {option!r}. {hint}")
+    given = {key: value for key, value in {"label": label, **reading}.items() if value is not None}
+    store = Store(store)
     parts = _Parts.load(store, run_id, backend)
     if isinstance(data, str | os.PathLike):
         if labels is not None:
             raise ValueError(f"labels go with data that is an object. For {data}, give label.")
-        settings = store.settings(run_id)
-        states, dataset = _read(parts, settings, os.fspath(data), label, reading)
-        labels, notes = dataset.y, list(dataset.notes)
-        if settings.get("classes") and labels is not None and parts.classifier is not None:
-            known = np.isin(labels, parts.classifier.classes_)
-            if not known.any():
-                raise ValueError(f"{data} has none of the run's classes, {settings['classes']}.")
-            states, labels = states[known], labels[known]
-            notes.append(f"Kept the {len(labels):,} samples of the run's classes.")
+        name = os.fspath(data)
+        states, labels, notes = _read_classes(parts, store.settings(run_id), name, given)
     else:
-        for option, value in {"label": label, **reading}.items():
-            if value is not None:
-                raise ValueError(f"{option} says how to read a file. For an object, give labels.")
+        if given:
+            raise ValueError(
+                f"{next(iter(given))} says how to read a file. For an object, give labels."
+            )
+        name, notes = None, []
         states = parts.states(data)
         labels = checked_labels(labels, len(states), Dataset.name)
-    backend, model = as_backend(backend), parts.classifier or parts.encoder
+    backend = as_backend(backend)
     measure = functools.partial(parts.measure, states, labels, decode=decode)
     if backend.takes_shots and begins_a_run(parts.encoder.store, backend):
-        name = os.fspath(data) if isinstance(data, str | os.PathLike) else None
         samples = measured(
             store,
             backend,
@@ -162,8 +163,12 @@ def apply(
                 "decode": decode,
                 "repeat": OPTIONS["repeat"].check(repeat),
             },
-            fingerprint=digest(states.fingerprint(coarse=True), states.rows, _listed(labels)),
-            parent_run_id=model.run_id_,
+            fingerprint=digest(
+                states.fingerprint(coarse=True),
+                states.rows,
+                None if labels is None else labels.tolist(),
+            ),
+            parent_run_id=parts.model.run_id_,
         )
     else:
         samples = measure(backend)
@@ -171,28 +176,32 @@ def apply(
     return samples
 
 
-def _listed(labels: Labels | None) -> object:
-    return None if labels is None else labels.tolist()
+def _read_classes(
+    parts: _Parts, stored: Mapping[str, object], data: str, given: Mapping[str, object]
+) -> tuple[States, Labels | None, list[str]]:
+    """The samples of the run's classes, their labels, and notes on what was read."""
+    states, dataset = _read(parts, stored, data, given)
+    labels, notes = dataset.y, list(dataset.notes)
+    if not stored.get("classes") or labels is None or parts.classifier is None:
+        return states, labels, notes
+    known = np.isin(labels, parts.classifier.classes_)
+    if not known.any():
+        raise ValueError(f"{data} has none of the run's classes, {stored['classes']}.")
+    notes.append(f"Kept the {known.sum():,} samples of the run's classes.")
+    return states[known], labels[known], notes
 
 
 def _read(
-    parts: _Parts,
-    stored: dict[str, Any],
-    data: str,
-    label: int | str | None,
-    reading: Mapping[str, Any],
+    parts: _Parts, stored: Mapping[str, object], data: str, given: Mapping[str, object]
 ) -> tuple[States, Dataset]:
-    given = {
-        name: value for name, value in {"label": label, **reading}.items() if value is not None
-    }
-    plain = Settings(data=data, resize=stored.get("resize"), seed=stored.get("seed", 0))
-    as_read = {name: stored[name] for name in READING_OPTIONS if name in stored}
-    as_run = dataclasses.replace(plain, **as_read)
+    """Data as the run read its own, but for the reading options that are `given`."""
+    plain = {"data": data, "resize": stored.get("resize"), "seed": stored.get("seed", 0)}
+    as_run = {name: stored.get(name) for name in READING_OPTIONS}
     # New data often comes without the run's label column, or in a cleaner file.
-    attempts = [as_run, dataclasses.replace(as_run, label=None)]
-    attempts += [dataclasses.replace(plain, label=as_run.label), plain]
+    ways = [as_run, {**as_run, "label": None}, {"label": as_run["label"]}, {}]
+    attempts = [Settings.from_mapping({**plain, **way, **given}) for way in ways]
     unreadable, unfit = [], []
-    for attempt in dict.fromkeys(dataclasses.replace(each, **given) for each in attempts):
+    for attempt in dict.fromkeys(attempts):
         try:
             dataset = read_dataset(attempt)
         except ValueError as error:

@@ -9,6 +9,7 @@ import pytest
 
 import cirq_subpure as sp
 from cirq_subpure import cli
+from cirq_subpure.cli import display
 from cirq_subpure.options.settings import OPTIONS
 
 
@@ -157,3 +158,18 @@ def test_the_manual_names_every_option():
     manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
     flags = [f"`--{name.replace('_', '-')}" for name in OPTIONS if name != "data"]
     assert [flag for flag in flags if flag not in manual] == []
+
+
+def test_what_a_run_lacks_is_blank_in_the_list(subpure):
+    for settings in ({"seed": 7}, {}):
+        with sp.Store("runs.db").record(settings, "") as record:
+            record.finish({})
+    rows = [line.split()[1:] for line in subpure("runs")[1].splitlines()[1:]]
+    assert rows == [["done", "7"], ["done"]]
+
+
+def test_a_withheld_fidelity_is_not_called_unmeasured(capsys):
+    display.show("", {"raw_fidelity": 0.8, "raw_fidelity_stderr": 0.01}, [])
+    out = capsys.readouterr().out
+    assert "withheld" in out
+    assert "not measured" not in out

@@ -62,3 +62,7 @@ def test_settings_and_the_estimator_refuse_alike(name, value, message):
 def test_canonical_forms(name, given, kept):
     value = getattr(sp.Settings(**{name: given}), name)
     assert (value, type(value)) == (kept, type(kept))
+
+
+def test_the_repr_has_only_what_was_changed():
+    assert repr(sp.Settings(data="digits", depth=2, seed=0)) == "Settings(data='digits', depth=2)"

@@ -183,6 +183,27 @@ def test_apply_stores_its_shots_and_can_be_planned(store):
     assert len(store.runs()) == 2
 
 
+def test_a_model_that_was_only_scored_has_no_evaluation_to_analyse_again(store):
+    encoder = sp.SubsystemEncoder(**QUICK, store=store).fit(X)
+    encoder.score(X, backend=shots())
+    with pytest.raises(ValueError, match="no finished evaluation"):
+        sp.reanalyse(store, encoder.run_id_)
+
+
+def test_a_noisy_simulation_is_timed_with_its_noise():
+    class Watched(cirq.NoiseModel):
+        was_asked = False
+
+        def noisy_operation(self, operation):
+            self.was_asked = True
+            return [cirq.bit_flip(0.1)(QUBIT), operation]
+
+    noise = Watched()
+    backend = sp.Sampled(sp.SweepSimulator(seed=0, noise=noise))
+    sp.plan(lambda each: each.run(RABI, {"t": 1}, 10), backend=backend)
+    assert noise.was_asked
+
+
 def test_a_planned_fit_leaves_no_model_behind():
     encoder = sp.SubsystemEncoder(**QUICK)
     plan = sp.plan(

@@ -9,7 +9,9 @@ import pytest
 
 import cirq_subpure as sp
 from cirq_subpure.recording.journal import open_run
+from cirq_subpure.recording.results import Metrics
 from cirq_subpure.runs.data import load_split
+from cirq_subpure.runs.remarks import remarks_on_width
 from cirq_subpure.runs.run import identify, perform
 from cirq_subpure.store import Progress, Record
 from tests.reference import final_state, purity
@@ -242,3 +244,19 @@ def test_a_cut_that_the_light_cone_spoilt_gives_no_figure(store):
         frame = sp.reanalyse(store, run_id, n_a=3)
     assert frame["purity"].isna().all()
     assert frame["acceptance"].notna().all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "n_run", "expected"),
+    [
+        ({}, 14, "Stage 1 ran 14 qubits in place of 40"),
+        ({}, 40, None),
+        ({"backend": "shots"}, 44, "swap tests ran 44 qubits in place of 80"),
+        ({"backend": "shots"}, 80, None),
+        ({"backend": "shots", "train_on": "exact"}, 40, None),
+    ],
+)
+def test_the_remark_on_a_light_cone_counts_both_copies_of_a_swap_test(settings, n_run, expected):
+    metrics = Metrics(n_qubits=40, n_qubits_run=n_run)
+    said = " ".join(remarks_on_width(sp.Settings(**settings), metrics, None))
+    assert expected in said if expected else not said

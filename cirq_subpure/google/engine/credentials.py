@@ -71,9 +71,8 @@ def _credentials() -> Credentials:
     else:
         try:
             info = json.loads(content)
-            credentials: Credentials = _READERS[info["type"]](
-                info
-            ).with_quota_project_from_environment()
+            as_saved = _READERS[info["type"]](info)
+            credentials: Credentials = as_saved.with_quota_project_from_environment()
             return credentials
         except Exception:
             problem = f"Found no user's or service account's credentials in {source}."

@@ -43,7 +43,8 @@ class Ledger:
     def __init__(self, record: Record | None = None) -> None:
         self._record = record
         self._tries: dict[str, list[Submission]] = {}
-        for row in (None if record is None else record.attachment(_ATTACHMENT)) or []:
+        rows = None if record is None else record.attachment(_ATTACHMENT)
+        for row in rows or []:
             # In version 0.1, each job had a program of its own name.
             submission = Submission(**{"program_id": row["engine_id"], **row})
             self._tries.setdefault(submission.job_id, []).append(submission)

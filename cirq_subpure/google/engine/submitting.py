@@ -109,11 +109,12 @@ class Submitter:
         if self._programs.get(job.circuit) == program_id:
             # If the program has been deleted since, it is uploaded again.
             with contextlib.suppress(NotFoundError):
-                return create_job()
+                create_job()
+                return
         with contextlib.suppress(AlreadyExistsError):
             calls.send(self._client.create_program, program_id, job.circuit)
         self._programs[job.circuit] = program_id
-        return create_job()
+        create_job()
 
     def _collect(self, calls: Calls, job: Job, submission: Submission) -> Sequence[cirq.Result]:
         program_id, name = submission.program_id, submission.engine_id
