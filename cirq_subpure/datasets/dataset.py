@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from cirq_subpure.arrays import Amplitudes
-from cirq_subpure.datasets.encoding import as_numbers, blocks, narrowed
+from cirq_subpure.datasets.encoding import as_numbers, blocks, double_type, narrowed
 
 Labels = NDArray[Any]
-DEFAULT_TEST_SIZE = 0.2
+Mask = NDArray[np.bool_]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -37,18 +37,17 @@ class Dataset:
     notes: list[str] = dataclasses.field(default_factory=list)
     image_shape: tuple[int, int] | None = None
     feature_names: list[str] | None = None
-    test_size: float = DEFAULT_TEST_SIZE
+    test_size: float = 0.2
     depth: int | None = None
 
 
 def fingerprint(X: ArrayLike, y: ArrayLike | None = None) -> str:
     """A hash of the shape and values of `X` and `y`, whatever their container, dtype or layout."""
     samples = narrowed(as_numbers(X))
-    wide = np.complex128 if np.iscomplexobj(samples) else np.float64
     digest = hashlib.sha256(repr(samples.shape).encode())
     for block in blocks(samples):
         # Adding zero turns -0.0 into 0.0.
-        digest.update(np.add(samples[block], 0.0, dtype=wide, order="C").data)
+        digest.update(np.add(samples[block], 0.0, dtype=double_type(samples), order="C").data)
     if y is not None:
         labels = [
             int(label) if isinstance(label, float) and label.is_integer() else label

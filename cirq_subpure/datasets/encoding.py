@@ -44,7 +44,7 @@ def amplitude_encode(X: ArrayLike, *, name: str | None = None) -> Amplitudes:
     n_qubits = math.prod(shape).bit_length() - 1
     limits.check_states(len(samples), n_qubits)
     samples = narrowed(samples)
-    dtype = np.dtype(np.complex128 if np.iscomplexobj(samples) else np.float64)
+    dtype = double_type(samples)
     limits.check_states(len(samples), n_qubits, dtype.itemsize)
 
     padded = np.zeros((len(samples), *shape), dtype)
@@ -79,6 +79,11 @@ def blocks(samples: Amplitudes) -> Iterator[slice]:
 def narrowed(samples: Amplitudes) -> Amplitudes:
     """`samples`, as real numbers if no imaginary part differs from zero."""
     return samples.real if np.iscomplexobj(samples) and not samples.imag.any() else samples
+
+
+def double_type(samples: Amplitudes) -> np.dtype[np.inexact]:
+    """complex128 for complex samples, and float64 for any others."""
+    return np.dtype(np.complex128 if np.iscomplexobj(samples) else np.float64)
 
 
 def normalize_rows(rows: Amplitudes) -> Reals:

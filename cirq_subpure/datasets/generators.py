@@ -129,9 +129,8 @@ def scrambled_products(
 
     n_a = n_qubits // 2
     z = y * rng.uniform(0.5, 1, n_samples)
-    a = np.sqrt((1 + np.outer(z, [1, -1])) / 2)[:, :, None] * _directions(
-        rng, n_samples, 2, 2 ** (n_a - 1)
-    )
+    first_qubit = np.sqrt((1 + np.outer(z, [1, -1])) / 2)
+    a = first_qubit[:, :, None] * _directions(rng, n_samples, 2, 2 ** (n_a - 1))
     b = _directions(rng, n_samples, 1, 2 ** (n_qubits - n_a))
     products = (a.reshape(n_samples, -1, 1) * b).reshape(n_samples, -1)
     return _scrambled(products, depth, angles), y
@@ -168,6 +167,7 @@ def _directions(rng: np.random.Generator, *shape: int) -> Reals:
 
 
 def _scrambled(states: Reals, depth: int, angles: Reals) -> Reals:
+    # Imported late, so that other data is checked before Cirq has loaded.
     import cirq
 
     from cirq_subpure.circuits.ansatz import ladder_ansatz
@@ -213,6 +213,7 @@ def xxz_ground_states(
             f"anisotropies must be (low, high) with 0 <= low <= high <= 2, got {anisotropies!r}."
         )
 
+    # Imported late, since it loads Cirq.
     from cirq_subpure.simulation.mps import xxz
 
     n_bytes = 2 * 8 * n_samples * n_spins * 2 * xxz.BOND**2
@@ -227,6 +228,7 @@ def _stratified(low: float, high: float, count: int, rng: np.random.Generator) -
 
 def digits() -> tuple[Reals, Integers]:
     """scikit-learn's 1797 handwritten digits: (N, 64) pixels from 0 to 16, and the digit."""
+    # scikit-learn takes a second to import.
     from sklearn.datasets import load_digits
 
     X, y = load_digits(return_X_y=True)
@@ -263,6 +265,7 @@ def ising_ground_states(
     # The sparse Hamiltonian and the Lanczos vectors weigh about as much as these extra states.
     limits.check_states(n_samples, n_qubits, 8 * (1 + (4 * n_qubits + 12) / n_samples))
 
+    # Imported late, since other data has no use for them.
     from scipy import sparse
     from scipy.sparse.linalg import eigsh
 

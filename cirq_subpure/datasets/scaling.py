@@ -14,6 +14,7 @@ from cirq_subpure.datasets.encoding import (
     as_numbers,
     check_finite,
     describe_row,
+    double_type,
     narrowed,
     normalize_rows,
 )
@@ -131,7 +132,7 @@ class Scaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 def _finite(X: ArrayLike) -> Amplitudes:
     samples = narrowed(as_numbers(X))
     check_finite(samples, X)
-    return samples.astype(np.complex128 if np.iscomplexobj(samples) else np.float64, copy=False)
+    return samples.astype(double_type(samples), copy=False)
 
 
 def _norms(samples: Amplitudes) -> Reals:

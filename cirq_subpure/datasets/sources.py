@@ -11,7 +11,7 @@ import pandas as pd
 
 from cirq_subpure.checks import counted, listed, whole_number
 from cirq_subpure.datasets import generators, images
-from cirq_subpure.datasets.dataset import Dataset, Labels
+from cirq_subpure.datasets.dataset import Dataset, Mask
 from cirq_subpure.datasets.files import folders, reading
 from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.datasets.splitting import choose
@@ -248,7 +248,7 @@ def _draw(dataset: Dataset, n_samples: int, seed: int) -> Dataset:
     return _subset(dataset, rows, f"{n_samples:,} drawn", note)
 
 
-def _subset(dataset: Dataset, rows: Labels, qualifier: str, note: str) -> Dataset:
+def _subset(dataset: Dataset, rows: Mask, qualifier: str, note: str) -> Dataset:
     # The name changes because a later error's row number no longer counts rows of the source.
     return dataclasses.replace(
         dataset,

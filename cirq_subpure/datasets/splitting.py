@@ -8,8 +8,14 @@ import pandas as pd
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.checks import counted, listed
 from cirq_subpure.datasets import matrix_products
-from cirq_subpure.datasets.dataset import Dataset, Labels
-from cirq_subpure.datasets.encoding import as_numbers, blocks, check_finite, normalize_rows
+from cirq_subpure.datasets.dataset import Dataset, Labels, Mask
+from cirq_subpure.datasets.encoding import (
+    as_numbers,
+    blocks,
+    check_finite,
+    double_type,
+    normalize_rows,
+)
 from cirq_subpure.seeds import generator
 
 _SAME_STATE = 1e-9
@@ -43,7 +49,7 @@ def split(
             "Give one label a row."
         )
     if given is None:
-        groups = same_state_groups(samples, dataset.name)
+        groups = _same_state_groups(samples, dataset.name)
     else:
         chains = matrix_products.as_chains(given, dataset.name)
         groups = _groups(matrix_products.log_overlaps(chains, _N_PROBES))
@@ -95,7 +101,7 @@ def _test_count(test_size: float, n_samples: int) -> int:
     )
 
 
-def _label_notes(y: Labels, groups: Integers, held_out: Labels, stratified: bool) -> list[str]:
+def _label_notes(y: Labels, groups: Integers, held_out: Mask, stratified: bool) -> list[str]:
     codes, classes = pd.factorize(y, use_na_sentinel=False)
     notes = []
     labelled_states = np.unique(groups * len(classes) + codes)
@@ -115,12 +121,12 @@ def _label_notes(y: Labels, groups: Integers, held_out: Labels, stratified: bool
     return notes
 
 
-def same_state_groups(samples: Amplitudes, name: str | None = None) -> Integers:
+def _same_state_groups(samples: Amplitudes, name: str) -> Integers:
     """Numbers the rows from 0, alike where they are multiples of one another."""
     # |<probe|state>| ignores the phase, and for random probes it tells any two states apart.
     # Sorting these and cutting at the gaps has none of the edge cases of rounding and hashing.
     rng = np.random.default_rng(0)
-    dtype = np.dtype(np.complex128 if np.iscomplexobj(samples) else np.float64)
+    dtype = double_type(samples)
     probes = rng.standard_normal((samples[0].size, _N_PROBES * dtype.itemsize // 8)).view(dtype)
     overlaps = np.empty((len(samples), _N_PROBES))
     for block in blocks(samples):
@@ -143,7 +149,7 @@ def _groups(overlaps: Reals) -> Integers:
 
 def choose(
     groups: Integers, y: Labels | None, count: int, rng: np.random.Generator
-) -> tuple[Labels, bool]:
+) -> tuple[Mask, bool]:
     """Picks whole groups of about `count` rows in all, in proportion to the classes.
 
     Args:

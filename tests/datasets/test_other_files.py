@@ -193,3 +193,18 @@ def test_a_missing_file():
 def test_the_features_can_be_changed_in_place():
     FRAME[:1].drop(columns="kind").to_parquet("t.parquet")
     assert load("t.parquet")[0].flags.writeable
+
+
+@pytest.mark.parametrize("index", [["kind", "run"], ["run", "kind"]])
+def test_the_label_may_be_any_level_of_a_parquet_index(tmp_path, index):
+    frame = pd.DataFrame({"run": [7, 9], "kind": ["u", "v"], "a": [1.5, 2], "b": [3, 4]})
+    frame.set_index(index).to_parquet(tmp_path / "t.parquet")
+    dataset = read(tmp_path / "t.parquet", "kind")
+    assert (dataset.X.tolist(), dataset.y.tolist()) == ([[1.5, 3], [2, 4]], ["u", "v"])
+    assert dataset.notes[1] == "Left out the index 'run'."
+
+
+def test_the_label_may_be_both_a_parquet_index_and_a_column(tmp_path):
+    frame = pd.DataFrame({"kind": ["u", "v"], "a": [1.5, 2], "b": [3, 4]})
+    frame.set_index("kind", drop=False).to_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet", "kind").y.tolist() == ["u", "v"]

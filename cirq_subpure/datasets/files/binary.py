@@ -15,19 +15,12 @@ from numpy.lib import format as npy
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.checks import listed
-from cirq_subpure.datasets.dataset import Dataset
-from cirq_subpure.datasets.encoding import as_numbers, check_finite, describe_row
+from cirq_subpure.datasets.dataset import Dataset, Mask
+from cirq_subpure.datasets.encoding import as_numbers, check_finite, describe_row, double_type
 from cirq_subpure.datasets.files.assembly import assemble
 from cirq_subpure.datasets.files.columns import to_dataset
 from cirq_subpure.datasets.files.labels import clean_labels
-from cirq_subpure.datasets.files.layout import (
-    HEAD_ROWS,
-    Body,
-    Cells,
-    Mask,
-    column_names,
-    find_layout,
-)
+from cirq_subpure.datasets.files.layout import HEAD_ROWS, Body, Cells, column_names, find_layout
 from cirq_subpure.datasets.files.numerals import is_blank, is_number, plain_numbers, with_points
 from cirq_subpure.datasets.files.request import Request, as_position, match_name
 from cirq_subpure.errors import LimitError
@@ -143,7 +136,7 @@ def _from_array(
             frame = pd.DataFrame(array)
         return _from_frame(frame, request)
     samples = as_numbers(array, request.name)
-    dtype = np.dtype(np.complex128 if np.iscomplexobj(samples) else np.float64)
+    dtype = double_type(samples)
     limits.check_memory(2 * samples.size * dtype.itemsize, f"Reading {request.name}")
     source = cells = numbered = None
     if labels is not None:
@@ -185,13 +178,25 @@ def read_parquet(path: Path, request: Request) -> Dataset:
         n_cells = sum(g.column(i).num_values for g in groups for i in range(g.num_columns))
         limits.check_memory(64 * n_cells, f"Reading {request.name}")
         frame = pd.read_parquet(path)
-    if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
-        levels = [str(name) for name in frame.index.names if name is not None]
-        if isinstance(request.label, str) and match_name(request.label, levels, request.name) == 0:
-            frame = frame.reset_index(level=0)
-        else:
-            request.notes.append(f"Left out the index {listed(levels) or 'of the table'}.")
-    frame = frame.reset_index(drop=True)
+    return _from_frame(_with_lists_spread(_without_index(frame, request), request), request)
+
+
+def _without_index(frame: pd.DataFrame, request: Request) -> pd.DataFrame:
+    """Numbers the rows from 0. A level of the index becomes a column only if it is the label."""
+    if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
+        return frame.reset_index(drop=True)
+    levels = ["" if name is None else str(name) for name in frame.index.names]
+    at = match_name(request.label, levels, request.name) if isinstance(request.label, str) else None
+    if at is not None and levels[at] not in frame:
+        frame = frame.reset_index(level=at)
+        del levels[at]
+    if levels:
+        names = listed(filter(None, levels))
+        request.notes.append(f"Left out the index {names or 'of the table'}.")
+    return frame.reset_index(drop=True)
+
+
+def _with_lists_spread(frame: pd.DataFrame, request: Request) -> pd.DataFrame:
     for name in [name for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)]:
         if any(isinstance(cell, np.ndarray | dict) for cell in frame[name]):
             vectors = as_numbers(frame[name].tolist(), f"column {name!r} of {request.name}")
@@ -199,7 +204,7 @@ def read_parquet(path: Path, request: Request) -> Dataset:
             at = list(map(str, frame.columns)).index(str(name))
             parts = [frame.iloc[:, :at], spread.add_suffix("]"), frame.iloc[:, at + 1 :]]
             frame = pd.concat(parts, axis=1)
-    return _from_frame(frame, request)
+    return frame
 
 
 def _from_frame(frame: pd.DataFrame, request: Request) -> Dataset:

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.checks import counted
+from cirq_subpure.datasets.dataset import Mask
 from cirq_subpure.datasets.files.numerals import is_blank, is_number, is_numeral, is_word
 from cirq_subpure.datasets.files.request import Request, name_key
 
 Row = Sequence[object]
 Cells = NDArray[np.object_]
-Mask = NDArray[np.bool_]
 ALL = slice(None)
 HEAD_ROWS = 100
 # A pattern that holds for this many rows is no accident.

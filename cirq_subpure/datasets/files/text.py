@@ -6,6 +6,7 @@ import functools
 import gzip
 import itertools
 import re
+import statistics
 import string
 import sys
 import zlib
@@ -18,8 +19,9 @@ import pandas as pd
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.checks import counted
+from cirq_subpure.datasets.dataset import Mask
 from cirq_subpure.datasets.files import layout
-from cirq_subpure.datasets.files.layout import HEAD_ROWS, Body, Cells, Mask, filled_width
+from cirq_subpure.datasets.files.layout import HEAD_ROWS, Body, Cells, filled_width
 from cirq_subpure.datasets.files.numerals import (
     UNIT,
     is_number,
@@ -244,7 +246,7 @@ def _is_aligned_by_tabs(rows: _Rows) -> bool:
 def _even_out(header: list[str] | None, rows: _Rows, name: str) -> tuple[list[str] | None, int]:
     """Makes the rows' empty ends equally long. Returns the columns' names, and their number."""
     lengths = _lengths(rows)
-    usual = int(np.bincount(lengths).argmax())
+    usual = statistics.mode(lengths.tolist())
     if header is not None and len(header) == usual - 1 and _has_row_names(rows, usual):
         header = ["", *header]
     width = usual if header is None else len(header)
