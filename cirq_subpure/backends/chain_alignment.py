@@ -32,7 +32,7 @@ def brick_alignment(encoded: Sequence[Chain], half: range) -> list[cirq.Operatio
     commonest = states[likeness.argmax()]
 
     # With no gates, each sample is postselected on its own likeliest outcome.
-    best_score = np.mean([outcomes.greedy([state], np.asarray)[1] for state in states])
+    best_score = np.mean([outcomes.greedy([state])[1] for state in states])
     best: list[list[SiteGate]] = [[]]
     for offset in (0, 1):
         for layers in itertools.islice(deepening_walls(commonest, offset), _MOST_LAYERS):

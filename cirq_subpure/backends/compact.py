@@ -39,7 +39,8 @@ def fold(encoded: Amplitudes, cut: Cut) -> Folded:
     every = np.arange(len(encoded))
     column = _unit(matrices[every, :, choice.outcome])
     row = _unit(matrices[every, choice.outcome ^ choice.flip])
-    fidelity = squared((column.conj()[:, None, :] @ matrices @ row.conj()[:, :, None]).ravel())
+    overlaps = column.conj()[:, None, :] @ matrices @ row.conj()[:, :, None]
+    fidelity = squared(overlaps.ravel())
 
     column, row = _padded(column, cut), _padded(row, cut)
     turn = turn_of(np.vecdot(row, column))
@@ -61,12 +62,14 @@ def unfold(compact: Amplitudes, cut: Cut) -> Amplitudes:
     branches = compact.reshape(len(compact), 2, -1)
     halves = branches[:, 0, : 2**cut.n_a], branches[:, 1, : 2**cut.n_b]
     for index, half in enumerate(halves):
-        if len(empty := np.flatnonzero(~half.any(axis=1))):
+        empty = np.flatnonzero(~half.any(axis=1))
+        if len(empty):
             raise ValueError(
                 f"Row {empty[0]} has no amplitude where the index qubit is {index}, so that half "
                 "cannot be decoded."
             )
-    return (_unit(halves[0])[:, :, None] * _unit(halves[1])[:, None, :]).reshape(len(compact), -1)
+    a, b = map(_unit, halves)
+    return (a[:, :, None] * b[:, None, :]).reshape(len(compact), -1)
 
 
 def _padded(halves: Amplitudes, cut: Cut) -> Amplitudes:

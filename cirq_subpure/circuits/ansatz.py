@@ -1,6 +1,7 @@
 """Trainable circuits: the paper's ladder, a brick wall, a cone, and any that a user brings."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable
 
 import cirq
@@ -39,7 +40,7 @@ class Ansatz:
     """
 
     def __init__(self, circuit: cirq.AbstractCircuit, *, channels: bool = False) -> None:
-        self.circuit, self.n_qubits = on_line_qubits(circuit, channels=channels)
+        self.circuit, self.n_qubits = _on_line_qubits(circuit, channels)
         self.names = tuple(natural_order(cirq.parameter_names(circuit)))
         self.symbols = tuple(sympy.Symbol(name) for name in self.names)
         self.is_sized = self.circuit.all_qubits() != circuit.all_qubits()
@@ -79,9 +80,7 @@ class Ansatz:
         return f"<Ansatz on {self.n_qubits} qubits with {len(self.names)} symbols>"
 
 
-def on_line_qubits(
-    circuit: cirq.AbstractCircuit, *, channels: bool = False
-) -> tuple[cirq.Circuit, int]:
+def _on_line_qubits(circuit: cirq.AbstractCircuit, channels: bool) -> tuple[cirq.Circuit, int]:
     """Checks that `circuit` is unitary, and returns a copy on line qubits with their number."""
     qubits = sorted(circuit.all_qubits())
     qudits = [qubit for qubit in qubits if qubit.dimension != 2]
@@ -125,11 +124,9 @@ def ladder_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False)
         depth: The number of layers.
         complex_gates: Put an Rz before every Ry, which complex data needs.
     """
-
-    def entangle(qubits: list[cirq.LineQubit]) -> Iterable[cirq.Operation]:
-        return map(cirq.CNOT, qubits, qubits[1:])
-
-    return _layered(n_qubits, depth, complex_gates, [entangle])
+    line = cirq.LineQubit.range(whole_number("n_qubits", n_qubits))
+    cnots = [cirq.CNOT(*pair) for pair in itertools.pairwise(line)]
+    return _layered(line, depth, complex_gates, [cnots])
 
 
 def brick_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) -> Ansatz:
@@ -138,12 +135,9 @@ def brick_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) 
     It has the ladder's CZ count and twice its angles, and lasts four moments a layer at any width.
     The arguments are those of `ladder_ansatz`.
     """
-
-    def entangle(start: int, qubits: list[cirq.LineQubit]) -> Iterable[cirq.Operation]:
-        return map(cirq.CZ, qubits[start::2], qubits[start + 1 :: 2])
-
-    halves = [functools.partial(entangle, start) for start in (0, 1)]
-    return _layered(n_qubits, depth, complex_gates, halves)
+    line = cirq.LineQubit.range(whole_number("n_qubits", n_qubits))
+    czs = [cirq.CZ(*pair) for pair in itertools.pairwise(line)]
+    return _layered(line, depth, complex_gates, [czs[::2], czs[1::2]])
 
 
 def cone_ansatz(
@@ -161,7 +155,8 @@ def cone_ansatz(
         complex_gates: Put an Rz before every Ry and a third CZ in each gate, as complex data needs.
     """
     cut = Cut.of(whole_number("n_qubits", n_qubits, least=2), n_a)
-    depth, n_czs = whole_number("depth", depth, least=0), 3 if complex_gates else 2
+    depth = whole_number("depth", depth, least=0)
+    n_czs = 3 if complex_gates else 2
     operations: list[cirq.Operation] = []
     for layer in range(depth * n_czs):
         reach = depth - layer // n_czs
@@ -198,17 +193,16 @@ NAMED_ANSATZES: dict[str, Callable[[int, int], Ansatz]] = {
 
 
 def _layered(
-    n_qubits: int,
+    line: list[cirq.LineQubit],
     depth: int,
     complex_gates: bool,
-    entanglers: Iterable[Callable[[list[cirq.LineQubit]], Iterable[cirq.Operation]]],
+    entanglers: list[list[cirq.Operation]],
 ) -> Ansatz:
-    n_qubits, depth = whole_number("n_qubits", n_qubits), whole_number("depth", depth, least=0)
-    qubits = cirq.LineQubit.range(n_qubits)
+    """Rotations on every qubit before each of the `entanglers`, `depth` times over."""
     operations: list[cirq.Operation] = []
-    for layer, entangle in enumerate(list(entanglers) * depth):
-        operations += [*_rotations(layer, qubits, complex_gates), *entangle(qubits)]
-    return _sized(operations, n_qubits)
+    for layer, entangler in enumerate(entanglers * whole_number("depth", depth, least=0)):
+        operations += [*_rotations(layer, line, complex_gates), *entangler]
+    return _sized(operations, len(line))
 
 
 def _rotations(

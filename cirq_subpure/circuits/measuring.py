@@ -1,7 +1,7 @@
 """Circuits that measure a prepared register: the swap test, and any product basis."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import cast
 
 import cirq
 import numpy as np
@@ -23,8 +23,8 @@ def measured(operations: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> cirq.Froze
 def shifted(operations: cirq.OP_TREE, offset: int) -> list[cirq.Operation]:
     """The operations, moved `offset` places along the line."""
 
-    def move(qubit: Any) -> Any:
-        return qubit + offset
+    def move(qubit: cirq.Qid) -> cirq.Qid:
+        return cast(cirq.LineQubit, qubit) + offset
 
     return [operation.transform_qubits(move) for operation in cirq.flatten_to_ops(operations)]
 

@@ -17,6 +17,9 @@ from cirq_subpure.checks import counted
 NARROW_BITS = 63
 # Bit strings as integers: int64, or Python's own past `NARROW_BITS`.
 Outcomes = NDArray[Any]
+Bits = NDArray[np.integer | np.bool_]
+# A number for each entry of `Counts`.
+Scores = NDArray[np.number | np.bool_]
 
 
 def as_outcomes(values: ArrayLike, n_bits: int) -> Outcomes:
@@ -74,7 +77,7 @@ class Counts:
         return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), n_bytes)
 
     @classmethod
-    def from_bits(cls, bits: NDArray[Any]) -> "Counts":
+    def from_bits(cls, bits: Bits) -> "Counts":
         """Counts an array of zeros and ones with shape (points, repetitions, qubits)."""
         n_points, _, n_bits = bits.shape
         if n_bits + n_points.bit_length() <= NARROW_BITS:
@@ -133,7 +136,7 @@ class Counts:
         around = np.unpackbits(self.packed[:, start // 8 : (stop + 7) // 8], axis=1)
         return _with_bits(np.zeros(len(around), np.int64), around[:, start % 8 :][:, :length])
 
-    def total(self, score: NDArray[Any] | float = 1.0) -> Reals:
+    def total(self, score: Scores | float = 1.0) -> Reals:
         """The sum of `score`, given for each entry, over each point's shots."""
         return np.bincount(self.point, self.count * score, self.n_points).astype(np.float64)
 
@@ -148,7 +151,7 @@ class Counts:
         return pd.DataFrame({"point": self.point, "outcome": self.outcome, "count": self.count})
 
 
-def _with_bits(numbers: NDArray[Any], bits: NDArray[Any]) -> NDArray[Any]:
+def _with_bits(numbers: Outcomes, bits: Bits) -> Outcomes:
     """Appends to each number, in place, the bits along the last axis."""
     for column in range(bits.shape[-1]):
         numbers += numbers

@@ -1,13 +1,12 @@
 """Means over shots, with standard errors."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Reals
-from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.counts import Counts, Scores
 
 # Half the width of a 95% interval, in standard errors.
 ERRORS_IN_INTERVAL = 1.96
@@ -28,9 +27,7 @@ class Estimate:
         return self.value - reach, self.value + reach
 
 
-def mean_score(
-    counts: Counts, score: NDArray[Any], bounds: tuple[float, float] = (-1, 1)
-) -> Estimate:
+def mean_score(counts: Counts, score: Scores, bounds: tuple[float, float] = (-1, 1)) -> Estimate:
     """The mean of a score over each point's shots.
 
     The value is the plain mean, so it is unbiased. The error counts two imagined shots at each

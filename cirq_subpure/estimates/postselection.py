@@ -81,7 +81,8 @@ def postselect(counts: Counts, outcome: ArrayLike, n_bits: int) -> Counts:
         PostselectionError: If a point keeps no shot.
     """
     keep = _matches(counts, outcome, n_bits)
-    if len(empty := np.flatnonzero(counts.total(keep) == 0)):
+    empty = np.flatnonzero(counts.total(keep) == 0)
+    if len(empty):
         point = empty[0]
         wanted = _wanted(counts, outcome, n_bits)[point]
         raise PostselectionError(

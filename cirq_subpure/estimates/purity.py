@@ -54,7 +54,8 @@ def as_input(frame: pd.DataFrame) -> pd.DataFrame:
 def _scores(counts: Counts, qubits: Iterable[int]) -> Reals:
     """−1 to the number of pairs among `qubits` that read 11."""
     numbers = set(map(int, qubits))
-    if outside := numbers - set(range(counts.n_bits // 2)):
+    outside = numbers - set(range(counts.n_bits // 2))
+    if outside:
         raise ValueError(
             f"The swap test has {counts.n_bits // 2} pairs, so no pair {min(outside)}."
         )

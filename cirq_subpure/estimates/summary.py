@@ -83,8 +83,13 @@ def as_columns(figures: Mapping[str, Figure]) -> dict[str, float | None]:
     return columns
 
 
+def error_prefix(name: str) -> str:
+    """What comes before `stderr` in the name of a sample's error. The purity's is bare."""
+    return {"purity": "", "raw_purity": "raw_"}.get(name, f"{name}_")
+
+
 def _errors(samples: pd.DataFrame, name: str) -> tuple[ArrayLike, ArrayLike]:
-    prefix = {"purity": "", "raw_purity": "raw_"}.get(name, f"{name}_")
+    prefix = error_prefix(name)
     return samples.get(f"{prefix}stderr", 0.0), samples.get(f"{prefix}common_stderr", 0.0)
 
 

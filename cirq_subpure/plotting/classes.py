@@ -6,8 +6,8 @@ scikit-learn draws one too, but importing it takes about as long as a whole repo
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from numpy.typing import NDArray
 
+from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.checks import counted
 from cirq_subpure.plotting import columns, drawing
 
@@ -64,7 +64,7 @@ def confusion_matrix(
     return ax
 
 
-def _write_counts(ax: Axes, counts: NDArray[np.int64], shares: columns.Floats) -> None:
+def _write_counts(ax: Axes, counts: Integers, shares: Reals) -> None:
     n_digits = max(2.5, len(str(counts.max())))
     size = min(12, 210 / len(counts) / n_digits)
     has_room_for_zeros = len(counts) <= 4

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import did_you_mean, listed
+from cirq_subpure.estimates.summary import error_prefix
 
-Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]
 
 # For each figure that a processor's backend mitigates, the column that keeps it as measured.
@@ -18,7 +19,6 @@ RAW = {
     name: f"raw_{name}"
     for name in ("input_purity", "purity", "acceptance", "fidelity", "amplified")
 }
-_SHORT_ERROR_NAMES = {"purity": ["stderr"], "raw_purity": ["raw_stderr"]}
 
 
 def require(frame: pd.DataFrame, *names: str | None) -> None:
@@ -46,7 +46,7 @@ def rows_with(frame: pd.DataFrame, name: str, value: str) -> pd.DataFrame:
     return rows
 
 
-def numbers(frame: pd.DataFrame, name: str) -> Floats:
+def numbers(frame: pd.DataFrame, name: str) -> Reals:
     """A column as floats, with NaN wherever it is missing or infinite."""
     try:
         values = frame[name].astype(float).to_numpy()
@@ -86,9 +86,9 @@ def measured(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
     return frame.iloc[np.flatnonzero(keep)]
 
 
-def errors(frame: pd.DataFrame, name: str) -> Floats:
+def errors(frame: pd.DataFrame, name: str) -> Reals:
     """The standard errors of a column, or zeros. A bare `stderr` is the purity's."""
-    for column in (f"{name}_stderr", *_SHORT_ERROR_NAMES.get(name, [])):
+    for column in (f"{name}_stderr", f"{error_prefix(name)}stderr"):
         if column in frame:
             return np.nan_to_num(numbers(frame, column))
     return np.zeros(len(frame))
@@ -144,7 +144,7 @@ def name_of(value: object) -> str:
 
 
 def _is_nested(value: object) -> bool:
-    return isinstance(value, (list, dict))
+    return isinstance(value, list | dict)
 
 
 def _sort_key(value: object) -> tuple[int, Real | str]:
@@ -166,7 +166,7 @@ def groups(
         yield [levels[code] for code, (_, levels) in zip(codes, found, strict=True)], rows
 
 
-def means(frame: pd.DataFrame, name: str, keys: Sequence[Floats | Codes]) -> pd.DataFrame:
+def means(frame: pd.DataFrame, name: str, keys: Sequence[Reals | Codes]) -> pd.DataFrame:
     """The `mean`, `stderr` and `count` of a column, over the rows that agree in all `keys`.
 
     The spread of repeats already holds their shot noise, so the two are not added. A few repeats

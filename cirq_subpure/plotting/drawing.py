@@ -13,7 +13,7 @@ from matplotlib.ticker import FixedLocator, NullLocator
 from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
-from cirq_subpure.plotting.columns import Floats
+from cirq_subpure.arrays import Reals
 
 ERROR = "± 1 standard error"
 MUTED = "#666666"
@@ -123,7 +123,7 @@ def spaced(count: int, most: int) -> NDArray[np.intp]:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-def band(ax: Axes, x: Floats, low: Floats, high: Floats, color: ColorType) -> bool:
+def band(ax: Axes, x: Reals, low: Reals, high: Reals, color: ColorType) -> bool:
     """Shades between `low` and `high`, and says whether they differ anywhere."""
     is_wide = bool((high > low).any())
     if is_wide:
@@ -131,7 +131,7 @@ def band(ax: Axes, x: Floats, low: Floats, high: Floats, color: ColorType) -> bo
     return is_wide
 
 
-def spread_over_runs(ax: Axes, x: Floats, curves: Sequence[Floats], line: Line) -> str:
+def spread_over_runs(ax: Axes, x: Reals, curves: Sequence[Reals], line: Line) -> str:
     """Draws the median of `curves` inside their range, and returns a note that says so."""
     (median,) = ax.plot(x, np.median(curves, axis=0), label=line.label, color=line.color)
     band(ax, x, np.min(curves, axis=0), np.max(curves, axis=0), median.get_color())
@@ -148,7 +148,7 @@ def name_ticks(axis: Axis, names: Sequence[str], *, room: float = np.inf) -> Non
             label.set(rotation=35, ha="right", rotation_mode="anchor")
 
 
-def scale_y(ax: Axes, values: Floats, log: bool | None) -> None:
+def scale_y(ax: Axes, values: Reals, log: bool | None) -> None:
     """Makes y logarithmic if asked, or if `values` span decades, and hides none of them.
 
     Rounding and shot noise give losses of zero and below. The axis is then linear around zero, as

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 from numpy.typing import ArrayLike
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.plotting import drawing
-from cirq_subpure.plotting.columns import Floats
 
 _MOST_PICTURES = 8
 _MOST_ROWS = 5
@@ -50,7 +50,7 @@ def reconstructions(original: ArrayLike, decoded: ArrayLike, ax: Axes | None = N
     return ax
 
 
-def _stack(samples: ArrayLike, name: str) -> Floats:
+def _stack(samples: ArrayLike, name: str) -> Reals:
     array = np.asarray(samples)
     if array.dtype.kind not in "biuf" or array.ndim not in (2, 3) or not array.size:
         raise ValueError(
@@ -60,11 +60,11 @@ def _stack(samples: ArrayLike, name: str) -> Floats:
     return array.reshape(len(array), -1, array.shape[-1]).astype(float)
 
 
-def _divided(values: Floats, scale: Floats) -> Floats:
+def _divided(values: Reals, scale: Reals) -> Reals:
     return values / np.where(scale > 0, scale, 1)
 
 
-def _draw_images(ax: Axes, pairs: Floats) -> None:
+def _draw_images(ax: Axes, pairs: Reals) -> None:
     _, count, height, width = pairs.shape
     # Red and blue only where signs matter, not for a decoder's faint negative pixels.
     signed = bool((pairs[0] < _FAINT).any())
@@ -84,7 +84,7 @@ def _draw_images(ax: Axes, pairs: Floats) -> None:
     ax.spines[:].set_visible(False)
 
 
-def _draw_rows(ax: Axes, pairs: Floats) -> None:
+def _draw_rows(ax: Axes, pairs: Reals) -> None:
     _, count, width = pairs.shape
     row_height = 1 - np.nanmin(pairs, initial=0)
     offsets = -1.25 * row_height * np.arange(count)

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from matplotlib.typing import ColorType
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import counted
 from cirq_subpure.plotting import columns, drawing
 
@@ -88,7 +89,7 @@ def _draw_ranked(
     return [drawing.ERROR] if has_band else []
 
 
-def _ranked(values: columns.Floats) -> columns.Codes:
+def _ranked(values: Reals) -> columns.Codes:
     """The index of the value that each of `_SHARES` of the values lie below."""
     ranks = np.minimum(_SHARES * len(values), len(values) - 1).astype(int)
     return np.argsort(values).take(ranks)

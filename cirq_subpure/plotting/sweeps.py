@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.plotting import columns, drawing
-from cirq_subpure.plotting.columns import Floats
 
 _MOST_MARKERS = 40
 _MOST_DOTS = 500
@@ -130,7 +130,7 @@ def _finished(runs: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, list[str]]
 
 
 def _draw_means(
-    ax: Axes, rows: pd.DataFrame, x: Floats, metric: str, line: drawing.Line, *, joined: bool
+    ax: Axes, rows: pd.DataFrame, x: Reals, metric: str, line: drawing.Line, *, joined: bool
 ) -> list[str]:
     summary = columns.means(rows, metric, [x])
     places = summary.index.to_numpy(dtype=float)
@@ -159,7 +159,7 @@ def _draw_means(
 
 
 def _draw_raw_means(
-    ax: Axes, rows: pd.DataFrame, x: Floats, column: str, color: ColorType, *, joined: bool
+    ax: Axes, rows: pd.DataFrame, x: Reals, column: str, color: ColorType, *, joined: bool
 ) -> None:
     raw = columns.means(rows, column, [x])
     style = "o--" if joined else "o"
@@ -168,7 +168,7 @@ def _draw_raw_means(
     )
 
 
-def _is_uneven(places: Floats) -> bool:
+def _is_uneven(places: Reals) -> bool:
     gaps = np.diff(np.unique(places))
     return bool(gaps.max() > 3 * gaps.min())
 

@@ -6,8 +6,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.plotting import columns, drawing
-from cirq_subpure.plotting.columns import Floats
 
 _MOST_POINTS = 1000
 # A column that numbers the unbroken stretches of one run, stage, attempt and restart.
@@ -110,7 +110,7 @@ def cost_against_movement(
     return ax
 
 
-def _movement_so_far(steps: pd.DataFrame) -> Floats:
+def _movement_so_far(steps: pd.DataFrame) -> Reals:
     moves = pd.Series(np.nan_to_num(columns.numbers(steps, "movement")))
     keys = [steps[key].to_numpy() for key in _STRETCH_KEYS if key in steps]
     totals = moves.groupby(keys, dropna=False).cumsum() if keys else moves.cumsum()
@@ -166,7 +166,7 @@ def _draw_paths(ax: Axes, rows: pd.DataFrame, x: str, y: str, line: drawing.Line
     """One line, broken wherever training jumped to another start."""
     starts = np.flatnonzero(np.diff(rows[_STRETCH])) + 1
 
-    def broken(column: Floats) -> Floats:
+    def broken(column: Reals) -> Reals:
         return np.insert(column, starts, np.nan)
 
     places = broken(columns.numbers(rows, x))
@@ -196,7 +196,7 @@ def _draw_paths(ax: Axes, rows: pd.DataFrame, x: str, y: str, line: drawing.Line
     return notes
 
 
-def _on_one_grid(runs: list[pd.DataFrame], x: str, y: str) -> tuple[Floats, list[Floats]]:
+def _on_one_grid(runs: list[pd.DataFrame], x: str, y: str) -> tuple[Reals, list[Reals]]:
     """Each run's latest value at common places, from where all of them have one."""
     # A new attempt may count its shots from where an earlier one had been.
     places = [np.maximum.accumulate(columns.numbers(run, x)) for run in runs]

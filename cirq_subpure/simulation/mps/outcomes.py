@@ -32,7 +32,8 @@ def sample(chain: Chain, repetitions: int, rng: np.random.Generator) -> NDArray[
         branches = np.tensordot(bond, site, 1)
         lengths = np.linalg.norm(branches, axis=2)
         drawn = rng.random(repetitions) * (lengths**2).sum(axis=1)
-        bits[:, qubit] = bit = (drawn < lengths[:, 1] ** 2).astype(np.int8)
+        bit = (drawn < lengths[:, 1] ** 2).astype(np.int8)
+        bits[:, qubit] = bit
         bond = branches[shots, bit] / lengths[shots, bit, None]
     return bits
 
@@ -64,7 +65,9 @@ def likeliest(
     return _search(registers, score, max(floor, reached), _BEAM, first)[0]
 
 
-def greedy(registers: Sequence[Sites], score: Callable[..., Reals]) -> tuple[int, float]:
+def greedy(
+    registers: Sequence[Sites], score: Callable[..., Reals] = np.asarray
+) -> tuple[int, float]:
     """The outcome that takes the better bit at each qubit in turn, and its score."""
     return _search(registers, score, 0.0, 1, 0)
 
