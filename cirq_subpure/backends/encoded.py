@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import cirq
 import numpy as np
 import pandas as pd
+import scipy.linalg
 
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends import compact, compact_chains
@@ -17,9 +18,14 @@ from cirq_subpure.estimates.counts import as_outcomes
 from cirq_subpure.simulation.mps.chain import Chain
 from cirq_subpure.simulation.mps.gates import inverse, site_gates
 from cirq_subpure.simulation.statevector import halves
+from cirq_subpure.simulation.threads import single_threaded_blas
 
 if TYPE_CHECKING:
     from quimb.tensor import MatrixProductState
+
+# Finding the rank of a factor this narrow would take longer than it saves.
+_FEW_COLUMNS = 16
+_NEGLIGIBLE_PROBABILITY = 1e-15
 
 
 class Encoded(abc.ABC):
@@ -142,16 +148,30 @@ def decoded_chains(
 
 
 def thinned(factors: Amplitudes) -> Amplitudes:
-    """Factors of the same reduced states, with no more columns than rows."""
-    if factors.shape[-1] <= factors.shape[-2]:
+    """Factors of the same reduced states, with only as many columns as their rank."""
+    if factors.shape[-1] <= _FEW_COLUMNS:
         return factors
-    return halves.dagger(np.asarray(np.linalg.qr(halves.dagger(factors), mode="r")))
+    with single_threaded_blas():
+        return _stacked([_cholesky(factor @ halves.dagger(factor)) for factor in factors])
+
+
+def _cholesky(rho: Amplitudes) -> Amplitudes:
+    """A factor that ends where what is left of the diagonal is rounding error."""
+    (pivoted_cholesky,) = scipy.linalg.get_lapack_funcs(["pstrf"], [rho])
+    triangle, pivots, rank, _ = pivoted_cholesky(rho, tol=_NEGLIGIBLE_PROBABILITY, lower=True)
+    factor: Amplitudes = np.tril(triangle[:, :rank])[np.argsort(pivots)]
+    return factor
 
 
 def _factor(window: Amplitudes) -> Amplitudes:
-    return thinned(window.swapaxes(0, 1).reshape(window.shape[1], -1))
+    factor: Amplitudes = thinned(window.swapaxes(0, 1).reshape(1, window.shape[1], -1))[0]
+    return factor
 
 
 def _stacked(factors: Sequence[Amplitudes]) -> Amplitudes:
-    most = max(factor.shape[1] for factor in factors)
-    return np.array([np.pad(each, ((0, 0), (0, most - each.shape[1]))) for each in factors])
+    """Matrices of one height, padded with columns of zeros."""
+    shape = len(factors), len(factors[0]), max(factor.shape[1] for factor in factors)
+    stack = np.zeros(shape, np.result_type(*{factor.dtype for factor in factors}))
+    for padded, factor in zip(stack, factors, strict=True):
+        padded[:, : factor.shape[1]] = factor
+    return stack

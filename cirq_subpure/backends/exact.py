@@ -13,7 +13,8 @@ import pandas as pd
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.chain_alignment import brick_alignment
-from cirq_subpure.backends.encoded import Encoded, EncodedChains, thinned
+from cirq_subpure.backends.encoded import Encoded, EncodedChains
+from cirq_subpure.backends.exact_readout import ExactReadout
 from cirq_subpure.backends.protocol import Backend, Batch, PurityProbe
 from cirq_subpure.backends.states import States
 from cirq_subpure.backends.window import Window, windows
@@ -91,8 +92,10 @@ class Exact(Backend):
         lifted = np.sin((2 * rounds + 1) * np.arcsin(np.sqrt(frame["acceptance"]))) ** 2
         return frame.assign(rounds=rounds, amplified=lifted, amplified_stderr=0.0)
 
-    def readout_probe(self, states: States, encoder: cirq.Circuit, readout: Readout) -> "_Readout":
-        return _Readout(Encoded.of(states, encoder), readout)
+    def readout_probe(
+        self, states: States, encoder: cirq.Circuit, readout: Readout
+    ) -> ExactReadout:
+        return ExactReadout(Encoded.of(states, encoder), readout)
 
 
 def as_backend(backend: object) -> Backend:
@@ -206,59 +209,6 @@ class _MeanOfProbes:
         pairs = [probe.value_and_gradient(angles, batch, None) for probe in self._probes]
         values, gradients = zip(*pairs, strict=True)
         return float(np.mean(values)), np.mean(gradients, axis=0)
-
-
-class _Readout:
-    """Each branch holds a mixed state F F†, and V is small enough to multiply it as a matrix."""
-
-    def __init__(self, encoded: Encoded, readout: Readout) -> None:
-        self._program = compile_ansatz(readout.ansatz, readout.ansatz.n_qubits)
-        self._identity = np.eye(2**readout.ansatz.n_qubits)
-        if readout.postselects:
-            self._factors = [thinned(encoded.compact_factors(readout.cut, readout.width))]
-        else:
-            self._factors = [thinned(encoded.factors(b)) / np.sqrt(2) for b in readout.blocks]
-        self._latest: tuple[Batch, list[Amplitudes]] | None = None
-
-    def distributions(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        return np.array([self._distribution(angles, batch) for angles in angle_sets])
-
-    def _distribution(self, angles: Reals, batch: Batch) -> Reals:
-        branches = []
-        for own, factor in self._branches(angles, batch):
-            outputs = self._outputs(self._program.apply(self._identity, own), factor)
-            branches.append(np.einsum("ozs,ozs->sz", outputs.conj(), outputs).real)
-        return np.hstack(branches)
-
-    def pullback(
-        self, angles: Reals, weights: Reals, batch: Batch, repetitions: int | None
-    ) -> Reals:
-        def loss(factor: Amplitudes, weight: Reals, images: Amplitudes) -> tuple[float, Amplitudes]:
-            weighted = self._outputs(images, factor)
-            weighted *= weight
-            cotangent = np.zeros(images.shape, weighted.dtype)
-            # A column at a time, since each product is as large as V.
-            for column, weighted_column in zip(factor, weighted, strict=True):
-                cotangent[: len(column)] += column.conj() @ weighted_column.T
-            return 0.0, cotangent
-
-        shares = np.split(np.ascontiguousarray(2 * weights.T), len(self._factors))
-        gradients = [
-            self._program.value_and_gradient(self._identity, own, functools.partial(loss, f, w))[1]
-            for (own, f), w in zip(self._branches(angles, batch), shares, strict=True)
-        ]
-        return np.concatenate(gradients)
-
-    def _branches(self, angles: Reals, batch: Batch) -> list[tuple[Reals, Amplitudes]]:
-        """Each branch's angles, and its factors laid out as (column, row, sample)."""
-        if self._latest is None or self._latest[0] is not batch:
-            self._latest = batch, [rows_of(f, batch).T.copy() for f in self._factors]
-        return list(zip(angles.reshape(len(self._factors), -1), self._latest[1], strict=True))
-
-    @staticmethod
-    def _outputs(images: Amplitudes, factor: Amplitudes) -> Amplitudes:
-        # Row i of `images` is V|i⟩, and a padded half has no amplitude in the later rows.
-        return images[: factor.shape[1]].T @ factor
 
 
 def rows_of(array: Amplitudes, batch: Batch) -> Amplitudes:
