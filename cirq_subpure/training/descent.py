@@ -13,6 +13,9 @@ from cirq_subpure.training.objectives import Objective
 from cirq_subpure.training.trace import Trace
 
 _SMOOTHING = 0.8
+_STEPS_TO_STALL, _STEPS_TO_COMPARE = 10, 20
+# A start carries on only while it is among this share of the starts so far.
+_LEADING_SHARE = 1 / 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Phase:
             the backend's own figure.
         target: A smoothed loss at which to stop.
         tolerance: L-BFGS stops once a step gains less than this.
+        stall: It also stops once ten steps remove less than this share of the loss.
         anneal: Whether the step size falls to 0, which averages the noise away.
         nudge: How far `race` first moves each angle to find the slope.
         effort: The samples in a step of `race` for each pair of angles, were shots free.
@@ -40,6 +44,7 @@ class Phase:
     repetitions: int | None = None
     target: float = -math.inf
     tolerance: float = 0.0
+    stall: float = 0.0
     anneal: bool = False
     nudge: float = 0.3
     effort: float = 0.0
@@ -59,7 +64,8 @@ class Descent:
 
     Attributes:
         angles: Those of the last step.
-        has_moved: Whether there has been a step.
+        curve: The loss at each step so far.
+        earlier_curves: Those of the starts that this one competes with.
         progress: The part of the steps or of the allowance that is used, whichever is more.
     """
 
@@ -75,7 +81,9 @@ class Descent:
     ) -> None:
         self.objective, self.phase, self.rng = objective, phase, rng
         self.angles, self.rivals = angles, rivals
-        self.has_moved, self.progress = False, 0.0
+        self.curve: list[float] = []
+        self.earlier_curves: Sequence[Sequence[float]] = ()
+        self.progress = 0.0
         self._trace, self._allowance = trace, allowance
         self._smoothed: float | None = None
 
@@ -83,6 +91,23 @@ class Descent:
     def is_stopped(self) -> bool:
         """Whether a callback has ended training."""
         return self._trace.is_stopped
+
+    @property
+    def has_stalled(self) -> bool:
+        """Whether an exact loss has levelled off. One that is on its way to 0 never has."""
+        if len(self.curve) <= _STEPS_TO_STALL:
+            return False
+        before, now = self.curve[-1 - _STEPS_TO_STALL], self.curve[-1]
+        return before - now < self.phase.stall * now
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether an exact loss is too far above those of earlier starts at the same step."""
+        n_steps = len(self.curve)
+        if n_steps % _STEPS_TO_COMPARE or len(self.earlier_curves) < 2:
+            return False
+        earlier = [curve[:n_steps][-1] for curve in self.earlier_curves]
+        return bool(self.curve[-1] > np.quantile(earlier, _LEADING_SHARE))
 
     def rates(self) -> Iterator[float]:
         """Yields a learning rate for each step, until steps or shots run out or it is on target."""
@@ -136,6 +161,7 @@ class Descent:
         before = loss + 0.1 if self._smoothed is None else self._smoothed
         self._smoothed = _SMOOTHING * before + (1 - _SMOOTHING) * loss
         self._trace.add(float(loss), float(np.abs(angles - self.angles).sum()), angles)
-        self.angles, self.has_moved = angles.copy(), True
+        self.curve.append(float(loss))
+        self.angles = angles.copy()
         if self.objective.backend.journal is not None:
             self.objective.backend.journal.keep_angles(angles, self._smoothed)

@@ -22,7 +22,7 @@ def lbfgs(descent: Descent) -> None:
         tolerance=phase.tolerance,
         memory=20,
         target=phase.target,
-        is_stopped=lambda: descent.is_stopped,
+        is_stopped=lambda: descent.is_stopped or descent.has_stalled or descent.is_behind,
     )
 
 

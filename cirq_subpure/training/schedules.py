@@ -100,8 +100,10 @@ def _exact(
     optimizer: Optimizer, steps: int, rate: float = 0.1, *, anneal: bool = False
 ) -> tuple[Phase, Phase]:
     return (
-        Phase(optimizer, steps // 5, 128, rate, target=1e-4, tolerance=1e-6),
-        Phase(optimizer, steps, None, rate, target=1e-15, tolerance=1e-15, anneal=anneal),
+        Phase(optimizer, steps // 5, 128, rate, target=1e-4, tolerance=1e-6, stall=1e-3),
+        Phase(
+            optimizer, steps, None, rate, target=1e-15, tolerance=1e-15, stall=1e-4, anneal=anneal
+        ),
     )
 
 

@@ -42,6 +42,7 @@ class Starts:
     ) -> None:
         self._objective, self._schedule, self._rng, self._trace = objective, schedule, rng, trace
         self._is_uniform: list[bool] = []
+        self._curves: list[list[float]] = []
         self._scorer = Descent(objective, schedule.score, np.zeros(0), rng, trace)
         self._score_batch = self._scorer.batch()
 
@@ -56,10 +57,14 @@ class Starts:
         return self._draw(is_uniform=self._is_uniform[-1])
 
     def screen(self, point: Reals) -> tuple[Reals, float]:
-        return self._descend(self._schedule.screen, point)
+        descent = Descent(self._objective, self._schedule.screen, point, self._rng, self._trace)
+        descent.earlier_curves = self._curves.copy()
+        self._curves.append(descent.curve)
+        return self._descend(descent)
 
     def finish(self, point: Reals) -> tuple[Reals, float]:
-        return self._descend(self._schedule.final, point)
+        final = self._schedule.final
+        return self._descend(Descent(self._objective, final, point, self._rng, self._trace))
 
     def can_screen(self) -> bool:
         return True
@@ -81,9 +86,8 @@ class Starts:
         is_uniform_better = bool(losses[was_uniform].mean() < losses[~was_uniform].mean())
         return is_uniform_better if turn % 4 else not is_uniform_better
 
-    def _descend(self, phase: Phase, angles: Reals) -> tuple[Reals, float]:
-        descent = Descent(self._objective, phase, angles, self._rng, self._trace)
-        phase.optimizer(descent)
+    def _descend(self, descent: Descent) -> tuple[Reals, float]:
+        descent.phase.optimizer(descent)
         losses = self._scorer.losses(descent.angles[None], self._score_batch, None)
         return descent.angles, float(losses[0])
 
@@ -150,7 +154,7 @@ class SampledStarts(Starts):
             phase.optimizer(descent)
         except AllowanceError:
             self._trace.is_cut_short = True
-            if not (descent.has_moved or self._has_angles):
+            if not (descent.curve or self._has_angles):
                 raise
         self._has_angles = True
         return descent.angles, self._score(descent.angles)
