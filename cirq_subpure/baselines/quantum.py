@@ -4,20 +4,22 @@ The autoencoders match our output size only: our decoder consumes several copies
 """
 
 import dataclasses
+import operator
 
 import numpy as np
-import scipy.sparse.linalg
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.exact import as_backend, compile_ansatz, eigenbasis
 from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.baselines.principal import principal_factors, sketch, unit_rows
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.light_cone import trimmed
 from cirq_subpure.circuits.synthesis import most_two_qubit_gates, shannon_count
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.simulation.statevector import halves
+from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.training.angles import best_angles
 from cirq_subpure.training.depth import restarts_at
 from cirq_subpure.training.matrices import MatrixCircuit
@@ -27,15 +29,15 @@ from cirq_subpure.training.trace import Trace
 
 # The angles and the halves' unitaries are then trained together, where those are small enough.
 _JOINT_ROUNDS, _MOST_JOINT_QUBITS = 4, 7
-_MOST_EXACT_DIRECTIONS = 256
+# The amplitudes in the rows that stand for the samples, in that training and in the search.
+_JOINT_AMPLITUDES, _SEARCH_AMPLITUDES, _FEWEST_ROWS = 2**20, 2**17, 4
+# The starts by which the ways to share the trash between the halves are compared.
+_STARTS_TO_COMPARE = 3
 
 
 def constant_fidelity(train: Amplitudes, test: Amplitudes) -> Reals:
     """The fidelity to the one state that suits the training data best, which takes no qubits."""
-    if min(train.shape) <= _MOST_EXACT_DIRECTIONS:
-        return autoencoder_ceiling(train, test, 0)
-    _, _, best = scipy.sparse.linalg.svds(train, k=1, rng=0)
-    return halves.squared(test @ best[0].conj())
+    return autoencoder_ceiling(train, test, 0)
 
 
 def no_encoder_fidelity(train: Amplitudes, test: Amplitudes, cut: Cut) -> Reals:
@@ -50,8 +52,7 @@ def autoencoder_ceiling(train: Amplitudes, test: Amplitudes, n_kept: int) -> Rea
 
     No trash-qubit autoencoder that keeps `n_kept` qubits does better on the training data.
     """
-    directions = _principal_factors(train)[: 2**n_kept]
-    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    directions = unit_rows(principal_factors(train, 2**n_kept))
     weight: Reals = halves.squared(test @ halves.dagger(directions)).sum(axis=1)
     return weight
 
@@ -66,8 +67,9 @@ def autoencoder_fidelity(
 ) -> Reals:
     """The trash-qubit autoencoder of Romero, Olson and Aspuru-Guzik, with a fitted encoder's means.
 
-    It gets the encoder's ansatz, the same search for each way to share the trash between the
-    halves, and a free unitary on each half, which covers every choice of trash qubits within one.
+    It gets the encoder's ansatz and a free unitary on each half, which covers every choice of trash
+    qubits within one. A few starts compare the ways to share the trash between the halves, and the
+    best way gets the encoder's whole search.
     It is trained to leave all but `encoder.n_qubits_out_` qubits in |0⟩. The figure is the
     probability of that: its fidelity if it too may postselect, and an upper bound otherwise.
 
@@ -81,32 +83,23 @@ def autoencoder_fidelity(
     limits.check_autoencoder(len(train), len(test), test.shape[1], is_real=np.isrealobj(train))
     if encoder.ansatz == "dense":
         return autoencoder_ceiling(train, test, encoder.n_qubits_out_)
-    backend, cut = as_backend(backend), encoder.fitted_.cut
     train, test = map(encoder.fitted_.order.vectors, (train, test))
-    # The loss is linear in the mean density matrix, so its factors can stand for the samples.
-    factors, n_kept = _principal_factors(train), min(encoder.n_qubits_out_, cut.n_qubits)
-    in_a = range(max(0, n_kept - cut.n_b), min(cut.n_a, n_kept) + 1)
-    ansatz = trimmed(encoder.fitted_.ansatz, cut.halves)
-    program = compile_ansatz(ansatz, cut.n_qubits)
-    was_grown = encoder.depth_ is not None and encoder.depth in (None, "auto")
-    restarts = restarts_at(encoder.depth_ or 0) if was_grown else None
-    schedule = schedule_for(backend, Settings(restarts=restarts, batch_size=len(factors)))
-    trace, rng = Trace("autoencoder", backend), np.random.default_rng(seed)
-    candidates = []
-    for trash in (_Trash(cut, kept, n_kept - kept) for kept in in_a):
-        objective = VectorObjective(program, factors, trash.least_loss, backend)
-        angles = best_angles(objective, schedule, rng, trace)
-        # The ansatz has no angles that make it do nothing, so doing without it is tried as well.
-        for first, own in ((program, angles), (None, np.zeros(0))):
-            encoded = factors if first is None else first.apply(factors, own)
-            circuit = MatrixCircuit(first, own, cut.halves, trash.best_bases(encoded))
-            candidates.append((trash.loss(circuit.apply(factors))[0], circuit, trash))
-    _, circuit, trash = min(candidates, key=lambda candidate: candidate[0])
+    trace, rng = Trace("autoencoder", as_backend(backend)), np.random.default_rng(seed)
+    # The loss is linear in the mean density matrix, so a sketch can stand for the samples.
+    n_rows = max(_FEWEST_ROWS, _JOINT_AMPLITUDES // train.shape[1])
+    rows = sketch(train, n_rows, rng)
+    best = _searched(encoder, rows, trace, rng)
+    # A sketch that is not exact can be overfitted, so then the samples judge each round.
+    judges = rows if min(train.shape) <= n_rows else train
+    best = _Autoencoder.aligned(best.trash, best.program, best.circuit.angles, judges)
     trace.restart, trace.final = trace.next_restart, True
-    for _ in range(_JOINT_ROUNDS if cut.width <= _MOST_JOINT_QUBITS else 0):
-        circuit, _ = circuit.improved(factors, trash.loss, trace)
-    kept: Reals = 1 - halves.squared(trash.loss(circuit.apply(test))[1] / 2).sum(axis=1)
-    return kept
+    for _ in range(_JOINT_ROUNDS if encoder.fitted_.cut.width <= _MOST_JOINT_QUBITS else 0):
+        circuit, _ = best.circuit.improved(rows, best.trash.loss, trace)
+        kept = float(best.trash.kept(circuit.apply(judges)).sum())
+        if kept <= best.kept:
+            break
+        best = dataclasses.replace(best, circuit=circuit, kept=kept)
+    return best.trash.kept(best.circuit.apply(test))
 
 
 def autoencoder_gates(encoder: SubsystemEncoder) -> int:
@@ -126,6 +119,12 @@ class _Trash:
     kept_of_a: int
     kept_of_b: int
 
+    def kept(self, encoded: Amplitudes) -> Reals:
+        """Each row's weight where the trash is all 0."""
+        corner = self._matrices(encoded)[:, : 2**self.kept_of_a, : 2**self.kept_of_b]
+        weights: Reals = halves.squared(corner).sum(axis=(1, 2))
+        return weights
+
     def loss(self, encoded: Amplitudes) -> tuple[float, Amplitudes]:
         """The weight where the trash is not all 0, and its derivative."""
         lost = self._matrices(encoded).copy()
@@ -134,30 +133,65 @@ class _Trash:
 
     def least_loss(self, encoded: Amplitudes) -> tuple[float, Amplitudes]:
         """`loss` after the best unitary on each half, whose own change is of second order."""
-        of_a, of_b = self.best_bases(encoded)
+        (of_a, of_b), corner = self.best_bases(encoded)
         rows, columns = of_a[: 2**self.kept_of_a], of_b[: 2**self.kept_of_b]
-        matrices = self._matrices(encoded)
-        lost = matrices - halves.dagger(rows) @ rows @ matrices @ (columns.T @ columns.conj())
-        return float(np.vdot(lost, lost).real), 2 * lost.reshape(encoded.shape)
+        kept = halves.dagger(rows) @ (corner @ columns.conj())
+        lost = encoded - kept.reshape(encoded.shape)
+        return float(np.vdot(lost, lost).real), 2 * lost
 
-    def best_bases(self, encoded: Amplitudes) -> list[Amplitudes]:
-        """The best unitary on A, and then the best on B given that."""
+    def best_bases(self, encoded: Amplitudes) -> tuple[list[Amplitudes], Amplitudes]:
+        """The best unitary on A and then on B, and the amplitudes that they keep of each row."""
         in_a, in_b = self.cut.halves
         of_a = eigenbasis(encoded, in_a)
-        kept = of_a[: 2**self.kept_of_a] @ self._matrices(encoded)
-        return [of_a, eigenbasis(kept.reshape(-1, 2 ** len(in_b)), range(len(in_b)))]
+        rows = (of_a[: 2**self.kept_of_a] @ self._matrices(encoded)).reshape(-1, 2 ** len(in_b))
+        of_b = eigenbasis(rows, range(len(in_b)))
+        corner = rows @ of_b[: 2**self.kept_of_b].T
+        return [of_a, of_b], corner.reshape(len(encoded), 2**self.kept_of_a, -1)
 
     def _matrices(self, encoded: Amplitudes) -> Amplitudes:
         return encoded.reshape(len(encoded), 2**self.cut.n_a, -1)
 
 
-def _principal_factors(vectors: Amplitudes) -> Amplitudes:
-    """Orthogonal rows, largest first, with the samples' mean density matrix."""
-    if len(vectors) < vectors.shape[1]:
-        weights, mixing = np.linalg.eigh(vectors @ halves.dagger(vectors))
-        rows = halves.dagger(mixing) @ vectors
-    else:
-        weights, directions = np.linalg.eigh(vectors.T @ vectors.conj())
-        rows = (directions * np.sqrt(np.maximum(weights, 0))).T
-    factors: Amplitudes = rows[weights > 1e-12 * weights[-1]][::-1] / np.sqrt(len(vectors))
-    return factors
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Autoencoder:
+    """A candidate, and the weight that it `kept` of the rows that it was last judged on."""
+
+    trash: _Trash
+    program: Program | None
+    circuit: MatrixCircuit
+    kept: float
+
+    @classmethod
+    def aligned(
+        cls, trash: _Trash, program: Program | None, angles: Reals, rows: Amplitudes
+    ) -> "_Autoencoder":
+        """The program, if there is one, and then the best unitary on each half."""
+        bases, corner = trash.best_bases(rows if program is None else program.apply(rows, angles))
+        circuit = MatrixCircuit(program, angles, trash.cut.halves, bases)
+        return cls(trash, program, circuit, float(halves.squared(corner).sum()))
+
+
+def _searched(
+    encoder: SubsystemEncoder, rows: Amplitudes, trace: Trace, rng: np.random.Generator
+) -> _Autoencoder:
+    cut = encoder.fitted_.cut
+    program = compile_ansatz(trimmed(encoder.fitted_.ansatz, cut.halves), cut.n_qubits)
+    n_few = max(_FEWEST_ROWS, _SEARCH_AMPLITUDES // rows.shape[1])
+    few = rows if len(rows) <= n_few else sketch(rows, n_few, rng) * np.sqrt(len(rows))
+
+    def trained(trash: _Trash, restarts: int | None) -> _Autoencoder:
+        schedule = schedule_for(trace.backend, Settings(restarts=restarts, batch_size=len(few)))
+        objective = VectorObjective(program, few, trash.least_loss, trace.backend)
+        angles = best_angles(objective, schedule, rng, trace)
+        return _Autoencoder.aligned(trash, program, angles, rows)
+
+    was_grown = encoder.depth_ is not None and encoder.depth in (None, "auto")
+    restarts = restarts_at(encoder.depth_ or 0) if was_grown else None
+    n_kept = min(encoder.n_qubits_out_, cut.n_qubits)
+    in_a = range(max(0, n_kept - cut.n_b), min(cut.n_a, n_kept) + 1)
+    ways = [_Trash(cut, kept, n_kept - kept) for kept in in_a]
+    by_weight = operator.attrgetter("kept")
+    leader = max((trained(trash, _STARTS_TO_COMPARE) for trash in ways), key=by_weight)
+    # The ansatz has no angles that make it do nothing, so doing without it is tried as well.
+    bare = [_Autoencoder.aligned(trash, None, np.zeros(0), rows) for trash in ways]
+    return max(leader, trained(leader.trash, restarts), *bare, key=by_weight)
