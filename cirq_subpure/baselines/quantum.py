@@ -30,7 +30,7 @@ from cirq_subpure.training.trace import Trace
 # The angles and the halves' unitaries are then trained together, where those are small enough.
 _JOINT_ROUNDS, _MOST_JOINT_QUBITS = 4, 7
 # The amplitudes in the rows that stand for the samples, in that training and in the search.
-_JOINT_AMPLITUDES, _SEARCH_AMPLITUDES, _FEWEST_ROWS = 2**20, 2**17, 4
+_JOINT_AMPLITUDES, _SEARCH_AMPLITUDES, _FEWEST_ROWS = 2**20, 2**16, 4
 # The starts by which the ways to share the trash between the halves are compared.
 _STARTS_TO_COMPARE = 3
 
@@ -132,7 +132,11 @@ class _Trash:
         return float(np.vdot(lost, lost).real), 2 * lost.reshape(encoded.shape)
 
     def least_loss(self, encoded: Amplitudes) -> tuple[float, Amplitudes]:
-        """`loss` after the best unitary on each half, whose own change is of second order."""
+        """`loss` after the unitaries of `best_bases`, and its derivative with those held still.
+
+        They are nearly the best, so their own change matters little. Adding it finds no better
+        angles.
+        """
         (of_a, of_b), corner = self.best_bases(encoded)
         rows, columns = of_a[: 2**self.kept_of_a], of_b[: 2**self.kept_of_b]
         kept = halves.dagger(rows) @ (corner @ columns.conj())
