@@ -31,8 +31,8 @@ from cirq_subpure.training.trace import Trace
 _JOINT_ROUNDS, _MOST_JOINT_QUBITS = 4, 7
 # The amplitudes in the rows that stand for the samples, in that training and in the search.
 _JOINT_AMPLITUDES, _SEARCH_AMPLITUDES, _FEWEST_ROWS = 2**20, 2**16, 4
-# The starts by which the ways to share the trash between the halves are compared.
-_STARTS_TO_COMPARE = 3
+# On a larger register, a few starts choose the one way to share the trash that is searched.
+_MOST_QUBITS_TO_SEARCH_ALL, _STARTS_TO_COMPARE = 8, 3
 
 
 def constant_fidelity(train: Amplitudes, test: Amplitudes) -> Reals:
@@ -67,11 +67,13 @@ def autoencoder_fidelity(
 ) -> Reals:
     """The trash-qubit autoencoder of Romero, Olson and Aspuru-Guzik, with a fitted encoder's means.
 
-    It gets the encoder's ansatz and a free unitary on each half, which covers every choice of trash
-    qubits within one. A few starts compare the ways to share the trash between the halves, and the
-    best way gets the encoder's whole search.
     It is trained to leave all but `encoder.n_qubits_out_` qubits in |0⟩. The figure is the
     probability of that: its fidelity if it too may postselect, and an upper bound otherwise.
+
+    It gets the encoder's ansatz and a free unitary on each half, which covers every choice of trash
+    qubits within one. Each way to share the trash between the halves gets the encoder's search.
+    Past 8 qubits, only the way that does best on three starts gets it, and a random sketch stands
+    for the samples.
 
     Args:
         train: Unit vectors to train on.
@@ -195,7 +197,11 @@ def _searched(
     in_a = range(max(0, n_kept - cut.n_b), min(cut.n_a, n_kept) + 1)
     ways = [_Trash(cut, kept, n_kept - kept) for kept in in_a]
     by_weight = operator.attrgetter("kept")
-    leader = max((trained(trash, _STARTS_TO_COMPARE) for trash in ways), key=by_weight)
     # The ansatz has no angles that make it do nothing, so doing without it is tried as well.
-    bare = [_Autoencoder.aligned(trash, None, np.zeros(0), rows) for trash in ways]
-    return max(leader, trained(leader.trash, restarts), *bare, key=by_weight)
+    candidates = [_Autoencoder.aligned(trash, None, np.zeros(0), rows) for trash in ways]
+    if cut.n_qubits > _MOST_QUBITS_TO_SEARCH_ALL:
+        leader = max((trained(trash, _STARTS_TO_COMPARE) for trash in ways), key=by_weight)
+        candidates.append(leader)
+        ways = [leader.trash]
+    candidates += [trained(trash, restarts) for trash in ways]
+    return max(candidates, key=by_weight)
