@@ -57,6 +57,11 @@ class Schedule:
             polish=schedule.polish and suit(schedule.polish),
         )
 
+    def roughened(self) -> "Schedule":
+        """This schedule for a result that is only compared, so need not gain the last digits."""
+        final = dataclasses.replace(self.final, stall=self.screen.stall)
+        return dataclasses.replace(self, final=final)
+
     def _sparing(self) -> "Schedule":
         """With less of the work that gains least for its points."""
         most = int(min(self.restarts.most, self.dear_starts))

@@ -168,7 +168,9 @@ class _Angles(Strategy):
         seconds = timed(lambda: probe.value_and_gradient(angles, None, None))
         return ExactWork(self._largest.circuit, n_circuits, seconds * n_circuits / n_samples)
 
-    def _train(self, task: Task, ansatz: Ansatz, start: Reals | None = None) -> Reals:
+    def _train(
+        self, task: Task, ansatz: Ansatz, start: Reals | None = None, *, is_trial: bool = False
+    ) -> Reals:
         """Angles that cannot change the purity stay as they start, or at 0."""
         # A user's optimiser may know its angles by their places, so it is given them all.
         live = trimmed(ansatz, task.blocks) if task.hooks.optimizer is None else ansatz
@@ -188,6 +190,8 @@ class _Angles(Strategy):
         task.trace.all_angles = with_the_rest
         start, first = (None if each is None else each[is_live] for each in (start, first))
         schedule = self._schedule_for(task.settings)
+        if is_trial:
+            schedule = schedule.roughened()
         return with_the_rest(
             best_angles(objective, schedule, task.rng, task.trace, start, first=first)
         )
@@ -243,7 +247,7 @@ class Growing(_Angles):
             )
             trial = dataclasses.replace(task, states=states, backend=backend, settings=settings)
             ansatz = self._build(layers)
-            return ansatz, self._train(trial, ansatz)
+            return ansatz, self._train(trial, ansatz, is_trial=True)
 
         solved = self._schedule.restarts.solved
         layers, angles, self.depths = depth.grow(
