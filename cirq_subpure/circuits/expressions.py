@@ -3,7 +3,9 @@
 import functools
 import re
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
+import cirq
 import numpy as np
 import sympy
 
@@ -11,16 +13,29 @@ from cirq_subpure.arrays import Amplitudes, Reals
 
 # The imaginary part that an angle may have, which is Cirq's tolerance for the size of a phase.
 _IMAGINARY_ROUNDING = 1e-8
+_MOST_TERMS = 2
 
 
 def natural_order(names: Iterable[str]) -> list[str]:
     """Sorts names with their numbers read as numbers, so `theta_2` comes before `theta_10`."""
+    return sorted(names, key=_natural_key)
 
-    def key(name: str) -> tuple[list[str | int], str]:
-        parts = re.split(r"(\d+)", name)
-        return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
-    return sorted(names, key=key)
+def symbol_names(circuit: cirq.AbstractCircuit) -> set[str]:
+    """`cirq.parameter_names`, with those of any `cirq.PhasedFSimGate`, which does not give them."""
+    names = set(cirq.parameter_names(circuit))
+    for operation in circuit.all_operations():
+        gate = operation.gate
+        gate = gate.sub_gate if isinstance(gate, cirq.ControlledGate) else gate
+        if isinstance(gate, cirq.PhasedFSimGate):
+            names |= cirq.parameter_names([gate.theta, gate.zeta, gate.chi, gate.gamma, gate.phi])
+    return names
+
+
+@functools.lru_cache(maxsize=2**14)
+def _natural_key(name: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"(\d+)", name)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], name
 
 
 class Expressions:
@@ -37,9 +52,10 @@ class Expressions:
     def __init__(self, expressions: Sequence[float | sympy.Expr], names: Sequence[str]) -> None:
         self._names = tuple(names)
         position = {name: i for i, name in enumerate(names)}
-        # Nearly every angle is scale * symbol + offset, which needs no generated code.
-        self._source = np.zeros(len(expressions), dtype=np.int64)
-        self._scale = np.zeros(len(expressions))
+        # Nearly every angle is a multiple of a symbol or two plus an offset, which needs no
+        # generated code.
+        self._source = np.zeros((_MOST_TERMS, len(expressions)), dtype=np.int64)
+        self._scale = np.zeros((_MOST_TERMS, len(expressions)))
         self._offset = np.zeros(len(expressions))
         self._general: dict[int, sympy.Expr] = {}
         for i, expression in enumerate(expressions):
@@ -51,11 +67,13 @@ class Expressions:
                 self._offset[i] = float(expression)
                 continue
             line = _as_line(expression)
-            if line is None:
+            if line is None or len(line.terms) > _MOST_TERMS:
                 self._general[i] = expression
-            else:
-                name, self._scale[i], self._offset[i] = line
-                self._source[i] = position[name]
+                continue
+            self._offset[i] = line.offset
+            for k, (name, scale) in enumerate(line.terms):
+                self._source[k, i], self._scale[k, i] = position[name], scale
+        self._has_sums = bool(self._scale[1].any())
 
     def __call__(self, values: Reals) -> Reals:
         """Maps symbol values of shape (..., names) to angles of shape (..., expressions).
@@ -65,7 +83,9 @@ class Expressions:
         """
         if not self._names:
             return np.tile(self._offset, (*values.shape[:-1], 1))
-        angles: Reals = values[..., self._source] * self._scale + self._offset
+        angles: Reals = values[..., self._source[0]] * self._scale[0] + self._offset
+        if self._has_sums:
+            angles += values[..., self._source[1]] * self._scale[1]
         for i, expression in self._general.items():
             angles[..., i] = self._evaluate(expression, values)
         return angles
@@ -73,14 +93,15 @@ class Expressions:
     @property
     def is_relabelling(self) -> bool:
         """Whether each expression is plus or minus a symbol of its own, with an offset at most."""
-        distinct = len(set(self._source.tolist())) == len(self._source)
-        return distinct and bool(np.allclose(np.abs(self._scale), 1))
+        distinct = len(set(self._source[0].tolist())) == len(self._offset)
+        return distinct and not self._has_sums and bool(np.allclose(np.abs(self._scale[0]), 1))
 
     def pullback(self, values: Reals, angle_gradient: Reals) -> Reals:
         """The chain rule: a gradient over the expressions becomes one over the symbols."""
         if not self._names:
             return np.zeros(0)
-        gradient = np.bincount(self._source, self._scale * angle_gradient, len(self._names))
+        weights = self._scale * angle_gradient
+        gradient = np.bincount(self._source.ravel(), weights.ravel(), len(self._names))
         for i, j, derivative in self._derivatives:
             gradient[j] += angle_gradient[i] * self._evaluate(derivative, values)
         return gradient.astype(np.float64, copy=False)
@@ -105,23 +126,33 @@ class Expressions:
         return np.real(result)
 
 
-def _as_line(expression: sympy.Expr) -> tuple[str, float, float] | None:
-    """Returns (name, scale, offset) if `expression` is scale * symbol + offset."""
+class _Line(NamedTuple):
+    """An offset plus terms, each the name of a symbol and what multiplies it."""
+
+    terms: list[tuple[str, float]]
+    offset: float
+
+
+def _as_line(expression: sympy.Expr) -> _Line | None:
     if expression.is_Symbol:
-        return expression.name, 1.0, 0.0
+        return _Line([(expression.name, 1.0)], 0.0)
     if not (expression.is_Add or expression.is_Mul):
         return None
-    varying = [term for term in expression.args if term.free_symbols]
-    inner = _as_line(varying[0]) if len(varying) == 1 else None
+    varying = [_as_line(term) for term in expression.args if term.free_symbols]
+    lines = [line for line in varying if line is not None]
     fixed = [term for term in expression.args if not term.free_symbols]
-    if inner is None or any(term.has(sympy.I) for term in fixed):
+    if len(lines) < len(varying) or any(term.has(sympy.I) for term in fixed):
         return None
-    name, scale, offset = inner
     constants = [float(term) for term in fixed]
     if expression.is_Add:
-        return name, scale, offset + sum(constants)
+        terms = [term for line in lines for term in line.terms]
+        return _Line(terms, sum(line.offset for line in lines) + sum(constants))
+    if len(lines) > 1:
+        return None
     factor = float(np.prod(constants))
-    return name, scale * factor, offset * factor
+    return _Line(
+        [(name, scale * factor) for name, scale in lines[0].terms], lines[0].offset * factor
+    )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -44,7 +44,7 @@ def _check_parts(operation: cirq.Operation, parts: list[cirq.Operation]) -> None
     gate = operation.gate
     if isinstance(gate, cirq.ControlledGate) and isinstance(gate.sub_gate, cirq.GlobalPhaseGate):
         return  # It has no decomposition of its own, and may be a phase only at special values.
-    # From the parts too, since PhasedFSimGate does not name its symbols.
+    # From the parts too, since a gate may not name its symbols.
     names = sorted(cirq.parameter_names([operation, *parts]))
     anywhere = {name: 0.37 + 0.11 * i / len(names) for i, name in enumerate(names)}
     whole = cirq.resolve_parameters(cirq.Circuit(operation), anywhere)

@@ -11,7 +11,7 @@ import numpy as np
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.sampled.backend import PendingFrame, Sampled
 from cirq_subpure.backends.sampled.fold import SampledFold
-from cirq_subpure.backends.sampled.jobs import Compiled, Job
+from cirq_subpure.backends.sampled.jobs import Job
 from cirq_subpure.backends.sampled.swap_test import SwapTest
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.channels import without_channels
@@ -23,9 +23,8 @@ from cirq_subpure.google.chip import Chip, QubitLike, QubitOrCoupler, is_coupler
 from cirq_subpure.google.compiler.echoes import with_spin_echoes
 from cirq_subpure.google.compiler.pipeline import compile_for
 from cirq_subpure.google.compiler.placement import has_two_lines
-from cirq_subpure.google.twirling import FigureCircuit, every_pair
+from cirq_subpure.google.twirling import FigureCircuit
 from cirq_subpure.recording.details import JobDetail
-from cirq_subpure.simulation.sampler.simulator import check_under_noise
 
 LOADER_INFIDELITY = 1e-9
 _Entry = TypeVar("_Entry")
@@ -139,14 +138,12 @@ class Processor(Sampled):
         preflight.check_circuit(self.chip, without_channels(compiled) if is_simulated else compiled)
         return compiled
 
-    def compiled(self, circuit: cirq.FrozenCircuit) -> Compiled:
-        self.check_simulable(circuit)
-        return super().compiled(circuit)
-
-    def check_simulable(self, circuit: cirq.FrozenCircuit) -> None:
-        """Refuses, before it is routed, a circuit that fits the chip but not its simulation."""
-        if self.simulates_noise and len(circuit.all_qubits()) <= len(self.chip.qubits):
-            check_under_noise(circuit)
+    def check_simulable(
+        self, circuit: cirq.FrozenCircuit, n_points: int = 1, what: str = "This measurement"
+    ) -> None:
+        # One that does not fit the chip is refused for that.
+        if len(circuit.all_qubits()) <= len(self.chip.qubits):
+            super().check_simulable(circuit, n_points, what)
 
     def figures(self, circuit: cirq.AbstractCircuit) -> preflight.Figures:
         """The qubits, two-qubit gates, moments, duration and bytes of a circuit once compiled."""
@@ -185,7 +182,7 @@ class Processor(Sampled):
         if not self.twirl:
             return super().measure_reported(circuit, data, settings, purpose=purpose, detail=detail)
         detail = detail.of_rows(np.repeat(np.arange(len(data)), len(settings)))
-        figure, table = FigureCircuit(self, circuit), every_pair(data, settings)
+        figure, table = FigureCircuit(self, circuit), data.times(settings)
         return figure.start(table, purpose, detail, with_scatter=False)().counts
 
     def generator_of_frames(self) -> np.random.Generator:

@@ -26,7 +26,7 @@ from cirq_subpure.estimates.mitigation.purity import PurityCalibration
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
 from cirq_subpure.google.preflight import MAX_SHOTS
 from cirq_subpure.google.references import CliffordForm
-from cirq_subpure.google.twirling import BUDGET_SHARE, FigureCircuit, every_pair
+from cirq_subpure.google.twirling import BUDGET_SHARE, FigureCircuit
 from cirq_subpure.recording.details import JobDetail, Purpose
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def start_purity(backend: "Processor", test: SwapTest, angles: Reals, purpose: s
         purpose: A label for the record.
     """
     loaded, rotations = test.loaded(), test.forms[0].angles(angles[None])
-    table = every_pair(loaded.table, test.settings(rotations, rotations))
+    table = loaded.table.times(test.settings(rotations, rotations))
     detail = dataclasses.replace(loaded.detail, calibration=backend.new_label())
     if not backend.mitigate:
         raw = FigureCircuit(backend, loaded.circuit).start(table, purpose, detail)
@@ -61,7 +61,7 @@ def start_purity(backend: "Processor", test: SwapTest, angles: Reals, purpose: s
         circuit = swap_test(
             first.operations(), second.operations(), loaded.n_qubits, loaded.n_pairs
         )
-        table = every_pair(table, first.constants)
+        table = table.times(first.constants)
     figure = FigureCircuit(backend, circuit)
     references, stabilizers = _references(backend, loaded.blocks, first, second, table)
     of_references = dataclasses.replace(detail, sample=None, stabilizers=stabilizers.tolist())
@@ -120,8 +120,7 @@ def _references(
     table: Table,
 ) -> tuple[Table, Integers]:
     """The symbols of reference states that resemble the rows of `table`, and their stabilizers."""
-    columns = [table.names.index(name) for name in first.names]
-    near = table.values[np.ix_(spread(len(table), _REFERENCES), np.array(columns, int))]
+    near = table[spread(len(table), _REFERENCES)].select(first.names).values
     # What a job costs does not depend on its angles, so a rehearsal can do without the search.
     clifford, stabilizers = first.references(blocks, near, search=not backend.is_rehearsal)
     names = tuple(dict.fromkeys(first.names + second.names))

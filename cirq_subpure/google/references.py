@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.circuits.rotations import rotation_angle
 from cirq_subpure.circuits.table import Table
+from cirq_subpure.errors import LimitError
 from cirq_subpure.estimates.mitigation.purity import stabilizer_purities
 from cirq_subpure.google.compiler.fredkin import fredkin
 from cirq_subpure.google.compiler.native import on_sphere
@@ -20,6 +21,8 @@ from cirq_subpure.google.compiler.steps import Step, lower, moved, shortened
 
 _TARGETS = (1, 0, 1, 0.5)
 _GENERATIONS, _MUTANTS = 60, 12
+# A stabilizer generator is one of the value bits of an int64.
+_MOST_QUBITS = 63
 
 
 class CliffordForm:
@@ -29,12 +32,21 @@ class CliffordForm:
         operations: On line qubits, with plain symbols on rotations only.
         n_qubits: The length of the line.
 
+    Raises:
+        LimitError: If that is over 63.
+
     Attributes:
         constants: One row: the angles that were constant and not Clifford, and are now symbols.
         names: Every symbol, in the order of the gates.
     """
 
     def __init__(self, operations: cirq.OP_TREE, n_qubits: int) -> None:
+        if n_qubits > _MOST_QUBITS:
+            raise LimitError(
+                f"A purity can be mitigated on up to {_MOST_QUBITS} qubits a copy, and this swap "
+                f"test runs {n_qubits}. Use a shallower circuit, whose light cone is narrower, or "
+                "mitigate=False."
+            )
         self._qubits = cirq.LineQubit.range(n_qubits)
         wire: dict[cirq.Qid, int] = {qubit: qubit.x for qubit in self._qubits}
         self._steps: list[Step] = []

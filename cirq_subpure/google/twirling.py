@@ -115,9 +115,3 @@ class FigureCircuit:
         return self.start_points(
             table[rows], Purpose.FRAME_SCATTER, repetitions, detail.of_rows(rows)
         )
-
-
-def every_pair(data: Table, settings: Table) -> Table:
-    """The points of a job in one table, since a pulse depends on both. Data is outermost."""
-    rows, columns = np.divmod(np.arange(len(data) * len(settings)), len(settings))
-    return data[rows].beside(settings[columns])

@@ -11,13 +11,8 @@ from numpy.typing import ArrayLike
 
 from cirq_subpure import checks
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
-from cirq_subpure.circuits.loader import (
-    Preparation,
-    Wall,
-    closed_form_angles,
-    closed_form_circuit,
-    wall_circuit,
-)
+from cirq_subpure.circuits.closed_form import closed_form_angles, closed_form_circuit, opened
+from cirq_subpure.circuits.loader import Preparation, Wall, wall_circuit
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.loading import fitting, products, search
 from cirq_subpure.simulation import threads
@@ -78,7 +73,8 @@ def amplitude_loader(states: ArrayLike, infidelity: float | None = None) -> Prep
     shortest = loader_for(states, infidelity)
     rows = np.arange(len(states))
     loader = shortest.covering(rows)
-    return Preparation(loader.circuit, loader.table(rows), loader.n_qubits, loader.fidelities(rows))
+    circuit = opened(loader.circuit)
+    return Preparation(circuit, loader.table(rows), loader.n_qubits, loader.fidelities(rows))
 
 
 def loader_for(states: Amplitudes, infidelity: float | None = None) -> Loader:
@@ -125,8 +121,9 @@ class ClosedFormLoader:
         return self
 
     def table(self, rows: Integers) -> Table:
-        angles = [closed_form_angles(half[rows]) for half in self._halves]
-        return Table(self.names, np.hstack(angles))
+        distinct, places = np.unique(rows, return_inverse=True)
+        angles = [closed_form_angles(half[distinct]) for half in self._halves]
+        return Table(self.names, np.hstack(angles))[places]
 
     def fidelities(self, rows: Integers) -> Reals:
         return np.ones(len(rows))

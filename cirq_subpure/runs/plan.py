@@ -9,6 +9,7 @@ import pandas as pd
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.jobs import Job
 from cirq_subpure.backends.sampled.runner import Runner
+from cirq_subpure.circuits.closed_form import opened
 from cirq_subpure.circuits.synthesis import most_two_qubit_gates
 from cirq_subpure.errors import BudgetError
 from cirq_subpure.estimates.means import shots_for_error
@@ -170,7 +171,7 @@ def _plan_of_function(
 
 def _sampled_stages(rehearsal: Runner) -> pd.DataFrame:
     jobs = rehearsal.rehearsed
-    sizes = {circuit: _size(circuit) for circuit in {job.circuit for job in jobs}}
+    sizes = {circuit: _size(opened(circuit)) for circuit in {job.circuit for job in jobs}}
     simulated_rates: dict[tuple[cirq.FrozenCircuit, int], float] = {}
     rows = []
     for job in jobs:

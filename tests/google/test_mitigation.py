@@ -17,6 +17,7 @@ from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.mitigation import purity as mitigation
 from cirq_subpure.estimates.mitigation.figures import Share
 from cirq_subpure.estimates.mitigation.frames import Shots
+from cirq_subpure.estimates.mitigation.purity import stabilizer_purities
 from cirq_subpure.estimates.mitigation.readout import ReadoutErrors
 from cirq_subpure.google.references import CliffordForm
 from cirq_subpure.recording.journal import open_run
@@ -276,3 +277,16 @@ def test_googles_virtual_engine_agrees():
     exact = sp.PurityObjective(ansatz, X).estimate(np.zeros(6))
     assert ((ours["purity"] - theirs["purity"]).abs() < 3 * theirs["stderr"]).all()
     assert ((exact["purity"] - theirs["purity"]).abs() > 3 * theirs["stderr"]).any()
+
+
+def test_references_are_exact_on_the_widest_register_and_refused_past_it():
+    def bell_pairs(n_qubits):
+        """Qubit k with the k-th from the end, for the first five k."""
+        line = cirq.LineQubit.range(n_qubits)
+        return [[cirq.H(line[k]), cirq.CNOT(line[k], line[-1 - k])] for k in range(5)]
+
+    _, stabilizers = CliffordForm(bell_pairs(63), 63).references([range(1)], np.zeros((1, 0)))
+    for block, entangled in ((range(31), 5), (range(60, 63), 3), (range(1, 63), 1)):
+        assert stabilizer_purities(stabilizers, [block]) == [0.5**entangled]
+    with pytest.raises(sp.LimitError, match=r"63 qubits a copy.*mitigate=False"):
+        CliffordForm(bell_pairs(64), 64)

@@ -1,18 +1,17 @@
 import functools
-import os
-import subprocess
-import sys
 
 import cirq
 import numpy as np
 import pytest
 import sympy
+import threadpoolctl
 from hypothesis import given
 from hypothesis import strategies as st
 
 import cirq_subpure as sp
 from cirq_subpure.loading import fitting, search
 from cirq_subpure.loading.loaders import loader_for
+from cirq_subpure.simulation import threads
 from tests.reference import final_state, overlap, random_states
 
 
@@ -159,19 +158,13 @@ def test_angles_do_not_depend_on_the_order_or_grouping_of_requests(infidelity):
     assert apart.table(np.arange(0)).values.shape == (0, len(apart.names))
 
 
-def test_angles_do_not_depend_on_the_number_of_threads():
-    script = (
-        "import cirq_subpure as sp, hashlib\n"
-        "states = sp.amplitude_encode(sp.datasets.resolve('digits').X[:60])\n"
-        "print(hashlib.sha256(sp.amplitude_loader(states, 0.01).table.values).hexdigest())"
-    )
+def test_angles_do_not_depend_on_the_number_of_threads(monkeypatch):
+    def angles(n_threads):
+        monkeypatch.setattr(threads, "count", lambda: n_threads)
+        with threadpoolctl.threadpool_limits(n_threads):
+            return sp.amplitude_loader(digits()[:60], 0.01).table.values.tobytes()
 
-    def digest(n_threads):
-        names = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-        environment = os.environ | dict.fromkeys(names, str(n_threads))
-        return subprocess.check_output([sys.executable, "-c", script], env=environment)
-
-    assert digest(1) == digest(4)
+    assert angles(1) == angles(4)
 
 
 @pytest.fixture

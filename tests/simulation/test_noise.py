@@ -11,6 +11,7 @@ import pytest
 import sympy
 from cirq.contrib import noise_models
 
+from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from tests.simulation import sampler_cases as cases
 
@@ -188,3 +189,16 @@ def test_a_channel_given_only_by_its_decomposition():
     circuit = cirq.Circuit(cirq.X.on_each(qubits), DampBoth().on(*qubits), cirq.measure(qubits))
     expected = np.kron([0.3, 0.7], [0.3, 0.7])
     np.testing.assert_allclose(SweepSimulator().probabilities(circuit)[0], expected, atol=1e-14)
+
+
+def test_shots_do_not_depend_on_the_number_of_threads(monkeypatch):
+    circuit = cases.ladder_swap_test(6, 2)
+    params = cases.points(np.random.default_rng(0), 40, sorted(cirq.parameter_names(circuit)))
+
+    def figures(n_threads):
+        monkeypatch.setattr(threads, "count", lambda: n_threads)
+        results = SweepSimulator(0).run_sweep(circuit, params, 1000)
+        table = SweepSimulator(noise=cirq.amplitude_damp(0.01)).probabilities(circuit, params)
+        return table.tobytes(), [result.measurements["m"].tobytes() for result in results]
+
+    assert figures(1) == figures(3)

@@ -75,7 +75,7 @@ def test_small_copies(seed, n_first, n_second, ending, noisy):
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize(
     ("sizes", "n_pairs", "share"),
-    [((5, 5), 5, 1), ((6, 5), 4, 1), ((6, 7), 5, 0.7), ((6, 6), 3, 0.5)],
+    [((5, 5), 5, 1), ((6, 5), 4, 1), ((6, 7), 5, 0.7), ((6, 6), 3, 0.5), ((7, 7), 2, 1)],
 )
 def test_larger_copies(sizes, n_pairs, share, ending):
     rng = np.random.default_rng([*sizes, len(ending)])
@@ -190,3 +190,33 @@ def test_shots_are_independent_within_and_across_points(n):
     first, second = (cases.outcomes_of(result, circuit) for result in results)
     for x, y in ((first, second), (first[1:], first[:-1]), (first, np.arange(10_000))):
         assert abs(np.corrcoef(x, y)[0, 1]) < 4 / np.sqrt(10_000)
+
+
+@pytest.mark.parametrize("channel", [cirq.I, cirq.phase_damp(0.4)])
+def test_a_gate_that_does_not_name_its_symbols(channel):
+    rng, qubits = np.random.default_rng(5), cirq.LineQubit.range(2)
+    gate = cirq.PhasedFSimGate(*cases.SYMBOLS[:2], 0.3, *cases.SYMBOLS[2:])
+    turns = [cases.random_matrix_gate(rng, 2).on(qubit) for qubit in qubits]
+    gates = [turns, gate.on(*qubits), channel.on_each(qubits), turns]
+    check(cirq.Circuit(gates, cirq.measure(qubits, key="m")), cases.points(rng, 2))
+
+
+@pytest.mark.parametrize("n_pairs", [1, 2, 3, 5])
+def test_noisy_endings_with_lone_qubits_on_both_sides(n_pairs):
+    def ending(rng, a, b):
+        return [cirq.CZ(b, a), cases.random_gates(rng, [a, b], 6, noisy=True)]
+
+    rng, size = np.random.default_rng(n_pairs), min(n_pairs + 1, 5)
+    circuit = two_copy_circuit(rng, (size, min(size + 1, 5)), n_pairs, ending, share=1, noisy=True)
+    check(circuit, cases.points(rng, 1 + (size < 5)))
+
+
+def test_an_ending_that_loses_probability_is_refused():
+    class Leak(cirq.testing.SingleQubitGate):
+        def _kraus_(self):
+            return [np.diag([np.sqrt(1.5), np.sqrt(0.5)])]
+
+    circuit = cases.ladder_swap_test(2, 1)
+    circuit.insert(-1, Leak().on(min(circuit.all_qubits())))
+    with pytest.raises(ValueError, match="sum to"):
+        SweepSimulator().probabilities(circuit, dict.fromkeys(cirq.parameter_names(circuit), 0.3))

@@ -11,6 +11,7 @@ import cirq_subpure as sp
 from cirq_subpure import limits
 from cirq_subpure.circuits import folding
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.table import Table
 from cirq_subpure.simulation.sampler.structure import Part
 from cirq_subpure.simulation.sampler.wide import ChainOutcomes
 
@@ -26,8 +27,8 @@ def scramble(qubits, rng):
 def assert_follows_cirq(operations):
     circuit = cirq.Circuit(operations)
     part = Part(tuple(sorted(circuit.all_qubits())), tuple(circuit.all_operations()))
-    chain, angles, shots = ChainOutcomes(part, ["t"]), [0.4, 2.0, 0.4], 10_000
-    bits = chain.draw(np.array(angles)[:, None], shots, np.random.default_rng(0))
+    chain, angles, shots = ChainOutcomes(part), [0.4, 2.0, 0.4], 10_000
+    bits = chain.draw(Table(("t",), np.array(angles)[:, None]), shots, np.random.default_rng(0))
     assert not np.array_equal(bits[0], bits[2])
     for angle, own in zip(angles, bits, strict=True):
         resolved = cirq.resolve_parameters(circuit, {"t": angle})

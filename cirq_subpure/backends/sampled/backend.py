@@ -23,7 +23,7 @@ from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.encoder import FittedEncoder
-from cirq_subpure.circuits.expressions import natural_order
+from cirq_subpure.circuits.expressions import natural_order, symbol_names
 from cirq_subpure.circuits.folding import fold
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.readouts import Readout
@@ -82,7 +82,7 @@ class Sampled(Runner, cirq.Sampler):
         own, resolvers = OwnCircuit.of(program), list(cirq.to_resolvers(params))
         if not resolvers:
             return []
-        names = natural_order(cirq.parameter_names(own.circuit))
+        names = natural_order(symbol_names(own.circuit))
         counts = self.measure(
             own.circuit,
             Table.from_sweep(resolvers, names),

@@ -136,8 +136,9 @@ class Dispatch:
 
 
 def _size(job: Job, counts: Counts) -> int:
-    arrays = job.data.values, job.settings.values, counts.point, counts.outcome, counts.count
-    return 2000 + sum(array.nbytes for array in arrays)
+    n_values = sum(len(table) * len(table.names) for table in (job.data, job.settings))
+    arrays = counts.point, counts.outcome, counts.count
+    return 2000 + 8 * n_values + sum(array.nbytes for array in arrays)
 
 
 def _half_pure_counts(job: Job) -> Counts:

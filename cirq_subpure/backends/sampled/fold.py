@@ -11,6 +11,7 @@ from cirq_subpure.arrays import Integers
 from cirq_subpure.backends.sampled.runner import Runner
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import folding
+from cirq_subpure.circuits.closed_form import opened_operations
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.measuring import basis_change, basis_table, measured
 from cirq_subpure.circuits.synthesis import is_real_circuit
@@ -172,8 +173,9 @@ class SampledFold:
 
     def _acceptance(self, name: str, purpose: str, rows: Integers, rounds: int) -> ShareCircuit:
         cut, outcome, table = self._cut, self.choice.outcome[rows], self.table(rows)
-        operations = folding.amplified(self.operations(rows), cut, rounds)
+        operations = self.operations(rows)
         if rounds:
+            operations = [folding.amplified(opened_operations(operations), cut, rounds)]
             table = table.beside(folding.bit_table("outcome", outcome, cut.width))
         circuit = measured(operations, folding.folded_qubits(cut))
         share = Share(name, outcome, cut.width)
@@ -181,7 +183,8 @@ class SampledFold:
 
     def _fidelity(self, rows: Integers) -> ShareCircuit:
         cut, outcome = self._cut, self.choice.outcome[rows]
-        circuit = folding.round_trip(self._encoded, cut, remedy=bool(self.choice.flip[rows].any()))
+        remedy = bool(self.choice.flip[rows].any())
+        circuit = folding.round_trip(opened_operations(self._encoded), cut, remedy=remedy)
         outcome = as_outcomes(outcome, 2 * cut.width)
         both = outcome << cut.width | outcome
         share = Share("fidelity", both, len(circuit[-1].qubits), n_given=2 * cut.width + 2)

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import cirq
 import numpy as np
 
-from cirq_subpure.circuits import serialization
+from cirq_subpure.circuits import closed_form, serialization
+from cirq_subpure.circuits.expressions import symbol_names
 from cirq_subpure.circuits.measuring import KEY
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import SamplerError
@@ -25,11 +27,19 @@ class Compiled:
 
     def __init__(self, circuit: cirq.FrozenCircuit) -> None:
         self.circuit = circuit
-        self.names = frozenset(cirq.parameter_names(circuit))
+        self.names = frozenset(symbol_names(circuit))
 
     @functools.cached_property
     def json(self) -> str:
-        return serialization.to_json(self.circuit)
+        """Cirq's JSON of the circuit, with a loader's gates one by one."""
+        loaders = closed_form.leading_loaders(self.circuit)
+        if not loaders:
+            return serialization.to_json(self.circuit)
+        others = cirq.Moment(op for op in self.circuit[0] if op not in loaders)
+        rest = serialization.to_json(cirq.Circuit.from_moments(others, *self.circuit[1:]))
+        loading = ",".join(itertools.chain(*map(closed_form.moments_json, loaders)))
+        head, bracket, moments = rest.partition("[")
+        return f"{head}{bracket}{loading},{moments}"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

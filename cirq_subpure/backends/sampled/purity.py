@@ -18,6 +18,9 @@ from cirq_subpure.recording.details import Purpose
 if TYPE_CHECKING:
     from cirq_subpure.backends.sampled.backend import Sampled
 
+# About what a search takes, even one of few steps.
+_POINTS_TO_TRAIN = 10_000
+
 
 class SampledPurity:
     """A `SampledPurityProbe` from the counts of a swap test."""
@@ -35,6 +38,7 @@ class SampledPurity:
     def value_and_gradient(
         self, angles: Reals, batch: Batch, repetitions: int | None
     ) -> tuple[float, Reals]:
+        self._check_training(self._test.loaded(batch))
         expressions = self._test.forms[0].angles
         centre = expressions(angles)
         # Shift one copy only: purity is quadratic in rho.
@@ -44,7 +48,9 @@ class SampledPurity:
         return float(overlaps[0]), expressions.pullback(angles, overlaps[1::2] - overlaps[2::2])
 
     def prices(self) -> Prices:
-        return self._backend.prices(self._test.loaded(np.arange(1)).circuit)
+        loaded = self._test.loaded(np.arange(1))
+        self._check_training(loaded)
+        return self._backend.prices(loaded.circuit)
 
     def point_values(self, angles: Reals, samples: Integers, repetitions: int | None) -> Reals:
         distinct, places = np.unique(samples, return_inverse=True)
@@ -72,6 +78,9 @@ class SampledPurity:
         parts, whole = (np.average(each, weights=counts.count) for each in _scores(counts, loaded))
         # A's pairs alone say nothing of the noise, and neither does a whole purity of 0.
         return float(parts), float(whole) if loaded.n_pairs == loaded.n_qubits else 0.0
+
+    def _check_training(self, loaded: LoadedSwapTest) -> None:
+        self._backend.check_simulable(loaded.circuit, _POINTS_TO_TRAIN, "Training from shots")
 
     def _overlaps(
         self, purpose: str, first: Reals, second: Reals, batch: Batch, repetitions: int | None

@@ -18,19 +18,22 @@ from cirq_subpure.backends.sampled.budget import Budget
 from cirq_subpure.backends.sampled.dispatch import Dispatch, KeptJobs
 from cirq_subpure.backends.sampled.flight import Flight, Pending
 from cirq_subpure.backends.sampled.jobs import ONE_POINT, Collect, Compiled, Job, chunks
+from cirq_subpure.circuits.closed_form import opened
 from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.measuring import KEY
-from cirq_subpure.circuits.table import Table
+from cirq_subpure.circuits.table import Table, TableSweep
 from cirq_subpure.errors import AllowanceError, BudgetError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.cost import UNLIMITED, Cost, Prices, limit_of
 from cirq_subpure.recording.details import JobDetail
 from cirq_subpure.recording.journal import Journal, random_id
+from cirq_subpure.simulation.sampler.effort import check_practical
+from cirq_subpure.simulation.sampler.noise import mixes_every_qubit
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 Result = TypeVar("Result")
-_SHOTS_PER_JOB = 1_000_000
+_SHOTS_PER_JOB, _ANGLES_PER_JOB = 1_000_000, 2**25
 _CIRCUITS_KEPT = 32
 # The seconds before each further try, after a failure that may pass.
 _PAUSES = (0.1, 1, 10)
@@ -87,8 +90,7 @@ class Runner(Backend):
         self.max_repetitions, self.max_seconds = chosen.max_repetitions, chosen.max_seconds
         self.loader_infidelity, self.light_cone = chosen.loader_infidelity, chosen.light_cone
         self.budget = Budget(limit_of(self.max_repetitions, self.max_seconds))
-        is_noiseless = isinstance(sampler, SweepSimulator) and sampler.noise is cirq.NO_NOISE
-        self.name = name or ("shots" if is_noiseless else type(sampler).__name__)
+        self.name = name or ("shots" if self._is_ideal else type(sampler).__name__)
         self.is_paid = name is not None
         self.jobs = KeptJobs()
         self._is_clone = False
@@ -108,7 +110,11 @@ class Runner(Backend):
 
     def points_per_job(self, job: Job) -> int:
         """How many of the points of a whole request may go in one job."""
-        return max(1, _SHOTS_PER_JOB // job.repetitions)
+        n_names = max(1, len(job.data.names))
+        return max(
+            1,
+            min(_SHOTS_PER_JOB // job.repetitions, _ANGLES_PER_JOB // n_names * len(job.settings)),
+        )
 
     def seconds(self, job: Job) -> float:
         """The job's processor time; 0 if the sampler is not a processor."""
@@ -126,8 +132,10 @@ class Runner(Backend):
             charge_again()
 
         def run() -> Sequence[cirq.Result]:
-            circuit = job.circuit.unfreeze(copy=False)
-            return self.sampler.run_sweep(circuit, job.sweep, job.repetitions)
+            sweep = (
+                job.sweep if self._simulator is None else TableSweep(job.data.times(job.settings))
+            )
+            return self.sampler.run_sweep(job.circuit.unfreeze(copy=False), sweep, job.repetitions)
 
         def run_with_retries() -> Sequence[cirq.Result]:
             for pause in _PAUSES:
@@ -306,6 +314,7 @@ class Runner(Backend):
             BudgetError: If the shots would pass the budget. None of them is sent.
             SamplerError: If a job fails or comes back incomplete. Earlier jobs are kept.
         """
+        self.check_simulable(circuit, len(data) * len(settings), f"The {purpose} job")
         compiled = self.compiled(circuit)
         missing = natural_order(compiled.names.difference(data.names, settings.names))
         if missing:
@@ -328,16 +337,31 @@ class Runner(Backend):
         if entry is None:
             if cirq.measurement_key_names(circuit[-1:]) != {KEY}:
                 raise ValueError(f"The circuit must end in one measurement with the key {KEY!r}.")
-            entry = Compiled(self.compile(circuit))
+            self.check_simulable(circuit)
+            # Noise, a device and any other sampler all need a loader's own gates.
+            takes_loaders = self._is_ideal and type(self.sampler) is SweepSimulator
+            entry = Compiled(self.compile(circuit if takes_loaders else opened(circuit)))
         self._compiled[circuit] = entry
         for stale in list(self._compiled)[:-_CIRCUITS_KEPT]:
             self._compiled.pop(stale, None)
         return entry
 
+    def check_simulable(
+        self, circuit: cirq.FrozenCircuit, n_points: int = 1, what: str = "This measurement"
+    ) -> None:
+        """Refuses, before it is compiled, what a `SweepSimulator` would take hours over."""
+        if self._simulator is not None:
+            is_noisy = mixes_every_qubit(self._simulator.noise)
+            check_practical(circuit, n_points, what, is_noisy=is_noisy)
+
     @property
     def _simulator(self) -> SweepSimulator | None:
         """The sampler, if it gives the same shots again from its seed at no cost but time."""
         return self.sampler if isinstance(self.sampler, SweepSimulator) else None
+
+    @property
+    def _is_ideal(self) -> bool:
+        return self._simulator is not None and self._simulator.noise is cirq.NO_NOISE
 
     def _split(self, whole: Job) -> list[Job]:
         pieces = chunks(len(whole.data), len(whole.settings), self.points_per_job(whole))

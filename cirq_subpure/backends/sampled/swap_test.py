@@ -13,7 +13,7 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
-from cirq_subpure.circuits.expressions import natural_order
+from cirq_subpure.circuits.expressions import natural_order, symbol_names
 from cirq_subpure.circuits.light_cone import LightCone, renumbered
 from cirq_subpure.circuits.measuring import swap_test
 from cirq_subpure.circuits.rotations import RotationForm
@@ -108,8 +108,7 @@ class SwapTest:
         detail = dataclasses.replace(test.detail, sample=states.rows.tolist())
         table = preparation.table
         if test.n_qubits < test.n_in_register:
-            columns = [table.names.index(name) for name in test.table.names]
-            table = Table(test.table.names, table.values[:, columns])
+            table = table.select(test.table.names)
         return dataclasses.replace(test, table=table, detail=detail)
 
     def settings(self, first: Reals, second: Reals) -> Table:
@@ -136,7 +135,7 @@ class SwapTest:
         )
         copies = renumbered(first.kept, qubits), renumbered(second.kept, qubits)
         circuit = swap_test(*copies, len(qubits), n_pairs)
-        names = natural_order(cirq.parameter_names(loader) & cirq.parameter_names(circuit))
+        names = natural_order(symbol_names(loader) & symbol_names(circuit))
         no_samples = Table(tuple(names), np.zeros((0, len(names))))
         return LoadedSwapTest(circuit, copies, no_samples, detail, blocks, len(qubits), n_qubits)
 

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import shortest_path
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.google.compiler.fredkin import WALKS, fredkin
@@ -52,7 +51,12 @@ class _Layout:
         adjacent = hops[np.ix_(sites, sites)] == 1
         self.sites = sites
         self.neighbours = [np.flatnonzero(row).tolist() for row in adjacent]
-        self.distance = shortest_path(adjacent, unweighted=True).tolist()
+        # SciPy's search spends longer on checking so small a graph.
+        distance = np.where(adjacent, 1.0, np.inf)
+        np.fill_diagonal(distance, 0)
+        for row in distance:
+            np.minimum(distance, row[:, None] + row, out=distance)
+        self.distance = distance.tolist()
 
     def gap(self, slot: Wires, wires: Wires) -> float:
         """About how many SWAPs the wires are from standing in a row."""

@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from cirq_subpure import checks, limits
 from cirq_subpure.arrays import Reals
-from cirq_subpure.circuits.expressions import natural_order
+from cirq_subpure.circuits.closed_form import leading_loaders, opened
+from cirq_subpure.circuits.expressions import natural_order, symbol_names
+from cirq_subpure.circuits.table import Table
 from cirq_subpure.simulation.sampler import noise, shots, terminal
 from cirq_subpure.simulation.sampler.outcomes import Group
 from cirq_subpure.simulation.sampler.structure import independent_parts
@@ -20,6 +22,7 @@ Bits = NDArray[np.int8]
 Records = dict[str, Bits]
 
 _BATCH_NUMBERS = 2**21
+_ONE_POINT = Table((), np.zeros((1, 0)))
 
 
 class CompiledCircuit:
@@ -29,10 +32,11 @@ class CompiledCircuit:
         NeedsValues: If the circuit cannot be compiled with the symbols in place.
     """
 
-    def __init__(
-        self, circuit: cirq.AbstractCircuit, model: cirq.NoiseModel, names: Sequence[str]
-    ) -> None:
+    def __init__(self, circuit: cirq.AbstractCircuit, model: cirq.NoiseModel) -> None:
         gates, measurements = terminal.split_measurements(terminal.unroll(circuit))
+        loaders = leading_loaders(circuit)
+        # About how many angles of each point are spelt out. A loader's are read once a sample.
+        self._n_values = sum(cirq.is_parameterized(gate) for gate in gates)
         if model is not cirq.NO_NOISE:
             order = {each.qubits[0]: i for i, each in enumerate(measurements)}
             noisy = terminal.unroll(circuit.unfreeze(copy=False).with_noise(model))
@@ -43,17 +47,17 @@ class CompiledCircuit:
         measured = [qubit for each in measurements for qubit in each.qubits]
         self._column = {qubit: i for i, qubit in enumerate(measured)}
         self._keys = _columns_by_key(measurements, self._column)
-        parts = independent_parts(measured, terminal.with_plain_rotations(gates))
-        self._groups = [Group(part, self._column, names) for part in parts]
+        parts = independent_parts(measured, terminal.with_plain_rotations(gates, loaders))
+        self._groups = [Group(part, self._column) for part in parts]
 
     def check(self) -> None:
         """Raises the `LimitError` that `sample` would, if a group is too wide."""
         for group in self._groups:
             _ = group.outcomes
 
-    def sample(self, values: Reals, repetitions: int, rng: np.random.Generator) -> list[Records]:
-        """The shots of each row of `values`."""
-        n_points, n_bits = len(values), len(self._column)
+    def sample(self, points: Table, repetitions: int, rng: np.random.Generator) -> list[Records]:
+        """The shots of each point."""
+        n_points, n_bits = len(points), len(self._column)
         _check_shots_fit(repetitions, n_points, n_bits)
         bits = np.empty((n_points, repetitions, n_bits), np.int8)
         for outcomes in [group.outcomes for group in self._groups if repetitions]:
@@ -61,13 +65,13 @@ class CompiledCircuit:
                 read = [i for i, qubit in enumerate(outcomes.qubits) if qubit in self._column]
                 places = [self._column[outcomes.qubits[i]] for i in read]
                 for rows in _batches(n_points, repetitions * len(outcomes.qubits) // 8 + 1):
-                    bits[rows, :, places] = outcomes.draw(values[rows], repetitions, rng)[..., read]
+                    bits[rows, :, places] = outcomes.draw(points[rows], repetitions, rng)[..., read]
                 continue
             last_first = outcomes.qubits[::-1]
             shifts = np.flatnonzero([qubit in self._column for qubit in last_first])
             columns = np.array([self._column[last_first[shift]] for shift in shifts])
-            for rows in _batches(n_points, outcomes.size + 4 * repetitions + values.shape[1]):
-                drawn = outcomes.draw(values[rows], repetitions, rng)
+            for rows in _batches(n_points, outcomes.size + 4 * repetitions + self._n_values):
+                drawn = outcomes.draw(points[rows], repetitions, rng)
                 shots.write_bits(drawn.ravel(), shifts, columns, bits[rows].reshape(-1, n_bits))
         if len(self._keys) == 1:
             by_key = [
@@ -77,9 +81,9 @@ class CompiledCircuit:
             by_key = [bits.take(each, axis=2) for each in self._keys.values()]
         return [dict(zip(self._keys, point, strict=True)) for point in zip(*by_key, strict=True)]
 
-    def probabilities(self, values: Reals) -> Reals:
+    def probabilities(self, points: Table) -> Reals:
         """Shape (points, 2**measured)."""
-        n_points, n_bits = len(values), len(self._column)
+        n_points, n_bits = len(points), len(self._column)
         limits.check_memory(
             min(24 * max(n_points, 1) * 2**n_bits, 1e300),
             f"The probabilities of {n_bits} measured qubits at {n_points:,} points",
@@ -90,8 +94,8 @@ class CompiledCircuit:
             hidden = tuple(1 + i for i, qubit in enumerate(qubits) if qubit not in self._column)
             columns = [self._column[qubit] for qubit in qubits if qubit in self._column]
             shape = [2 if column in columns else 1 for column in range(n_bits)]
-            for rows in _batches(n_points, distribution.size + values.shape[1]):
-                table, where = distribution.probabilities(values[rows])
+            for rows in _batches(n_points, distribution.size + self._n_values):
+                table, where = distribution.probabilities(points[rows])
                 shots.check_probabilities(table)
                 table = table.reshape(-1, *[2] * len(qubits)).sum(axis=hidden)
                 in_order = table.transpose(0, *(1 + np.argsort(columns)))
@@ -113,17 +117,17 @@ class CompiledEachPoint:
             self._at(np.ones(len(self._names))).check()
         self._is_checked = True
 
-    def sample(self, values: Reals, repetitions: int, rng: np.random.Generator) -> list[Records]:
-        return [self._at(row).sample(np.empty((1, 0)), repetitions, rng)[0] for row in values]
+    def sample(self, points: Table, repetitions: int, rng: np.random.Generator) -> list[Records]:
+        return [self._at(row).sample(_ONE_POINT, repetitions, rng)[0] for row in points.values]
 
-    def probabilities(self, values: Reals) -> Reals:
-        if not len(values):
-            return self._at(np.ones(len(self._names))).probabilities(np.empty((0, 0)))
-        return np.vstack([self._at(row).probabilities(np.empty((1, 0))) for row in values])
+    def probabilities(self, points: Table) -> Reals:
+        if not len(points):
+            return self._at(np.ones(len(self._names))).probabilities(_ONE_POINT[:0])
+        return np.vstack([self._at(row).probabilities(_ONE_POINT) for row in points.values])
 
     def _at(self, row: Reals) -> CompiledCircuit:
         resolver = cirq.ParamResolver(dict(zip(self._names, row.tolist(), strict=True)))
-        return CompiledCircuit(cirq.resolve_parameters(self._circuit, resolver), self._model, ())
+        return CompiledCircuit(cirq.resolve_parameters(self._circuit, resolver), self._model)
 
 
 Compiled = CompiledCircuit | CompiledEachPoint
@@ -135,10 +139,11 @@ def compile_circuit(
     """The names of the circuit's symbols, and the circuit compiled to take values in that order."""
     noise.check_qubits(model, circuit.all_qubits())
     model = noise.on_qubits(model, circuit.all_qubits())
-    names = natural_order(cirq.parameter_names(circuit))
+    circuit = circuit if model is cirq.NO_NOISE else opened(circuit)
+    names = natural_order(symbol_names(circuit))
     if model is cirq.NO_NOISE or (noise.ignores_angles(model) and not _has_symbolic_wait(circuit)):
         with contextlib.suppress(terminal.NeedsValues):
-            return names, CompiledCircuit(circuit, model, names)
+            return names, CompiledCircuit(circuit, model)
     return names, CompiledEachPoint(circuit, model, names)
 
 

@@ -10,15 +10,13 @@ products of one side's rows with the other's are then the probabilities.
 """
 
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.numba_internals import kernel, routine
+from cirq_subpure.simulation.sampler.shuffles import total
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
-    Emitter,
     Vector,
     broadcast,
     claim,
@@ -26,7 +24,6 @@ from cirq_subpure.simulation.statevector.lanes import (
     fma,
     load,
     multiply,
-    operation,
     splat,
     store,
 )
@@ -205,16 +202,6 @@ def _three_outcomes(positions: Integers, count: int, place: int) -> int:
     return 3 * count
 
 
-def _emit_total(emit: Emitter, vector: ir.Value) -> ir.Value:
-    for half in (4, 2, 1):
-        others = ir.VectorType(ir.IntType(32), LANES)([lane ^ half for lane in range(LANES)])
-        vector = emit.builder.fadd(vector, emit.builder.shuffle_vector(vector, vector, others))
-    return emit.builder.extract_element(vector, ir.IntType(32)(0))
-
-
-_total = operation(types.float64, _emit_total)
-
-
 @routine
 def _add_products(
     left: Reals,
@@ -252,7 +239,7 @@ def _add_products(
 @routine
 def _add_four(sums: tuple[Vector, ...], table: Reals, at: int, right_at: Integers, j: int) -> None:
     for k in range(4):
-        table[at + right_at[j + k]] += _total(sums[k])
+        table[at + right_at[j + k]] += total(sums[k])
 
 
 @routine

@@ -36,6 +36,13 @@ def ignores_angles(model: cirq.NoiseModel) -> bool:
     return type(model) in _BLIND_MODELS
 
 
+def mixes_every_qubit(model: cirq.NoiseModel) -> bool:
+    """Whether the model is known to leave no measured qubit pure."""
+    if isinstance(model, cirq.ConstantQubitNoiseModel) and cirq.has_unitary(model.qubit_noise_gate):
+        return False
+    return ignores_angles(model) and not isinstance(model, cirq.devices.InsertionNoiseModel)
+
+
 def check_qubits(model: cirq.NoiseModel, qubits: Set[cirq.Qid]) -> None:
     """Refuses qubits that a calibrated model has no figures for.
 

@@ -10,6 +10,8 @@ import numpy as np
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
+from cirq_subpure.circuits.closed_form import ClosedForm
+from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.sampler import contraction, shots
 from cirq_subpure.simulation.sampler.registers import (
@@ -17,10 +19,11 @@ from cirq_subpure.simulation.sampler.registers import (
     MixedRegister,
     PureRegister,
     Register,
+    check_noisy_state,
     is_pure,
 )
 from cirq_subpure.simulation.sampler.structure import Part, TwoCopies, two_copies
-from cirq_subpure.simulation.sampler.terminal import is_symbolic
+from cirq_subpure.simulation.sampler.terminal import is_symbolic, names_in
 from cirq_subpure.simulation.sampler.transfer import READ_BIT, pair_matrices
 from cirq_subpure.simulation.sampler.wide import ChainOutcomes, along_a_line
 from cirq_subpure.simulation.statevector.program import Program
@@ -30,6 +33,8 @@ _READ_PAIR = np.kron(READ_BIT, READ_BIT)
 _SMALL_CONTRACTION = 2**16
 # A state vector of this many qubits takes about as long as a chain.
 _QUICK_VECTORS = 22
+# Past this, few machines hold one.
+_WIDEST_VECTORS = 28
 # With no more gates across any cut, no bond of a chain can pass its limit.
 _FEW_CROSSINGS = 5
 
@@ -45,7 +50,7 @@ class Outcomes(Protocol):
     qubits: list[cirq.Qid]
     size: int
 
-    def draw(self, values: Reals, repetitions: int, rng: np.random.Generator) -> Integers:
+    def draw(self, points: Table, repetitions: int, rng: np.random.Generator) -> Integers:
         """Independent outcomes, (points, repetitions)."""
 
 
@@ -55,12 +60,12 @@ class Distribution:
     qubits: list[cirq.Qid]
     size: int
 
-    def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
+    def probabilities(self, points: Table) -> tuple[Reals, Integers]:
         """Rows of 2**qubits probabilities, and which row each point has."""
         raise NotImplementedError
 
-    def draw(self, values: Reals, repetitions: int, rng: np.random.Generator) -> Integers:
-        return shots.draw(*self.probabilities(values), repetitions, rng)
+    def draw(self, points: Table, repetitions: int, rng: np.random.Generator) -> Integers:
+        return shots.draw(*self.probabilities(points), repetitions, rng)
 
 
 class OneRegister(Distribution):
@@ -70,56 +75,49 @@ class OneRegister(Distribution):
         self._register = register
         self.qubits, self.size = register.alone, register.size
 
-    def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
-        vectors, where = self._register.paulis(values)
+    def probabilities(self, points: Table) -> tuple[Reals, Integers]:
+        vectors, where = self._register.paulis(points)
         return vectors[:, :, 0], where
 
 
 class Contracted(Distribution):
     """Two reduced states, contracted with a two-qubit measurement of any kind on each pair."""
 
-    def __init__(
-        self, first: Register, second: Register, pairs: Sequence[Part], names: Sequence[str]
-    ) -> None:
+    def __init__(self, first: Register, second: Register, pairs: Sequence[Part]) -> None:
         self._first, self._second = first, second
-        self._endings = [pair_matrices(pair.gates, pair.qubits, names) for pair in pairs]
+        self._endings = [pair_matrices(pair.gates, pair.qubits) for pair in pairs]
         ends = [qubit for pair in pairs for qubit in pair.qubits]
         self.qubits = [*first.alone, *second.alone, *ends]
         self.size = first.size + second.size + 2 ** len(self.qubits) + 256 * len(pairs)
-        work = contraction.working_numbers(
-            len(pairs), 2 ** len(first.alone), 2 ** len(second.alone)
-        )
-        _check_memory(2 * sum(work) + 4 * 2 ** len(self.qubits), first, second, len(pairs))
+        _check_contraction(len(first.alone), len(second.alone), len(pairs))
 
-    def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
-        effects = [(_READ_PAIR @ ending(values)).reshape(-1, 4, 4, 4) for ending in self._endings]
+    def probabilities(self, points: Table) -> tuple[Reals, Integers]:
+        effects = [(_READ_PAIR @ ending(points)).reshape(-1, 4, 4, 4) for ending in self._endings]
         for effect in effects:
             # The contraction takes this for granted. The other Paulis must add nothing to the sum.
             total = effect.sum(axis=1).reshape(-1, 16)
             shots.check_probabilities(total[:, :1])
             shots.check_probabilities(np.c_[total[:, 0], abs(total[:, 1:])])
-        first, second = self._first.paulis(values), self._second.paulis(values)
-        return contraction.contract(first, second, effects), np.arange(len(values))
+        first, second = self._first.paulis(points), self._second.paulis(points)
+        return contraction.contract(first, second, effects), np.arange(len(points))
 
 
 class Joined(Distribution):
     """Two pure states, joined into one only for the last gates."""
 
-    def __init__(
-        self, first: PureRegister, second: PureRegister, pairs: Sequence[Part], names: Sequence[str]
-    ) -> None:
+    def __init__(self, first: PureRegister, second: PureRegister, pairs: Sequence[Part]) -> None:
         self._first, self._second = first, second
         self.qubits, self.size = [*first.qubits, *second.qubits], first.size * second.size
-        _check_memory(8 * self.size, first, second, len(pairs))
+        _check_memory(8 * self.size, len(first.qubits), len(second.qubits))
         gates = [gate for pair in pairs for gate in pair.gates]
-        self._ending = Program(gates, self.qubits, names).without_global_phase()
+        self._ending = Program(gates, self.qubits, names_in(gates)).without_global_phase()
 
-    def probabilities(self, values: Reals) -> tuple[Reals, Integers]:
-        (a, a_of), (b, b_of) = self._first.states(values), self._second.states(values)
-        states = (a[a_of, :, None] * b[b_of, None, :]).reshape(len(values), -1)
-        states = self._ending.apply(states, values)
+    def probabilities(self, points: Table) -> tuple[Reals, Integers]:
+        (a, a_of), (b, b_of) = self._first.states(points), self._second.states(points)
+        states = (a[a_of, :, None] * b[b_of, None, :]).reshape(len(points), -1)
+        states = self._ending.apply(states, points.select(self._ending.names).values)
         sizes = abs(states)
-        return np.square(sizes, out=sizes), np.arange(len(values))
+        return np.square(sizes, out=sizes), np.arange(len(points))
 
 
 class Bell:
@@ -129,22 +127,28 @@ class Bell:
         self._first, self._second, self._n_pairs = first, second, n_pairs
         self.qubits, self.size = [*first.qubits, *second.qubits], first.size + second.size
 
-    def draw(self, values: Reals, repetitions: int, rng: np.random.Generator) -> Integers:
-        first, second = self._first.states(values), self._second.states(values)
+    def draw(self, points: Table, repetitions: int, rng: np.random.Generator) -> Integers:
+        first, second = self._first.states(points), self._second.states(points)
         return shots.draw_bell(first, second, self._n_pairs, repetitions, rng)
 
 
-def _check_memory(n_numbers: int, first: Register, second: Register, n_pairs: int) -> None:
-    a, b = (len(side.alone) + len(side.hidden) + n_pairs for side in (first, second))
-    what = f"The outcome probabilities of {a} + {b} qubits"
+def _check_contraction(n_first_alone: int, n_second_alone: int, n_pairs: int) -> None:
+    rows = 2**n_first_alone, 2**n_second_alone
+    n_outcomes = rows[0] * rows[1] * 4 ** max(n_pairs, 2)
+    n_numbers = 2 * sum(contraction.working_numbers(n_pairs, *rows)) + 4 * n_outcomes
+    _check_memory(n_numbers, n_first_alone + n_pairs, n_second_alone + n_pairs)
+
+
+def _check_memory(n_numbers: int, n_first: int, n_second: int) -> None:
+    what = f"The outcome probabilities of {n_first} + {n_second} qubits"
     limits.check_memory(min(8 * n_numbers, 10**300), what, TOO_WIDE)
 
 
 class Group:
     """Chooses how to simulate a connected part of a circuit, and compiles that when first asked."""
 
-    def __init__(self, part: Part, measured: Collection[cirq.Qid], names: Sequence[str]) -> None:
-        self._part, self._measured, self._names = part, measured, names
+    def __init__(self, part: Part, measured: Collection[cirq.Qid]) -> None:
+        self._part, self._measured = part, measured
         self._pure, self._copies = is_pure(part), two_copies(part)
 
     @functools.cached_property
@@ -153,28 +157,50 @@ class Group:
         copies = self._copies
         if copies is None:
             kind = PureRegister if self._pure else MixedRegister
-            return OneRegister(kind(self._part, [], self._measured, self._names))
+            return OneRegister(kind(self._part, [], self._measured))
         # A multiplication inside a matrix product is far cheaper than one in a gate's pass.
         if self._pure and self._contraction_cost(copies) > 64 * 2 ** len(self._part.qubits):
             first, second = (PureRegister(*side) for side in self._sides(copies))
-            return Joined(first, second, copies.pairs, self._names)
+            return Joined(first, second, copies.pairs)
         a, b = (
             (PureRegister if is_pure(side[0]) else MixedRegister)(*side)
             for side in self._sides(copies)
         )
-        return Contracted(a, b, copies.pairs, self._names)
+        return Contracted(a, b, copies.pairs)
 
     @functools.cached_property
     def outcomes(self) -> Outcomes | ChainOutcomes:
         """The cheapest way to shots."""
         if self._is_thin():
-            return ChainOutcomes(self._part, self._names)
+            return ChainOutcomes(self._part)
         try:
             return self._dense_outcomes()
         except LimitError:
             if not self._pure:
                 raise
-            return ChainOutcomes(self._part, self._names)
+            return ChainOutcomes(self._part)
+
+    def multiplications(self, *, is_noisy: bool) -> float:
+        """About how many a point takes. A chain has limits of its own, and counts for none.
+
+        Raises:
+            LimitError: If the group is noisy, and too wide.
+        """
+        copies = self._copies
+        sides = [self._part] if copies is None else [copies.first, copies.second]
+        if self._pure and not is_noisy:
+            if max(len(side.qubits) for side in sides) > _WIDEST_VECTORS or self._is_thin():
+                return 0
+            return sum(4 * len(side.gates) << len(side.qubits) for side in sides)
+        for side in sides:
+            check_noisy_state(len(side.qubits))
+        count = sum(16 * _n_blocks(side) << 2 * len(side.qubits) for side in sides)
+        if copies is None:
+            return count
+        paired = {qubit for pair in copies.pairs for qubit in pair.qubits}
+        a, b = (sum(q in self._measured for q in set(side.qubits) - paired) for side in sides)
+        _check_contraction(a, b, len(copies.pairs))
+        return count + 2.0 * 13.0 ** len(copies.pairs) * 2.0 ** (a + b)
 
     def _is_thin(self) -> bool:
         """Whether a chain is sure to be exact, and far quicker than state vectors that may fit."""
@@ -202,9 +228,16 @@ class Group:
 
     def _sides(
         self, copies: TwoCopies
-    ) -> Iterator[tuple[Part, list[cirq.Qid], Collection[cirq.Qid], Sequence[str]]]:
+    ) -> Iterator[tuple[Part, list[cirq.Qid], Collection[cirq.Qid]]]:
         for i, side in enumerate((copies.first, copies.second)):
-            yield side, [pair.qubits[i] for pair in copies.pairs], self._measured, self._names
+            yield side, [pair.qubits[i] for pair in copies.pairs], self._measured
+
+
+def _n_blocks(part: Part) -> int:
+    """The gates on several qubits, with a loader's counted one by one."""
+    loaders = [gate.gate for gate in part.gates if isinstance(gate.gate, ClosedForm)]
+    wires = [gate.qubits for gate in part.gates]
+    return sum(len(each) > 1 for each in wires) + sum(2 * len(each.angles) for each in loaders)
 
 
 def _in_bell_basis(copies: TwoCopies) -> TwoCopies | None:

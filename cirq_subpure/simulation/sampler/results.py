@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import cirq
 
 from cirq_subpure.circuits.cirq_internals import ResultDict
-from cirq_subpure.circuits.table import Table, is_plain_point
+from cirq_subpure.circuits.table import Table, TableSweep, is_plain_point
 from cirq_subpure.simulation.sampler.compiled import Records
 
 
@@ -14,7 +14,10 @@ def to_results(
     params: cirq.Sweepable, table: Table, records: Sequence[Records]
 ) -> list[cirq.Result]:
     """A result for each point of `params`, whose values for the circuit's symbols are `table`."""
-    if isinstance(params, cirq.Product | cirq.Zip) and set(params.keys) == set(table.names):
+    if isinstance(params, TableSweep):
+        table = params.table
+    is_table = isinstance(params, cirq.Product | cirq.Zip) and set(params.keys) == set(table.names)
+    if is_table or isinstance(params, TableSweep):
         return [
             ResultDict(functools.partial(_resolver_at, table, point), own)
             for point, own in enumerate(records)
@@ -24,7 +27,7 @@ def to_results(
 
 
 def _resolver_at(table: Table, point: int) -> cirq.ParamResolver:
-    values = table.values[point].tolist()
+    values = table[point : point + 1].values[0].tolist()
     return cirq.ParamResolver(dict(zip(table.names, values, strict=True)))
 
 

@@ -4,28 +4,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
-from cirq_subpure.simulation.numba_internals import reordering_kernel
+from cirq_subpure.simulation import threads
+from cirq_subpure.simulation.numba_internals import kernel, reordering_kernel, routine
+from cirq_subpure.simulation.sampler.shuffles import complex_product, exchanged, total
+from cirq_subpure.simulation.statevector.lanes import (
+    LANES,
+    aligned_zeros,
+    claim,
+    fma,
+    load,
+    multiply,
+    splat,
+    store,
+)
+
+_SHOTS_A_TASK = 256
+# Each half of a row is at least a vector.
+_SHORTEST_ROW = 2 * LANES
 
 
 @reordering_kernel
 def _draw_one_row(weights: Reals, uniforms: Reals, out: Integers) -> None:
     """Inverts the cumulative weights, starting each search from a table so that it is O(1)."""
-    cumulative, total, last = np.empty(len(weights)), 0.0, 0
+    cumulative, whole, last = np.empty(len(weights)), 0.0, 0
     for i in range(len(weights)):
         # Rounding can leave an impossible outcome a little below zero.
         if weights[i] > 0:
-            total, last = total + weights[i], i
-        cumulative[i] = total
+            whole, last = whole + weights[i], i
+        cumulative[i] = whole
     cumulative[last] = np.inf
 
     n_starts = min(4 * len(weights), len(uniforms))
     starts, i = np.empty(n_starts + 1, np.int64), 0
     for slot in range(n_starts + 1):
-        while cumulative[i] <= slot * (total / n_starts):
+        while cumulative[i] <= slot * (whole / n_starts):
             i += 1
         starts[slot] = i
     for shot in range(len(uniforms)):
-        i, level = starts[int(uniforms[shot] * n_starts)], uniforms[shot] * total
+        i, level = starts[int(uniforms[shot] * n_starts)], uniforms[shot] * whole
         while cumulative[i] <= level:
             i += 1
         out[shot] = i
@@ -57,34 +73,91 @@ def draw(weights: Reals, where: Integers, repetitions: int, rng: np.random.Gener
     return out
 
 
-@reordering_kernel
+@kernel
 def _draw_phase_bits(
-    first: Amplitudes, second: Amplitudes, i: Integers, j: Integers, uniforms: Reals, out: Integers
+    counter: Integers,
+    first: Reals,
+    second: Reals,
+    parts: int,
+    i: Integers,
+    j: Integers,
+    uniforms: Reals,
+    out: Integers,
 ) -> None:
-    size = first.shape[1]
-    work = np.empty(size, first.dtype)
-    for shot in range(len(uniforms)):
-        a, b = first[i[shot] // size], second[j[shot] // size]
-        flips = np.uint64((i[shot] ^ j[shot]) & (size - 1))
-        weight = 0.0
-        for k in range(size):
-            work[k] = value = a[k] * b[np.uint64(k) ^ flips]
-            weight += value.real * value.real + value.imag * value.imag
-        # Each H and measurement halves the vector, into the sum or the difference of its halves.
-        level, bits, half = uniforms[shot] * weight, 0, size // 2
-        while half:
-            upper, overlap = work[half:], 0.0
-            for k in range(half):
-                overlap += work[k].real * upper[k].real + work[k].imag * upper[k].imag
-            weight_of_zero = weight + 2 * overlap
-            bit = int(2 * level >= weight_of_zero)
-            sign = 1.0 - 2 * bit
-            level = 2 * level - bit * weight_of_zero
-            weight += 2 * sign * overlap
-            for k in range(half):
-                work[k] += sign * upper[k]
-            bits, half = 2 * bits + bit, half // 2
-        out[shot] = bits
+    """Reads in the X basis the product of a row of `first` and one of `second`, flipped by i XOR j.
+
+    An amplitude is `parts` numbers: 1 if real, and 2 if complex. `i` and `j` count amplitudes.
+    """
+    length = first.shape[1]
+    size, work = length // parts, aligned_zeros(length)
+    while True:
+        start = _SHOTS_A_TASK * claim(counter)
+        if start >= len(uniforms):
+            return
+        for shot in range(start, min(start + _SHOTS_A_TASK, len(uniforms))):
+            flips = parts * ((i[shot] ^ j[shot]) & (size - 1))
+            a, b = i[shot] // size * length, j[shot] // size * length
+            weight, overlap = _multiply(first, a, second, b, flips, parts, work)
+            # Each H and measurement leaves the sum or the difference of the vector's halves.
+            level, bits, half = uniforms[shot] * weight, 0, length // 2
+            while half >= parts:
+                weight_of_zero = weight + 2 * overlap
+                bit = int(2 * level >= weight_of_zero)
+                sign = 1.0 - 2 * bit
+                level = 2 * level - bit * weight_of_zero
+                weight += 2 * sign * overlap
+                overlap = _halve(work, half, sign)
+                bits, half = 2 * bits + bit, half // 2
+            out[shot] = bits
+
+
+@routine
+def _multiply(
+    first: Reals, a: int, second: Reals, b: int, flips: int, parts: int, out: Reals
+) -> tuple[float, float]:
+    """Fills `out` from the rows at `a` and `b`. Returns its weight and its halves' overlap."""
+    half = len(out) // 2
+    low_weight = high_weight = overlap = splat(0.0)
+    for k in range(0, half, LANES):
+        x, y = load(first, a + k), load(first, a + k + half)
+        u = exchanged(load(second, b + ((k ^ flips) & -LANES)), flips)
+        v = exchanged(load(second, b + (((k + half) ^ flips) & -LANES)), flips)
+        low = complex_product(x, u) if parts == 2 else multiply(x, u)
+        high = complex_product(y, v) if parts == 2 else multiply(y, v)
+        store(out, k, low)
+        store(out, k + half, high)
+        low_weight, high_weight = fma(low, low, low_weight), fma(high, high, high_weight)
+        overlap = fma(low, high, overlap)
+    return total(low_weight) + total(high_weight), total(overlap)
+
+
+@routine
+def _halve(work: Reals, half: int, sign: float) -> float:
+    """Adds the second half to the first, with a sign. Returns the overlap of the sum's halves."""
+    quarter = half // 2
+    if quarter < LANES:
+        few = 0.0
+        for k in range(half):
+            work[k] += sign * work[k + half]
+        for k in range(quarter):
+            few += work[k] * work[k + quarter]
+        return few
+    signs, overlap = splat(sign), splat(0.0)
+    for k in range(0, quarter, LANES):
+        low = fma(signs, load(work, k + half), load(work, k))
+        high = fma(signs, load(work, k + half + quarter), load(work, k + quarter))
+        store(work, k, low)
+        store(work, k + quarter, high)
+        overlap = fma(low, high, overlap)
+    return float(total(overlap))
+
+
+def _as_rows(states: Amplitudes, size: int, dtype: np.dtype[np.inexact]) -> Reals:
+    """Rows of `size` amplitudes as real numbers, with idle qubits added if they are too short."""
+    rows = np.ascontiguousarray(states, dtype).reshape(-1, size)
+    if size < _SHORTEST_ROW:
+        rows = np.pad(rows, ((0, 0), (0, _SHORTEST_ROW - size)))
+    return rows.view(np.float64)
 
 
 def draw_bell(
@@ -113,14 +186,21 @@ def draw_bell(
     (a, a_of), (b, b_of) = first, second
     i, j = (draw(abs(states) ** 2, where, repetitions, rng) for states, where in (first, second))
     phases, size, dtype = np.empty_like(i), 2**n_pairs, np.result_type(a, b)
-    _draw_phase_bits(
-        np.ascontiguousarray(a, dtype).reshape(-1, size),
-        np.ascontiguousarray(b, dtype).reshape(-1, size),
-        (i + a_of[:, None] * a.shape[1]).ravel(),
-        (j + b_of[:, None] * b.shape[1]).ravel(),
+    rows = _as_rows(a, size, dtype), _as_rows(b, size, dtype)
+    # An idle qubit's X reads at random, whatever the others do, and is dropped.
+    padded = max(size, _SHORTEST_ROW)
+    places = i + a_of[:, None] * a.shape[1], j + b_of[:, None] * b.shape[1]
+    threads.share_kernel(
+        _draw_phase_bits,
+        *rows,
+        dtype.itemsize // 8,
+        *((place >> n_pairs) * padded + (place & (size - 1)) for place in map(np.ravel, places)),
         rng.random(i.size),
         phases.ravel(),
+        n_tasks=i.size // _SHOTS_A_TASK,
+        work=i.size * size,
     )
+    phases &= size - 1
     paired = i & (size - 1)
     outcomes: Integers = (i - paired + phases) * b.shape[1] + (j ^ paired)
     return outcomes

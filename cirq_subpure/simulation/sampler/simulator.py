@@ -1,6 +1,5 @@
 """A `cirq.Sampler` that compiles a circuit once and runs a whole sweep as a batch."""
 
-import functools
 from collections.abc import Iterable, Iterator, Sequence
 
 import cirq
@@ -87,7 +86,7 @@ class SweepSimulator(cirq.Sampler):
         )
         self.skip_call()
         with single_threaded_blas():
-            records = compiled.sample(table.values, repetitions, rng)
+            records = compiled.sample(table, repetitions, rng)
         return to_results(params, table, records)
 
     async def run_batch_async(
@@ -112,7 +111,7 @@ class SweepSimulator(cirq.Sampler):
         """
         compiled, table = self._prepare(circuit, params)
         with single_threaded_blas():
-            return compiled.probabilities(table.values)
+            return compiled.probabilities(table)
 
     def check(self, circuit: cirq.AbstractCircuit) -> None:
         """Refuses a circuit that is too wide to sample, without sampling it.
@@ -160,11 +159,3 @@ class SweepSimulator(cirq.Sampler):
         for oldest in list(self._cache)[:-_CACHED_CIRCUITS]:
             self._cache.pop(oldest, None)
         return entry
-
-
-@functools.lru_cache(maxsize=_CACHED_CIRCUITS)
-def check_under_noise(circuit: cirq.FrozenCircuit) -> None:
-    """As `SweepSimulator.check`, for any model that leaves no qubit pure."""
-    if len(circuit.all_qubits()) > _ALWAYS_FITS:
-        noise = cirq.Moment(cirq.depolarize(0.5).on_each(circuit.all_qubits()))
-        SweepSimulator(seed=0).check(cirq.FrozenCircuit.from_moments(noise, *circuit))

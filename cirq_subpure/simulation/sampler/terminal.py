@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 import cirq
 import numpy as np
 
+from cirq_subpure.circuits.closed_form import ClosedForm
+from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.lowering import decomposition
 from cirq_subpure.circuits.rotations import as_rotations
 
@@ -116,21 +118,37 @@ def _readout_gates(
             yield cirq.X(qubit)
 
 
-def with_plain_rotations(gates: Sequence[cirq.Operation]) -> list[cirq.Operation]:
-    """The same gates with symbols only on rx, ry and rz.
+def with_plain_rotations(
+    gates: Sequence[cirq.Operation], whole: Sequence[cirq.Operation] = ()
+) -> list[cirq.Operation]:
+    """The same gates with symbols only on rx, ry and rz, but for those to be left `whole`.
 
     Raises:
         NeedsValues: If there is no such form, as for a channel of symbolic strength.
     """
+    # The same gate may come again where its qubits are no longer |0⟩.
+    unseen = list(whole)
+    parts: list[cirq.Operation] = []
     try:
-        return [part.untagged for gate in gates for part in as_rotations(gate) if part.qubits]
+        for gate in gates:
+            if gate in unseen:
+                parts.append(unseen.pop(unseen.index(gate)))
+            else:
+                parts += [part.untagged for part in as_rotations(gate) if part.qubits]
     except ValueError as error:
         raise NeedsValues from error
+    return parts
 
 
 def is_symbolic(gate: cirq.Operation) -> bool:
     """Whether one of the gates from `with_plain_rotations` has a symbol."""
-    return isinstance(gate.gate, cirq.Rx | cirq.Ry | cirq.Rz) and cirq.is_parameterized(gate.gate)
+    kinds = cirq.Rx | cirq.Ry | cirq.Rz | ClosedForm
+    return isinstance(gate.gate, kinds) and cirq.is_parameterized(gate.gate)
+
+
+def names_in(gates: Sequence[cirq.Operation]) -> tuple[str, ...]:
+    """The names of the symbols of gates from `with_plain_rotations`."""
+    return tuple(natural_order(cirq.parameter_names(list(filter(is_symbolic, gates)))))
 
 
 def _named(qubits: Sequence[cirq.Qid]) -> str:

@@ -17,10 +17,11 @@ from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.circuits.expressions import Expressions
 from cirq_subpure.circuits.rotations import rotation_angle
+from cirq_subpure.circuits.table import Table
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.sampler.blocks import Blocks, run_blocks
 from cirq_subpure.simulation.sampler.sharing import best_fork, distinct_rows
-from cirq_subpure.simulation.sampler.terminal import is_symbolic
+from cirq_subpure.simulation.sampler.terminal import is_symbolic, names_in
 from cirq_subpure.simulation.statevector.lanes import aligned_zeros
 
 _PAULIS = np.array([cirq.unitary(gate) for gate in (cirq.I, cirq.X, cirq.Y, cirq.Z)])
@@ -184,17 +185,18 @@ def _fused(steps: Sequence[_Block | _WideChannel]) -> list[_Block | _WideChannel
 
 
 def pair_matrices(
-    gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], names: Sequence[str]
-) -> Callable[[Reals], Reals]:
-    """Maps values to the matrices, (points or 1, 16, 16), of gates that join two qubits."""
+    gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid]
+) -> Callable[[Table], Reals]:
+    """Maps points to the matrices, (points or 1, 16, 16), of gates that join two qubits."""
     (block,) = cast(list[_Block], _fused(_steps(gates, qubits)))
     factors = [_widened(factor, block.wires, (0, 1)) for factor in block.factors]
     if not block.angles:
-        return lambda values: factors[0]
+        return lambda points: factors[0]
+    names = names_in(gates)
     expressions = Expressions(block.angles, names)
 
-    def matrices(values: Reals) -> Reals:
-        angles = expressions(values).T
+    def matrices(points: Table) -> Reals:
+        angles = expressions(points.select(names).values).T
         trig = np.stack([np.ones_like(angles), np.cos(angles), np.sin(angles)], axis=-1)
         each = (np.tensordot(terms, own, 1) for terms, own in zip(trig, factors, strict=True))
         return functools.reduce(lambda earlier, later: later @ earlier, each)
@@ -208,13 +210,10 @@ class TransferProgram:
     Args:
         gates: Operations with symbols only on rx, ry and rz.
         qubits: Their order, most significant first.
-        names: The symbols' names, in the order of the values that will be passed.
     """
 
-    def __init__(
-        self, gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], names: Sequence[str]
-    ) -> None:
-        self._n_qubits = len(qubits)
+    def __init__(self, gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid]) -> None:
+        self._n_qubits, self._names = len(qubits), names_in(gates)
         # The kernel takes nothing narrower than a pair, so a lone qubit gets an idle partner.
         self._n_wires = max(len(qubits), 2)
         self._runs: list[_Run | _WideChannel] = []
@@ -229,11 +228,11 @@ class TransferProgram:
             for channel in cast(Iterator[_WideChannel], run):
                 self._runs.append(dataclasses.replace(channel, order=order))
         self._order = order
-        self._angles = Expressions([angle for step in steps for angle in step.angles], names)
+        self._angles = Expressions([angle for step in steps for angle in step.angles], self._names)
 
-    def final_states(self, values: Reals) -> tuple[Reals, Integers]:
+    def final_states(self, points: Table) -> tuple[Reals, Integers]:
         """The distinct Pauli vectors that |0...0> becomes, and which one each point gives."""
-        angles, where = distinct_rows(self._angles(values))
+        angles, where = distinct_rows(self._angles(points.select(self._names).values))
         states, used = np.ones((len(angles), 1)), 0
         for run in self._runs:
             if isinstance(run, _Run):

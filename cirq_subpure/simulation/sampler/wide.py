@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirq_subpure import limits
-from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.circuits.closed_form import opened_operations
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.mps import outcomes
@@ -18,6 +19,7 @@ from cirq_subpure.simulation.mps.gates import swept_gates
 from cirq_subpure.simulation.mps.library import quimb_tensor
 from cirq_subpure.simulation.sampler.sharing import distinct_rows
 from cirq_subpure.simulation.sampler.structure import Part
+from cirq_subpure.simulation.sampler.terminal import names_in
 
 # Each shot holds a vector as long as a bond, and each point the matrices of all its gates.
 _SHOTS_AT_ONCE, _POINTS_AT_ONCE = 4096, 256
@@ -48,25 +50,24 @@ class ChainOutcomes:
         qubits: In the order of the chain.
     """
 
-    def __init__(self, part: Part, names: Sequence[str]) -> None:
+    def __init__(self, part: Part) -> None:
         quimb_tensor()
-        used = cirq.parameter_names(part.gates)
-        self._columns = np.flatnonzero([name in used for name in names])
-        self._names = tuple(name for name in names if name in used)
+        part = Part(part.qubits, tuple(opened_operations(part.gates)))
+        self._names = names_in(part.gates)
         self._stages = _stages(part.gates)
         registers = dict.fromkeys(each for each in self._stages if isinstance(each, _Exchange))
         self.qubits = [qubit for exchange in registers for qubit in exchange.qubits]
         if sorted(self.qubits) != sorted(part.qubits):
             self._stages, self.qubits = [part.gates], along_a_line(part)[0]
 
-    def draw(self, values: Reals, repetitions: int, rng: np.random.Generator) -> NDArray[np.int8]:
+    def draw(self, points: Table, repetitions: int, rng: np.random.Generator) -> NDArray[np.int8]:
         """Bits of shape (points, repetitions, qubits).
 
         Raises:
             LimitError: If a state is too entangled.
         """
-        bits = np.empty((len(values), repetitions, len(self.qubits)), np.int8)
-        rows, where = distinct_rows(values[:, self._columns])
+        bits = np.empty((len(points), repetitions, len(self.qubits)), np.int8)
+        rows, where = distinct_rows(points.select(self._names).values)
         for row, chain in enumerate(self._chains(Table(self._names, rows))):
             for point in np.flatnonzero(where == row):
                 for start in range(0, repetitions, _SHOTS_AT_ONCE):
@@ -96,7 +97,7 @@ def along_a_line(part: Part) -> tuple[list[cirq.Qid], int]:
     """An order of the qubits in which few gates cross any cut, and the most that cross one."""
     graph = nx.MultiGraph()
     graph.add_nodes_from(part.qubits)
-    for gate in part.gates:
+    for gate in opened_operations(part.gates):
         nx.add_path(graph, gate.qubits)
 
     def crossings(order: list[cirq.Qid]) -> list[int]:
