@@ -2,6 +2,8 @@
 
 import copy
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.sampled.backend import Sampled
+from cirq_subpure.backends.sampled.swap_test import ALWAYS_WHOLE
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readouts import Readout, default_width
@@ -26,6 +30,7 @@ from cirq_subpure.models.readout_fit import ReadoutFit
 from cirq_subpure.models.recorded import angles_name, parameters_of
 from cirq_subpure.models.reordered import reordered
 from cirq_subpure.options.settings import Settings
+from cirq_subpure.recording.cost import UNLIMITED
 from cirq_subpure.recording.journal import StoreLike
 from cirq_subpure.recording.results import Metrics, ModelState, Results
 from cirq_subpure.seeds import RandomState, seed_of
@@ -154,7 +159,8 @@ class CompressedClassifier(Predicting):
         if self._check_warm_start("readout", "depth", "read_qubits"):
             encoder, readout, start = self.encoder_, self.readout_, self.angles_
         else:
-            encoder = self._fitted_encoder(states, seed, backend)
+            check = functools.partial(_check_readout, states, settings, len(classes), where)
+            encoder = self._fitted_encoder(states, seed, backend, check)
             is_real = states.is_real and is_real_circuit(encoder.fitted_.circuit)
             cut, from_shots = encoder.fitted_.cut, training_backend(where, settings).takes_shots
             readout = _readout(settings, cut, len(classes), is_real=is_real, from_shots=from_shots)
@@ -285,7 +291,11 @@ class CompressedClassifier(Predicting):
         return getattr(self.encoder, "store", None) if self.store is None else self.store
 
     def _fitted_encoder(
-        self, states: States, seed: int, backend: Backend | None
+        self,
+        states: States,
+        seed: int,
+        backend: Backend | None,
+        check: Callable[[SubsystemEncoder, Backend], None],
     ) -> SubsystemEncoder:
         encoder = SubsystemEncoder() if self.encoder is None else self.encoder
         if not isinstance(encoder, SubsystemEncoder):
@@ -300,6 +310,7 @@ class CompressedClassifier(Predicting):
         # it collects from the user.
         shared = {name: getattr(encoder, name) for name in ("backend", "optimizer", "callback")}
         fresh: SubsystemEncoder = clone(encoder).set_params(**shared | unset)
+        check(fresh, as_backend(backend or fresh.backend))
         return fresh.fit(states, backend=backend)
 
     def _results(self, states: States, labels: Labels, backend: Backend) -> Results:
@@ -309,6 +320,28 @@ class CompressedClassifier(Predicting):
             right = accuracy(self.predict(states, backend=backend), labels)
             metrics = metrics.with_figures({"accuracy": right}, evaluated_on="train")
         return Results(metrics, self.parts())
+
+
+def _check_readout(
+    states: States,
+    settings: Settings,
+    n_classes: int,
+    backend: Backend,
+    encoder: SubsystemEncoder,
+    encoder_backend: Backend,
+) -> None:
+    """Refuses a read-out that is too wide to simulate under noise, before `encoder` is trained."""
+    if not isinstance(backend, Sampled) or not backend.simulates_noise or backend.is_rehearsal:
+        return
+    if not isinstance(encoder_backend, Sampled) or states.n_qubits <= ALWAYS_WHOLE:
+        return
+    # One rehearsed step gives the encoder's wiring, and so the read-out's light cone.
+    trial = copy.copy(encoder).set_params(
+        restarts=1, max_steps=1, optimizer=Settings.optimizer, callback=None, store=None
+    )
+    fitted = trial.fit(states, backend=encoder_backend.rehearsal(UNLIMITED)).fitted_
+    readout = _readout(settings, fitted.cut, n_classes, is_real=True, from_shots=True)
+    backend.readout_prices(reordered(states, fitted.order), fitted.circuit, readout)
 
 
 def _readout(

@@ -226,3 +226,11 @@ def test_a_fold_of_41_qubits_comes_back_from_the_engine(service, store):
     counts = store.counts(run.run_id, job_id)
     kept = counts["count"][counts["outcome"] % 2**20 == 0]
     assert kept.sum() / 1000 == frame["acceptance"].item()
+
+
+def test_a_read_out_too_wide_for_noise_is_refused_before_the_encoder_trains():
+    backend = sp.Sampled(sp.SweepSimulator(0, cirq.depolarize(0.001)))
+    encoder = sp.SubsystemEncoder("brick", depth=1, backend=backend)
+    with pytest.raises(sp.LimitError, match="noisy state of 41 qubits"):
+        sp.CompressedClassifier(encoder, readout="joint").fit(trotter_step(40), [0, 1])
+    assert backend.spent == 0
