@@ -31,6 +31,19 @@ def compile_lattice(rows, columns):
     )
 
 
+@case("Mitigated purities of {1} scrambled products: {0}+{0} qubits", (8, 8))
+def mitigated_products(n_qubits, n_samples):
+    X, _ = sp.datasets.scrambled_products(n_qubits, 1, n_samples=n_samples, random_state=SEED)
+    ansatz = sp.ladder_ansatz(n_qubits, 1)
+    angles = np.random.default_rng(SEED).uniform(0, 2 * np.pi, len(ansatz.names))
+
+    def estimate():
+        backend = sp.google.virtual("willow_pink", 4000, SEED)
+        return sp.PurityObjective(ansatz, X, backend=backend).estimate(angles)
+
+    return estimate
+
+
 @case("Twirled, mitigated purities: {0}+{0} qubits, {1} samples", (4, 8), (6, 8))
 def mitigated_purities(n_qubits, n_samples):
     X, ansatz = random_states(n_samples, n_qubits), sp.ladder_ansatz(n_qubits, 3)

@@ -1,9 +1,11 @@
 """The sweep simulator, with and without noise, and the estimators on it."""
 
+from pathlib import Path
+
 import sampler_peers
 import sampler_scale
-from cases import Figures, beside, case
-from inputs import SEED, fitted, shots
+from cases import Figures, beside, case, median_seconds
+from inputs import SEED, fitted, new_stores, random_states, shots
 
 import cirq_subpure as sp
 
@@ -35,6 +37,18 @@ def noisy_swap_test(n_qubits, peers):
 @case("Fit {}, depth {}", ("scrambled:4:2", 2))
 def fit_from_shots(data, depth):
     return lambda: fitted(data, depth=depth, backend=shots())
+
+
+@case("Three steps on {} general states of {} qubits, stored", (40, 12), target="3 s")
+def three_steps(n_samples, n_qubits):
+    X, stores, used = random_states(n_samples, n_qubits), new_stores(), []
+
+    def fit():
+        used.append(Path(next(stores)))
+        sp.SubsystemEncoder(max_steps=3, backend=shots(), store=used[-1], random_state=SEED).fit(X)
+
+    seconds = median_seconds(fit)
+    return Figures(seconds, f"a store of {used[-1].stat().st_size / 1e6:,.0f} MB")
 
 
 @case("Evaluate {}, with the decoder", ("bas:8",))
