@@ -102,7 +102,9 @@ class Journal:
     """
 
     def __init__(self, record: Record, on_step: OnStep | None = None) -> None:
-        self.record, self.is_open, self.is_scripted = record, True, False
+        self.record = record
+        self.is_open = True
+        self.is_scripted = False
         self.asked = hashlib.sha256()
         progress = record.progress()
         self.steps = Steps(record, progress.steps, on_step)
@@ -308,16 +310,18 @@ class Journal:
         inner = [other for other in self._checkpoints if other.startswith(f"{path}/")]
         for other in inner:
             del self._checkpoints[other]
-        self._checkpoints[path] = {"used": _plain(self._used), "steps": self.steps.place, **saved}
+        self._checkpoints[path] = {
+            "used": _plain(self._used),
+            "steps": self.steps.next_number,
+            **saved,
+        }
         self.record.attach(_CHECKPOINTS, self._checkpoints)
 
     def _return_to(self, checkpoint: Mapping[str, Any]) -> None:
         used = _costs(checkpoint["used"])
-        n_before, n_after = (
-            sum(cost.jobs for cost in each.values()) for each in (self._used, used)
-        )
-        self.n_passed_over += int(n_after - n_before)
-        self._used, self.steps.place = used, dict(checkpoint["steps"])
+        passed_over = sum(used.values(), Cost()) - sum(self._used.values(), Cost())
+        self.n_passed_over += int(passed_over.jobs)
+        self._used, self.steps.next_number = used, dict(checkpoint["steps"])
 
     def _refuse_if_done(self) -> None:
         if self.record.done:
@@ -333,7 +337,10 @@ class Journal:
         return own if len(self._stages) == 1 else f"{outer.path}/{own}"
 
     def _stored(self, name: str) -> dict[str, Any]:
-        return (self.record.attachment(name) if self.jobs or self.steps.has_any else None) or {}
+        # A new run has nothing, and need not wait for the disk to say so.
+        if not self.jobs and not self.steps.has_any:
+            return {}
+        return self.record.attachment(name) or {}
 
     def _id(self, *parts: object) -> str:
         return hashlib.sha256(repr([self.record.run_id, *parts]).encode()).hexdigest()[:24]

@@ -105,6 +105,16 @@ class Request:
         return all(run.settings.get(name) == own.get(name) for name in {*chosen, *theirs})
 
 
+def refuse_hiding(settings: Mapping[str, object], own: Mapping[str, object]) -> None:
+    """Refuses a user's setting that contradicts one of the run's `own`, such as its backend's."""
+    for key, value in settings.items():
+        if key in own and value != own[key]:
+            raise ValueError(
+                f"{key}={value!r} would hide the run's own {key}, which is {own[key]!r}. Give the "
+                "setting another name."
+            )
+
+
 def warn_if_not_as_asked(
     stored: Mapping[Any, object], asked: Mapping[str, object], remedy: str
 ) -> bool:

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import itertools
 import os
 import warnings
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 import pandas as pd
 
 from cirq_subpure.recording.journal import Journal, open_run
-from cirq_subpure.recording.naming import Request, RunName
+from cirq_subpure.recording.naming import Request, RunName, refuse_hiding
 from cirq_subpure.store import Store, packing
 
 if TYPE_CHECKING:
@@ -81,10 +80,12 @@ class Run:
         journal.close(self._metrics)
 
     def _content(self) -> str:
-        """A hash of all that was asked for and recorded."""
+        """A hash of all that was asked for, fitted and recorded."""
+        latest_model = self._journal.latest_model
+        model = None if latest_model is None else latest_model()
         tables = {name: table.to_csv() for name, table in self._tables.items()}
         text = packing.to_json([self._metrics, tables, self._journal.asked.hexdigest()])
-        return hashlib.sha256(text.encode()).hexdigest()
+        return packing.digest(f"{text} {packing.pack(model)[0]}".encode())
 
     def __repr__(self) -> str:
         return f"Run({self.run_id!r})"
@@ -153,12 +154,7 @@ def _request(name: str, backend: "Backend | None", settings: Mapping[str, object
 
     backend = as_backend(backend)
     described = {"experiment": name, **backend.describe(), "version": 1}
-    for key in settings.keys() & described.keys():
-        if settings[key] != described[key]:
-            raise ValueError(
-                f"{key}={settings[key]!r} would hide the experiment's own {key}, which is "
-                f"{described[key]!r}. Give the keyword another name."
-            )
+    refuse_hiding(settings, described)
     return Request(
         settings={**described, **settings},
         fingerprint=packing.digest(f"experiment {name}".encode()),
@@ -181,7 +177,7 @@ def _versions(store: Store, request: Request) -> list[RunName]:
 
 
 def _are_alike(store: Store, one: str, other: str) -> bool:
-    """Whether two runs asked for the same, got the same shots and recorded the same."""
+    """Whether two runs have the same content and got the same shots."""
     is_same_content = store.attachment(one, _CONTENT) == store.attachment(other, _CONTENT)
     return is_same_content and _shot_digests(store, one) == _shot_digests(store, other)
 

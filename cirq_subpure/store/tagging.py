@@ -10,12 +10,15 @@ def check(tags: Sequence[object]) -> None:
     if not tags:
         raise ValueError("No tag was given. Name at least one, such as 'figure-3'.")
     for tag in tags:
-        is_text = isinstance(tag, str) and tag.isprintable() and tag == tag.strip()
-        if not is_text or not tag or "," in str(tag):
+        if not (isinstance(tag, str) and _is_plain(tag)):
             raise ValueError(
                 "A tag must be printable text with no comma and no space at either end, got "
                 f"{tag!r}. Pass each tag as an argument of its own."
             )
+
+
+def _is_plain(tag: str) -> bool:
+    return tag != "" and tag.isprintable() and tag == tag.strip() and "," not in tag
 
 
 def add(connection: sqlite3.Connection, run_id: str, tags: Sequence[str]) -> None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import cirq
 
 MAX_POINTS = 1_000_000
+SEQUENCES = list, tuple, range, np.ndarray, pd.Series, pd.Index
 _SWEEP_OPTIONS = ("store", "jobs", "scheduler")
 
 
@@ -111,7 +112,7 @@ def _axis(name: str, values: object) -> Collection[object]:
     """The values that a setting takes: those of a list or the like, or else just the one."""
     if isinstance(values, Set | Iterator | ValuesView):
         raise ValueError(f"`{name}` is a {type(values).__name__}. To sweep it, make it a list.")
-    if not isinstance(values, list | tuple | range | np.ndarray | pd.Series | pd.Index):
+    if not isinstance(values, SEQUENCES):
         return [values]
     if isinstance(values, np.ndarray) and values.ndim != 1:
         return [values]

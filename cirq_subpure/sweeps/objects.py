@@ -5,27 +5,23 @@ import dataclasses
 import numbers
 from collections.abc import Sequence
 
-import numpy as np
-import pandas as pd
-
 from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.runs.objects import LABELS, backend_object
-
-_SEQUENCES = list, tuple, range, np.ndarray, pd.Series, pd.Index
+from cirq_subpure.sweeps.grid import SEQUENCES
 
 
 def is_one_value(name: str, values: object) -> bool:
     """Whether a list or the like is itself a setting of a run, and so is not swept."""
     name = name.replace("-", "_")
-    if name not in ("data", LABELS, "initial_angles") or not isinstance(values, _SEQUENCES):
+    if name not in ("data", LABELS, "initial_angles") or not isinstance(values, SEQUENCES):
         return False
     if name == "data" and as_matrix_products(values) is not None:
         return True
     first = next(iter(values), None)
     if name == LABELS:
-        return first is not None and not isinstance(first, _SEQUENCES)
-    if name == "data" and isinstance(first, _SEQUENCES):
+        return first is not None and not isinstance(first, SEQUENCES)
+    if name == "data" and isinstance(first, SEQUENCES):
         # A row of numbers is a sample, and anything larger is a data set.
         first = next(iter(first), None)
     return isinstance(first, numbers.Number)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import cloudpickle
 
 from cirq_subpure.options.settings import BUDGETS, Settings
-from cirq_subpure.recording.naming import Request, RunName
+from cirq_subpure.recording.naming import Request, RunName, refuse_hiding
 from cirq_subpure.runs.experiment import has_paid
 from cirq_subpure.store import Store, packing
 
@@ -93,12 +93,7 @@ class Backends:
     def added_to(self, request: Request, given: object) -> Request:
         """The request, with one of the grid's backend objects among its settings."""
         backend, described = _as_backend(given), self._descriptions[id(given)]
-        for key in request.settings.keys() & described.keys():
-            if request.settings[key] != described[key]:
-                raise ValueError(
-                    f"{key}={request.settings[key]!r} would hide the backend's own {key}, which "
-                    f"is {described[key]!r}. Give the setting another name."
-                )
+        refuse_hiding(request.settings, described)
         return dataclasses.replace(
             request,
             settings={**request.settings, **described},

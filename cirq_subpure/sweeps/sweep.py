@@ -114,7 +114,8 @@ def sweep(
             refuse_paying_again([task.name for task in tasks], opened)
         _run_missing(tasks, opened, jobs, scheduler, on_progress or (lambda progress: None))
         results = opened.runs([task.run_id for task in tasks])
-    _warn_of_other_terms(tasks, results)
+    remedy = "Raise `repeat`" if function is None else "Rename the function"
+    _warn_of_other_terms(tasks, results, f"{remedy}, or delete the run,")
     failed = results[results["status"] != "done"]
     if len(failed):
         warnings.warn(
@@ -126,12 +127,12 @@ def sweep(
     return results
 
 
-def _warn_of_other_terms(tasks: Sequence[Task], results: pd.DataFrame) -> None:
+def _warn_of_other_terms(tasks: Sequence[Task], results: pd.DataFrame, remedy: str) -> None:
     """Warns of the first row that was finished under another budget or release."""
     columns = results.filter(["run_id", "release", *UNNAMED_TERMS])
     rows = columns.astype(object).where(columns.notna(), None).to_dict("records")
     for task, row in zip(tasks, rows, strict=True):
-        if warn_if_not_as_asked(row, task.name.settings, "Raise `repeat`, or delete it,"):
+        if warn_if_not_as_asked(row, task.name.settings, remedy):
             break
 
 

@@ -134,6 +134,16 @@ def test_other_shots_are_kept_though_nothing_else_tells_the_runs_apart(store):
     assert len(store.runs()) == 2
 
 
+def test_another_model_is_kept_though_it_took_no_step(store):
+    def fit(data):
+        with sp.experiment("fit", store) as run:
+            encoder = sp.SubsystemEncoder(depth=0, backend=run.backend, random_state=0).fit(data)
+        assert sp.load_model(store, run.run_id).circuit_ == encoder.circuit_
+        return run.run_id
+
+    assert fit(X[:3]) != fit(X[3:]) == fit(X[3:])
+
+
 def test_a_paid_backend_that_joins_a_free_script_is_not_paid_twice(store, monkeypatch):
     def calls():
         lab = Lab()
