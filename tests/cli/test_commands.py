@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -154,10 +153,11 @@ def test_an_escape_character_in_a_label_is_shown_as_text(subpure):
     assert "\x1b" not in out
 
 
-def test_the_manual_names_every_option():
-    manual = (Path(__file__).parents[2] / "docs" / "command-line.md").read_text(encoding="utf-8")
-    flags = [f"`--{name.replace('_', '-')}" for name in OPTIONS if name != "data"]
-    assert [flag for flag in flags if flag not in manual] == []
+def test_the_help_that_the_manual_shows_names_every_option(subpure, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "200")
+    words = subpure("run", "--help")[1].split()
+    flags = [f"--{name.replace('_', '-')}" for name in OPTIONS if name != "data"]
+    assert [flag for flag in flags if flag not in words] == []
 
 
 def test_what_a_run_lacks_is_blank_in_the_list(subpure):
