@@ -18,6 +18,8 @@ SMALL = {
     "commands.run": ("run bas:4 --no-baselines",),
     "commands.on_a_table": ("plan", 10, 20),
     "commands.merge": (2,),
+    "gradients.gradient_by_gate": ("Ry, FSim(s, t)", 3, 1, 2),
+    "gradients.gradient_through_a_basis": ("bas:4", 1, 20),
     "gradients.gradient_by_cut": (4, 1, 3),
     "models.fit": ("bas:4", 1),
     "models.fit_with_hooks": ("scrambled:4:1", [0, 2]),

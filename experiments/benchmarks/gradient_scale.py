@@ -47,6 +47,10 @@ def layered(single, pair, n, depth):
     return Ansatz(circuit)
 
 
+def phased_xz(x, z, axis):
+    return [cirq.PhasedXZGate(x_exponent=x, z_exponent=z, axis_phase_exponent=axis)]
+
+
 LAYERS = {
     "Rx, CZ": (lambda t: [cirq.rx(t())], lambda t: cirq.CZ),
     "Rx, Rz, CNOT": (lambda t: [cirq.rx(t()), cirq.rz(t())], lambda t: cirq.CNOT),
@@ -56,6 +60,13 @@ LAYERS = {
     "Ry, XX**t": (lambda t: [cirq.ry(t())], lambda t: cirq.XX ** t()),
     "Ry, sqrt iSWAP": (lambda t: [cirq.ry(t())], lambda t: cirq.SQRT_ISWAP),
     "Ry, FSim(s, t)": (lambda t: [cirq.ry(t())], lambda t: cirq.FSimGate(t(), t())),
+    "Ry, constant FSim": (lambda t: [cirq.ry(t())], lambda t: cirq.FSimGate(0.4, 0.3)),
+    "PhasedXZ(x, z, a), CZ": (lambda t: phased_xz(t(), t(), t()), lambda t: cirq.CZ),
+    "constant PhasedXZ, CZ**t": (lambda t: phased_xz(0.2, 0.3, 0.4), lambda t: cirq.CZ ** t()),
+    "PhasedXZ(x, z, a), sqrt iSWAP": (
+        lambda t: phased_xz(t(), t(), t()),
+        lambda t: cirq.SQRT_ISWAP,
+    ),
 }
 ANSATZES = {
     "ladder": ladder_ansatz,
@@ -79,18 +90,22 @@ def gradient_call(ansatz, states):
     return functools.partial(MeanPurity(program, states, n // 2).value_and_gradient, angles)
 
 
-def cost_per_gate(n, depth, count) -> pd.Series:
-    """The best of many calls, taken in turns, over the ladder's."""
+def cost_per_gate(n, depth, count, names=tuple(ANSATZES)) -> pd.DataFrame:
+    """For each ansatz the best of many calls, taken in turns, and its cost beside the ladder's.
+
+    No gate is left out for lying outside the light cone.
+    """
     states = random_states(n, count)
-    ansatzes = {name: make(n, depth) for name, make in ANSATZES.items()}
+    ansatzes = {name: ANSATZES[name](n, depth) for name in ("ladder", *names)}
     calls = {name: gradient_call(ansatz, states) for name, ansatz in ansatzes.items()}
     rounds = [
         {k: timeit.timeit(call, timer=time.process_time, number=1) for k, call in calls.items()}
         for _ in range(20)
     ]
+    seconds = pd.DataFrame(rounds).min()
     gates = pd.Series({k: len(list(a.circuit.all_operations())) for k, a in ansatzes.items()})
-    cost = pd.DataFrame(rounds).min() / gates
-    return cost / cost["ladder"]
+    cost = seconds / gates
+    return pd.DataFrame({"cpu_seconds": seconds, "ratio": cost / cost["ladder"]})
 
 
 def memory(n, depth, count) -> dict:
@@ -119,7 +134,7 @@ def main():
         1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
     ) as pool:
         rows = [pool.submit(memory, *size).result() for size in sizes]
-    costs = pd.DataFrame({f"{size[0]} qubits": cost_per_gate(*size) for size in SIZES})
+    costs = pd.DataFrame({f"{size[0]} qubits": cost_per_gate(*size)["ratio"] for size in SIZES})
     print(costs.to_string(float_format="{:.1f}".format), end="\n\n")
     print(pd.DataFrame(rows).to_string(index=False, float_format="{:.3g}".format))
 

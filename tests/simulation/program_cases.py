@@ -150,5 +150,14 @@ GATE_SETS = {
     "real": [*_IN_THE_FRAME, cirq.H, cirq.CSWAP, cirq.CCX, cirq.CCZ, cirq.ry(a).controlled()],
     "complex": [*_IN_THE_FRAME, cirq.rx(a), cirq.rz(b)],
     "twisted": [cirq.rx(a), cirq.rx(b), cirq.rx(c), cirq.XX**a, cirq.CZ],
+    "google": [
+        *(cirq.FSimGate(a, b), cirq.SQRT_ISWAP, cirq.ISWAP**c, cirq.givens(b), cirq.CZ),
+        cirq.PhasedXZGate(x_exponent=a, z_exponent=b, axis_phase_exponent=c),
+        cirq.PhasedXZGate(x_exponent=1, z_exponent=0.2, axis_phase_exponent=0.5),
+    ],
+    "own controls": [
+        *(cirq.ry(a).controlled(), cirq.ry(b).controlled(1, [0]), cirq.rx(c).controlled()),
+        *(cirq.ISWAP**a, cirq.rz(b).controlled(), cirq.CNOT, cirq.CZ, cirq.ry(c)),
+    ],
     "multiplexed": [cirq.rz(a), cirq.ZZ**b, cirq.CZ**c, cirq.CNOT, cirq.X, cirq.rz(b).controlled()],
 }

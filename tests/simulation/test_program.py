@@ -146,6 +146,15 @@ def test_layers_are_fused(ansatz, most):
     assert len(segment.code.passes) <= most
 
 
+def test_iswaps_on_separate_pairs_visit_no_amplitude_twice():
+    qubits = cirq.LineQubit.range(6)
+    layer = (cirq.ISWAP**a).on_each(zip(qubits[::2], qubits[1::2], strict=True))
+    (segment,) = Program(layer, qubits, NAMES).segments(is_complex=True)
+    passes = segment.code.passes
+    assert (2 ** (passes["n_steps"] + abs(passes["shape"]))).sum() == 128 * 7 / 8
+    check_against_cirq(cirq.Circuit(layer), qubits, random_states(3, 6))
+
+
 class Opaque(cirq.Gate):
     def _num_qubits_(self):
         return 1

@@ -1,7 +1,8 @@
 """Fuses real gates into as few passes over a tile as it can."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cirq_subpure.arrays import Reals
@@ -37,6 +38,7 @@ class Turns:
     They are *multiplexed* if all pair the same addresses: then they add up to one rotation, whose
     angle depends on the address. Otherwise each is a level of a butterfly. Either no level's sign
     depends on another's flip (as for Ry gates), or all share one sign and are *twisted* (Rx gates).
+    Levels may each have one control of their own, as iSWAP gates do. `by_case` then divides them.
 
     Attributes:
         turns: The rotations.
@@ -60,9 +62,11 @@ class Turns:
         """Adds a rotation that commutes with these, if it fits, and says whether it did."""
         x, z, _ = turn.generator
         first = self.turns[0]
-        if turn.controls != first.controls:
-            return False
-        if x == first.generator.x and self.is_multiplexed:
+        if any(turn.controls != other.controls for other in self.turns):
+            if not (self._has_room_for_control(turn) and self._has_level_for(x, z)):
+                return False
+            self.paulis += _paulis(turn)
+        elif x == first.generator.x and self.is_multiplexed:
             selector = reduced(z ^ first.generator.z, self.selectors)
             if selector:
                 if 2 << len(self.selectors) > _CLASSES_PER_TURN * (len(self.turns) + 1):
@@ -75,6 +79,28 @@ class Turns:
             return False
         self.turns.append(turn)
         return True
+
+    def by_case(self) -> Iterator["Turns"]:
+        """Passes whose levels share their controls, and which visit no amplitude twice."""
+        if self.turns[0].controls == self.turns[-1].controls:
+            yield self
+            return
+        own = [turn.controls[0] for turn in self.turns]
+        for values in itertools.product((0, 1), repeat=len(own)):
+            controls = tuple((mask, value) for (mask, _), value in zip(own, values, strict=True))
+            acting = [turn for turn in self.turns if turn.controls[0] in controls]
+            if acting:
+                yield Turns([turn._replace(controls=controls) for turn in acting], self.paulis)
+
+    def _has_room_for_control(self, turn: Turn) -> bool:
+        """Whether each rotation would have one control, which the others' do not decide."""
+        basis: list[int] = []
+        for each in [*self.turns, turn]:
+            if len(each.controls) != 1:
+                return False
+            ((mask, _),) = each.controls
+            basis.append(reduced(mask, basis))
+        return all(basis) and all(turn.generator.x != each.generator.x for each in self.turns)
 
     def _has_level_for(self, x: int, z: int) -> bool:
         if len(self.turns) >= MOST_LEVELS:
@@ -139,7 +165,8 @@ def fuse(gates: Iterable[RealGate], bits: Sequence[int]) -> tuple[list[Pass], Fr
             passes.append(Dense(gate.matrix, flips, conditions, paulis))
     if frame.negative or frame.has_signs(bits):
         apply_signs()
-    return passes, frame
+    cases = [each.by_case() if isinstance(each, Turns) else [each] for each in passes]
+    return list(itertools.chain.from_iterable(cases)), frame
 
 
 def count_opening(passes: list[Pass]) -> int:
@@ -163,10 +190,14 @@ def _commute(first: list[int], second: list[int]) -> bool:
     return True
 
 
+def _paulis(turn: Turn) -> list[int]:
+    x, z, _ = turn.generator
+    return [x << _Z_BITS | z, *(mask for mask, _ in turn.controls)]
+
+
 def _place(turn: Turn, passes: list[Pass]) -> None:
     """Puts the rotation in the earliest pass that it can reach and that has room."""
-    x, z, _ = turn.generator
-    paulis = [x << _Z_BITS | z, *(mask for mask, _ in turn.controls)]
+    paulis = _paulis(turn)
     reachable = []
     for earlier in reversed(passes[-_LOOK_BACK:]):
         if isinstance(earlier, Signs) or not _commute(paulis, earlier.paulis):

@@ -113,19 +113,33 @@ def _narrow_template(gate: cirq.Gate | None) -> list[Gate] | None:
         return None
     if isinstance(gate, cirq.FSimGate):
         # These are cheaper than its matrix, and than Cirq's decomposition.
-        parts = cirq.ISWAP ** (gate.theta * (-2 / np.pi)), cirq.CZ ** (gate.phi / -np.pi)
-        return [inner for part in parts for inner in _narrow_template(part) or ()]
+        return _in_turn(cirq.ISWAP ** (gate.theta * (-2 / np.pi)), cirq.CZ ** (gate.phi / -np.pi))
     if not cirq.is_parameterized(gate) and not lowering.is_plain_rotation(gate):
         matrix = cirq.unitary(gate, None)
         if matrix is None:
             return None
         matrix = _without_rounding(matrix)
-        if matrix.dtype == np.float64 or not isinstance(gate, cirq.EigenGate):
+        if matrix.dtype == np.float64 or not isinstance(gate, cirq.EigenGate | cirq.PhasedXZGate):
             return _simplified(matrix)
+    if isinstance(gate, cirq.PhasedXZGate):
+        # Turns about Y fuse better than turns about X, and a layer's turns about Z share their
+        # passes. The last two stay apart, since a sum of two symbols would be evaluated in Python.
+        axis = gate.axis_phase_exponent - 0.5
+        return _in_turn(
+            cirq.Z**-axis, cirq.Y**gate.x_exponent, cirq.Z**axis, cirq.Z**gate.z_exponent
+        )
+    if type(gate) is cirq.CZPowGate and not gate.global_shift:
+        # It visits a quarter of the amplitudes, and its Pauli rotations would visit all.
+        return [Rotation(0, 0, gate.exponent, -2 * np.pi, ((2, 1), (1, 1)))]
     form = lowering.pauli_form(gate)
     if form is None:
         return None
     return [*_all_simplified(form.into_basis), *form.rotations, *_all_simplified(form.out_of_basis)]
+
+
+def _in_turn(*gates: cirq.Gate) -> list[Gate]:
+    """The template of gates that follow each other on the same qubits."""
+    return [part for gate in gates for part in _narrow_template(gate) or ()]
 
 
 def _all_simplified(constants: Sequence[Constant]) -> list[Gate]:

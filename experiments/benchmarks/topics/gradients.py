@@ -6,10 +6,11 @@ import timeit
 
 import cirq
 import gradient_peers
+import gradient_scale
 import numpy as np
 import sympy
-from cases import Figures, beside, case
-from inputs import random_states
+from cases import Figures, beside, case, median_seconds
+from inputs import SEED, random_states
 
 import cirq_subpure as sp
 
@@ -52,6 +53,36 @@ def gradient_by_ansatz(n_qubits, name, kind):
     pairs = [(builders[name](n_qubits, 4), kind), (sp.ladder_ansatz(n_qubits, 4), "real")]
     (seconds, own), (_, ladder) = [per_gate(*pair) for pair in pairs * 2][2:]
     return Figures(seconds, f"{own / ladder:.1f}× the ladder's cost a gate")
+
+
+GOOGLES_GATES = [
+    "Ry, sqrt iSWAP",
+    "Ry, constant FSim",
+    "Ry, FSim(s, t)",
+    "constant PhasedXZ, CZ**t",
+    "PhasedXZ(x, z, a), CZ",
+]
+
+
+@case(
+    "Layers of {} on {} qubits, in CPU time",
+    *((name, *size) for name in GOOGLES_GATES for size in [(6, 3, 400), (16, 6, 8)]),
+    target="3× the ladder's",
+)
+def gradient_by_gate(name, n_qubits, depth, n_samples):
+    seconds, ratio = gradient_scale.cost_per_gate(n_qubits, depth, n_samples, [name]).loc[name]
+    return Figures(seconds, f"{ratio:.1f}× the ladder's cost a gate")
+
+
+@case("{}, depth {}, {:,} states", ("digits", 12, 1400), ("bas:16", 5, 20_000))
+def gradient_through_a_basis(data, depth, n_samples):
+    """Many states in a small span. The remark gives the set-up, in which the basis is found."""
+    X = sp.datasets.resolve(data, seed=SEED, n_samples=n_samples).X
+    ansatz = sp.ladder_ansatz((X[0].size - 1).bit_length(), depth)
+    angles = np.arange(len(ansatz.symbols))
+    setup = median_seconds(lambda: sp.PurityObjective(ansatz, X).value_and_gradient(angles))
+    call = functools.partial(sp.PurityObjective(ansatz, X).value_and_gradient, angles)
+    return Figures(median_seconds(call), f"{1000 * setup:.0f} ms to set up")
 
 
 @case("{} qubits, n_a={}, {} states", (15, 11, 21))
