@@ -10,6 +10,9 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 import hypothesis
 import pytest
 
+from cirq_subpure.startup import collect_garbage_seldom
+
+collect_garbage_seldom()
 hypothesis.settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 
