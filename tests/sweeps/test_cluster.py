@@ -28,6 +28,9 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="Sends POSIX signals.
 # Whatever a path says, a worker can open no database, and no file in a folder called "private".
 BLINDFOLD = """
 import sys
+from cirq_subpure.startup import collect_garbage_seldom
+
+collect_garbage_seldom()
 
 def refuse(event, args):
     if event == "sqlite3.connect" or (event == "open" and "/private/" in str(args[0])):
@@ -225,19 +228,6 @@ def paying(bill, after_each):
     return work
 
 
-def test_a_killed_workers_paid_jobs_are_not_bought_again(cluster, tmp_path):
-    def die_after_the_third(n_billed):
-        if n_billed == 3 and str(os.getpid()) in Path(bill).read_text().split():
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    bill = str(tmp_path / "bill")
-    work = paying(bill, die_after_the_third)
-    results = sp.sweep({}, function=work, store="runs.db", scheduler=cluster.address)
-    assert list(collections.Counter(Path(bill).read_text().split()).values()) == [3, 2]
-    assert results[["status", "n_jobs"]].to_numpy().tolist() == [["done", 5]]
-    assert sp.Store("runs.db").jobs()["status"].tolist() == ["done"] * 5
-
-
 # Kills itself as it is asked to record the third job, which the worker must then never send.
 DYING_SWEEP = """
 import itertools, signal, sys
@@ -285,6 +275,20 @@ def test_ctrl_c_lets_go_of_the_runs_in_flight(cluster):
     with pytest.raises(KeyboardInterrupt):
         sp.sweep({"x": [0, 1]}, function=work, **options)
     assert sorted(sp.Store("runs.db").statuses().values()) == ["done", "interrupted"]
+
+
+# Late, since every test that follows a kill waits for a new worker to import Cirq.
+def test_a_killed_workers_paid_jobs_are_not_bought_again(cluster, tmp_path):
+    def die_after_the_third(n_billed):
+        if n_billed == 3 and str(os.getpid()) in Path(bill).read_text().split():
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    bill = str(tmp_path / "bill")
+    work = paying(bill, die_after_the_third)
+    results = sp.sweep({}, function=work, store="runs.db", scheduler=cluster.address)
+    assert list(collections.Counter(Path(bill).read_text().split()).values()) == [3, 2]
+    assert results[["status", "n_jobs"]].to_numpy().tolist() == [["done", 5]]
+    assert sp.Store("runs.db").jobs()["status"].tolist() == ["done"] * 5
 
 
 def test_losing_the_scheduler_ends_the_sweep(cluster):
