@@ -48,7 +48,7 @@ SMALL = {
     "stores.list_runs": (2,),
     "stores.join_counts": ("bas:4",),
     "stores.reanalyse": ("bas:4", "shots"),
-    "refusals.refused_command": ("scrambled:28:1", "GB"),
+    "refusals.refused_command": ("scrambled:28:1",),
 }
 
 
@@ -79,7 +79,7 @@ def benchmark(module, monkeypatch, capsys):
 def in_this_process(module, monkeypatch):
     """Saves each case and each command the seconds that a new process spends on imports."""
 
-    def python(flag, package, *arguments):
+    def python(flag, package, *arguments, **options):
         result = CliRunner().invoke(app, arguments)
         if result.exit_code:
             raise module("processes").ProcessError(str(result.exception))
@@ -135,9 +135,9 @@ def test_the_first_call_is_not_counted_unless_it_is_long(module, monkeypatch, ti
 def test_a_request_that_is_not_refused_fails_its_case(module):
     refusal = module("topics.refusals").refusal
     with pytest.raises(AssertionError, match="not refused"):
-        refusal(lambda: None, sp.LimitError, "GB")()
+        refusal(lambda: None, sp.LimitError)()
     with pytest.raises(ValueError, match="invalid literal"):
-        refusal(lambda: int("x"), ValueError, "GB")()
+        refusal(lambda: int("x"), ValueError)()
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

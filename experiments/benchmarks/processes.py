@@ -9,7 +9,9 @@ from cases import PEAK_UNIT, Figures, median_seconds
 # A process starts with its parent's peak memory as its own, so a small one stands in between.
 LAUNCHER = """
 import resource, subprocess, sys
-status = subprocess.call([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL)
+_, timeout, *arguments = sys.argv
+command = [sys.executable, *arguments]
+status = subprocess.call(command, stdout=subprocess.DEVNULL, timeout=int(timeout))
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 sys.exit(status)
 """
@@ -19,17 +21,17 @@ class ProcessError(Exception):
     """A process failed. The message is the last line that it wrote."""
 
 
-def python(*arguments, **environment) -> int:
+def python(*arguments, timeout=3600, **environment) -> int:
     """Runs a new interpreter, and returns its peak memory in bytes."""
-    command = [sys.executable, "-S", "-c", LAUNCHER, *arguments]
+    command = [sys.executable, "-S", "-c", LAUNCHER, str(timeout), *arguments]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
     if done.returncode:
         raise ProcessError((done.stderr.splitlines() or ["Killed."])[-1])
     return int(done.stdout) * PEAK_UNIT
 
 
-def subpure(line, **environment) -> int:
-    return python("-m", "cirq_subpure", *line.split(), **environment)
+def subpure(line, **options) -> int:
+    return python("-m", "cirq_subpure", *line.split(), **options)
 
 
 def timed_process(call) -> Figures:

@@ -8,14 +8,17 @@ from processes import ProcessError, subpure
 import cirq_subpure as sp
 
 TOPIC = "Refusing what is too large"
+PATIENCE_SECONDS = 60
 
 
-def refusal(call, error, words):
+def refusal(call, error):
+    """A call that fails unless `call` raises this error, naming a limit."""
+
     def refused():
         try:
             call()
         except error as raised:
-            if words in str(raised):
+            if "limit" in str(raised):
                 return
             raise
         raise AssertionError("It was not refused.")
@@ -25,13 +28,13 @@ def refusal(call, error, words):
 
 @case(
     "`subpure run {}`",
-    ("scrambled:28:1", "GB"),
-    ("scrambled:14:1 --backend qvm:willow_pink", "noise"),
-    ("xxz:102 --ansatz ladder", "light cone"),
+    ("scrambled:28:1",),
+    ("scrambled:18:1 --n-samples 20 --backend shots",),
+    ("scrambled:12:1 --backend qvm:willow_pink",),
     target="at once",
 )
-def refused_command(line, words):
-    call = refusal(lambda: subpure(f"run {line}"), ProcessError, words)
+def refused_command(line):
+    call = refusal(lambda: subpure(f"run {line}", timeout=PATIENCE_SECONDS), ProcessError)
     return Figures(median_seconds(call), peak_bytes=0)
 
 
@@ -39,4 +42,4 @@ def refused_command(line, words):
 def refused_run(n_qubits):
     states, stores = quench(cirq.LineQubit.range(n_qubits), 10), new_stores()
     settings = {"data": states, "backend": "qvm:willow_pink"}
-    return refusal(lambda: sp.run(settings, next(stores)), sp.LimitError, "noise")
+    return refusal(lambda: sp.run(settings, next(stores)), sp.LimitError)
