@@ -15,6 +15,8 @@ from cirq_subpure.errors import LimitError
 
 MAX_QUBITS = 30
 MAX_SAMPLES = 10_000_000
+# Rotations of one amplitude in an exact search. Two cores do this many in about a day.
+MAX_SEARCH_WORK = 2e14
 MEMORY_SHARE = 0.8
 # Of what is free. The rest is for the small things that no estimate counts.
 _FREE_SHARE = 0.9
@@ -120,6 +122,21 @@ def check_training(n_samples: int, n_qubits: int, *, is_real: bool) -> None:
     check_states(n_samples, n_qubits, _COPIES_IN_TRAINING * _itemsize(is_real))
 
 
+def is_practical(n_passes: int, n_qubits: int) -> bool:
+    """Whether that many rotations of a state vector are within `MAX_SEARCH_WORK`."""
+    return bool(n_passes * 2**n_qubits <= MAX_SEARCH_WORK)
+
+
+def check_search(n_passes: int, n_qubits: int) -> None:
+    """Refuses an exact search that could take days."""
+    if not is_practical(n_passes, n_qubits):
+        raise LimitError(
+            f"Training on {n_qubits} qubits could take {n_passes * 2**n_qubits:.0e} rotations of "
+            f"an amplitude. The limit is {MAX_SEARCH_WORK:.0e}, about a day's work. Give a small "
+            "depth, or use fewer restarts, max_steps, samples or qubits."
+        )
+
+
 def check_readout(
     n_samples: int, n_qubits: int, width: int, kind: str, *, is_real: bool, trains: bool
 ) -> None:
@@ -139,7 +156,7 @@ def check_readout(
         numbers = 4 * n_samples * state + 16 * padded
     else:
         # The samples encoded, laid out twice for each half, and a half's outputs twice.
-        numbers = n_samples * ((4 + trains) * state + 2 * padded) + 4 * padded
+        numbers = n_samples * (6 + trains) * state + 4 * padded
     what = f"Classifying {counted(n_samples, 'state')} of {n_qubits} qubits"
     check_memory(_itemsize(is_real) * numbers, what)
 

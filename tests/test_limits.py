@@ -173,3 +173,15 @@ def test_a_run_whose_baselines_will_not_fit_is_refused_before_it_trains(monkeypa
     with pytest.raises(sp.LimitError, match="classical baselines"):
         sp.run(settings, tmp_path / "runs.db")
     assert sp.Store(tmp_path / "runs.db").steps().empty
+
+
+def test_a_search_of_days_is_refused_before_its_first_step_and_a_shorter_one_is_not(monkeypatch):
+    # One start of 200 + 1000 steps, on 10 states of 16 amplitudes, with 4 angles a layer.
+    monkeypatch.setattr(limits, "MAX_SEARCH_WORK", 1200 * 10 * 16 * 8)
+    X, steps = np.random.default_rng(0).normal(size=(10, 16)), []
+    for too_long in ({"depth": 3, "restarts": 1}, {"depth": 2}, {"restarts": 1}):
+        with pytest.raises(LimitError, match=r"on 4 qubits could take .* Give a small depth"):
+            sp.SubsystemEncoder(**too_long, callback=steps.append).fit(X)
+    assert not steps
+    sp.SubsystemEncoder(depth=2, restarts=1, max_steps=10**9, callback=steps.append).fit(X)
+    assert steps

@@ -12,6 +12,7 @@ import pandas as pd
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.backends.batches import remembering, rows_of
 from cirq_subpure.backends.chain_alignment import brick_alignment
 from cirq_subpure.backends.encoded import Encoded, EncodedChains
 from cirq_subpure.backends.exact_readout import ExactReadout
@@ -157,7 +158,7 @@ def eigenbasis(encoded: Amplitudes, block: range) -> Amplitudes:
 class _Purity:
     def __init__(self, window: Window) -> None:
         self._vectors, self._program, self._blocks = window.vectors, window.program, window.blocks
-        self._latest: tuple[Batch, MeanPurity] | None = None
+        self._fused = remembering(functools.partial(_mean_purity, window))
 
     def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
         encoded = self._program.apply(self._vectors, angles)
@@ -184,12 +185,9 @@ class _Purity:
         loss = functools.partial(halves.block_mean, halves.purity, self._blocks)
         return self._program.value_and_gradient(rows_of(self._vectors, batch), angles, loss)
 
-    def _fused(self, batch: Batch) -> MeanPurity:
-        # Laying states out for the kernels costs a copy, and L-BFGS keeps to one batch.
-        if self._latest is None or self._latest[0] is not batch:
-            vectors = rows_of(self._vectors, batch)
-            self._latest = batch, MeanPurity(self._program, vectors, len(self._blocks[0]))
-        return self._latest[1]
+
+def _mean_purity(window: Window, batch: Batch) -> MeanPurity:
+    return MeanPurity(window.program, rows_of(window.vectors, batch), len(window.blocks[0]))
 
 
 class _MeanOfProbes:
@@ -209,8 +207,3 @@ class _MeanOfProbes:
         pairs = [probe.value_and_gradient(angles, batch, None) for probe in self._probes]
         values, gradients = zip(*pairs, strict=True)
         return float(np.mean(values)), np.mean(gradients, axis=0)
-
-
-def rows_of(array: Amplitudes, batch: Batch) -> Amplitudes:
-    """The samples that `batch` selects."""
-    return array if batch is None else array[batch]

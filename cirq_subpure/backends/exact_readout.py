@@ -1,12 +1,12 @@
 """A read-out's exact distributions, and their gradient."""
 
-import collections
 import functools
 
 import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.backends.batches import remembering
 from cirq_subpure.backends.encoded import Encoded, thinned
 from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.circuits.readouts import Readout
@@ -28,11 +28,9 @@ class ExactReadout:
         else:
             factors = [thinned(encoded.factors(block)) / np.sqrt(2) for block in readout.blocks]
         # As (row, column, sample), so that V meets them all in one product.
-        self._factors = [np.ascontiguousarray(each.transpose(1, 2, 0)) for each in factors]
-        # A step may alternate between its own batch and the one that fixes the observable.
-        self._recent: collections.deque[tuple[Batch, list[Amplitudes]]] = collections.deque(
-            maxlen=2
-        )
+        laid_out = [np.ascontiguousarray(each.transpose(1, 2, 0)) for each in factors]
+        self._n_branches = len(factors)
+        self._factors = remembering(functools.partial(_selected, laid_out))
 
     def distributions(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
         return np.array([self._distribution(angles, batch) for angles in angle_sets])
@@ -40,7 +38,7 @@ class ExactReadout:
     def pullback(
         self, angles: Reals, weights: Reals, batch: Batch, repetitions: int | None
     ) -> Reals:
-        shares = np.split(np.ascontiguousarray(2 * weights.T), len(self._factors))
+        shares = np.split(np.ascontiguousarray(2 * weights.T), self._n_branches)
         gradients = []
         for (own, factor), share in zip(self._branches(angles, batch), shares, strict=True):
             loss = functools.partial(_weighted_outcomes, factor, share)
@@ -56,17 +54,12 @@ class ExactReadout:
 
     def _branches(self, angles: Reals, batch: Batch) -> list[tuple[Reals, Amplitudes]]:
         """Each branch's angles and factors."""
-        return list(zip(angles.reshape(len(self._factors), -1), self._of(batch), strict=True))
+        by_branch = angles.reshape(self._n_branches, -1)
+        return list(zip(by_branch, self._factors(batch), strict=True))
 
-    def _of(self, batch: Batch) -> list[Amplitudes]:
-        if batch is None:
-            return self._factors
-        for known, factors in self._recent:
-            if known is batch:
-                return factors
-        factors = [factor.take(batch, axis=2) for factor in self._factors]
-        self._recent.append((batch, factors))
-        return factors
+
+def _selected(factors: list[Amplitudes], batch: Batch) -> list[Amplitudes]:
+    return factors if batch is None else [factor.take(batch, axis=2) for factor in factors]
 
 
 def _outputs(images: Amplitudes, factor: Amplitudes) -> Amplitudes:

@@ -232,7 +232,9 @@ class SubsystemEncoder(Compressing):
             backend.gate_error,
             hooks,
         )
-        return Strategy.choose(task, own_ansatz and order.ansatz(own_ansatz)), task
+        strategy = Strategy.choose(task, own_ansatz and order.ansatz(own_ansatz))
+        strategy.check_work(task)
+        return strategy, task
 
     def _own_settings(self, hooks: Hooks) -> Settings:
         # These may be more than an option can, and are checked against the data.

@@ -5,7 +5,7 @@ from typing import cast
 import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.exact import rows_of
+from cirq_subpure.backends.batches import rows_of
 from cirq_subpure.backends.protocol import Backend, Batch, ReadoutProbe, SampledReadoutProbe
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.recording.cost import Prices

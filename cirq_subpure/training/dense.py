@@ -49,7 +49,6 @@ def best_unitary(
         max_steps: The most steps from one start.
         start: A unitary to train further, in place of the restarts.
     """
-    check_size(vectors)
     size = vectors.shape[1]
     restarts = restarts or int(np.clip(_SCREENING_WORK / (size**2 * (len(vectors) + size)), 3, 24))
     rounds = math.ceil((max_steps or DEFAULT_STEPS) / STEPS_PER_ROUND)

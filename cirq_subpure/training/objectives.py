@@ -11,7 +11,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
-from cirq_subpure.backends.exact import as_backend, rows_of
+from cirq_subpure.backends.batches import rows_of
+from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend, Batch, SampledPurityProbe
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.backends.window import Window, windows

@@ -18,6 +18,8 @@ from cirq_subpure.training.race import race
 from cirq_subpure.training.search import Restarts
 
 Optimizer = Callable[[Descent], None]
+# Of an exact search's last phase. A plan takes a user's optimiser to ask for as many.
+DEFAULT_STEPS = 1000
 # At this many shots a point, they add as much noise to a gradient as the choice of samples does.
 _EVEN_SHOTS = 128
 _MOST_ANGLES_THAT_ADD_NOISE = 32
@@ -125,7 +127,7 @@ def _sampled(
 _adaptive = functools.partial(optimizers.adam, adapt_shots=True)
 # The screening and the last phase of each optimiser.
 EXACT = {
-    "lbfgs": _exact(optimizers.lbfgs, 1000),
+    "lbfgs": _exact(optimizers.lbfgs, DEFAULT_STEPS),
     "gd": _exact(optimizers.gradient_descent, 800, 0.6),
     "adam": _exact(optimizers.adam, 500, anneal=True),
     "adaptive": _exact(_adaptive, 500, anneal=True),

@@ -30,14 +30,12 @@ from cirq_subpure.training.fine_tuning import fine_tune
 from cirq_subpure.training.hooks import Hooks
 from cirq_subpure.training.matrices import MatrixCircuit
 from cirq_subpure.training.objectives import COSTS, stage_1_loss
-from cirq_subpure.training.schedules import schedule_for
+from cirq_subpure.training.schedules import DEFAULT_STEPS, schedule_for
 from cirq_subpure.training.trace import Trace
 
 # Of a limited budget, the shares that training and then alignment may use. The rest is left for
 # evaluating the encoder and for a classifier.
 _TRAINING_SHARE, _ALIGNMENT_SHARE = 0.6, 0.1
-# What a plan takes a user's optimiser to ask for, if `max_steps` does not say.
-_GUESSED_EVALUATIONS = 1000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -119,6 +117,10 @@ class Strategy(abc.ABC):
         """The most parameters that it may train."""
 
     @abc.abstractmethod
+    def check_work(self, task: Task) -> None:
+        """Raises a LimitError if an exact `fit` is too large to be practical."""
+
+    @abc.abstractmethod
     def exact_work(self, task: Task) -> ExactWork:
         """What `fit` costs on the exact backend, from timing one gradient."""
 
@@ -155,14 +157,27 @@ class _Angles(Strategy):
     def n_angles(self, states: States) -> int:
         return len(self._largest.names)
 
-    def exact_work(self, task: Task) -> ExactWork:
+    def check_work(self, task: Task) -> None:
+        states, backend = task.states, task.backend
+        if backend.takes_shots or states.are_chains:
+            return
+        # A `max_steps` past the default is there to be ample, not to be used up.
+        n_passes = self._n_circuits(task, DEFAULT_STEPS) * self.n_angles(states)
+        if not limits.is_practical(n_passes, states.n_qubits):
+            # A light cone may be narrower than the register, but takes work to find.
+            limits.check_search(n_passes, backend.qubits_run(states, self._largest, task.blocks))
+
+    def _n_circuits(self, task: Task, most_steps: float = math.inf) -> int:
+        """How often a sample goes through the circuit, if no start succeeds."""
         schedule, n_samples = self._schedule, len(task.states)
-        screened = min(n_samples, schedule.screen.batch_size or n_samples)
-        n_circuits = schedule.restarts.most * schedule.screen.steps * screened
-        n_circuits += schedule.final.steps * n_samples
+        screened = schedule.restarts.most * min(n_samples, schedule.screen.batch_size or n_samples)
         if task.hooks.optimizer is not None:
-            steps = task.settings.max_steps or _GUESSED_EVALUATIONS
-            n_circuits = schedule.restarts.most * steps * screened
+            return screened * int(min(task.settings.max_steps or DEFAULT_STEPS, most_steps))
+        final_steps = int(min(schedule.final.steps, most_steps))
+        return screened * schedule.screen.steps + n_samples * final_steps
+
+    def exact_work(self, task: Task) -> ExactWork:
+        n_circuits, n_samples = self._n_circuits(task), len(task.states)
         probe = task.backend.purity_probe(task.states, self._largest, task.blocks)
         angles = np.zeros(len(self._largest.names))
         seconds = timed(lambda: probe.value_and_gradient(angles, None, None))
@@ -316,9 +331,11 @@ class Dense(Strategy):
     def n_angles(self, states: States) -> int:
         return math.comb(2**states.n_qubits, 2) if states.is_real else 4**states.n_qubits
 
+    def check_work(self, task: Task) -> None:
+        dense.check_size(task.states.vectors)
+
     def exact_work(self, task: Task) -> ExactWork:
         vectors = task.states.vectors
-        dense.check_size(vectors)
         identity = np.eye(vectors.shape[1], dtype=vectors.dtype)
         loss = stage_1_loss(task.settings.cost, task.blocks)
         circuit, no_move = MatrixCircuit.of(identity), np.zeros(identity.size)
