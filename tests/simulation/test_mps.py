@@ -122,7 +122,7 @@ def test_xxz_states_are_the_ground_states():
         assert abs(np.vdot(ground, state)) == pytest.approx(1, abs=1e-6)
 
 
-def test_truncated_xxz_states_are_as_low_as_quimbs_and_the_same_each_time():
+def test_truncated_xxz_states_are_as_low_as_converged_ones_and_the_same_each_time():
     builder = qtn.SpinHam1D(S=1 / 2)
     for site in range(13):
         for axis, weight in zip("XYZ", [1, 1, 0.8], strict=True):
