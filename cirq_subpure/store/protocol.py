@@ -125,14 +125,8 @@ class Record(Protocol):
     def finish_job(self, job_id: str, counts: Counts) -> None:
         """Keeps the raw result of a job that was begun."""
 
-    def fail_job(self, job_id: str, error: str, counts: Counts | None = None) -> None:
-        """Notes that a job failed.
-
-        Args:
-            job_id: A job that was begun.
-            error: Why it failed.
-            counts: Whatever shots did come back.
-        """
+    def fail_job(self, job_id: str, error: str) -> None:
+        """Notes why a job that was begun has failed."""
 
     def mark_job(self, job_id: str, status: Literal["done", "outdated"]) -> None:
         """Notes whether the run's latest attempt uses a job that has its result."""

@@ -125,8 +125,8 @@ class SqliteRecord:
     def finish_job(self, job_id: str, counts: Counts) -> None:
         self._end_job(job_id, None, counts)
 
-    def fail_job(self, job_id: str, error: str, counts: Counts | None = None) -> None:
-        self._end_job(job_id, error, counts)
+    def fail_job(self, job_id: str, error: str) -> None:
+        self._end_job(job_id, error, None)
 
     def mark_job(self, job_id: str, status: Literal["done", "outdated"]) -> None:
         self._refuse_if_done()

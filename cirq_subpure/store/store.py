@@ -160,7 +160,7 @@ class Store:
 
         The columns are `sequence`, `purpose`, `status`, `circuit_id`, `points`, `repetitions`,
         `n_bits`, `detail` (JSON), `error`, `seconds`, `backend`, `stage`, `attempt` and
-        `processor_seconds`. A job that a later attempt no longer asks for is `failed`, and its
+        `processor_seconds`. A job that a later attempt no longer asks for is `outdated`, and its
         shots still count.
         """
         return self._listed(listings.JOBS, run_id)

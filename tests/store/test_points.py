@@ -42,7 +42,7 @@ def test_jobs_keep_their_own_symbols_whatever_those_are_called(store):
         record.begin_job(new_job("b"))
         record.begin_job(new_job("c", settings={"point": [5], "x": [6]}))
         record.begin_job(new_job("failed", {"y": [7]}))
-        record.fail_job("failed", "outdated")
+        record.fail_job("failed", "timed out")
     assert store.points(record.run_id, "failed")["y"].tolist() == [7]
     points = store.points(record.run_id)
     assert list(points) == ["job_id", "point", "x", "symbol_count", "symbol_point"]

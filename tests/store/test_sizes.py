@@ -46,8 +46,8 @@ def test_arrays_and_counts_past_the_limit_are_stored_merged_and_deleted(store, t
         record.add_samples("test", pd.DataFrame({"sample": range(LIMIT), "purity": array}))
         record.add_evaluation("large", array)
         record.begin_job(new_job("a", {"x": array}))
-        # The longer counts of a failed try must leave no piece behind.
-        record.fail_job("a", "cut short", distinct_counts(3 * LIMIT))
+        # Longer counts that are replaced must leave no piece behind.
+        record.finish_job("a", distinct_counts(3 * LIMIT))
         record.finish_job("a", distinct_counts(LIMIT))
     np.testing.assert_array_equal(store.attachment(record.run_id, "model"), array)
     np.testing.assert_array_equal(store.samples()["purity"], array)

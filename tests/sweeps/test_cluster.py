@@ -18,6 +18,8 @@ import pytest
 
 import cirq_subpure as sp
 from cirq_subpure.sweeps.cluster.clerk import Clerk
+from cirq_subpure.sweeps.cluster.line import Line
+from cirq_subpure.sweeps.cluster.records import RemoteRecorder
 from cirq_subpure.sweeps.sweep import FailedPointsWarning
 from tests.sweeps.test_runs import SMALL, assert_same_results
 from tests.sweeps.test_workers import most_threads, wait_for
@@ -136,13 +138,13 @@ def test_a_sweep_that_loses_a_worker_in_a_run_equals_a_local_one(cluster, served
     n_calls = collections.Counter()
     both_midway = threading.Barrier(2, cluster.processes[-1].kill, timeout=60)
 
-    def kill_one_midway(clerk, handle, method, args, kwargs):
+    def kill_one_midway(clerk, method, args, kwargs):
         if method == "finish_job":
             finished[args[0]] += 1
             n_calls[clerk] += 1
             if n_calls[clerk] == 5 and len(n_calls) <= 2:
                 both_midway.wait()
-        return on_record(clerk, handle, method, args, kwargs)
+        return on_record(clerk, method, args, kwargs)
 
     # Every job is then sent at once, so the worker is killed with its run part recorded.
     with distributed.Client(cluster.address, set_as_default=False) as client:
@@ -300,3 +302,13 @@ def test_losing_the_scheduler_ends_the_sweep(cluster):
     with pytest.raises(ConnectionError, match="Lost the Dask scheduler"):
         sp.sweep({"x": range(50)}, function=lambda x: x, **options)
     assert set(sp.Store("runs.db").statuses().values()) <= {"done", "interrupted"}
+
+
+def test_a_point_is_noted_as_failed_though_its_last_write_was_refused(tmp_path):
+    store = sp.Store(tmp_path / "runs.db")
+    recorder = RemoteRecorder(Line(Clerk(store, {}).answer))
+    with pytest.raises(ValueError, match="cannot hold"), recorder.record({}, "") as record:
+        record.attach("bad", object())
+    with recorder.record({}, "") as record:
+        record.fail(KeyError())
+    assert store.statuses() == {record.run_id: "failed"}

@@ -28,14 +28,13 @@ class Reply(NamedTuple):
 class Opened:
     """What a worker must know of a record, so as not to ask about it again and again."""
 
-    handle: int
     run_id: str
     done: bool
     job_ids: frozenset[str]
 
 
 class Clerk:
-    """Serves one worker for one task.
+    """Serves one worker for one task, which holds one record at a time.
 
     Args:
         store: Where the task's runs go.
@@ -44,8 +43,8 @@ class Clerk:
 
     def __init__(self, store: Store, arrays: Mapping[str, memoryview]) -> None:
         self._store, self._arrays = store, arrays
-        self._records: list[Record] = []
-        self._holds: list[contextlib.ExitStack] = []
+        self._record: Record | None = None
+        self._hold = contextlib.ExitStack()
         self._pieces: Iterator[Piece] = iter(())
 
     def answer(self, requests: Sequence[bytes]) -> Reply:
@@ -59,29 +58,24 @@ class Clerk:
         return Reply(result)
 
     def close(self) -> None:
-        """Lets go of the runs that are still held, which leaves them interrupted."""
-        with contextlib.ExitStack() as stack:
-            for hold in self._holds:
-                stack.push(hold)
+        """Lets go of the run if it is still held, which leaves it interrupted."""
+        self._hold.close()
 
     def runs_on(self, data_fingerprint: str) -> list[RunSummary]:
         return self._store.runs_on(data_fingerprint)
 
-    def on_record(
-        self, handle: int, method: str, args: Sequence[object], kwargs: dict[str, object]
-    ) -> object:
-        return getattr(self._records[handle], method)(*args, **kwargs)
+    def on_record(self, method: str, args: Sequence[object], kwargs: dict[str, object]) -> object:
+        return getattr(self._record, method)(*args, **kwargs)
 
     def take_up(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Opened:
-        hold = contextlib.ExitStack()
-        record = hold.enter_context(self._store.record(*args, **kwargs))
-        self._records.append(record)
-        self._holds.append(hold)
+        # A `let_go` is lost if a request before it fails, and this would then wait for itself.
+        self.close()
+        record = self._record = self._hold.enter_context(self._store.record(*args, **kwargs))
         job_ids = frozenset(job.job_id for job in record.progress().jobs)
-        return Opened(len(self._records) - 1, record.run_id, record.done, job_ids)
+        return Opened(record.run_id, record.done, job_ids)
 
-    def let_go(self, handle: int, error: BaseException | None) -> None:
-        self._holds[handle].__exit__(None if error is None else type(error), error, None)
+    def let_go(self, error: BaseException | None) -> None:
+        self._hold.__exit__(None if error is None else type(error), error, None)
 
     def open_file(self, file: InputFile) -> None:
         self._pieces = file.pieces()

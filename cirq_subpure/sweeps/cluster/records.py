@@ -26,9 +26,9 @@ class RemoteRecorder:
         try:
             yield cast(Record, record)
         except BaseException as error:
-            record.let_go(_stand_in(error))
+            self._line.ask("let_go", _stand_in(error))
             raise
-        record.let_go(None)
+        self._line.ask("let_go", None)
 
     def runs_on(self, data_fingerprint: str) -> list[RunSummary]:
         return list(self._line.ask("runs_on", data_fingerprint))
@@ -42,7 +42,7 @@ class RemoteRecord:
 
     def __init__(self, line: Line, opened: Opened) -> None:
         self.run_id, self.done = opened.run_id, opened.done
-        self._line, self._handle = line, opened.handle
+        self._line = line
         self._job_ids = set(opened.job_ids)
         self._repeatable_ids: set[str] = set()
         self._is_replaying = True
@@ -92,15 +92,11 @@ class RemoteRecord:
     def fail(self, error: BaseException) -> None:
         self._ask("fail", _stand_in(error))
 
-    def let_go(self, error: BaseException | None) -> None:
-        """Ends the `with` block that gave the record."""
-        self._line.ask("let_go", self._handle, error)
-
     def _ask(self, method: str, /, *args: object, **kwargs: object) -> Any:
-        return self._line.ask("on_record", self._handle, method, args, kwargs)
+        return self._line.ask("on_record", method, args, kwargs)
 
     def _tell(self, method: str, /, *args: object, **kwargs: object) -> None:
-        self._line.tell("on_record", self._handle, method, args, kwargs)
+        self._line.tell("on_record", method, args, kwargs)
 
 
 def _stand_in(error: BaseException) -> BaseException:
