@@ -10,6 +10,7 @@ import itertools
 import json
 import operator
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import cirq
 import numpy as np
@@ -21,7 +22,7 @@ from cirq_subpure.errors import LimitError
 
 # From here on, Cirq takes longer to handle the gates than a simulator does to run them.
 _NARROWEST_WHOLE = 9
-WIDEST = 16
+_WIDEST = 16
 _Step = tuple[cirq.Gate | type[cirq.Rx | cirq.Ry], tuple[int, ...]]
 
 
@@ -115,10 +116,10 @@ def closed_form_circuit(
     Raises:
         LimitError: If one is too wide to be practical.
     """
-    if max(sizes) > WIDEST:
+    if max(sizes) > _WIDEST:
         raise LimitError(
             f"Loading general amplitudes on {max(sizes)} qubits takes about {4 << max(sizes):,} "
-            f"gates, and the limit is {WIDEST} qubits. Use the exact backend or smaller data, or "
+            f"gates, and the limit is {_WIDEST} qubits. Use the exact backend or smaller data, or "
             "give the circuit that makes your states as PreparedStates."
         )
     names: list[str] = []
@@ -159,8 +160,8 @@ def opened_operations(operations: cirq.OP_TREE) -> Iterator[cirq.Operation]:
 
 def moments_json(loader: cirq.Operation) -> Iterator[str]:
     """Cirq's JSON of a moment for each of a leading loader's gates, without making the gates."""
-    assert isinstance(loader.gate, ClosedForm)
-    names, blank = iter(loader.gate.names or ()), sympy.Symbol("?")
+    whole = cast(ClosedForm, loader.gate)
+    names, blank = iter(whole.names or ()), sympy.Symbol("?")
 
     @functools.cache
     def text(step: _Step) -> str:
@@ -169,7 +170,7 @@ def moments_json(loader: cirq.Operation) -> Iterator[str]:
         moment = cirq.Moment(gate.on(*(loader.qubits[wire] for wire in wires)))
         return cirq.to_json(moment, indent=None, separators=(",", ":"))
 
-    for step in loader.gate.steps():
+    for step in whole.steps():
         is_rotation = isinstance(step[0], type)
         yield text(step).replace('"?"', json.dumps(next(names))) if is_rotation else text(step)
 

@@ -14,8 +14,6 @@ from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.circuits.expressions import Expressions
 from cirq_subpure.circuits.lowering import ALWAYS, Condition, Constant, Controls, Rotation
 
-__all__ = ["RotationForm", "as_rotations", "rotation_angle", "shifted_angles"]
-
 # With no control, these have no decomposition that takes fewer CNOTs than their Pauli form.
 _PAULI_POWERS = (cirq.XPowGate, cirq.YPowGate, cirq.ZPowGate, cirq.ZZPowGate)
 _ELEMENTARY = (*_PAULI_POWERS, cirq.CZPowGate, cirq.GlobalPhaseGate)

@@ -131,6 +131,9 @@ class Table:
         return cls(names, np.vstack([np.empty((0, len(names))), *blocks]))
 
 
+ONE_POINT = Table((), np.zeros((1, 0)))
+
+
 class TableSweep(cirq.Sweep):
     """A table as a sweep, for a sampler that can take the table back out."""
 

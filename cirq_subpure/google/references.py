@@ -11,7 +11,7 @@ import sympy
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
-from cirq_subpure.circuits.rotations import rotation_angle
+from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import LimitError
 from cirq_subpure.estimates.mitigation.purity import stabilizer_purities

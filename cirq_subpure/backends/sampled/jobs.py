@@ -19,7 +19,6 @@ from cirq_subpure.store import StoredTable
 
 # Waits for a job that was submitted, and returns the sampler's reply.
 Collect = Callable[[], Sequence[cirq.Result]]
-ONE_POINT: Table = Table((), np.zeros((1, 0)))
 
 
 class Compiled:

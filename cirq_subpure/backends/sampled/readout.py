@@ -8,12 +8,11 @@ import numpy as np
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.backends.sampled.fold import SampledFold
-from cirq_subpure.backends.sampled.jobs import ONE_POINT
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.readouts import Readout
 from cirq_subpure.circuits.rotations import RotationForm, shifted_angles
-from cirq_subpure.circuits.table import Table
+from cirq_subpure.circuits.table import ONE_POINT, Table
 from cirq_subpure.estimates.postselection import postselect
 from cirq_subpure.recording.cost import Prices
 from cirq_subpure.recording.details import JobDetail

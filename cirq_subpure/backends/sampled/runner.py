@@ -17,11 +17,11 @@ from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.budget import Budget
 from cirq_subpure.backends.sampled.dispatch import Dispatch, KeptJobs
 from cirq_subpure.backends.sampled.flight import Flight, Pending
-from cirq_subpure.backends.sampled.jobs import ONE_POINT, Collect, Compiled, Job, chunks
+from cirq_subpure.backends.sampled.jobs import Collect, Compiled, Job, chunks
 from cirq_subpure.circuits.closed_form import opened
 from cirq_subpure.circuits.expressions import natural_order
 from cirq_subpure.circuits.measuring import KEY
-from cirq_subpure.circuits.table import Table, TableSweep
+from cirq_subpure.circuits.table import ONE_POINT, Table, TableSweep
 from cirq_subpure.errors import AllowanceError, BudgetError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.options.settings import Settings
@@ -110,11 +110,8 @@ class Runner(Backend):
 
     def points_per_job(self, job: Job) -> int:
         """How many of the points of a whole request may go in one job."""
-        n_names = max(1, len(job.data.names))
-        return max(
-            1,
-            min(_SHOTS_PER_JOB // job.repetitions, _ANGLES_PER_JOB // n_names * len(job.settings)),
-        )
+        most_rows = _ANGLES_PER_JOB // max(1, len(job.data.names))
+        return max(1, min(_SHOTS_PER_JOB // job.repetitions, most_rows * len(job.settings)))
 
     def seconds(self, job: Job) -> float:
         """The job's processor time; 0 if the sampler is not a processor."""

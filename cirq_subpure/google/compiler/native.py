@@ -12,7 +12,7 @@ import cirq_google
 import numpy as np
 
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.circuits.rotations import rotation_angle
+from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.google.compiler.steps import Step, moved, on_two_wires
 
 Layer = list[tuple[tuple[int, ...], cirq.Gate]]

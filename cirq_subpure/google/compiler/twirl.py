@@ -16,8 +16,8 @@ import numpy as np
 import sympy
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
+from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.circuits.expressions import Expressions
-from cirq_subpure.circuits.rotations import rotation_angle
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.google.compiler.native import AXES, Layer, as_late_as_possible, cz_steps
 from cirq_subpure.google.compiler.steps import Step, moved

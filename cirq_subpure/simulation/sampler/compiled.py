@@ -11,7 +11,7 @@ from cirq_subpure import checks, limits
 from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits.closed_form import leading_loaders, opened
 from cirq_subpure.circuits.expressions import natural_order, symbol_names
-from cirq_subpure.circuits.table import Table
+from cirq_subpure.circuits.table import ONE_POINT, Table
 from cirq_subpure.simulation.sampler import noise, shots, terminal
 from cirq_subpure.simulation.sampler.outcomes import Group
 from cirq_subpure.simulation.sampler.structure import independent_parts
@@ -22,7 +22,6 @@ Bits = NDArray[np.int8]
 Records = dict[str, Bits]
 
 _BATCH_NUMBERS = 2**21
-_ONE_POINT = Table((), np.zeros((1, 0)))
 
 
 class CompiledCircuit:
@@ -118,12 +117,12 @@ class CompiledEachPoint:
         self._is_checked = True
 
     def sample(self, points: Table, repetitions: int, rng: np.random.Generator) -> list[Records]:
-        return [self._at(row).sample(_ONE_POINT, repetitions, rng)[0] for row in points.values]
+        return [self._at(row).sample(ONE_POINT, repetitions, rng)[0] for row in points.values]
 
     def probabilities(self, points: Table) -> Reals:
         if not len(points):
-            return self._at(np.ones(len(self._names))).probabilities(_ONE_POINT[:0])
-        return np.vstack([self._at(row).probabilities(_ONE_POINT) for row in points.values])
+            return self._at(np.ones(len(self._names))).probabilities(ONE_POINT[:0])
+        return np.vstack([self._at(row).probabilities(ONE_POINT) for row in points.values])
 
     def _at(self, row: Reals) -> CompiledCircuit:
         resolver = cirq.ParamResolver(dict(zip(self._names, row.tolist(), strict=True)))

@@ -23,6 +23,7 @@ from cirq_subpure.simulation.sampler.transfer import (
     READ_BIT,
     TransferProgram,
     on_each_digit,
+    positions,
     to_paulis,
 )
 from cirq_subpure.simulation.statevector.program import Program
@@ -63,10 +64,7 @@ class PureRegister:
     """
 
     def __init__(
-        self,
-        part: Part,
-        paired: Sequence[cirq.Qid],
-        measured: Collection[cirq.Qid],
+        self, part: Part, paired: Sequence[cirq.Qid], measured: Collection[cirq.Qid]
     ) -> None:
         # Room for a complex start, the kernels' working copies and the probabilities.
         limits.check_states(1, len(part.qubits), 64)
@@ -93,10 +91,8 @@ class PureRegister:
         rows, where = distinct_rows(np.column_stack([values, *(which for _, which in loaded)]))
         values, samples = np.hsplit(rows, [values.shape[1]])
         if loaded:
-            factors = [
-                own[which] for (own, _), which in zip(loaded, samples.T.astype(int), strict=True)
-            ]
-            starts = self._product(factors)
+            picked = zip(loaded, samples.T.astype(int), strict=True)
+            starts = self._product([own[which] for (own, _), which in picked])
         else:
             starts = np.zeros((len(rows), self.size), self._start.dtype)
             starts[:, : self._start.size] = self._start
@@ -104,16 +100,15 @@ class PureRegister:
 
     def _product(self, factors: Sequence[Amplitudes]) -> Amplitudes:
         """The loaders' states together, with every other qubit in |0⟩."""
-        joint = functools.reduce(
-            lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), -1), factors
-        )
+        joint = factors[0]
+        for factor in factors[1:]:
+            joint = (joint[:, :, None] * factor[:, None]).reshape(len(joint), -1)
         loaded = [qubit for each in self._loaders for qubit in each.qubits]
         if loaded == self.qubits:
             return joint
         places = [1 << (len(self.qubits) - 1 - self.qubits.index(qubit)) for qubit in loaded]
-        index = np.dot(places, np.unravel_index(range(joint.shape[1]), [2] * len(loaded)))
         starts = np.zeros((len(joint), self.size), joint.dtype)
-        starts[:, index] = joint
+        starts[:, positions(places, 2)] = joint
         return starts
 
     def paulis(self, points: Table) -> tuple[Reals, Integers]:
@@ -158,10 +153,7 @@ class MixedRegister:
     """Density matrices, with the interface of `PureRegister.paulis`."""
 
     def __init__(
-        self,
-        part: Part,
-        paired: Sequence[cirq.Qid],
-        measured: Collection[cirq.Qid],
+        self, part: Part, paired: Sequence[cirq.Qid], measured: Collection[cirq.Qid]
     ) -> None:
         self.size = 4 ** len(part.qubits)
         check_noisy_state(len(part.qubits))

@@ -15,15 +15,18 @@ def to_results(
 ) -> list[cirq.Result]:
     """A result for each point of `params`, whose values for the circuit's symbols are `table`."""
     if isinstance(params, TableSweep):
-        table = params.table
-    is_table = isinstance(params, cirq.Product | cirq.Zip) and set(params.keys) == set(table.names)
-    if is_table or isinstance(params, TableSweep):
-        return [
-            ResultDict(functools.partial(_resolver_at, table, point), own)
-            for point, own in enumerate(records)
-        ]
+        return _lazy_results(params.table, records)
+    if isinstance(params, cirq.Product | cirq.Zip) and set(params.keys) == set(table.names):
+        return _lazy_results(table, records)
     points = zip(_resolvers(params), records, strict=True)
     return [cirq.ResultDict(params=resolver, records=own) for resolver, own in points]
+
+
+def _lazy_results(table: Table, records: Sequence[Records]) -> list[cirq.Result]:
+    return [
+        ResultDict(functools.partial(_resolver_at, table, point), own)
+        for point, own in enumerate(records)
+    ]
 
 
 def _resolver_at(table: Table, point: int) -> cirq.ParamResolver:

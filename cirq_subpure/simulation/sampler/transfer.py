@@ -15,8 +15,8 @@ import numpy as np
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
+from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.circuits.expressions import Expressions
-from cirq_subpure.circuits.rotations import rotation_angle
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.sampler.blocks import Blocks, run_blocks
@@ -47,6 +47,13 @@ def _to_densities(vectors: Reals, k: int) -> Amplitudes:
 
 def _interleaved(k: int) -> list[int]:
     return [1 + qubit + side for qubit in range(k) for side in (0, k)]
+
+
+def positions(places: Sequence[int], base: int) -> Integers:
+    """Where each value of some digits is in a state, given what a step of each digit is worth."""
+    digits = np.unravel_index(range(base ** len(places)), [base] * len(places))
+    found: Integers = np.dot(places, digits)
+    return found
 
 
 def on_each_digit(matrix: Amplitudes, vectors: Amplitudes, k: int) -> Amplitudes:
@@ -218,8 +225,9 @@ class TransferProgram:
         self._n_wires = max(len(qubits), 2)
         self._runs: list[_Run | _WideChannel] = []
         order: Sequence[int] = []
-        blocks = [_Block((wire,), [_IDLE]) for wire in range(self._n_wires)]
-        steps = _fused([*blocks, *_steps(gates, qubits)])
+        # A wire joins the state at its first block, so each must have one.
+        idle = [_Block((wire,), [_IDLE]) for wire in range(self._n_wires)]
+        steps = _fused([*idle, *_steps(gates, qubits)])
         for is_block, run in itertools.groupby(steps, lambda step: isinstance(step, _Block)):
             if is_block:
                 self._runs.append(_Run(cast(list[_Block], list(run)), order, self._n_wires))
@@ -240,14 +248,13 @@ class TransferProgram:
                 used += run.n_angles
             else:
                 states = run.apply(states)
-        by_wire = states.reshape(-1, *[4] * self._n_wires).transpose(
-            0, *np.argsort(self._order) + 1
-        )
+        axes = np.argsort(self._order) + 1
+        by_wire = states.reshape(-1, *[4] * self._n_wires).transpose(0, *axes)
         return by_wire.reshape(len(states), 4**self._n_qubits, -1)[:, :, 0], where
 
 
 class _Run:
-    """Consecutive blocks, laid out for the kernel. A wire joins the state at its first block.
+    """Consecutive blocks, laid out for the kernel.
 
     Args:
         blocks: In order.
@@ -263,11 +270,9 @@ class _Run:
         matrices, widths, read, sizes = [], [], [], [4 ** len(order)]
         offsets = np.zeros((len(blocks), 4**_WIDEST_MATRIX), np.int64)
         for own_offsets, given in zip(offsets, blocks, strict=True):
-            wires = (
-                given.wires
-                if len(given.wires) > 1
-                else (*given.wires, (given.wires[0] + 1) % n_wires)
-            )
+            wires = given.wires
+            if len(wires) == 1:
+                wires += ((wires[0] + 1) % n_wires,)
             block = _Block(wires)
             for wire in wires:
                 if wire not in order:
@@ -276,7 +281,7 @@ class _Run:
             # Every Pauli of a fresh wire reads the same entry, and `_FRESH` keeps I and Z.
             places = [4 ** order[::-1].index(wire) if wire in order else 0 for wire in wires]
             width = 4 ** len(wires)
-            own_offsets[:width] = np.dot(places, np.unravel_index(range(width), [4] * len(wires)))
+            own_offsets[:width] = positions(places, 4)
             order = [*(wire for wire in order if wire not in wires), *wires]
             matrices.append(np.concatenate(block.factors).swapaxes(1, 2).ravel())
             widths.append(width)

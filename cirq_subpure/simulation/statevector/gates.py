@@ -8,6 +8,7 @@ import numpy as np
 
 from cirq_subpure.arrays import Amplitudes
 from cirq_subpure.circuits import lowering
+from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.circuits.lowering import (
     Condition,
     Constant,
@@ -17,7 +18,6 @@ from cirq_subpure.circuits.lowering import (
     own_bits,
     placed,
 )
-from cirq_subpure.circuits.rotations import rotation_angle
 
 # A constant gate on more qubits than this is decomposed if it can be.
 _WIDEST_MATRIX = 4
