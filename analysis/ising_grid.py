@@ -1,5 +1,6 @@
 """One encoder's purities on each backend: python analysis/ising_grid.py [STORE]"""
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -15,8 +16,9 @@ def main(path="results/ising_grid.db"):
     figure, ax = plt.subplots(layout="constrained")
     ax.plot(exact["t"], exact["input_purity"], "k:", label="before the encoder, exact")
     ax.plot(exact["t"], exact["purity"], "k-", label="exact")
-    for backend, rows in samples.drop(exact.index).groupby("backend"):
-        bars = ax.errorbar(rows["t"], rows["purity"], rows["stderr"], fmt="o", label=backend)
+    measured = samples.drop(exact.index).groupby("backend")
+    for (backend, rows), marker in zip(measured, itertools.cycle("ox")):
+        bars = ax.errorbar(rows["t"], rows["purity"], rows["stderr"], fmt=marker, label=backend)
         if "raw_purity" in rows and rows["raw_purity"].notna().any():
             label, color = f"{backend}, without mitigation", bars.lines[0].get_color()
             ax.plot(rows["t"], rows["raw_purity"], "o", color=color, fillstyle="none", label=label)

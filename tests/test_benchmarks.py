@@ -16,7 +16,8 @@ FOLDER = Path(__file__).parent.parent / "experiments" / "benchmarks"
 # The small arguments of each case, under its module and function.
 SMALL = {
     "commands.run": ("run bas:4 --no-baselines",),
-    "commands.on_a_table": ("plan", 10, 20),
+    "commands.on_a_table": ("plan table.csv", 10, 20),
+    "commands.run_on_cirq_json": (2, 10),
     "commands.merge": (2,),
     "gradients.gradient_by_gate": ("Ry, FSim(s, t)", 3, 1, 2),
     "gradients.gradient_through_a_basis": ("bas:4", 1, 20),

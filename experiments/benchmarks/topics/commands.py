@@ -46,14 +46,16 @@ def first_run():
 @case("`subpure run` on Cirq JSON: {} qubits, {} states", (8, 50))
 def run_on_cirq_json(n_qubits, n_times):
     states = quench(cirq.LineQubit.range(n_qubits), n_times)
-    cirq.to_json({"circuit": states.circuit, "sweep": states.sweep}, "states.json")
+    sweep = states.parameters.to_dict("records")
+    cirq.to_json({"circuit": states.circuit, "sweep": sweep}, "states.json")
     return run("run states.json --depth 2")
 
 
-@case("`subpure {0}` on a {1:,}×{2:,} CSV", ("plan", 10, 200_000), target="5 s")
-def on_a_table(name, n_rows, n_columns):
+@case(TITLE + " of {:,}×{:,}", ("plan table.csv", 10, 200_000), target="5 s")
+@case(TITLE + " of {:,}×{:,}", ("run table.csv --depth 1", 10, 200_000), slow=True)
+def on_a_table(line, n_rows, n_columns):
     write_table("table.csv", n_rows, n_columns)
-    return command(f"{name} table.csv")
+    return run(line) if line.startswith("run") else command(line)
 
 
 @case(TITLE, ("apply RUN digits",), ("report",), ("export tables",))
