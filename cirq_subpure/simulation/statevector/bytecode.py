@@ -50,6 +50,7 @@ class Code(NamedTuple):
     """All that the kernels need to run a list of passes on a tile.
 
     The first `n_opening` passes commute and begin the circuit, so a gradient need not undo them.
+    `cost` is about how many multiply-adds take one float through all and back, with its slopes.
     """
 
     passes: NDArray[np.void]
@@ -59,6 +60,7 @@ class Code(NamedTuple):
     n_slots: int
     n_bits: int
     n_opening: int
+    cost: float
 
 
 def assemble(passes: Iterable[Pass], n_bits: int, n_opening: int) -> Code:
@@ -72,22 +74,6 @@ def assemble(passes: Iterable[Pass], n_bits: int, n_opening: int) -> Code:
         else:
             assembler.add_signs(fused)
     return assembler.finish(n_opening)
-
-
-def gradient_cost(code: Code) -> float:
-    """About how many multiply-adds take one float through the code and back, with its slopes."""
-    cost = 0.0
-    for kind, shape, n_steps, n_selectors in code.passes[
-        ["kind", "shape", "n_steps", "n_selectors"]
-    ].tolist():
-        n_bases = 2.0 ** (n_steps + n_selectors - code.n_bits)
-        if kind == SIGNS:
-            cost += 6 * n_bases
-        elif kind == DENSE:
-            cost += 3 * shape**2 * n_bases
-        else:
-            cost += (4 * abs(shape) + 3 * (kind != SHEARS)) * 2 ** abs(shape) * n_bases
-    return cost
 
 
 def span(flips: Sequence[int]) -> Integers:
@@ -118,7 +104,8 @@ class _Addresses:
 
 class _Assembler:
     def __init__(self, n_bits: int) -> None:
-        self._n_bits, self._n_slots, self._n_entries, self._n_uniform = n_bits, 0, 0, 0
+        self._n_bits = n_bits
+        self._n_slots = self._n_entries = self._n_uniform = self._operations = 0
         self._passes: list[tuple[int, ...]] = []
         self._terms: list[tuple[int, int, float]] = []
         self._masks: list[int] = []
@@ -151,6 +138,8 @@ class _Assembler:
             self._n_uniform += 1
         self._add(kind, shape, self._n_slots, bases.start, bases.steps, flips, selectors)
         self._n_slots += len(levels) << len(selectors)
+        n_floats = 1 << (len(levels) + len(selectors) + len(bases.steps))
+        self._operations += n_floats * (4 * len(levels) + 3 * (kind != SHEARS))
 
     def add_dense(self, dense: Dense) -> None:
         matrix = dense.matrix
@@ -163,11 +152,13 @@ class _Assembler:
         self._add(
             DENSE, len(matrix), self._matrix_at[id(matrix)], bases.start, bases.steps, offsets
         )
+        self._operations += (3 * matrix.size) << len(bases.steps)
 
     def add_signs(self, signs: Signs) -> None:
         steps, masks = [flip.x for flip in signs.flips], [flip.z for flip in signs.flips]
         changes = sum(flip.negative << i for i, flip in enumerate(signs.flips))
         self._add(SIGNS, signs.negative, changes, signs.origin, steps, masks)
+        self._operations += 3 << len(steps)
 
     def finish(self, n_opening: int) -> Code:
         return Code(
@@ -178,6 +169,7 @@ class _Assembler:
             self._n_slots,
             self._n_bits,
             n_opening,
+            self._operations / 2**self._n_bits,
         )
 
     @staticmethod

@@ -179,25 +179,26 @@ def span_purity(
     """
     rho, squares = _purity_space(cut)
     stride = len(basis[1]) * LANES + _GAP
-    tiles = aligned_empty(2, stride * STATES_PER_GROUP // LANES)
+    size = stride * STATES_PER_GROUP // LANES
+    tiles, cotangent_tiles = aligned_empty(size), aligned_empty(size)
     addresses, lanes = np.arange(0, stride - _GAP, LANES), np.arange(0, STATES_PER_GROUP, 1)
     for state in range(STATES_PER_GROUP):
         lanes[state] = state // LANES * stride + state % LANES
-    outputs, cotangents = (tiles[0], addresses, lanes), (tiles[1], addresses, lanes)
+    outputs, cotangents = (tiles, addresses, lanes), (cotangent_tiles, addresses, lanes)
     while True:
         chunk = claim(counter)
         if chunk >= len(totals):
             break
         groups = _tiles_of_chunk(len(weights[0]), chunk, len(totals))
         for group in groups:
-            multiply_small(outputs, basis, _item(weights, group), False, False)
-            for at in range(0, tiles.shape[1], stride):
-                _add_purities(cut, tiles[0][at:], rho, squares)
+            multiply_small(outputs, basis, _item(weights, group), False)
+            for at in range(0, size, stride):
+                _add_purities(cut, tiles[at:], rho, squares)
                 if with_gradient:
-                    _write_cotangents(cut, tiles[0][at:], rho, tiles[1][at:])
+                    _write_cotangents(cut, tiles[at:], rho, cotangent_tiles[at:])
             if with_gradient:
                 out, transposed = _item(derivatives, chunk), _item(transposed_weights, group)
-                multiply_small(out, cotangents, transposed, group > groups.start, False)
+                multiply_small(out, cotangents, transposed, group > groups.start)
         totals[chunk] = passes.drain(squares, 0) / (1 + cut.is_complex)
 
 
@@ -232,9 +233,10 @@ def _write_cotangents(cut: TileCut, tile: Reals, rho: Reals, cotangent: Reals) -
 def _workspace(code: Code) -> tuple[Reals, Reals, Reals, Reals, Reals, Reals]:
     """Three tiles, the table of slots, a vector of slopes for each slot, and a float for each."""
     size, n = LANES << code.n_bits, code.n_slots
-    tiles = aligned_empty(3, size + _GAP)
+    stride = size + _GAP
+    tiles = aligned_empty(3 * stride)
     table, slopes, slots = aligned_zeros(n * SLOT), aligned_zeros(n * LANES), aligned_zeros(n)
-    return tiles[0][:size], tiles[1][:size], tiles[2][:size], table, slopes, slots
+    return tiles[:size], tiles[stride:][:size], tiles[2 * stride :][:size], table, slopes, slots
 
 
 @routine

@@ -35,17 +35,17 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 
 
 @register_jitable  # type: ignore[untyped-decorator]
-def aligned_empty(n_rows: int, n_columns: int) -> Reals:
-    """An array that starts a cache line, so that no vector straddles two."""
-    padded = np.empty(n_rows * n_columns + LANES)
+def aligned_empty(size: int) -> Reals:
+    """An array in which no vector straddles two cache lines."""
+    padded = np.empty(size + LANES)
     start = -(np.int64(padded.ctypes.data) // 8) % LANES
-    return padded[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
+    return padded[start : start + size]
 
 
 @register_jitable  # type: ignore[untyped-decorator]
 def aligned_zeros(size: int) -> Reals:
-    """A row of `aligned_empty`, filled with zeros."""
-    array: Reals = aligned_empty(1, size)[0]
+    """`aligned_empty`, filled with zeros."""
+    array: Reals = aligned_empty(size)
     array.fill(0.0)
     return array
 
@@ -85,12 +85,12 @@ class Emitter:
         return self.builder.cttz(number, cgutils.true_bit)
 
     def prefetch(self, array: ir.Value, index: ir.Value) -> None:
-        """Asks for a cache line that will soon be written."""
+        """Asks for a cache line that will soon be used. Any address is safe."""
         address, small = self._address(array, index), ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, small, small, small])
         function = cgutils.get_or_insert_function(self.builder.module, kind, "llvm.prefetch.p0")
-        # For writing, into every level of the cache, and as data.
-        self.builder.call(function, [address, small(1), small(3), small(1)])
+        # For reading, into every level of the cache, and as data.
+        self.builder.call(function, [address, small(0), small(3), small(1)])
 
     def cases(self, value: ir.Value, cases: Iterable[int]) -> Iterator[int]:
         """Yields each case, inside a branch that is taken if `value` equals it."""
@@ -149,6 +149,7 @@ splat = operation(_lanes, Emitter.splat)
 broadcast = operation(_lanes, lambda emit, array, index: emit.splat(emit.read(array, index)))
 read = operation(types.int64, Emitter.read)
 copy = operation(types.void, Emitter.copy)
+prefetch = operation(types.void, Emitter.prefetch)
 fma = operation(_lanes, Emitter.fma)
 add = operation(_lanes, lambda emit, a, b: emit.builder.fadd(a, b))
 subtract = operation(_lanes, lambda emit, a, b: emit.builder.fsub(a, b))

@@ -19,6 +19,7 @@ from cirq_subpure.simulation.statevector.lanes import (
     copy,
     integer,
     operation,
+    prefetch,
     read,
 )
 
@@ -73,21 +74,35 @@ def _multiply_squares(
             terms = slice(start, start + _SIDE)
             left = lefts[0][item], lefts[1][rows], lefts[2][terms]
             right = rights[0][item], rights[1][terms], rights[2][columns]
-            multiply_small(out, left, right, start > 0, is_diagonal)
+            following = (start + _SIDE) % len(rights[1])
+            ahead = lefts[1][top] + lefts[2][following], rights[1][following] + rights[2][first]
+            _multiply_square(out, left, right, start > 0, is_diagonal, ahead)
         if is_symmetric:
             _mirror(out, (out[0], outs[1][columns], outs[2][rows]), is_diagonal)
 
 
 @routine
-def multiply_small(out: Matrix, left: Matrix, right: Matrix, adds: bool, only_lower: bool) -> None:
-    """`multiply` for one product that fits the cache.
-
-    If `adds`, the product is added to `out`. With `only_lower`, blocks above the diagonal are not
-    computed.
-    """
+def multiply_small(out: Matrix, left: Matrix, right: Matrix, adds: bool) -> None:
+    """`multiply` for one product that is in the cache. If `adds`, it is added to `out`."""
     shape = len(out[1]), len(out[2]), len(right[1])
     for j in range(0, len(out[2]), _WIDTH):
+        for i in range(0, len(out[1]), _HEIGHT):
+            _multiply_block(out, left, right, (i, j), shape, adds)
+
+
+@routine
+def _multiply_square(
+    out: Matrix, left: Matrix, right: Matrix, adds: bool, only_lower: bool, ahead: tuple[int, int]
+) -> None:
+    """`multiply_small`, which meanwhile fetches the next squares of both factors from `ahead`."""
+    shape = len(out[1]), len(out[2]), len(right[1])
+    fetched = 0
+    for j in range(0, len(out[2]), _WIDTH):
         for i in range(j if only_lower else 0, len(out[1]), _HEIGHT):
+            for at in range(fetched, fetched + _HEIGHT * _WIDTH, LANES):
+                prefetch(left[0], ahead[0] + at)
+                prefetch(right[0], ahead[1] + at)
+            fetched += _HEIGHT * _WIDTH
             _multiply_block(out, left, right, (i, j), shape, adds)
 
 

@@ -15,7 +15,7 @@ from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.statevector import batches, kernels, segments
 from cirq_subpure.simulation.statevector.batches import as_floats
-from cirq_subpure.simulation.statevector.bytecode import gradient_cost, span
+from cirq_subpure.simulation.statevector.bytecode import span
 from cirq_subpure.simulation.statevector.lanes import LANE_BITS, LANES, aligned_empty, aligned_zeros
 from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.simulation.statevector.reduced_states import BlockLayout, rearranged
@@ -27,7 +27,7 @@ _GROUP_FLOATS = 1 << 17
 # Roughly the least work in a purity, for deciding whether threads will pay.
 _PASSES_PER_PURITY = 32
 # The further calls that a basis needs take as long as this many multiply-adds.
-_COST_OF_CALLS = 1 << 21
+_COST_OF_CALLS = 1 << 22
 # The products pad a basis, so a smaller one costs about as much as this.
 _LEAST_BASIS = 24
 # With a basis, a chunk's partial sum is as large as the basis, so a chunk has many states.
@@ -143,7 +143,7 @@ class _InSpan:
         self._n_chunks = min(math.ceil(len(weights) / _STATES_PER_CHUNK), _MOST_CHUNKS)
         (rank, size), group = basis.shape, kernels.STATES_PER_GROUP
         # A product takes its right factor in whole vectors, so the weights are kept both ways.
-        width = LANES * math.ceil(rank / LANES)
+        self._width = width = LANES * math.ceil(rank / LANES)
         padded = np.pad(weights, [(0, -len(weights) % group), (0, width - rank)])
         self._weights = _as_tiles(weights, group), *_axes(rank, group)
         self._transposed = _as_tiles(padded.reshape(-1, group * width), 1), *_axes(group, width)
@@ -154,7 +154,7 @@ class _InSpan:
         batches.run(self._segments, self._basis, images, angles[None])
         (rank, size), (vectors, amplitudes) = images.shape, self._image_axes
         totals = np.zeros(self._n_chunks)
-        chunks = aligned_empty(self._n_chunks, size * len(self._derivative_axes[1]))
+        chunks = aligned_empty(len(totals) * size * self._width).reshape(len(totals), -1)
         basis, derivatives = (images.ravel(), amplitudes, vectors), (chunks, *self._derivative_axes)
         arguments = (self._cut, basis, self._weights, self._transposed, derivatives, totals)
         work = self._weights[0].size * size // (2 if with_gradient else 4)
@@ -188,7 +188,7 @@ class _InBlocks:
         return sums
 
     def _sum_group(self, angles: Reals, with_gradient: bool, states: Reals) -> Reals:
-        outputs = aligned_empty(*states.shape)
+        outputs = aligned_empty(states.size).reshape(states.shape)
         batches.run(self._segments, states, outputs, angles[None])
         each, rho = self._layout.reduce(outputs)
         gradient = np.zeros(len(angles))
@@ -211,7 +211,7 @@ def _largest_useful_basis(segment: Segment, states: Reals) -> int:
     Each vector goes through the circuit, and takes part in two products with every state.
     """
     count, size = states.shape
-    circuit = gradient_cost(segment.code)
+    circuit = segment.code.cost
     return int((count * circuit - _COST_OF_CALLS / size) / (circuit + 2 * count))
 
 

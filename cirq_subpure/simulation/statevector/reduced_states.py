@@ -55,7 +55,7 @@ class BlockLayout:
 
     def reduce(self, states: Reals) -> tuple[Reals, Reals]:
         """Returns the purities, and the reduced states in the form that `cotangents` takes."""
-        rho = aligned_empty(len(states), len(self._columns) ** 2)
+        rho = aligned_empty(len(states) * len(self._columns) ** 2).reshape(len(states), -1)
         matrices = states, self._rows, self._columns
         transposed = states, self._columns, self._rows
         multiply((rho, *self._rho_offsets), transposed, matrices, is_symmetric=True)
@@ -67,7 +67,7 @@ class BlockLayout:
 
     def cotangents(self, states: Reals, rho: Reals) -> Reals:
         """A quarter of the derivative of each purity by its state."""
-        out: Reals = aligned_empty(*states.shape)
+        out: Reals = aligned_empty(states.size).reshape(states.shape)
         offsets = self._rows, self._columns
         multiply((out, *offsets), (states, *offsets), (rho, *self._rho_offsets))
         return out

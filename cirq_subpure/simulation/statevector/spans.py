@@ -16,12 +16,16 @@ def find_span(states: Reals, most: int) -> tuple[Reals, Reals] | None:
 
     It returns None if that takes more than `most` vectors, which a few of the states will show.
     """
-    most = min(most, states.shape[1])
-    picked = _spread(states, most + 1)
+    size = states.shape[1]
+    picked = _spread(states, min(most, size) + 1)
     with single_threaded_blas():
         # Far quicker than singular values. Its rounding can only hide a direction.
-        if np.linalg.matrix_rank(picked @ picked.T, hermitian=True) > most:
+        least = np.linalg.matrix_rank(picked @ picked.T, hermitian=True)
+        if least > most:
             return None
+        if size <= min(most, 2 * least):
+            # A search would gain little on the whole space, where the circuit is one matrix.
+            return states, np.eye(size)
         tolerance = _TOLERANCE * _lengths(states).max()
         for _ in range(_ROUNDS):
             _, sizes, directions = np.linalg.svd(picked, full_matrices=False)
@@ -34,7 +38,7 @@ def find_span(states: Reals, most: int) -> tuple[Reals, Reals] | None:
             missed = np.flatnonzero(_lengths(residuals) > tolerance)
             if not len(missed):
                 return weights, basis
-            picked = np.concatenate([picked, states[_spread(missed, most + 1)]])
+            picked = np.concatenate([picked, states[_spread(missed, min(most, size) + 1)]])
     return None
 
 
