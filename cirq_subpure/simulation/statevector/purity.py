@@ -13,15 +13,17 @@ import numpy as np
 from cirq_subpure import checks, limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.statevector import batches, kernels, segments
+from cirq_subpure.simulation.statevector import batches, halves, kernels, segments
 from cirq_subpure.simulation.statevector.batches import as_floats
 from cirq_subpure.simulation.statevector.bytecode import span
-from cirq_subpure.simulation.statevector.lanes import LANE_BITS, LANES, aligned_empty, aligned_zeros
+from cirq_subpure.simulation.statevector.lanes import LANES, aligned_empty, aligned_zeros
 from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.simulation.statevector.reduced_states import BlockLayout, rearranged
 from cirq_subpure.simulation.statevector.segments import Layout, Segment
 from cirq_subpure.simulation.statevector.spans import find_span
 
+# A state of this many qubits fills too little of a product's block.
+_FEW_QUBITS = 6
 # Large states are taken in groups of this many floats, which stay in the cache.
 _GROUP_FLOATS = 1 << 17
 # Roughly the least work in a purity, for deciding whether threads will pay.
@@ -45,16 +47,18 @@ def purities(states: Amplitudes, n_a: int) -> Reals:
     if states.ndim != 2 or states.shape[1].bit_count() != 1:
         raise ValueError(f"States must have shape (N, 2**n), got {states.shape}.")
     n_qubits = states.shape[1].bit_length() - 1
-    n_b = n_qubits - _checked_cut(n_a, n_qubits)
-    if n_qubits < LANE_BITS:
-        # Qubits in |0> join A, until a state fills a vector.
-        states, n_qubits = np.pad(states, [(0, 0), (0, LANES - states.shape[1])]), LANE_BITS
+    n_a = _checked_cut(n_a, n_qubits)
+    n_b = n_qubits - n_a
     is_complex = np.iscomplexobj(states)
+    dtype = np.complex128 if is_complex else np.float64
+    if n_qubits <= _FEW_QUBITS:
+        each, _ = halves.purity(states.astype(dtype).reshape(len(states), 1 << n_a, 1 << n_b))
+        return each
     qubits = [1 << (i + is_complex) for i in range(n_qubits)]
-    layout = BlockLayout([qubits[:n_b], qubits[n_b:]], is_complex, cost=lambda stride: stride)
+    layout = BlockLayout([qubits[:n_b], qubits[n_b:]], is_complex, cost=lambda _: 0)
 
     def of_group(group: Amplitudes) -> Reals:
-        floats = as_floats(np.ascontiguousarray(group, np.complex128 if is_complex else np.float64))
+        floats = as_floats(np.ascontiguousarray(group, dtype))
         each, _ = layout.reduce(rearranged(floats, layout.strides))
         return each
 
