@@ -9,6 +9,7 @@ import pytest
 import threadpoolctl
 
 from cirq_subpure.simulation import single_threaded_blas, threads
+from cirq_subpure.simulation.statevector import purity
 from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.simulation.statevector.purity import MeanPurity
 from tests.simulation import program_cases as cases
@@ -33,12 +34,23 @@ def fingerprint(program, count):
     return b"".join(np.asarray(result).tobytes() for result in results)
 
 
-@pytest.mark.parametrize(("n", "count"), [(5, 900), (8, 500), (14, 9), (17, 1)])
+@pytest.mark.parametrize(("n", "count"), [(8, 500), (14, 9), (17, 1)])
 def test_results_do_not_depend_on_the_number_of_threads(monkeypatch, n, count):
     program, results = make_program(n), set()
     for n_threads in (1, 2, 5):
         cases.force_threads(monkeypatch, n_threads)
         results.add(fingerprint(program, count))
+    assert len(results) == 1
+
+
+def test_nor_do_those_through_a_basis(monkeypatch):
+    weights = np.random.default_rng(0).normal(size=(3000, 20))
+    states, results = weights @ cases.random_states(20, 7), set()
+    for n_threads in (1, 2, 5):
+        cases.force_threads(monkeypatch, n_threads)
+        objective = MeanPurity(make_program(7), states, 3)
+        assert isinstance(objective._way, purity._InSpan)
+        results.add(np.hstack(objective.value_and_gradient(VALUES)).tobytes())
     assert len(results) == 1
 
 

@@ -29,7 +29,17 @@ def test_known_purities():
 @pytest.mark.parametrize("real", [False, True])
 @pytest.mark.parametrize(
     ("n", "n_a", "count"),
-    [(1, 0, 2), (1, 1, 2), (5, 2, 3), (5, 4, 3), (8, 4, 300), (12, 1, 2), (19, 10, 1)],
+    [
+        (1, 0, 2),
+        (1, 1, 2),
+        (5, 2, 3),
+        (5, 4, 3),
+        (7, 0, 2),
+        (7, 5, 3),
+        (8, 4, 300),
+        (12, 1, 2),
+        (19, 10, 1),
+    ],
 )
 def test_purities_match_singular_values(n, n_a, count, real):
     states = random_states(count, n, real=real)
@@ -79,13 +89,14 @@ def test_a_basis_gives_what_the_states_give(gate_set, n, count, rank, real, seed
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(purity, "_largest_useful_basis", lambda *_: 128)
         objective = MeanPurity(program, states, n_a)
+        patch.setattr(purity, "_largest_useful_basis", lambda *_: 0)
+        direct = MeanPurity(program, states, n_a)
     assert isinstance(objective._way, purity._InSpan)
     value, gradient = objective.value_and_gradient(values)
     expected = by_singular_values(cases.cirq_apply(circuit, qubits, states, values), n_a).mean()
     assert value == pytest.approx(expected, abs=1e-12)
     assert objective.value(values) == value
-    _, direct = MeanPurity(program, states, n_a, is_reused=False).value_and_gradient(values)
-    np.testing.assert_allclose(gradient, direct, atol=1e-11)
+    np.testing.assert_allclose(gradient, direct.value_and_gradient(values)[1], atol=1e-11)
 
 
 @pytest.mark.parametrize("size", [1.0, 1e-6, 1e-11])
@@ -100,7 +111,7 @@ def test_a_basis_misses_no_rare_or_faint_direction(size):
 
 @pytest.mark.parametrize(
     ("depth", "count", "rank", "uses_basis"),
-    [(12, 1400, 64, True), (2, 1400, 64, False), (4, 1400, 9, True), (12, 40, 64, False)],
+    [(12, 1400, 64, True), (2, 1400, 64, False), (6, 1400, 9, True), (12, 40, 64, False)],
 )
 def test_a_basis_is_used_where_it_saves_work(depth, count, rank, uses_basis):
     ansatz = ladder_ansatz(6, depth)

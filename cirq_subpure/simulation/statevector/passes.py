@@ -32,17 +32,11 @@ from cirq_subpure.simulation.statevector.lanes import (
     trailing_zeros,
 )
 from cirq_subpure.simulation.statevector.quads import (
-    FourOffsets,
-    FourVectors,
     add_products,
     broadcast_four,
-    load_four,
+    four_offsets,
     store_four,
 )
-
-# A matrix of vectors in an array: entry (i, j) is at rows[i] ^ columns[j]. A list of fewer
-# than four offsets repeats itself when it is read four at a time.
-Matrix = tuple[Reals, Integers, Integers]
 
 # Bounds the tangents, and moves no rotation by more than rounding does.
 _LEAST_COSINE = 1e-16
@@ -203,43 +197,5 @@ def _transform_large(tile: Reals, base: int, offsets: Integers, matrix: Reals, o
             amplitude = load(old, j * LANES)
             upper = add_products(upper, amplitude, broadcast_four(matrix, i * size + j, size))
             lower = add_products(lower, amplitude, broadcast_four(matrix, (i + 4) * size + j, size))
-        store_four(tile, base, _four_offsets(offsets, i), upper)
-        store_four(tile, base, _four_offsets(offsets, i + 4), lower)
-
-
-@routine
-def multiply_transposed(out: Matrix, left: Matrix, right: Matrix) -> None:
-    """out = left @ right.T in every lane, in blocks of 4 × 4 that stay in registers."""
-    symmetric = left[0] is right[0]
-    for i in range(0, len(left[1]), 4):
-        left_rows, out_rows = _four_offsets(left[1], i), _four_offsets(out[1], i)
-        for j in range(0, i + 4 if symmetric else len(right[1]), 4):
-            right_rows = _four_offsets(right[1], j)
-            a = b = c = d = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
-            for k in range(len(left[2])):
-                x = load_four(left[0], read(left[2], k), left_rows)
-                y = load_four(right[0], read(right[2], k), right_rows)
-                a, b = add_products(a, x[0], y), add_products(b, x[1], y)
-                c, d = add_products(c, x[2], y), add_products(d, x[3], y)
-            _store_block(out[0], out_rows, _four_offsets(out[2], j), (a, b, c, d))
-            if symmetric and j < i:
-                _store_block(
-                    out[0], _four_offsets(out[2], i), _four_offsets(out[1], j), (a, b, c, d)
-                )
-
-
-@routine
-def _four_offsets(offsets: Integers, i: int) -> FourOffsets:
-    last = len(offsets) - 1
-    first, second = read(offsets, i), read(offsets, (i + 1) & last)
-    return first, second, read(offsets, (i + 2) & last), read(offsets, (i + 3) & last)
-
-
-@routine
-def _store_block(
-    array: Reals, rows: FourOffsets, columns: FourOffsets, block: tuple[FourVectors, ...]
-) -> None:
-    store_four(array, rows[0], columns, block[0])
-    store_four(array, rows[1], columns, block[1])
-    store_four(array, rows[2], columns, block[2])
-    store_four(array, rows[3], columns, block[3])
+        store_four(tile, base, four_offsets(offsets, i), upper)
+        store_four(tile, base, four_offsets(offsets, i + 4), lower)

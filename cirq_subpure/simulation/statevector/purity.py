@@ -13,11 +13,17 @@ import numpy as np
 from cirq_subpure import checks, limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.statevector import batches, halves, kernels, segments
+from cirq_subpure.simulation.statevector import batches, halves, segments
 from cirq_subpure.simulation.statevector.batches import as_floats
 from cirq_subpure.simulation.statevector.bytecode import span
 from cirq_subpure.simulation.statevector.lanes import LANES, aligned_empty, aligned_zeros
 from cirq_subpure.simulation.statevector.program import Program
+from cirq_subpure.simulation.statevector.purity_kernels import (
+    STATES_PER_GROUP,
+    TileCut,
+    span_purity,
+    tile_purity,
+)
 from cirq_subpure.simulation.statevector.reduced_states import BlockLayout, rearranged
 from cirq_subpure.simulation.statevector.segments import Layout, Segment
 from cirq_subpure.simulation.statevector.spans import find_span
@@ -73,23 +79,19 @@ class MeanPurity:
         program: The circuit.
         states: Shape (N, 2**n), with N at least 1.
         n_a: A is this many qubits, from the first.
-        is_reused: Whether it will be called often enough to repay a search for a basis of the
-            states, which takes as long as several gradients.
 
     Raises:
         ValueError: If the states or the cut do not fit the program.
     """
 
-    def __init__(
-        self, program: Program, states: Amplitudes, n_a: int, *, is_reused: bool = True
-    ) -> None:
+    def __init__(self, program: Program, states: Amplitudes, n_a: int) -> None:
         n_b = program.n_qubits - _checked_cut(n_a, program.n_qubits)
         self._program = program.without_global_phase()
         states = self._program.check_states(states)
         self._count = len(states)
         if not self._count:
             raise ValueError("A mean purity needs at least one state, got none.")
-        is_complex, floats = states.dtype == np.complex128, as_floats(states)
+        is_complex, floats = states.dtype == np.complex128, states.view(np.float64)
         compiled = self._program.segments(is_complex=is_complex)
         self._way: _InBlocks | _InTiles | _InSpan
         if program.n_qubits + is_complex > segments.TILE_BITS:
@@ -99,7 +101,7 @@ class MeanPurity:
             self._way = _InBlocks(compiled, floats, n_b, is_complex)
             return
         (segment,) = compiled
-        most = _largest_useful_basis(segment, floats) if is_reused else 0
+        most = _largest_useful_basis(segment, floats)
         found = find_span(floats, most) if most >= _LEAST_BASIS else None
         if found is None:
             self._way = _InTiles(segment, floats, n_b, is_complex)
@@ -131,7 +133,7 @@ class _InTiles:
         chunks = np.zeros((self._n_chunks, len(angles) + 1))
         work = self._tiles.size * (len(self._code.passes) + 1) * (3 if with_gradient else 1)
         arguments = (self._code, self._cut, self._tiles, angles, chunks, with_gradient)
-        threads.share_kernel(kernels.tile_purity, *arguments, n_tasks=len(chunks), work=work)
+        threads.share_kernel(tile_purity, *arguments, n_tasks=len(chunks), work=work)
         sums: Reals = chunks.sum(axis=0)
         return sums
 
@@ -145,29 +147,40 @@ class _InSpan:
         self._segments, self._basis = [segment], np.ascontiguousarray(basis)
         self._cut = _tile_cut(segment.entry, n_b, is_complex)
         self._n_chunks = min(math.ceil(len(weights) / _STATES_PER_CHUNK), _MOST_CHUNKS)
-        (rank, size), group = basis.shape, kernels.STATES_PER_GROUP
+        rank, size = basis.shape
         # A product takes its right factor in whole vectors, so the weights are kept both ways.
-        self._width = width = LANES * math.ceil(rank / LANES)
-        padded = np.pad(weights, [(0, -len(weights) % group), (0, width - rank)])
-        self._weights = _as_tiles(weights, group), *_axes(rank, group)
-        self._transposed = _as_tiles(padded.reshape(-1, group * width), 1), *_axes(group, width)
+        width = LANES * math.ceil(rank / LANES)
+        by_vector = _as_tiles(weights, STATES_PER_GROUP)
+        by_state = aligned_zeros(len(by_vector) * STATES_PER_GROUP * width)
+        by_state.reshape(-1, width)[: len(weights), :rank] = weights
+        self._weights = by_vector, *_axes(rank, STATES_PER_GROUP)
+        self._transposed = by_state.reshape(len(by_vector), -1), *_axes(STATES_PER_GROUP, width)
         self._image_axes, self._derivative_axes = _axes(rank, size), _axes(size, width)
+        self._work = weights.size * size // 4
 
     def sums(self, angles: Reals, *, with_gradient: bool) -> Reals:
         images = np.empty_like(self._basis)
         batches.run(self._segments, self._basis, images, angles[None])
-        (rank, size), (vectors, amplitudes) = images.shape, self._image_axes
+        vectors, amplitudes = self._image_axes
+        rows, columns = self._derivative_axes
         totals = np.zeros(self._n_chunks)
-        chunks = aligned_empty(len(totals) * size * self._width).reshape(len(totals), -1)
-        basis, derivatives = (images.ravel(), amplitudes, vectors), (chunks, *self._derivative_axes)
-        arguments = (self._cut, basis, self._weights, self._transposed, derivatives, totals)
-        work = self._weights[0].size * size // (2 if with_gradient else 4)
+        chunks = aligned_empty(len(totals) * len(rows) * len(columns)).reshape(len(totals), -1)
         threads.share_kernel(
-            kernels.span_purity, *arguments, with_gradient, n_tasks=len(totals), work=work
+            span_purity,
+            self._cut,
+            (images.ravel(), amplitudes, vectors),
+            self._weights,
+            self._transposed,
+            (chunks, rows, columns),
+            totals,
+            with_gradient,
+            n_tasks=len(totals),
+            work=self._work * (2 if with_gradient else 1),
         )
         gradient = np.zeros(len(angles))
         if with_gradient:
-            cotangents = chunks.sum(axis=0).reshape(size, -1).T[:rank].copy()
+            derivative = chunks.sum(axis=0).reshape(len(rows), len(columns))
+            cotangents = derivative[:, : len(images)].T.copy()
             gradient = batches.run_adjoint(self._segments, images, cotangents, angles)
         return np.append(gradient, totals.sum())
 
@@ -193,7 +206,7 @@ class _InBlocks:
 
     def _sum_group(self, angles: Reals, with_gradient: bool, states: Reals) -> Reals:
         outputs = aligned_empty(states.size).reshape(states.shape)
-        batches.run(self._segments, states, outputs, angles[None])
+        batches.run(self._segments, as_floats(states), outputs, angles[None])
         each, rho = self._layout.reduce(outputs)
         gradient = np.zeros(len(angles))
         if with_gradient:
@@ -210,13 +223,13 @@ def _checked_cut(n_a: int, n_qubits: int) -> int:
 
 
 def _largest_useful_basis(segment: Segment, states: Reals) -> int:
-    """The most vectors at which a basis takes fewer multiply-adds than running every state.
+    """The most vectors at which a basis saves a quarter of the multiply-adds, to repay its search.
 
     Each vector goes through the circuit, and takes part in two products with every state.
     """
-    count, size = states.shape
-    circuit = segment.code.cost
-    return int((count * circuit - _COST_OF_CALLS / size) / (circuit + 2 * count))
+    (count, size), circuit = states.shape, segment.code.cost
+    allowed = 0.75 * count * circuit - _COST_OF_CALLS / size
+    return int(allowed / (circuit + 2 * count))
 
 
 def _as_tiles(rows: Reals, n_lanes: int) -> Reals:
@@ -235,14 +248,14 @@ def _axes(n_rows: int, n_columns: int) -> tuple[Integers, Integers]:
     return n_columns * np.arange(n_rows, dtype=np.int64), np.arange(n_columns, dtype=np.int64)
 
 
-def _tile_cut(layout: Layout, n_b: int, is_complex: bool) -> kernels.TileCut:
+def _tile_cut(layout: Layout, n_b: int, is_complex: bool) -> TileCut:
     """The halves' purities are equal, so the rows are those of the smaller."""
     flips = layout.flips[:-1].tolist()
     imaginary, qubits = flips[:is_complex], flips[is_complex:]
     smaller, larger = sorted([qubits[n_b:], qubits[:n_b]], key=len)
     rows, columns = span(imaginary + smaller) ^ layout.origin, span(larger)
     rho_rows, rho_columns = (LANES * axis for axis in _axes(len(rows), len(rows)))
-    return kernels.TileCut(rows, columns, rho_rows, rho_columns, is_complex)
+    return TileCut(rows, columns, rho_rows, rho_columns, is_complex)
 
 
 def _groups(states: Amplitudes) -> list[Amplitudes]:

@@ -1,11 +1,19 @@
 """Tuples of four vectors: the blocks of a matrix product that stay in registers."""
 
-from cirq_subpure.arrays import Reals
+from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation.numba_internals import routine
-from cirq_subpure.simulation.statevector.lanes import Vector, broadcast, fma, load, store
+from cirq_subpure.simulation.statevector.lanes import Vector, broadcast, fma, load, read, store
 
 FourOffsets = tuple[int, int, int, int]
 FourVectors = tuple[Vector, Vector, Vector, Vector]
+
+
+@routine
+def four_offsets(offsets: Integers, i: int) -> FourOffsets:
+    """The offsets from i on. A list of one or two repeats itself."""
+    last = len(offsets) - 1
+    first, second = read(offsets, i), read(offsets, (i + 1) & last)
+    return first, second, read(offsets, (i + 2) & last), read(offsets, (i + 3) & last)
 
 
 @routine
