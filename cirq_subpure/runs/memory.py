@@ -2,8 +2,11 @@
 
 from cirq_subpure import limits
 from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.sampled.backend import Sampled
 from cirq_subpure.baselines.classical import MOST_FITTED
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.folding import fold, folded_qubits
+from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.models.base import training_backend
 from cirq_subpure.models.readout_fit import MOST_SAMPLES_FOR_OBSERVABLES
 from cirq_subpure.options.settings import Settings
@@ -18,10 +21,15 @@ def check_later_stages(settings: Settings, split: Split, backend: Backend) -> No
         split: Its data.
         backend: Where it is measured.
     """
+    cut = Cut.of(split.train.n_qubits, settings.n_a)
+    if isinstance(backend, Sampled) and backend.simulates_noise:
+        # The fold alone may rule the run out, and fitting a wide loader to find that takes long.
+        folding = measured(fold(cut), folded_qubits(cut))
+        backend.check_simulable(folding, len(split.test), "Stage 2")
     if not split.can_simulate or split.train.are_chains:
         return
     (n_train, n_amplitudes), n_test = split.train.shape, len(split.test)
-    cut, is_real = Cut.of(split.train.n_qubits, settings.n_a), split.train.is_real
+    is_real = split.train.is_real
     if split.has_labels and training_backend(backend, settings).has_state_vectors:
         sizes = min(n_train, MOST_SAMPLES_FOR_OBSERVABLES), cut.n_qubits, cut.width
         limits.check_readout(*sizes, settings.readout, is_real=is_real, trains=True)
