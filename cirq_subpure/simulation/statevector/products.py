@@ -4,6 +4,8 @@ Nothing is packed: the caller keeps eight columns side by side, and lists where 
 is. BLAS would copy its operands, and its threads would change the rounding.
 """
 
+import itertools
+
 import numpy as np
 from llvmlite.ir import Value
 from numba import types
@@ -145,14 +147,13 @@ def _emit_block(
     places = [(row, emit.read(out[2], j)) for row in out_rows for j in columns]
     for place in places:
         emit.prefetch(*place)
-    sums = [cgutils.alloca_once_value(build, VECTOR(None)) for _ in rows for _ in columns]
+    sums = [cgutils.alloca_once_value(build, VECTOR(None)) for _ in places]
     with cgutils.for_range(build, depth) as loop:
         in_left, in_right = emit.read(left[2], loop.index), emit.read(right[1], loop.index)
         vectors = [emit.load(column, in_right) for column in right_columns]
-        for i, row in enumerate(left_rows):
-            factor = emit.splat(emit.read(row, in_left))
-            for total, vector in zip(sums[i * len(columns) :], vectors, strict=False):
-                build.store(emit.fma(factor, vector, build.load(total)), total)
+        factors = [emit.splat(emit.read(row, in_left)) for row in left_rows]
+        for total, pair in zip(sums, itertools.product(factors, vectors), strict=True):
+            build.store(emit.fma(*pair, build.load(total)), total)
     with build.if_then(adds):
         for place, total in zip(places, sums, strict=True):
             build.store(build.fadd(build.load(total), emit.load(*place)), total)

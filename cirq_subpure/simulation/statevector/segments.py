@@ -120,7 +120,7 @@ def _split(
     gates: list[RealGate], everything: int, imaginary_bit: int
 ) -> Iterator[tuple[list[RealGate], int, Controls]]:
     """Yields the gates of each segment, the qubits in its tiles, and controls on all of it."""
-    # Every tile has the bit of the imaginary part. Gates that share only that bit still commute.
+    # Every tile has room for the imaginary part's bit. Gates that share only it still commute.
     waiting = [(_support(gate) & ~imaginary_bit, gate) for gate in gates]
     while True:
         supports = [support for support, _ in waiting[:_WINDOW]]
