@@ -1,24 +1,48 @@
 """Values to and from what the store holds: JSON text and `.npy` bytes, never a pickle."""
 
+import dataclasses
 import functools
 import hashlib
 import io
 import json
 import re
 import sqlite3
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.estimates.counts import NARROW_BITS, Counts, from_packed
 from cirq_subpure.store import blobs
 from cirq_subpure.store.blobs import Blob
 
 # Each table's column of packed JSON, and how that names an array.
 _PACKED_COLUMNS = {"samples": "value", "jobs": "sweep", "attachments": "value"}
+# From this many numbers, a row is worth an array of its own.
+LONG_ROW = 256
 _ARRAY_ID = re.compile(r'\{"\$array":"([0-9a-f]{32})"\}')
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SharedRows:
+    """A matrix in blocks of columns, in each of which row i is `rows[row_of[i]]`.
+
+    A long row is stored once, however many points and jobs have it. It is read back as an array.
+    """
+
+    blocks: Sequence[tuple[Reals, Integers]]
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.blocks[0][1]), sum(rows.shape[1] for rows, _ in self.blocks)
+
+    def __array__(self, dtype: None = None, copy: bool | None = None) -> Reals:
+        return np.hstack([rows[row_of] for rows, row_of in self.blocks])
+
+    def tobytes(self) -> bytes:
+        return np.asarray(self).tobytes()
 
 
 def digest(data: bytes) -> str:
@@ -85,12 +109,20 @@ def pack(value: object) -> tuple[str, list[Blob]]:
     """A nest of dicts, lists, scalars and arrays as JSON, and the arrays that this names."""
     arrays: dict[str, bytes] = {}
 
+    def visit_block(rows: Reals, row_of: Integers) -> object:
+        if rows.shape[1] < LONG_ROW:
+            return visit(rows[row_of])
+        named = [visit(row) for row in rows]
+        return [named[i] for i in row_of]
+
     def visit(item: object) -> object:
+        if isinstance(item, SharedRows):
+            return {"$columns": [visit_block(*block) for block in item.blocks]}
         if isinstance(item, str):
             return item
         if isinstance(item, Mapping):
             for key in item:
-                if not isinstance(key, str) or key in ("$array", "$objects"):
+                if not isinstance(key, str) or key in ("$array", "$objects", "$columns"):
                     raise ValueError(f"A store cannot hold the key {key!r}. Use plain text keys.")
             return {key: visit(inner) for key, inner in item.items()}
         if isinstance(item, list | tuple):
@@ -112,6 +144,8 @@ def unpack(text: str, connection: sqlite3.Connection) -> Any:
     """Undoes `pack`, with the arrays of the store that `connection` reads."""
 
     def restore(item: dict[str, object]) -> object:
+        if "$columns" in item:
+            return np.hstack(cast(list[Reals], item["$columns"]))
         if "$objects" in item:
             return np.array(item["$objects"], dtype=object)
         if "$array" in item:

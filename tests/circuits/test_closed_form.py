@@ -1,5 +1,8 @@
 """The loader as one gate, against its own gates run by Cirq."""
 
+import contextlib
+import sqlite3
+
 import cirq
 import numpy as np
 import pytest
@@ -76,3 +79,22 @@ def test_other_samplers_and_users_get_the_gates_one_by_one():
     sp.PurityObjective(sp.ladder_ansatz(9, 1), X, backend=backend).estimate(np.zeros(9))
     for circuit in (backend.rehearsed[0].circuit, sp.amplitude_loader(X).circuit):
         assert all(map(is_no_loader, circuit.all_operations()))
+
+
+def test_a_samples_angles_are_stored_once_for_all_points_and_jobs(tmp_path):
+    X, path = np.random.default_rng(0).normal(size=(3, 512)), tmp_path / "runs.db"
+
+    def fit(store):
+        backend = sp.Sampled(sp.SweepSimulator(0), 100)
+        options = {"depth": 1, "restarts": 1, "max_steps": 2, "random_state": 0}
+        return backend, sp.SubsystemEncoder(backend=backend, store=store, **options).fit(X)
+
+    (unstored, _), (_, encoder) = fit(None), fit(path)
+    store = sp.Store(path)
+    job_ids = store.jobs(encoder.run_id_)["job_id"]
+    for job_id, (sent, _) in zip(job_ids, unstored.jobs, strict=True):
+        stored = store.job(encoder.run_id_, job_id).sweep["data"]["values"]
+        np.testing.assert_array_equal(stored, sent.data.values)
+    with contextlib.closing(sqlite3.connect(path)) as connection:
+        (n_bytes,) = connection.execute("SELECT sum(length(data)) FROM arrays").fetchone()
+    assert n_bytes < sum(job.data.values.nbytes for job, _ in unstored.jobs) / 10

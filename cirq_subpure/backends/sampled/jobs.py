@@ -4,10 +4,12 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import cirq
 import numpy as np
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.circuits import closed_form, serialization
 from cirq_subpure.circuits.expressions import symbol_names
 from cirq_subpure.circuits.measuring import KEY
@@ -16,6 +18,7 @@ from cirq_subpure.errors import SamplerError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.recording.details import JobDetail
 from cirq_subpure.store import StoredTable
+from cirq_subpure.store.packing import LONG_ROW, SharedRows
 
 # Waits for a job that was submitted, and returns the sampler's reply.
 Collect = Callable[[], Sequence[cirq.Result]]
@@ -83,7 +86,7 @@ class Job:
     def stored_sweep(self) -> dict[str, StoredTable]:
         """The sweep as a store keeps it."""
         tables = {"data": self.data, "settings": self.settings}
-        return {key: {"names": list(t.names), "values": t.values} for key, t in tables.items()}
+        return {key: {"names": list(t.names), "values": _stored(t)} for key, t in tables.items()}
 
     def count(self, results: Sequence[cirq.Result]) -> Counts:
         """Counts a sampler's reply.
@@ -121,6 +124,13 @@ class Job:
 
     def _fault(self, what: str) -> SamplerError:
         return SamplerError(f"The sampler returned {what} in the {self.purpose} job {self.job_id}.")
+
+
+def _stored(table: Table) -> Reals:
+    """The values, in a form that a store reads as an array."""
+    if all(len(part.names) < LONG_ROW for part in table.parts):
+        return table.values
+    return cast(Reals, SharedRows([part.in_use() for part in table.parts]))
 
 
 def chunks(n_data: int, n_settings: int, most: int) -> Iterator[tuple[slice, slice]]:
