@@ -14,7 +14,7 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import whole_number
 from cirq_subpure.circuits.channels import is_channel
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.expressions import natural_order
+from cirq_subpure.circuits.expressions import natural_order, symbol_names
 from cirq_subpure.circuits.rotations import RotationForm
 
 
@@ -41,7 +41,7 @@ class Ansatz:
 
     def __init__(self, circuit: cirq.AbstractCircuit, *, channels: bool = False) -> None:
         self.circuit, self.n_qubits = _on_line_qubits(circuit, channels)
-        self.names = tuple(natural_order(cirq.parameter_names(circuit)))
+        self.names = tuple(natural_order(symbol_names(circuit)))
         self.symbols = tuple(sympy.Symbol(name) for name in self.names)
         self.is_sized = self.circuit.all_qubits() != circuit.all_qubits()
 
@@ -87,7 +87,7 @@ def _on_line_qubits(circuit: cirq.AbstractCircuit, channels: bool) -> tuple[cirq
     if qudits:
         raise ValueError(f"Only qubits are supported, and the circuit acts on {qudits[0]}.")
     # Any value will do for the check; this one is unlikely to be a pole of an expression.
-    anywhere = cirq.ParamResolver(dict.fromkeys(cirq.parameter_names(circuit), 0.37))
+    anywhere = cirq.ParamResolver(dict.fromkeys(symbol_names(circuit), 0.37))
     for operation in circuit.all_operations():
         if isinstance(operation.gate, cirq.EigenGate | cirq.GlobalPhaseGate):
             continue

@@ -19,6 +19,7 @@ from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.checks import counted
 from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.expressions import symbol_names
 from cirq_subpure.circuits.serialization import fingerprint
 from cirq_subpure.models import json_files
 from cirq_subpure.options.settings import OPTIONS, Settings
@@ -127,9 +128,7 @@ def _abridged(name: str, value: object) -> object:
     """A parameter as `repr` is to show it."""
     if isinstance(value, cirq.AbstractCircuit):
         qubits = counted(len(value.all_qubits()), "qubit")
-        return _Shown(
-            f"<Circuit on {qubits} with {counted(len(cirq.parameter_names(value)), 'symbol')}>"
-        )
+        return _Shown(f"<Circuit on {qubits} with {counted(len(symbol_names(value)), 'symbol')}>")
     if name == "initial_angles" and isinstance(value, Sized) and len(value) > _MOST_ANGLES_SHOWN:
         return _Shown(f"<{len(value):,} angles>")
     return _Shown(repr(value)) if isinstance(value, Model) else value

@@ -5,6 +5,7 @@ import sympy
 
 import cirq_subpure as sp
 from cirq_subpure.circuits import serialization, synthesis
+from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.expressions import Expressions
 from cirq_subpure.circuits.rotations import RotationForm, as_rotations
 from cirq_subpure.circuits.table import Table
@@ -181,3 +182,8 @@ def test_synthesis_is_equal_and_within_its_bound(n_qubits):
     sizes = [len(op.qubits) for op in gates.all_operations()]
     assert max(sizes) == 2
     assert sizes.count(2) <= synthesis.most_two_qubit_gates(circuit)
+
+
+def test_an_ansatz_may_have_a_gate_that_does_not_name_its_symbols():
+    gate = cirq.PhasedFSimGate(sympy.Symbol("t"), 0.1, 0.2, sympy.Symbol("u"), 0.3)
+    assert Ansatz(cirq.Circuit(gate.on(*cirq.LineQubit.range(2)))).names == ("t", "u")
