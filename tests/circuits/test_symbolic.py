@@ -186,4 +186,9 @@ def test_synthesis_is_equal_and_within_its_bound(n_qubits):
 
 def test_an_ansatz_may_have_a_gate_that_does_not_name_its_symbols():
     gate = cirq.PhasedFSimGate(sympy.Symbol("t"), 0.1, 0.2, sympy.Symbol("u"), 0.3)
-    assert Ansatz(cirq.Circuit(gate.on(*cirq.LineQubit.range(2)))).names == ("t", "u")
+    ansatz = Ansatz(cirq.Circuit(gate.on(*cirq.LineQubit.range(2))))
+    state = np.array([1, 2, 3, 4]) / np.sqrt(30)
+    output = cirq.unitary(cirq.PhasedFSimGate(0.7, 0.1, 0.2, 0.4, 0.3)) @ state
+    purity = np.sum(np.linalg.svdvals(output.reshape(2, 2)) ** 4)
+    assert ansatz.names == ("t", "u")
+    assert sp.PurityObjective(ansatz, [state]).value([0.7, 0.4]) == pytest.approx(purity)

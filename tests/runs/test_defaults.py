@@ -58,7 +58,8 @@ def test_weights_fitted_for_few_shots_do_better_with_few_shots():
     for repetitions in (100, 10**9):
         model = sp.CompressedClassifier(encoder, repetitions=repetitions, random_state=0)
         model.fit(X[:150], y[:150]).set_params(backend=sp.Sampled(sp.SweepSimulator(0), 100))
-        scores.append(model.score(np.tile(X[150:], (20, 1)), np.tile(y[150:], 20)))
+        scores.append(model.score(np.tile(X[150:], (400, 1)), np.tile(y[150:], 400)))
+    # The gap is about 0.009, which is over three times its standard error.
     assert scores[0] > scores[1]
 
 
