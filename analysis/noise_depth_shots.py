@@ -16,8 +16,9 @@ def main(path="results/noise_depth_shots.db"):
     for column, (repetitions, runs) in zip(axes.T, by_shots, strict=True):
         for ax, metric in zip(column, ("purity", "exact_purity"), strict=True):
             sp.plotting.metric_against_setting(runs, metric, "strength", ax, hue="depth")
-        column[0].set_ylabel(f"held-out purity, measured with {repetitions:,} shots")
-        column[1].set_ylabel("that of the same encoder without noise")
+        column[0].set(title=f"{repetitions:,} shots", xlabel="", ylabel="measured, with noise")
+        column[1].set(xlabel="strength of the damping", ylabel="the same encoder, without noise")
+    figure.supylabel("held-out purity")
     figure.savefig(Path(path).with_suffix(".png"))
     return axes[0, 0]
 

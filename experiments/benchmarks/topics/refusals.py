@@ -30,7 +30,7 @@ def refusal(call, error):
     "`subpure run {}`",
     ("scrambled:28:1",),
     ("scrambled:18:1 --n-samples 20 --backend shots",),
-    ("scrambled:12:1 --backend qvm:willow_pink",),
+    ("scrambled:14:1 --backend qvm:willow_pink",),
     target="at once",
 )
 def refused_command(line):
