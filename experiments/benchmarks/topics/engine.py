@@ -18,7 +18,7 @@ import cirq_subpure as sp
 sys.path.append(str(Path(__file__).resolve().parents[3]))
 from tests.google.engine_service import PROCESSOR, Service, engine_at
 
-TOPIC = "The Quantum Engine's client"
+TOPIC = "Processors"
 N_BLOCKS = 8
 
 
@@ -47,7 +47,7 @@ def objective(n_samples, backend):
     return sp.PurityObjective(sp.ladder_ansatz(2, 1), random_states(n_samples, 2), backend=backend)
 
 
-@case("CPU a job, late in {:,} stored jobs", (2000,), slow=True)
+@case("CPU of Engine job {:,}", (2000,), slow=True)
 def long_run(n_jobs):
     blocks = np.random.default_rng(SEED).random((N_BLOCKS, n_jobs // N_BLOCKS, 2))
     each = []
@@ -62,7 +62,7 @@ def long_run(n_jobs):
     return Figures(each[-1], f"{1000 * each[0]:.3g} ms early on")
 
 
-@case("{} jobs that each wait {} s", (20, 1))
+@case("{} Engine jobs, each waiting {} s", (20, 1))
 def jobs_in_flight(n_jobs, latency):
     with loopback_backend(latency) as backend:
         backend.points_per_job = lambda job: 1

@@ -9,7 +9,7 @@ import cirq_subpure as sp
 TOPIC = "Fitting and classifying"
 
 
-@case("Fit {}, depth {}", ("bas:8", 3), ("scrambled:11:3", 3), ("ising:8", "auto"))
+@case("Fit {}, depth {}", ("scrambled:11:3", 3), ("ising:8", "auto"))
 @case("Fit {0}, {2}", ("digits", None, "dense"))
 def fit(data, depth, ansatz="ladder"):
     X = sp.datasets.resolve(data, seed=SEED).X

@@ -31,7 +31,7 @@ def compile_lattice(rows, columns):
     )
 
 
-@case("Mitigated purities of {1} scrambled products: {0}+{0} qubits", (8, 8))
+@case("{1} mitigated scrambled products, {0}+{0} qubits", (8, 8))
 def mitigated_products(n_qubits, n_samples):
     X, _ = sp.datasets.scrambled_products(n_qubits, 1, n_samples=n_samples, random_state=SEED)
     ansatz = sp.ladder_ansatz(n_qubits, 1)
@@ -44,7 +44,7 @@ def mitigated_products(n_qubits, n_samples):
     return estimate
 
 
-@case("Twirled, mitigated purities: {0}+{0} qubits, {1} samples", (4, 8), (6, 8))
+@case("{1} twirled, mitigated purities, {0}+{0} qubits", (4, 8))
 def mitigated_purities(n_qubits, n_samples):
     X, ansatz = random_states(n_samples, n_qubits), sp.ladder_ansatz(n_qubits, 3)
     angles = np.random.default_rng(SEED).uniform(0, 2 * np.pi, len(ansatz.names))

@@ -26,7 +26,7 @@ def report(n_runs):
     return lambda: sp.report.write(store, "report.html")
 
 
-@case("Join counts and points of {} from shots", ("bas:8",))
+@case("Join {}'s counts and points", ("bas:8",))
 def join_counts(data):
     run_id = sp.run({"data": data, "backend": "shots", "seed": SEED}, "runs.db")["run_id"]
     store = sp.Store("runs.db")
@@ -76,7 +76,6 @@ def add_run(store, seed):
 @case(
     "`{1}` of {0:,} MB",
     (1000, "export('out', format='parquet')"),
-    (1000, "export('out')"),
     (1000, "counts()"),
     slow=True,
 )

@@ -96,7 +96,7 @@ class Stopwatch:
             yield
 
 
-@case("A run of {}, {}", ("bas:8", "exact"), ("bas:8", "shots"))
+@case("A run of {}, {}", ("bas:8", "shots"))
 def recording(data, backend, n_runs=3):
     first, *later = (
         functools.partial(sp.run, {"data": data, "backend": backend, "seed": SEED + i}, "runs.db")
