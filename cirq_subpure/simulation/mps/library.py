@@ -13,8 +13,8 @@ def quimb_tensor() -> ModuleType:
         import quimb.tensor
     except ImportError:
         raise ValueError(
-            "States that are too wide or too many for state vectors, and the xxz data, are held "
-            "as matrix product states, which need quimb. Run: pip install 'cirq-subpure[mps]'"
+            "The xxz data, and wide states that are returned, are quimb's matrix product states. "
+            "Run: pip install 'cirq-subpure[mps]'"
         ) from None
     module: ModuleType = quimb.tensor
     return module

@@ -1,7 +1,6 @@
 """The outcomes of one connected group of qubits, as probabilities or as shots."""
 
 import functools
-import importlib.util
 from collections.abc import Collection, Iterator, Sequence
 from typing import Protocol
 
@@ -208,8 +207,7 @@ class Group:
         sides = [self._part] if copies is None else [copies.first, copies.second]
         if not self._pure or max(len(side.qubits) for side in sides) <= _QUICK_VECTORS:
             return False
-        has_quimb = importlib.util.find_spec("quimb") is not None
-        return has_quimb and along_a_line(self._part)[1] <= _FEW_CROSSINGS
+        return along_a_line(self._part)[1] <= _FEW_CROSSINGS
 
     def _dense_outcomes(self) -> Outcomes:
         copies = self._copies

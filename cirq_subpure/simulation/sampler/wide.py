@@ -16,7 +16,6 @@ from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.mps import outcomes
 from cirq_subpure.simulation.mps.chain import Chain, Sites, superposed
 from cirq_subpure.simulation.mps.gates import swept_gates
-from cirq_subpure.simulation.mps.library import quimb_tensor
 from cirq_subpure.simulation.sampler.sharing import distinct_rows
 from cirq_subpure.simulation.sampler.structure import Part
 from cirq_subpure.simulation.sampler.terminal import names_in
@@ -43,15 +42,11 @@ _Stage = Sequence[cirq.Operation] | _Exchange
 class ChainOutcomes:
     """A connected group of qubits with unitary gates.
 
-    Raises:
-        ValueError: If quimb is not installed.
-
     Attributes:
         qubits: In the order of the chain.
     """
 
     def __init__(self, part: Part) -> None:
-        quimb_tensor()
         part = Part(part.qubits, tuple(opened_operations(part.gates)))
         self._names = names_in(part.gates)
         self._stages = _stages(part.gates)
