@@ -59,7 +59,7 @@ def show(title: str, metrics: Mapping[str, Any], notes: Iterable[str]) -> None:
 def _metrics_table(metrics: Mapping[str, Any]) -> Table:
     """The figures that `metrics` has, each with its standard error."""
     table = Table("Figure", "Mean ± standard error", box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("Two-qubit gates", justify="right", max_width=9)
+    table.add_column("Two-qubit\ngates", justify="right", no_wrap=True)
     if metrics.get("n_qubits") is not None:
         table.add_row("Qubits", f"{metrics['n_qubits']} → {metrics['n_qubits_out']}")
     if metrics.get("fitted_depth") is not None:
