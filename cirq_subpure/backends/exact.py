@@ -35,6 +35,7 @@ from cirq_subpure.simulation.statevector.purity import MeanPurity, purities
 _ALIGNED_QUBITS = 7
 # Every pair of these is compared, to find the commonest state of a wide half.
 _SAMPLES_FOR_BRICKS = 16
+_AMPLITUDES_AT_ONCE = 2**17
 
 
 @dataclasses.dataclass(frozen=True)
@@ -144,8 +145,11 @@ def _pieces(encoded: Encoded, block: range) -> Iterator[range]:
 
 def _summed(factors: Amplitudes) -> Amplitudes:
     """The sum over samples of their reduced states."""
-    columns = halves.side_by_side(factors)
-    rho: Amplitudes = columns @ halves.dagger(columns)
+    rho = np.zeros((factors.shape[1],) * 2, factors.dtype)
+    # A few at a time, so that their rearranged copy stays in the cache.
+    for some in np.array_split(factors, min(len(factors), 1 + factors.size // _AMPLITUDES_AT_ONCE)):
+        columns = halves.side_by_side(some)
+        rho += columns @ halves.dagger(columns)
     return rho
 
 

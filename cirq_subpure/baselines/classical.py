@@ -167,5 +167,5 @@ def _squared_overlap(rows: Amplitudes, train: Amplitudes) -> Reals:
 def _as_reals(train: Amplitudes, test: Amplitudes) -> tuple[Reals, Reals]:
     """Flat rows, with real and imaginary parts side by side if either side has both."""
     kind = np.result_type(train, test, float)
-    known, unknown = (np.array(X.reshape(len(X), -1), kind, order="C") for X in (train, test))
+    known, unknown = (np.ascontiguousarray(X.reshape(len(X), -1), kind) for X in (train, test))
     return known.view(float), unknown.view(float)

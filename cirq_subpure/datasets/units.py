@@ -25,7 +25,7 @@ def has_mixed_units(dataset: Dataset, rows: Integers) -> bool:
         return False
     X = np.asarray(dataset.X[rows], dtype=float)
     varies = X.max(axis=0) > X.min(axis=0)
-    if not varies.any() or np.allclose(np.hypot.reduce(X, axis=1), 1, atol=_UNIT_NORM):
+    if not varies.any() or np.allclose(np.einsum("ij,ij->i", X, X) ** 0.5, 1, atol=_UNIT_NORM):
         return False
     # Columns of zeros are padding, and dividing keeps the squares in range.
     cells = X[:, X.any(axis=0)] / np.abs(X).max()
