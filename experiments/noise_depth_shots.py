@@ -24,13 +24,13 @@ def cobyla(objective, angles):
     return scipy.optimize.minimize(objective.value, angles, method="COBYLA", tol=0.02).x
 
 
-def main(store="results/noise_depth_shots.db", grid=GRID):
+def main(store="results/noise_depth_shots.db", grid=GRID, n_train=8):
     X, _ = sp.datasets.scrambled_products(4, 1, 16, random_state=0)
     for seed, (strength, depth, shots) in enumerate(itertools.product(*grid.values())):
         noisy = sp.Sampled(sp.SweepSimulator(seed, DampedAfterEntangling(strength)), shots)
         with sp.experiment("noise", store, backend=noisy, strength=strength, depth=depth) as run:
             encoder = sp.SubsystemEncoder(depth=depth, optimizer=cobyla, random_state=0)
-            encoder.fit(X[:8], backend=run.backend)
+            encoder.fit(X[:n_train], backend=run.backend)
             held_out = encoder.evaluate(X[8:], backend=run.backend)
             run.record(**sp.summarize(held_out), exact_purity=encoder.score(X[8:]))
 

@@ -147,7 +147,7 @@ def test_the_overlap_of_two_data_sets_is_that_of_their_density_matrices(store):
 
 def test_cobyla_trains_through_noise_that_lowers_the_measured_purity(store):
     grid = {"strength": (0, 0.01), "depth": (1,), "repetitions": (1000,)}
-    script("experiments/noise_depth_shots.py")["main"](store, grid)
+    script("experiments/noise_depth_shots.py")["main"](store, grid, n_train=4)
     clean, noisy = (store.run(run_id) for run_id in store.runs()["run_id"])
     for run in (clean, noisy):
         assert run["exact_purity"] > clean["input_purity"] + 0.05
