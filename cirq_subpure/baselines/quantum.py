@@ -30,7 +30,7 @@ from cirq_subpure.training.trace import Trace
 # The angles and the halves' unitaries are then trained together, where those are small enough.
 _JOINT_ROUNDS, _MOST_JOINT_QUBITS = 4, 7
 # The amplitudes in the rows that stand for the samples, in that training and in the search.
-_JOINT_AMPLITUDES, _SEARCH_AMPLITUDES, _FEWEST_ROWS = 2**20, 2**16, 4
+_JOINT_AMPLITUDES, _SEARCH_AMPLITUDES, _FEWEST_ROWS = 2**19, 2**16, 4
 # On a larger register, a few starts choose the one way to share the trash that is searched.
 _MOST_QUBITS_TO_SEARCH_ALL, _STARTS_TO_COMPARE = 8, 3
 

@@ -13,7 +13,7 @@ from cirq_subpure.training.objectives import Objective
 from cirq_subpure.training.trace import Trace
 
 _SMOOTHING = 0.8
-_STEPS_TO_STALL, _STEPS_TO_COMPARE = 10, 20
+_STEPS_TO_COMPARE = 20
 # A start carries on only while it is among this share of the starts so far.
 _LEADING_SHARE = 1 / 3
 
@@ -31,7 +31,7 @@ class Phase:
             the backend's own figure.
         target: A smoothed loss at which to stop.
         tolerance: L-BFGS stops once a step gains less than this.
-        stall: It also stops once ten steps remove less than this share of the loss.
+        stall: It also stops once a dozen evaluations remove less than this share of the loss.
         anneal: Whether the step size falls to 0, which averages the noise away.
         nudge: How far `race` first moves each angle to find the slope.
         effort: The samples in a step of `race` for each pair of angles, were shots free.
@@ -91,14 +91,6 @@ class Descent:
     def is_stopped(self) -> bool:
         """Whether a callback has ended training."""
         return self._trace.is_stopped
-
-    @property
-    def has_stalled(self) -> bool:
-        """Whether an exact loss has levelled off. One that is on its way to 0 never has."""
-        if len(self.curve) <= _STEPS_TO_STALL:
-            return False
-        before, now = self.curve[-1 - _STEPS_TO_STALL], self.curve[-1]
-        return before - now < self.phase.stall * now
 
     @property
     def is_behind(self) -> bool:

@@ -22,7 +22,8 @@ def lbfgs(descent: Descent) -> None:
         tolerance=phase.tolerance,
         memory=20,
         target=phase.target,
-        is_stopped=lambda: descent.is_stopped or descent.has_stalled or descent.is_behind,
+        stall=phase.stall,
+        is_stopped=lambda: descent.is_stopped or descent.is_behind,
     )
 
 
