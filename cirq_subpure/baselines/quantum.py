@@ -1,7 +1,4 @@
-"""Other ways to compress the same states.
-
-The autoencoders match our output size only: our decoder consumes several copies, and theirs one.
-"""
+"""Other ways to compress the same states."""
 
 import dataclasses
 import operator
