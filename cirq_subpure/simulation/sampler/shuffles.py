@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from llvmlite import ir
 from numba import types
 
-from cirq_subpure.simulation.statevector.lanes import LANES, VECTOR, Emitter, _lanes, operation
+from cirq_subpure.simulation.statevector.lanes import LANES, LANES_TYPE, VECTOR, Emitter, operation
 
 _INDEX = ir.IntType(32)
 _BITS = (4, 2, 1)
@@ -43,6 +43,6 @@ def _complex_product(emit: Emitter, a: ir.Value, b: ir.Value) -> ir.Value:
 
 total = operation(types.float64, _total)
 # Lane k takes what lane k XOR mask has. Only the lowest three bits of the mask count.
-exchanged = operation(_lanes, _exchanged)
+exchanged = operation(LANES_TYPE, _exchanged)
 # Of vectors that each hold four complex numbers.
-complex_product = operation(_lanes, _complex_product)
+complex_product = operation(LANES_TYPE, _complex_product)

@@ -30,7 +30,7 @@ class _LanesType(types.Type):  # type: ignore[misc]
         super().__init__(name="Lanes")
 
 
-_lanes = _LanesType()
+LANES_TYPE = _LanesType()
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
 
 
@@ -143,17 +143,17 @@ def operation(result: types.Type, emit: Callable[..., ir.Value]) -> Callable[...
     return inlined
 
 
-load = operation(_lanes, Emitter.load)
+load = operation(LANES_TYPE, Emitter.load)
 store = operation(types.void, Emitter.store)
-splat = operation(_lanes, Emitter.splat)
-broadcast = operation(_lanes, lambda emit, array, index: emit.splat(emit.read(array, index)))
+splat = operation(LANES_TYPE, Emitter.splat)
+broadcast = operation(LANES_TYPE, lambda emit, array, index: emit.splat(emit.read(array, index)))
 read = operation(types.int64, Emitter.read)
 copy = operation(types.void, Emitter.copy)
 prefetch = operation(types.void, Emitter.prefetch)
-fma = operation(_lanes, Emitter.fma)
-add = operation(_lanes, lambda emit, a, b: emit.builder.fadd(a, b))
-subtract = operation(_lanes, lambda emit, a, b: emit.builder.fsub(a, b))
-multiply = operation(_lanes, lambda emit, a, b: emit.builder.fmul(a, b))
+fma = operation(LANES_TYPE, Emitter.fma)
+add = operation(LANES_TYPE, lambda emit, a, b: emit.builder.fadd(a, b))
+subtract = operation(LANES_TYPE, lambda emit, a, b: emit.builder.fsub(a, b))
+multiply = operation(LANES_TYPE, lambda emit, a, b: emit.builder.fmul(a, b))
 trailing_zeros = operation(types.int64, Emitter.trailing_zeros)
 count_ones = operation(types.int64, lambda emit, number: emit.builder.ctpop(number))
 # Adds one to the first entry of an array and returns what it held, atomically.
