@@ -54,13 +54,13 @@ def show(plan: "Plan", out: Console) -> None:
         out.print(table)
         return
     out.print(
-        f"{plan.n_qubits} qubits → {plan.n_qubits_out}, with {plan.n_angles} angles trained on "
-        f"{plan.n_train:,} samples. If no start succeeds, so that all are tried:",
+        f"{plan.n_qubits} qubits → {plan.n_qubits_out}, with up to {plan.n_angles} angles trained "
+        f"on {plan.n_train:,} samples. If no start succeeds, so that all are tried:",
         soft_wrap=True,
     )
     if plan.other_way is not None:
         other = plan.other_way
-        title = "--train-on exact" if other.trains_exactly else "Trained there"
+        title = "--train-on exact" if other.trains_exactly else "If from shots"
         table.add_row(title, *_totals(other))
     out.print(table)
     out.print(

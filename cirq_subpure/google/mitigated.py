@@ -130,7 +130,15 @@ def _references(
 
 def _repetitions(backend: "Processor", points: int) -> int:
     wanted = max(backend.repetitions, _FEWEST_REPETITIONS)
-    return int(max(1, min(wanted, BUDGET_SHARE * backend.left.shots / points)))
+    affordable = BUDGET_SHARE * backend.left.shots / points
+    if affordable < wanted and not backend.is_rehearsal:
+        warnings.warn(
+            f"A calibration was cut to {BUDGET_SHARE:.0%} of the shots that were left, which "
+            "widens the error bars. A larger max_repetitions would narrow them.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return int(max(1, min(wanted, affordable)))
 
 
 def _start_readout(

@@ -82,7 +82,7 @@ class ReadoutFit:
     def _train(self, backend: Backend, trace: Trace, start: Reals | None) -> Reals:
         readout = self.readout.for_training()
         backend, rows = self._affordable(
-            backend.share(_TRAINING_SHARE), _MOST_SAMPLES_FOR_ANGLES, 1
+            backend.share(_TRAINING_SHARE), 1, _MOST_SAMPLES_FOR_ANGLES, 1
         )
         probe = backend.readout_probe(self.states[rows], self.encoder, readout)
         anchor = np.arange(min(self._n_anchors, len(rows)))
@@ -103,8 +103,7 @@ class ReadoutFit:
 
     def _for_shots_of(self, backend: Backend, exact: Backend, angles: Reals) -> Reals:
         """Weights for a backend's noise, which is learnt from its shots of some of the samples."""
-        backend = backend.share(_OBSERVABLE_SHARE)
-        backend, rows = self._affordable(backend, _MOST_SAMPLES_FOR_NOISE, 1)
+        backend, rows = self._affordable(backend, _OBSERVABLE_SHARE, _MOST_SAMPLES_FOR_NOISE, 1)
         circuits = self.encoder, self.readout, angles[None]
         (measured,) = distributions(backend, self.states[rows], *circuits)
         (ideal,) = distributions(exact, self.states[rows], *circuits)
@@ -114,8 +113,9 @@ class ReadoutFit:
         return fit_observables(draws, self.codes[every], self.sample_weights[every])[0]
 
     def _best(self, backend: Backend, rivals: Reals) -> tuple[Reals, Reals]:
-        backend = backend.share(_OBSERVABLE_SHARE)
-        backend, rows = self._affordable(backend, MOST_SAMPLES_FOR_OBSERVABLES, len(rivals))
+        backend, rows = self._affordable(
+            backend, _OBSERVABLE_SHARE, MOST_SAMPLES_FOR_OBSERVABLES, len(rivals)
+        )
         states, codes = self.states[rows], self.codes[rows]
         counts = self.sample_weights[rows]
         measured = frequencies(
@@ -141,8 +141,13 @@ class ReadoutFit:
     def _n_anchors(self) -> int:
         return max(4 * self.readout.n_outcomes, 16 * self._n_classes)
 
-    def _affordable(self, backend: Backend, most: int, points: int) -> tuple[Backend, Integers]:
-        """The backend at the shots that it can afford, and the samples to take them of."""
+    def _affordable(
+        self, backend: Backend, share: float, most: int, points: int
+    ) -> tuple[Backend, Integers]:
+        """The backend at the shots that suit a share of its budget, and the samples to take.
+
+        It is not held to that share, since twirling adds points that the prices do not count.
+        """
         order = spread_over_classes(self.codes, self.rng)
         if not backend.takes_shots:
             return backend, order[:most]
@@ -151,7 +156,7 @@ class ReadoutFit:
         most, wanted = min(most, 3 * self._n_anchors, len(order)), backend.repetitions or 1
         prices = backend.readout_prices(self.states, self.encoder, self.readout)
         most, repetitions = prices.affordable(
-            backend.left, most, points, wanted, _FEWEST_REPETITIONS
+            backend.left * share, most, points, wanted, _FEWEST_REPETITIONS
         )
         return backend.limited(backend.left, repetitions), order[: max(most, self._n_classes)]
 

@@ -132,9 +132,13 @@ class Procedure:
         if needed.share_of(backend.left) > 1:
             what = f"Measuring {len(self.split.test):,} held-out samples, with a little training,"
             raise BudgetError(backend.budget.shortfall(what, needed, backend.left))
+        if backend.left.is_limited:
+            # The least training must fit beside the reserves, or it would fail after spending.
+            self._trial(backend.rehearsal())
 
     def _trial(self, rehearsal: Backend) -> "Procedure":
         trial = Procedure(self.settings, self.split, rehearsal)
+        trial._reserves = self._reserves
         for model in (trial.encoder, trial.classifier):
             if model is not None:
                 model.set_params(restarts=1, max_steps=1)

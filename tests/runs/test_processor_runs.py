@@ -74,3 +74,26 @@ def test_a_model_fitted_exactly_on_ten_qubits_fits_the_processor():
     assert encoder.evaluate(X)["acceptance"].mean() > bare.evaluate(X)["acceptance"].mean()
     rehearsal = sp.google.virtual("willow_pink").rehearsal()
     assert len(encoder.evaluate(X[:2], backend=rehearsal)) == 2
+
+
+TRAINED_EXACTLY = {"data": "bas:4", "backend": "qvm:willow_pink", "train_on": "exact", "depth": 1}
+
+
+def test_a_budget_a_little_above_the_plan_is_enough(tmp_path):
+    seconds = 1.1 * sp.plan(TRAINED_EXACTLY).seconds
+    row = sp.run({**TRAINED_EXACTLY, "max_seconds": seconds}, tmp_path / "runs.db")
+    assert row["status"] == "done" and row["processor_seconds"] <= seconds
+
+
+def test_a_budget_that_the_classifier_would_not_fit_is_refused_before_any_job(tmp_path):
+    settings = {**TRAINED_EXACTLY, "test_size": 2, "mitigate": False}
+    # The held-out samples take 18 s, and the twirled shots for the observable 14.
+    with pytest.raises(sp.BudgetError, match="The read-out job needs"):
+        sp.run({**settings, "max_seconds": 30}, tmp_path / "runs.db")
+    assert sp.Store(tmp_path / "runs.db").jobs().empty
+
+
+def test_a_calibration_that_the_budget_cuts_is_noted(tmp_path):
+    settings = {**TRAINED_EXACTLY, "baselines": False}
+    row = sp.run({**settings, "max_repetitions": 150_000}, tmp_path / "runs.db")
+    assert "A calibration was cut to 10% of the shots" in row["notes"]
