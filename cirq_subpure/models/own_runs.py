@@ -1,7 +1,7 @@
 """A fit or a measurement as a run of its own, which is answered from the store once it is done."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -78,6 +78,7 @@ def measured(
     asked: Mapping[str, object],
     fingerprint: str,
     parent_run_id: str | None,
+    notes: Sequence[str] = (),
 ) -> pd.DataFrame:
     """`measure(backend)`, recorded as a child of its model's run.
 
@@ -91,6 +92,7 @@ def measured(
         asked: What is measured, with hashes of the fitted model.
         fingerprint: A hash of the data.
         parent_run_id: The model's run.
+        notes: What to store beside its figures.
     """
     own = {**backend.describe(), **asked}
     turn = backend.next_turn(repr([own, fingerprint, parent_run_id]))
@@ -108,7 +110,8 @@ def measured(
         nonlocal samples
         samples = measure(recording)
         journal.record.attach("result", SAVING_SAMPLES.save(samples))
-        metrics = Metrics().with_figures(figures_of(samples), evaluated_on="given")
+        noted = Metrics(notes="\n".join(notes) or None)
+        metrics = noted.with_figures(figures_of(samples), evaluated_on="given")
         return Results(metrics, samples=samples)
 
     def load(journal: Journal) -> None:

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States
-from cirq_subpure.checks import did_you_mean
+from cirq_subpure.checks import counted, did_you_mean, listed
 from cirq_subpure.datasets import Dataset
 from cirq_subpure.datasets.dataset import Labels
 from cirq_subpure.datasets.scaling import Scaler
@@ -127,8 +127,9 @@ def apply(
 
     Returns:
         The rows of `SubsystemEncoder.evaluate`, with `predicted` if the run has a classifier and
-        `label` if the data has labels. The index counts the data's rows from 0,
-        `attrs["notes"]` says what was read, and `attrs["run_id"]` is the child run, if any.
+        `label` if the data has labels, unless none is among the classifier's. The index counts the
+        data's rows from 0, `attrs["notes"]` says what was read and which labels are unknown, and
+        `attrs["run_id"]` is the child run, if any.
     """
     for option in reading:
         if option not in READING_OPTIONS:
@@ -150,6 +151,7 @@ def apply(
         name, notes = None, []
         states = parts.states(data)
         labels = checked_labels(labels, len(states), Dataset.name)
+    labels, on_labels = _scorable(labels, parts.classifier)
     backend = as_backend(backend)
     measure = functools.partial(parts.measure, states, labels, decode=decode)
     if backend.takes_shots and begins_a_run(parts.encoder.store, backend):
@@ -169,11 +171,31 @@ def apply(
                 None if labels is None else labels.tolist(),
             ),
             parent_run_id=parts.model.run_id_,
+            notes=on_labels,
         )
     else:
         samples = measure(backend)
-    samples.attrs["notes"] = notes
+    samples.attrs["notes"] = [*notes, *on_labels]
     return samples
+
+
+def _scorable(
+    labels: Labels | None, classifier: CompressedClassifier | None
+) -> tuple[Labels | None, list[str]]:
+    """The labels, unless the classifier knows none of them, and a note on any that it does not."""
+    if labels is None or classifier is None:
+        return labels, []
+    classes = classifier.classes_.tolist()
+    unknown = [label for label in labels.tolist() if label not in classes]
+    if not unknown:
+        return labels, []
+    mismatch = (
+        f"The model's classes are {listed(classes)}, and the data has "
+        f"{counted(len(unknown), 'sample')} labelled {listed(dict.fromkeys(unknown))}."
+    )
+    if len(unknown) < len(labels):
+        return labels, [f"{mismatch} The accuracy counts those as wrong."]
+    return None, [f"{mismatch} No label matches, so there is no accuracy. Rename the labels."]
 
 
 def _read_classes(

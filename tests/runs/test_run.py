@@ -260,3 +260,23 @@ def test_the_remark_on_a_light_cone_counts_both_copies_of_a_swap_test(settings, 
     metrics = Metrics(n_qubits=40, n_qubits_run=n_run)
     said = " ".join(remarks_on_width(sp.Settings(**settings), metrics, None))
     assert expected in said if expected else not said
+
+
+def test_apply_gives_no_accuracy_for_labels_that_the_model_never_saw(store):
+    X, y = np.eye(4).repeat(5, axis=0) + 0.1, np.repeat(["a", "b"], 10)
+    settings = {"data": X, "labels": y, "depth": 0, "baselines": False}
+    run_id = sp.run(settings, store)["run_id"]
+    assert sp.apply(store, run_id, X, labels=y).attrs["notes"] == []
+
+    shots = sp.Sampled(sp.SweepSimulator(seed=0))
+    none = sp.apply(store, run_id, X, labels=[0, 1] * 10, backend=shots)
+    row = store.run(none.attrs["run_id"])
+    assert "predicted" in none
+    assert "accuracy" not in sp.summarize(none)
+    assert row.get("accuracy") is None
+    assert none.attrs["notes"] == [row["notes"]]
+    assert "are 'a', 'b', and the data has 20 samples labelled 0, 1" in row["notes"]
+
+    some = sp.apply(store, run_id, X, labels=[*y[:-1], "c"])
+    assert sp.summarize(some)["accuracy"] == (some["predicted"][:-1] == y[:-1]).sum() / 20
+    assert "1 sample labelled 'c'. The accuracy counts those as wrong" in some.attrs["notes"][0]
