@@ -35,10 +35,10 @@ def _is_finite(value: object) -> TypeGuard[float]:
 
 
 def did_you_mean(given: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, whatever the case, or "" if there are none."""
+    """A space and a sentence that offers the nearest of `known` in any case; "" if none is near."""
     by_folded = {name.casefold(): name for name in known}
-    nearest = difflib.get_close_matches(str(given).casefold(), by_folded, n=1, cutoff=0)
-    return f"Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
+    nearest = difflib.get_close_matches(str(given).casefold(), by_folded, n=1)
+    return f" Did you mean {by_folded[nearest[0]]!r}?" if nearest else ""
 
 
 def listed(items: Iterable[object], most: int = 12) -> str:

@@ -47,6 +47,7 @@ class Option:
         group: Its heading in `--help`. "Encoder" and "Classifier" options go to that estimator.
         help: What it does. `{choices}` stands for those.
         choices: The words that it may be, with capitals for a part that is free. Empty for any.
+        examples: What an error may suggest in place of the choices that have a free part.
         least: The smallest whole number that it may be; None for no bound. Any other number must
             be above 0.
         below: A bound on a number that need not be whole.
@@ -63,6 +64,7 @@ class Option:
     group: str
     help: str
     choices: tuple[str, ...] = ()
+    examples: tuple[str, ...] = ()
     least: int | None = 1
     below: float = math.inf
     names_run: bool = True
@@ -113,8 +115,10 @@ class Option:
             allowed = f"one of {', '.join(self.choices)}"
             if self._is_numeric:
                 allowed = f"a whole number or {', '.join(self.choices)}"
-            nearest = checks.did_you_mean(plain, self.choices)
-            raise ValueError(f"{name} must be {allowed}, got {plain!r}. {nearest}")
+            nearest = checks.did_you_mean(
+                plain, [*self.examples, *filter(str.islower, self.choices)]
+            )
+            raise ValueError(f"{name} must be {allowed}, got {plain!r}.{nearest}")
         return plain
 
     @property

@@ -12,6 +12,7 @@ from cirq_subpure.options.option import Given, Option, Value
 
 READING_OPTIONS = ("label", "header", "decimal", "drop", "keep")
 BUDGETS = ("max_repetitions", "max_seconds")
+_OTHER_WORDS = {"random_state": "seed", "shots": "repetitions"}
 _OPTIMIZERS = ("auto", "lbfgs", "gd", "adam", "adaptive", "spsa", "rotosolve")
 
 
@@ -144,6 +145,7 @@ class Settings:
         "Backend",
         "One of {choices}.",
         choices=("exact", "shots", "qvm:NAME", "engine:PROJECT/NAME"),
+        examples=("qvm:willow_pink", "qvm:weber", "qvm:rainbow"),
     )
     repetitions: int = _option(
         1000,
@@ -300,5 +302,7 @@ def setting_name(key: str) -> str:
     """
     name = {"optimiser": "optimizer"}.get(key, str(key).replace("-", "_"))
     if name not in OPTIONS:
-        raise ValueError(f"There is no setting {key!r}. {checks.did_you_mean(name, OPTIONS)}")
+        hint = checks.did_you_mean(_OTHER_WORDS.get(name, name), OPTIONS)
+        hint = hint or " `subpure run --help` lists the settings."
+        raise ValueError(f"There is no setting {key!r}.{hint}")
     return name

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import did_you_mean, listed
 from cirq_subpure.estimates.summary import error_prefix
+from cirq_subpure.options.settings import OPTIONS
 
 Codes = NDArray[np.intp]
 
@@ -28,9 +29,11 @@ def require(frame: pd.DataFrame, *names: str | None) -> None:
     for name in names:
         if name is not None and name not in frame:
             known = [str(column) for column in frame]
+            hint = did_you_mean(name, known)
+            if name in OPTIONS and {"run_id", "step"} <= set(known):
+                hint += f" For the setting, pass steps.merge(store.runs()[['run_id', {name!r}]])."
             raise ValueError(
-                f"This plot needs a column {name!r}, but the frame has [{listed(known)}]. "
-                f"{did_you_mean(name, known)}"
+                f"This plot needs a column {name!r}, but the frame has [{listed(known)}].{hint}"
             )
     if frame.empty:
         raise ValueError("The frame has no rows to plot. Check what it was filtered by.")

@@ -41,7 +41,7 @@ def read_states(content: bytes, name: str) -> tuple[PreparedStates, list[object]
     for key in found:
         if key not in _STATES_KEYS:
             raise ValueError(
-                f"{name} has an unknown entry {key!r}. {did_you_mean(key, _STATES_KEYS)} A .json "
+                f"{name} has an unknown entry {key!r}.{did_you_mean(key, _STATES_KEYS)} A .json "
                 f"file holds prepared states, as written by {_STATES_FORMAT}; save a table as CSV."
             )
     circuit, sweep, labels = map(found.get, _STATES_KEYS)

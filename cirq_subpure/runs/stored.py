@@ -134,7 +134,7 @@ def apply(
     for option in reading:
         if option not in READING_OPTIONS:
             hint = did_you_mean(option, READING_OPTIONS)
-            raise ValueError(f"apply has no option {option!r}. {hint}")
+            raise ValueError(f"apply has no option {option!r}.{hint}")
     given = {key: value for key, value in {"label": label, **reading}.items() if value is not None}
     store = Store(store)
     parts = _Parts.load(store, run_id, backend)

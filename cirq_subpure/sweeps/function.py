@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cirq_subpure.checks import did_you_mean
+from cirq_subpure.checks import did_you_mean, listed
 from cirq_subpure.recording.fingerprints import Fingerprinter
 from cirq_subpure.recording.journal import Journal
 from cirq_subpure.recording.naming import Request, RunName
@@ -126,8 +126,8 @@ def _arguments(
         passed.pop("backend", None)
     for key in passed:
         if key not in parameters and not takes_any_keyword:
-            hint = did_you_mean(key, parameters) or "It takes none."
-            raise ValueError(f"{name}() has no setting {key!r}. {hint}")
+            hint = did_you_mean(key, parameters) or f" It takes {listed(parameters) or 'none'}."
+            raise ValueError(f"{name}() has no setting {key!r}.{hint}")
     try:
         signature.bind(**passed)
     except TypeError as error:

@@ -111,8 +111,8 @@ def _in_order(values: Mapping[str, float], names: Sequence[str]) -> list[float]:
     for name in values:
         if name not in names:
             raise ValueError(
-                f"initial_angles has {name!r}, and the circuit has no such symbol. "
-                f"{did_you_mean(name, names)}"
+                f"initial_angles has {name!r}, and the circuit has no such symbol."
+                f"{did_you_mean(name, names)} It has [{listed(names, 6)}]."
             )
     missing = [name for name in names if name not in values]
     if missing:

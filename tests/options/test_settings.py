@@ -1,4 +1,5 @@
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -66,3 +67,18 @@ def test_canonical_forms(name, given, kept):
 
 def test_the_repr_has_only_what_was_changed():
     assert repr(sp.Settings(data="digits", depth=2, seed=0)) == "Settings(data='digits', depth=2)"
+
+
+@pytest.mark.parametrize(
+    ("settings", "ending"),
+    [
+        ({"backend": "willow_pink"}, "Did you mean 'qvm:willow_pink'?"),
+        ({"backend": "engine"}, "got 'engine'."),
+        ({"ansatz": "hardware"}, "got 'hardware'."),
+        ({"random_state": 1}, "Did you mean 'seed'?"),
+        ({"temperature": 1}, "lists the settings."),
+    ],
+)
+def test_only_a_likely_name_is_suggested(settings, ending):
+    with pytest.raises(ValueError, match=f"{re.escape(ending)}$"):
+        sp.Settings.from_mapping(settings)

@@ -63,3 +63,9 @@ def test_users_text_is_drawn_as_it_is(ax, text):
     # A tick, an axis label, a legend's title and entry, and the matrix's two ticks.
     assert drawn.count(text) == 6
     assert f"y{text}" in drawn
+
+
+def test_a_setting_that_the_steps_lack_is_to_be_merged_in():
+    steps = pd.DataFrame({"run_id": "a", "step": [0], "attempt": 1, "loss": 0.5, "purity": 0.5})
+    with pytest.raises(ValueError, match=r"\]\. For the setting, pass steps.merge.*'depth'"):
+        plotting.training_curves(steps, hue="depth")
