@@ -151,6 +151,15 @@ class Counts:
         return pd.DataFrame({"point": self.point, "outcome": self.outcome, "count": self.count})
 
 
+def check_counts(counts: object) -> None:
+    """Refuses anything but `Counts`, such as the frame of `Store.counts`."""
+    if not isinstance(counts, Counts):
+        raise ValueError(
+            f"counts must be sp.Counts, not a {type(counts).__name__}. For a stored job, pass "
+            "store.job(run_id, job_id).counts."
+        )
+
+
 def _with_bits(numbers: Outcomes, bits: Bits) -> Outcomes:
     """Appends to each number, in place, the bits along the last axis."""
     for column in range(bits.shape[-1]):

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Reals
-from cirq_subpure.estimates.counts import Counts, Scores
+from cirq_subpure.estimates.counts import Counts, Scores, check_counts
 
 # Half the width of a 95% interval, in standard errors.
 ERRORS_IN_INTERVAL = 1.96
@@ -53,6 +53,7 @@ def frequency(counts: Counts, happened: NDArray[np.bool_]) -> Estimate:
 
 def z_expectation(counts: Counts, qubit: int = 0) -> Estimate:
     """⟨Z⟩ of one of the measured qubits."""
+    check_counts(counts)
     return mean_score(counts, 1 - 2 * counts.bits(qubit, qubit + 1))
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.errors import PostselectionError
-from cirq_subpure.estimates.counts import Counts, Outcomes, as_outcomes
+from cirq_subpure.estimates.counts import Counts, Outcomes, as_outcomes, check_counts
 from cirq_subpure.estimates.means import Estimate, frequency
 
 # The remedy costs two-qubit gates, so it is used only where it multiplies acceptance by this.
@@ -100,6 +100,7 @@ def postselect(counts: Counts, outcome: ArrayLike, n_bits: int) -> Counts:
 
 
 def _matches(counts: Counts, outcome: ArrayLike, n_bits: int) -> NDArray[np.bool_]:
+    check_counts(counts)
     if not 0 < n_bits <= counts.n_bits:
         raise ValueError(f"n_bits must be from 1 to {counts.n_bits}, got {n_bits}.")
     last = counts.bits(counts.n_bits - n_bits, counts.n_bits)

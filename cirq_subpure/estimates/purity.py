@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from cirq_subpure.arrays import Reals
-from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.counts import Counts, check_counts
 from cirq_subpure.estimates.means import Estimate, mean_score
 from cirq_subpure.estimates.mitigation.frames import Estimator
 
@@ -24,6 +24,7 @@ _AS_INPUT = {
 
 def swap_test_purity(counts: Counts, qubits: Iterable[int]) -> Estimate:
     """Tr ρσ of the two copies on the numbered qubits: the purity, when the copies are alike."""
+    check_counts(counts)
     return mean_score(counts, _scores(counts, qubits))
 
 

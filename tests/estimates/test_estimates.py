@@ -106,3 +106,13 @@ def test_a_means_error_is_the_scatter_with_shot_noise_as_its_floor():
 def test_shots_for_an_error():
     assert sp.shots_for_error(0.01) == 10_000
     assert sp.shots_for_error(0.01, purity=0.5) == 7500
+
+
+@pytest.mark.parametrize(
+    ("estimate", "arguments"),
+    [(sp.postselect, (0, 1)), (sp.swap_test_purity, ([0],)), (sp.z_expectation, ())],
+)
+def test_a_frame_of_counts_is_refused_with_the_way_to_get_counts(estimate, arguments):
+    frame = sp.Counts.from_bits(np.zeros((1, 3, 2), bool)).to_frame()
+    with pytest.raises(ValueError, match=r"not a DataFrame.*store.job\(run_id, job_id\).counts"):
+        estimate(frame, *arguments)
