@@ -10,6 +10,7 @@ import pandas as pd
 from cirq_subpure import datasets, limits
 from cirq_subpure.arrays import Amplitudes, Integers
 from cirq_subpure.datasets.dataset import Dataset, Labels
+from cirq_subpure.datasets.encoding import padded_shape
 from cirq_subpure.datasets.images import resize_dataset
 from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.datasets.sources import narrow
@@ -107,6 +108,12 @@ def load_split(settings: Settings) -> Split:
             standardize=bool(standardize), keep_norm=settings.keep_norm is not False
         )
         X = scaler.fit(X.take(train, axis=0)).transform(X)
+        costs_a_qubit = padded_shape(X.shape[1:]) != padded_shape(dataset.X.shape[1:])
+        if costs_a_qubit and settings.keep_norm is None:
+            notes.append(
+                "Appended a constant feature to keep each row's length and sign, which costs a "
+                "qubit. --no-keep-norm leaves it out."
+            )
     # Imported late, so that bad or oversized data is refused before Cirq has loaded.
     from cirq_subpure.backends.states import States
 

@@ -280,3 +280,13 @@ def test_apply_gives_no_accuracy_for_labels_that_the_model_never_saw(store):
     some = sp.apply(store, run_id, X, labels=[*y[:-1], "c"])
     assert sp.summarize(some)["accuracy"] == (some["predicted"][:-1] == y[:-1]).sum() / 20
     assert "1 sample labelled 'c'. The accuracy counts those as wrong" in some.attrs["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("width", "keep_norm", "n_qubits"), [(8, None, 4), (8, False, 3), (7, None, 3)]
+)
+def test_a_note_says_when_the_constant_feature_costs_a_qubit(store, width, keep_norm, n_qubits):
+    X = np.random.default_rng(0).normal(size=(20, width)) + 10.0 ** np.arange(width)
+    row = sp.run({"data": X, "keep_norm": keep_norm, "depth": 0, "baselines": False}, store)
+    assert row["n_qubits"] == n_qubits
+    assert ("costs a qubit. --no-keep-norm" in row["notes"]) == (n_qubits == 4)
