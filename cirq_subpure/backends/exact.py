@@ -106,7 +106,8 @@ def as_backend(backend: object) -> Backend:
         return Exact()
     if not isinstance(backend, Backend):
         raise ValueError(
-            f"backend must be None for exact results, or sp.Sampled(sampler), got {backend!r}."
+            "backend must be None for exact results, or an object such as sp.Sampled(sampler) or "
+            f"sp.google.virtual('willow_pink'), got {backend!r}."
         )
     return backend
 

@@ -4,7 +4,7 @@ import abc
 import functools
 import hashlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import cirq
 import numpy as np
@@ -236,13 +236,15 @@ class PreparedStates(States):
     Args:
         circuit: A symbolic circuit. Its qubits are numbered as for `Ansatz`. With channels, the
             states are mixed, and only a sampled backend can have them.
-        sweep: The values of its symbols, a point a sample.
+        sweep: The values of its symbols, a point a sample. A DataFrame has a column a symbol.
 
     Raises:
         ValueError: If the sweep is empty, lacks a symbol, or zips sweeps of unequal length.
     """
 
-    def __init__(self, circuit: cirq.AbstractCircuit, sweep: cirq.Sweepable) -> None:
+    def __init__(self, circuit: cirq.AbstractCircuit, sweep: cirq.Sweepable | pd.DataFrame) -> None:
+        if isinstance(sweep, pd.DataFrame):
+            sweep = cast(cirq.Sweepable, sweep.select_dtypes("number").to_dict("records"))
         self._source = Ansatz(circuit, channels=True)
         self.is_mixed = any(map(is_channel, circuit.all_operations()))
         _refuse_unequal_zips(sweep)

@@ -122,6 +122,11 @@ def as_numbers(X: object, name: str | None = None) -> Amplitudes:
     subject = name or "The data"
     if hasattr(X, "toarray"):
         raise ValueError(f"{subject} is a sparse matrix, and states are dense. Pass X.toarray().")
+    if isinstance(X, list | tuple) and X and hasattr(X[0], "all_operations"):
+        raise ValueError(
+            f"{subject} is a list of circuits. Pass sp.PreparedStates(circuit, sweep), with one "
+            "symbolic circuit and a point for each sample, or else the circuits' state vectors."
+        )
     if isinstance(X, np.ma.MaskedArray):
         X = np.where(np.ma.getmaskarray(X), np.nan, X.data)
     try:

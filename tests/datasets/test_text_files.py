@@ -277,3 +277,20 @@ def test_lines_are_counted_past_a_cell_of_several(read_text):
     assert read_text(text, "y").y.tolist() == ["one long name", "x"]
     with pytest.raises(ValueError, match=r"Line 6 .* no value in column 'b'"):
         read_text(text + "5,,x", "y")
+
+
+def test_only_a_column_of_numbers_is_offered_to_keep(tmp_path):
+    path = tmp_path / "dated.csv"
+    path.write_text("Sample ID,id,Date,a,b,c\nQ1,7,01/01/2026,1,2,3\nQ2,9,02/01/2026,4,3,1\n")
+    notes = " ".join(read(path).notes)
+    assert "date column 'Date'" in notes
+    assert notes.count("--keep") == notes.count("--keep id") == 1
+    assert read(path, keep=["id"]).X[:, 0].tolist() == [7, 9]
+
+
+def test_a_misspelt_label_is_suggested_among_many_columns(tmp_path):
+    path = tmp_path / "wide.csv"
+    names = [*(f"x{at}" for at in range(50)), "Grade", "z"]
+    path.write_text(f"{','.join(names)}\n{','.join('1' * 52)}\n")
+    with pytest.raises(ValueError, match="Did you mean 'Grade'"):
+        read(path, label="grad")

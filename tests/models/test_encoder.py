@@ -197,3 +197,21 @@ def test_fitted_angles_cannot_be_changed_in_vain():
         encoder.angles_ = np.zeros(2)
     with pytest.raises(ValueError, match="read-only"):
         encoder.angles_[0] = 0
+
+
+def test_near_misses_for_a_backend_and_for_prepared_states_name_what_works():
+    qubits = cirq.LineQubit.range(2)
+    circuits = [cirq.Circuit(cirq.H.on_each(qubits) for _ in range(n)) for n in (1, 2)]
+    with pytest.raises(ValueError, match=r"list of circuits. Pass sp\.PreparedStates"):
+        sp.SubsystemEncoder().fit(circuits)
+    with pytest.raises(ValueError, match=r"sp\.google\.virtual"):
+        sp.SubsystemEncoder(depth=0).fit(np.eye(4)).evaluate(np.eye(4), backend="qvm:willow_pink")
+
+
+def test_prepared_states_take_a_frame_with_a_column_a_symbol():
+    a, b = cirq.LineQubit.range(2)
+    circuit = cirq.Circuit(cirq.ry(sympy.Symbol("s"))(a), cirq.ry(sympy.Symbol("t"))(b))
+    frame = pd.DataFrame({"t": [np.pi, 0], "kind": ["x", "y"], "s": [0, np.pi]}, index=[5, 3])
+    np.testing.assert_allclose(
+        sp.PreparedStates(circuit, frame).vectors, np.eye(4)[1:3], atol=1e-12
+    )

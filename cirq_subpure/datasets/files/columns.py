@@ -113,8 +113,10 @@ def _label_and_features(body: Body, request: Request) -> tuple[int | None, list[
         note = (
             f"Left out the {role} {'columns' if others else 'column'} {listed([first, *others])}."
         )
-        if role in (roles.ID, "date"):
-            note += f" To keep one as a feature, pass {column_option('keep', first)}."
+        numeric = [at for at in left_out if left_out[at] == role and not body.unread[:, at].any()]
+        if role in (roles.ID, "date") and numeric:
+            option = column_option("keep", _title(body, numeric[0]))
+            note += f" To keep one as a feature, pass {option}."
         elif role == "text" and label is None:
             note += " To classify by one, name it as the label."
         request.notes.append(note)

@@ -7,9 +7,10 @@ import shlex
 import unicodedata
 from collections.abc import Sequence
 
-from cirq_subpure.checks import counted, listed
+from cirq_subpure.checks import counted, did_you_mean, listed
 
 Column = int | str
+_MOST_NAMES = 40
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,7 +64,8 @@ class Request:
             )
         if position is None:
             raise ValueError(
-                f"{self.name} has no column {column!r}. Its columns are {listed(names or [])}."
+                f"{self.name} has no column {column!r}. Its columns are "
+                f"{listed(names or [], _MOST_NAMES)}.{did_you_mean(column, names or [])}"
             )
         if not -width <= position < width:
             raise ValueError(
