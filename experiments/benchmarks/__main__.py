@@ -5,7 +5,8 @@
 Prints a Markdown table for each topic. Each case runs in a process of its own, in an empty
 temporary folder; set TMPDIR to measure another disk. Its time is the median call after a first one
 that is not counted, and its memory is that process's peak. Cases need the `dev` extra, and those
-with a peer the `peers` extra. The exit status is 1 if a case failed.
+with a peer the `peers` extra. G and S need the `lightning` extra, in an environment without quimb.
+The exit status is 1 if a case failed.
 """
 
 import argparse

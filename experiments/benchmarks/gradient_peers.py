@@ -5,7 +5,7 @@
 The ladder at random angles, on random real states, in float64. The tools take turns, and `ms` is
 the median call. `error` is the largest difference from a plain NumPy adjoint method, in the value
 or relative to the largest slope. `setup_ms` is the set-up and the first call, with our
-kernels already loaded. The peers need the `peers` extra.
+kernels already loaded. The peers need the `lightning` extra.
 """
 
 import argparse

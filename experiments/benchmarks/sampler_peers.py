@@ -6,7 +6,7 @@ Two random real states, each at 32 sets of ladder weights, with 1000 shots a cir
 the first half of the qubits are measured, and every tool returns bitstrings. With "gates" the
 copies are prepared by Ry and CNOT, as on hardware; with "state" the tool is handed the state in
 the cheapest way it has. `z` is the root-mean-square error of the estimated purities, in standard
-errors, so about 1 for a tool that is right. The peers need the `peers` extra.
+errors, so about 1 for a tool that is right. The peers need the `lightning` extra.
 """
 
 import argparse

@@ -50,8 +50,13 @@ def joined_chains(copies, n_spins):
     wide = States.of([Chain.of(chain.sites * copies).state for chain in chains])
     joined = dataclasses.replace(split, train=wide[split.train.rows], test=wide[split.test.rows])
     narrow = median_seconds(lambda: sp.run(settings, next(stores), split=split))
-    whole = seconds(lambda: sp.run(settings, next(stores), split=joined))
-    return Figures(whole, f"{whole / narrow:.1f}× one chain's time")
+    rows = [sp.run(settings, next(stores), split=split)]
+    whole = seconds(lambda: rows.append(sp.run(settings, next(stores), split=joined)))
+    changes = ", ".join(
+        f"{name} {rows[0][name]:.3f}→{rows[1][name]:.3f}"
+        for name in ("fidelity", "acceptance", "constant_fidelity")
+    )
+    return Figures(whole, f"{whole / narrow:.1f}× one chain's time; {changes}")
 
 
 def quenched_line(n_qubits, n_times):
