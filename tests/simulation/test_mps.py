@@ -43,9 +43,10 @@ def test_any_circuit_in_any_order_of_qubits_gives_cirqs_state(seed, qubits):
     np.testing.assert_allclose(vector_of(chain.after(inverse(gates))), np.eye(32)[0], atol=1e-10)
 
 
-def test_each_point_of_a_table_gets_its_own_gates():
+@pytest.mark.parametrize("gate", [lambda t: cirq.CNOT**t, lambda t: cirq.PhasedFSimGate(t, 0.2)])
+def test_each_point_of_a_table_gets_its_own_gates(gate):
     qubits, (s, t) = cirq.LineQubit.range(3), sympy.symbols("s t")
-    circuit = cirq.Circuit(cirq.ry(s + t).on(qubits[2]), cirq.CNOT(qubits[2], qubits[0]) ** t)
+    circuit = cirq.Circuit(cirq.ry(s + t).on(qubits[2]), gate(t).on(qubits[2], qubits[0]))
     table = Table(("t", "s"), np.array([[0.3, 1.0], [0.9, -2.0]]))
     for gates, point in zip(swept_gates(circuit, qubits, table), table.to_sweep(), strict=True):
         expected = cirq.resolve_parameters(circuit, point).final_state_vector(qubit_order=qubits)

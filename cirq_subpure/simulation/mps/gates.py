@@ -8,13 +8,13 @@ import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Amplitudes
-from cirq_subpure.circuits.table import Table
+from cirq_subpure.circuits.expressions import symbol_names
+from cirq_subpure.circuits.table import ONE_POINT, Table
 from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.statevector.program import Program
 
 _MOST_QUBITS = 8
 _SWAP = cirq.unitary(cirq.SWAP).real
-_NO_SYMBOLS = Table((), np.zeros((1, 0)))
 
 
 class SiteGate(NamedTuple):
@@ -33,7 +33,7 @@ class _Group:
 
 def site_gates(circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> list[SiteGate]:
     """The gates of a unitary circuit without symbols. Site i is `qubits[i]`."""
-    return swept_gates(circuit, qubits, _NO_SYMBOLS)[0]
+    return swept_gates(circuit, qubits, ONE_POINT)[0]
 
 
 def swept_gates(
@@ -52,7 +52,7 @@ def swept_gates(
     column_of = {name: column for column, name in enumerate(table.names)}
     points: list[list[SiteGate]] = [[] for _ in range(len(table))]
     for group in _groups(circuit, qubits):
-        names = sorted(cirq.parameter_names(group.operations))
+        names = sorted(symbol_names(cirq.Circuit(group.operations)))
         values = table.values[:, [column_of[name] for name in names]]
         program = Program(group.operations, [qubits[site] for site in group.sites], names)
         size = 2 ** len(group.sites)
