@@ -1,6 +1,7 @@
 """Stratified splits and subsets."""
 
 import numbers
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,9 @@ from cirq_subpure.datasets.encoding import (
     normalize_rows,
 )
 from cirq_subpure.seeds import generator
+
+if TYPE_CHECKING:
+    from cirq_subpure.simulation.mps.chain import Chain
 
 _SAME_STATE = 1e-9
 _N_PROBES = 4
@@ -49,10 +53,9 @@ def split(
             "Give one label a row."
         )
     if given is None:
-        groups = _same_state_groups(samples, dataset.name)
+        groups = same_state_groups(samples, dataset.name)
     else:
-        chains = matrix_products.as_chains(given, dataset.name)
-        groups = _groups(matrix_products.log_overlaps(chains, _N_PROBES))
+        groups = same_chain_groups(matrix_products.as_chains(given, dataset.name))
     return split_groups(dataset, groups, test_size, seed)
 
 
@@ -121,7 +124,7 @@ def _label_notes(y: Labels, groups: Integers, held_out: Mask, stratified: bool) 
     return notes
 
 
-def _same_state_groups(samples: Amplitudes, name: str) -> Integers:
+def same_state_groups(samples: Amplitudes, name: str) -> Integers:
     """Numbers the rows from 0, alike where they are multiples of one another."""
     # |<probe|state>| ignores the phase, and for random probes it tells any two states apart.
     # Sorting these and cutting at the gaps has none of the edge cases of rounding and hashing.
@@ -135,6 +138,11 @@ def _same_state_groups(samples: Amplitudes, name: str) -> Integers:
             check_finite(samples, name=name)
         overlaps[block] = np.abs(rows @ probes)
     return _groups(overlaps)
+
+
+def same_chain_groups(chains: list["Chain"]) -> Integers:
+    """`same_state_groups` for matrix product states."""
+    return _groups(matrix_products.log_overlaps(chains, _N_PROBES))
 
 
 def _groups(overlaps: Reals) -> Integers:

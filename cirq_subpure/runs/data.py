@@ -14,7 +14,7 @@ from cirq_subpure.datasets.encoding import padded_shape
 from cirq_subpure.datasets.images import resize_dataset
 from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.datasets.sources import narrow
-from cirq_subpure.datasets.splitting import split_groups
+from cirq_subpure.datasets.splitting import same_chain_groups, same_state_groups, split_groups
 from cirq_subpure.errors import LimitError
 from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import READING_OPTIONS, Settings
@@ -123,28 +123,25 @@ def load_split(settings: Settings) -> Split:
 
 
 def _split_prepared(dataset: Dataset, states: "PreparedStates", settings: Settings) -> Split:
-    simulated = _simulated(states)
-    if simulated is None:
+    groups = _simulated_groups(states, dataset.name)
+    can_simulate = groups is not None
+    if groups is None:
         # Without the states, only equal parameters are known to give the same one.
         groups = np.unique(states.parameters.to_numpy(), axis=0, return_inverse=True)[1]
-        train, test, notes = split_groups(dataset, groups, settings.test_size, settings.seed)
-    else:
-        as_states = dataclasses.replace(dataset, X=simulated)
-        train, test, notes = datasets.split(as_states, settings.test_size, settings.seed)
+    train, test, notes = split_groups(dataset, groups, settings.test_size, settings.seed)
     test, notes = np.sort(test), [*dataset.notes, *notes]
-    sides = states[train], states[test]
-    return Split(dataset, *sides, (train, test), None, notes, can_simulate=simulated is not None)
+    return Split(dataset, states[train], states[test], (train, test), None, notes, can_simulate)
 
 
-def _simulated(states: "PreparedStates") -> Amplitudes | None:
-    """The state vectors or the matrix product states; None if too large, or mixed."""
+def _simulated_groups(states: "PreparedStates", name: str) -> Integers | None:
+    """Which samples are one state; None if they are too large to simulate, or mixed."""
     if states.is_mixed:
         return None
     try:
         if states.are_chains:
-            return np.fromiter((chain.state for chain in states.chains), dtype=object)
+            return same_chain_groups(states.chains)
         # A selection, so that the user's object does not keep the vectors.
-        return states[:].vectors
+        return same_state_groups(states[:].vectors, name)
     except LimitError:
         return None
 

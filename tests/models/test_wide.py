@@ -194,9 +194,11 @@ def test_the_constant_state_is_that_of_vectors():
     np.testing.assert_allclose(wide.constant_fidelity(states[:4], states[4:]), expected)
 
 
-def test_without_quimb_only_wide_data_fails_and_says_what_to_install(monkeypatch):
+def test_without_quimb_only_its_own_states_fail_and_say_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "quimb", None)
     monkeypatch.setitem(sys.modules, "quimb.tensor", None)
     sp.SubsystemEncoder(depth=1, restarts=1).fit(trotter_step(4)).evaluate(trotter_step(4))
+    settings = {"data": trotter_step(32), "depth": 0, "align": False, "baselines": False}
+    assert sp.run(settings, tmp_path / "runs.db")["n_qubits_out"] == 17
     with pytest.raises(ValueError, match=r"pip install 'cirq-subpure\[mps\]'"):
         sp.datasets.resolve("xxz:8")
