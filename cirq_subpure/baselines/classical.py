@@ -114,7 +114,13 @@ def _candidates(train: Samples, codes: Integers, test: Samples, seed: int) -> It
     # It gets the samples that the machines are judged with, since more would favour it.
     forest = RandomForestClassifier(oob_score=True, random_state=seed)
     score = forest.fit(known[:_MOST_JUDGED], codes[:_MOST_JUDGED]).oob_score_
-    yield _Candidate("random forest", score, lambda: forest.fit(known, codes).predict(unknown))
+
+    def predict() -> Integers:
+        if len(known) > _MOST_JUDGED:
+            forest.set_params(oob_score=False).fit(known, codes)
+        return np.asarray(forest.predict(unknown))
+
+    yield _Candidate("random forest", score, predict)
 
 
 def _machines(

@@ -99,8 +99,9 @@ class Table:
         part_of: dict[str, Columns] = {}
         for part in self.parts:
             part_of |= dict.fromkeys(part.names, part)
-        for name in itertools.filterfalse(part_of.__contains__, names):
-            raise ValueError(f"The sweep has no value for the symbol {name}.")
+        missing = [name for name in names if name not in part_of]
+        if missing:
+            raise ValueError(f"The sweep has no value for the symbol {missing[0]}.")
         runs = itertools.groupby(names, part_of.__getitem__)
         return self._of([_narrowed(part, tuple(run)) for part, run in runs])
 

@@ -51,9 +51,10 @@ def check_circuit(chip: Chip, circuit: cirq.FrozenCircuit) -> Figures:
         ValueError: If the device rejects it, or it cannot be serialised.
         LimitError: If it is too long or too large.
     """
-    for operation in filter(is_channel, circuit.all_operations()):
+    channel = next(filter(is_channel, circuit.all_operations()), None)
+    if channel is not None:
         raise ValueError(
-            f"A processor cannot run the channel {operation.gate}. Use sp.google.virtual, or "
+            f"A processor cannot run the channel {channel.gate}. Use sp.google.virtual, or "
             "prepare a pure state on more qubits and make the spare ones a block of their own."
         )
     pairs = [sum(len(op.qubits) == 2 for op in moment) for moment in circuit[:-1]]

@@ -23,11 +23,10 @@ from cirq_subpure.circuits.expressions import symbol_names
 from cirq_subpure.circuits.serialization import fingerprint
 from cirq_subpure.models import json_files
 from cirq_subpure.options.settings import OPTIONS, Settings
+from cirq_subpure.recording.fingerprints import function_name
 from cirq_subpure.training.hooks import by_name
 
 _NOT_SETTINGS = ("backend", "store", "random_state", "encoder", "warm_start", "callback")
-# What the setting of an optimiser that is a function begins with.
-FUNCTION = "function:"
 _MOST_ANGLES_SHOWN = 8
 
 
@@ -109,11 +108,6 @@ def circuit_name(ansatz: Ansatz | cirq.AbstractCircuit, *, coarse: bool = False)
     """What stands for a user's circuit among a run's settings."""
     circuit = (ansatz if isinstance(ansatz, Ansatz) else Ansatz(ansatz)).circuit
     return f"circuit:{fingerprint(circuit, coarse=coarse)}"
-
-
-def function_name(function: object) -> str:
-    """What stands for a user's function among a model's settings."""
-    return FUNCTION + getattr(function, "__qualname__", type(function).__qualname__)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -347,10 +347,8 @@ def _check_readout(
 def _readout(
     settings: Settings, cut: Cut, n_classes: int, *, is_real: bool, from_shots: bool
 ) -> Readout:
-    depth, width = (
-        settings.classifier_depth,
-        min(settings.read_qubits or default_width(cut), cut.width),
-    )
+    depth = settings.classifier_depth
+    width = min(settings.read_qubits or default_width(cut), cut.width)
     if depth is None:
         # Layers for each qubit of a half. From shots, more angles take more training.
         layers = 2 if settings.observable == "z" else 1

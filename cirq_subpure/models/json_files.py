@@ -23,7 +23,7 @@ def write(parts: Mapping[str, object], path: FilePath | None) -> str:
     return text
 
 
-def read(content: str | bytes, name: str) -> Any:
+def read(content: bytes, name: str) -> Any:
     """The parts that `write` was given. Errors call the content `name`."""
     try:
         document = json.loads(content, object_hook=_with_arrays)

@@ -15,10 +15,10 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
 from cirq_subpure.digests import to_hash
-from cirq_subpure.models.base import FUNCTION, Model, digest, function_name
+from cirq_subpure.models.base import Model, digest
 from cirq_subpure.models.own_runs import attachment, begins_a_run, is_done, measured, once
 from cirq_subpure.options.settings import Settings
-from cirq_subpure.recording.fingerprints import Fingerprinter
+from cirq_subpure.recording.fingerprints import FUNCTION, optimizer_name
 from cirq_subpure.recording.journal import Journal, StoreLike
 from cirq_subpure.recording.naming import Request
 from cirq_subpure.recording.results import ModelState, Results
@@ -146,7 +146,7 @@ class RecordedModel(Model):
         named = dict(hashes(backend.is_paid))
         data = named.pop("fingerprint")
         if callable(self.optimizer):
-            named["optimizer"] = _named_by_code(self.optimizer)
+            named["optimizer"] = optimizer_name(self.optimizer)
         parameters = inspect.signature(type(self)).parameters
         own = {"model": type(self).__name__, **self._settings()}
         return Request(
@@ -206,17 +206,6 @@ def parameters_of(settings: Mapping[str, Any]) -> dict[str, Any]:
     is_function = str(settings["optimizer"]).startswith(FUNCTION)
     optimizer = "auto" if is_function else settings["optimizer"]
     return {**settings, "optimizer": optimizer, "initial_angles": None}
-
-
-def _named_by_code(optimizer: OwnOptimizer) -> str:
-    try:
-        return f"{function_name(optimizer)}:{Fingerprinter()(optimizer)[:16]}"
-    except ValueError as error:
-        raise ValueError(
-            "A run is named by its optimizer's code and all that the code refers to, and something "
-            f"there cannot be compared with an earlier one ({error.__cause__}). Create it inside "
-            "the optimizer, or use it in a callback."
-        ) from error
 
 
 def _warn_of_unused_callback(journal: Journal) -> None:

@@ -47,12 +47,10 @@ def read_json(source: FilePath) -> Any:
         ValueError: If it is not such a model, or is of a later version of the format.
     """
     if isinstance(source, str) and source.lstrip().startswith("{"):
-        name, parts = "The text", json_files.read(source, "The text")
+        name, content = "The text", source.encode()
     else:
-        name, parts = (
-            str(source),
-            json_files.read(Path(source).expanduser().read_bytes(), str(source)),
-        )
+        name, content = str(source), Path(source).expanduser().read_bytes()
+    parts = json_files.read(content, name)
     try:
         return _assembled(parts)
     except KeyError as error:

@@ -35,6 +35,26 @@ _LIBRARY_FOLDERS = (
     str(Path(__file__).parents[1]),
 )
 
+# What the setting of an optimiser that is a function begins with.
+FUNCTION = "function:"
+
+
+def function_name(function: object) -> str:
+    """What stands for a user's function among a model's settings."""
+    return FUNCTION + getattr(function, "__qualname__", type(function).__qualname__)
+
+
+def optimizer_name(optimizer: object) -> str:
+    """`function_name` with a hash of the code, which is what names a run."""
+    try:
+        return f"{function_name(optimizer)}:{Fingerprinter()(optimizer)[:16]}"
+    except ValueError as error:
+        raise ValueError(
+            "A run is named by its optimizer's code and all that the code refers to, and something "
+            f"there cannot be compared with an earlier one ({error.__cause__}). Create it inside "
+            "the optimizer, or use it in a callback."
+        ) from error
+
 
 class Fingerprinter:
     """Hashes objects by content. Installed libraries count by name, the user's code by its text.

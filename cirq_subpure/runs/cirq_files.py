@@ -15,6 +15,7 @@ import cirq
 from cirq_subpure.backends.states import PreparedStates
 from cirq_subpure.checks import did_you_mean
 from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.limits import MAX_SAMPLES
 
 _STATES_FORMAT = 'cirq.to_json({"circuit": circuit, "sweep": sweep, "labels": labels}, path)'
 _STATES_KEYS = ("circuit", "sweep", "labels")
@@ -30,7 +31,6 @@ _REFUSED_TYPES = frozenset({"BooleanHamiltonianGate"})
 _NUMBERED_TYPES = frozenset({"LineQubit", "LineQid", "GridQubit", "GridQid"})
 _TEXT_FIELDS = frozenset({"cirq_type", "name", "key", "tags", "metadata", "pauli_mask"})
 _RESOLVER_FIELDS = frozenset({"param_resolver", "resolver_list"})
-_MOST_SAMPLES = 10_000_000
 
 
 def read_states(content: bytes, name: str) -> tuple[PreparedStates, list[object] | None]:
@@ -51,8 +51,8 @@ def read_states(content: bytes, name: str) -> tuple[PreparedStates, list[object]
         raise ValueError(
             f"{name} has no sweep. Give a cirq.Sweep, or for each sample a dict of numbers."
         )
-    if sum(len(each) for each in _as_list(sweep) if isinstance(each, cirq.Sweep)) > _MOST_SAMPLES:
-        raise ValueError(f"The sweep in {name} has over {_MOST_SAMPLES:,} points. Give fewer.")
+    if sum(len(each) for each in _as_list(sweep) if isinstance(each, cirq.Sweep)) > MAX_SAMPLES:
+        raise ValueError(f"The sweep in {name} has over {MAX_SAMPLES:,} points. Give fewer.")
     if not isinstance(labels, list | None):
         raise ValueError(f"The labels in {name} are {labels!r}. Give a list, one for each sample.")
     with _explained(f"The states in {name} cannot be prepared"):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from cirq_subpure.options.option import Given
 from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings, setting_name
-from cirq_subpure.recording.fingerprints import Fingerprinter
+from cirq_subpure.recording.fingerprints import optimizer_name
 from cirq_subpure.runs.given_data import given_data
 from cirq_subpure.store import packing
 
@@ -165,8 +165,7 @@ def _given_ansatz(ansatz: object, coarse: bool) -> Given:
 
 
 def _given_function(function: object) -> Given:
-    name = getattr(function, "__qualname__", type(function).__qualname__)
-    return Given.of(f"function:{name}:{Fingerprinter()(function)[:16]}", function)
+    return Given.of(optimizer_name(function), function)
 
 
 def _backend_settings(values: Mapping[str, object]) -> dict[str, object]:

@@ -32,9 +32,11 @@ def is_asked_for(signature: inspect.Signature) -> bool:
 
 def refuse_paying_again(names: Sequence[RunName], store: Store) -> None:
     """Refuses new points that were paid for under another Python, whose bytecode named them."""
-    runs = store.runs().set_index("run_id")
-    new = {_without_budgets(name.settings) for name in names if name.run_id not in runs.index}
-    for run_id, versions in runs["versions"].items():
+    stored = store.statuses()
+    new = {_without_budgets(name.settings) for name in names if name.run_id not in stored}
+    if not new:
+        return
+    for run_id, versions in store.runs().set_index("run_id")["versions"].items():
         python = json.loads(versions)["python"].rpartition(".")[0]
         if python == sysconfig.get_python_version() or not has_paid(store, str(run_id)):
             continue

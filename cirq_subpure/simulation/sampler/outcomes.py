@@ -149,6 +149,9 @@ class Group:
     def __init__(self, part: Part, measured: Collection[cirq.Qid]) -> None:
         self._part, self._measured = part, measured
         self._pure, self._copies = is_pure(part), two_copies(part)
+        # What is simulated as one state.
+        self._states = [part] if self._copies is None else [self._copies.first, self._copies.second]
+        self._widest = max(len(side.qubits) for side in self._states)
 
     @functools.cached_property
     def distribution(self) -> Distribution:
@@ -185,10 +188,9 @@ class Group:
         Raises:
             LimitError: If the group is noisy, and too wide.
         """
-        copies = self._copies
-        sides = [self._part] if copies is None else [copies.first, copies.second]
+        copies, sides = self._copies, self._states
         if self._pure and not is_noisy:
-            if max(len(side.qubits) for side in sides) > _WIDEST_VECTORS or self._is_thin():
+            if self._widest > _WIDEST_VECTORS or self._is_thin():
                 return 0
             return sum(4 * len(side.gates) << len(side.qubits) for side in sides)
         for side in sides:
@@ -203,9 +205,7 @@ class Group:
 
     def _is_thin(self) -> bool:
         """Whether a chain is sure to be exact, and far quicker than state vectors that may fit."""
-        copies = self._copies
-        sides = [self._part] if copies is None else [copies.first, copies.second]
-        if not self._pure or max(len(side.qubits) for side in sides) <= _QUICK_VECTORS:
+        if not self._pure or self._widest <= _QUICK_VECTORS:
             return False
         return along_a_line(self._part)[1] <= _FEW_CROSSINGS
 

@@ -123,7 +123,7 @@ def _narrow_template(gate: cirq.Gate | None) -> list[Gate] | None:
             return _simplified(matrix)
     if isinstance(gate, cirq.PhasedXZGate):
         # Turns about Y fuse better than turns about X, and a layer's turns about Z share their
-        # passes. The last two stay apart, since a sum of two symbols would be evaluated in Python.
+        # passes, so the last two cost no more than one.
         axis = gate.axis_phase_exponent - 0.5
         return _in_turn(
             cirq.Z**-axis, cirq.Y**gate.x_exponent, cirq.Z**axis, cirq.Z**gate.z_exponent
