@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import NoReturn, ParamSpec, TypeVar, cast
 
 import numba
-from numba.core import cgutils
+from numba.core import cgutils, codegen
 
 from cirq_subpure.errors import SubpureError
 
-__all__ = ["cgutils", "is_cached", "kernel", "reordering_kernel", "routine"]
+__all__ = ["cgutils", "has_wide_registers", "is_cached", "kernel", "reordering_kernel", "routine"]
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -39,6 +39,12 @@ def routine(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     compiled = numba.njit(function, error_model="numpy", **options)
     return cast(Callable[Arguments, Result], compiled)
+
+
+def has_wide_registers() -> bool:
+    """Whether Numba compiles for AVX-512. It caches kernels apart for each set of features."""
+    chosen = numba.config.CPU_FEATURES
+    return "+avx512f" in (codegen.get_host_cpu_features() if chosen is None else chosen)
 
 
 def is_cached(compiled: numba.core.dispatcher.Dispatcher) -> bool:

@@ -44,6 +44,15 @@ def test_the_disk_cache_is_found_until_the_sources_change(monkeypatch, tmp_path)
     assert edited(3) == 6 and not edited.stats.cache_hits
 
 
+@pytest.mark.parametrize("sign", "+-")
+def test_the_registers_are_those_that_numba_compiles_for(monkeypatch, sign):
+    monkeypatch.setattr(numba.config, "CPU_FEATURES", None)
+    _, _, features = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()
+    assert numba_internals.has_wide_registers() == ("+avx512f" in features.split(","))
+    monkeypatch.setattr(numba.config, "CPU_FEATURES", f"+avx2,{sign}avx512f,+fma")
+    assert numba_internals.has_wide_registers() == (sign == "+")
+
+
 def test_a_kernel_with_nowhere_to_cache_still_runs():
     without_a_file = eval("lambda x: 2 * x")
     assert numba_internals.kernel(without_a_file)(3) == 6

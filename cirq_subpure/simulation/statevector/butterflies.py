@@ -16,7 +16,14 @@ from numba import types
 
 from cirq_subpure.simulation.numba_internals import cgutils
 from cirq_subpure.simulation.statevector.fusion import MOST_LEVELS
-from cirq_subpure.simulation.statevector.lanes import LANES, VECTOR, Emitter, integer, operation
+from cirq_subpure.simulation.statevector.lanes import (
+    HAS_WIDE_REGISTERS,
+    LANES,
+    VECTOR,
+    Emitter,
+    integer,
+    operation,
+)
 
 # A slot of the table is a vector of tangents and then a vector of cosines.
 SLOT = 2 * LANES
@@ -53,6 +60,17 @@ class _Butterfly:
     def load(self, tile: Value, base: Value) -> list[Value]:
         return [self._emit.load(tile, self._emit.builder.xor(base, o)) for o in self._offsets]
 
+    def add_slopes(
+        self, sums: list[list[Value]], state: list[Value], cotangent: list[Value]
+    ) -> None:
+        """Adds to each level's gain and loss. They commute, so one state serves them all."""
+        emit, build = self._emit, self._emit.builder
+        gains = [(b, a, sums[level][0]) for level, a, b in self.edges()]
+        losses = [(a, b, sums[level][1]) for level, a, b in self.edges()]
+        # In this order, only one corner of the cotangent needs a register at a time.
+        for i, j, total in sorted(gains + losses, key=lambda term: term[0]):
+            build.store(emit.fma(cotangent[i], state[j], build.load(total)), total)
+
     def rotate(self, tile: Value, base: Value, amplitudes: list[Value], scales: int) -> None:
         emit, build, v = self._emit, self._emit.builder, list(amplitudes)
         for level, a, b in self.edges():
@@ -78,11 +96,13 @@ def _rotate(
     table: Value,
     sign: Value,
 ) -> None:
+    parts = emit.by_register()
     for case in emit.cases(shape, _SHAPES):
-        butterfly = _Butterfly(emit, case, flips, table, emit.splat(sign))
+        butterflies = [_Butterfly(part, case, flips, table, part.splat(sign)) for part in parts]
         for with_cosines in emit.cases(scales, (True, False)):
             for base in _bases(emit, *walk):
-                butterfly.rotate(tile, base, butterfly.load(tile, base), with_cosines)
+                for butterfly in butterflies:
+                    butterfly.rotate(tile, base, butterfly.load(tile, base), with_cosines)
 
 
 def _add_slopes(
@@ -98,26 +118,30 @@ def _add_slopes(
 ) -> None:
     build = emit.builder
     table, slopes = slots
+    parts = emit.by_register()
     for case in emit.cases(shape, _SHAPES):
-        butterfly = _Butterfly(emit, case, flips, table, VECTOR([-1.0] * LANES))
-        # Two sums for each level, so that neither waits for the other.
-        gains, losses = (
-            [cgutils.alloca_once_value(build, VECTOR(None)) for _ in range(abs(case))]
-            for _ in range(2)
-        )
+        butterflies = [_Butterfly(part, case, flips, table, part.constant(-1.0)) for part in parts]
+        # Two sums for each level, so that neither waits for the other. Only the sum over lanes
+        # matters, so all parts of a vector share them.
+        sums = [
+            [cgutils.alloca_once_value(build, parts[0].constant(0.0)) for _ in range(2)]
+            for _ in range(abs(case))
+        ]
         for with_cosines in emit.cases(scales, (True, False)) if undo else [False]:
             for base in _bases(emit, *walk):
-                state, cotangent = (butterfly.load(tile, base) for tile in tiles)
-                # The rotations commute, so every slope can be read from the same pair of arrays.
-                for level, a, b in butterfly.edges():
-                    for total, i, j in ((gains[level], b, a), (losses[level], a, b)):
-                        build.store(emit.fma(cotangent[i], state[j], build.load(total)), total)
-                if undo:
+                for butterfly in butterflies:
+                    state, cotangent = (butterfly.load(tile, base) for tile in tiles)
+                    butterfly.add_slopes(sums, state, cotangent)
+                    if not undo:
+                        continue
                     butterfly.rotate(tiles[0], base, state, with_cosines)
+                    if not HAS_WIDE_REGISTERS:
+                        # There was no room to keep it meanwhile.
+                        cotangent = butterfly.load(tiles[1], base)
                     butterfly.rotate(tiles[1], base, cotangent, with_cosines)
-        for level, (gain, loss) in enumerate(zip(gains, losses, strict=True)):
+        for level, (gain, loss) in enumerate(sums):
             at, slope = integer(level * LANES), build.fsub(build.load(gain), build.load(loss))
-            emit.store(slopes, at, build.fadd(emit.load(slopes, at), slope))
+            parts[0].store(slopes, at, build.fadd(parts[0].load(slopes, at), slope))
 
 
 def _transform(

@@ -14,10 +14,12 @@ from numba import types
 from numba.extending import intrinsic, models, register_jitable, register_model
 
 from cirq_subpure.arrays import Reals
-from cirq_subpure.simulation.numba_internals import cgutils
+from cirq_subpure.simulation.numba_internals import cgutils, has_wide_registers
 
 LANE_BITS = 3
 LANES = 1 << LANE_BITS
+# AVX-512 has room for 32 vectors. AVX2 and NEON have room for 16 half vectors.
+HAS_WIDE_REGISTERS = has_wide_registers()
 VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 # Such a vector, as Numba code sees it.
 Vector = NewType("Vector", object)
@@ -51,10 +53,26 @@ def aligned_zeros(size: int) -> Reals:
 
 
 class Emitter:
-    """Writes vector instructions with an LLVM builder. Arrays are pointers to their data."""
+    """Writes vector instructions with an LLVM builder. Arrays are pointers to their data.
 
-    def __init__(self, builder: ir.IRBuilder) -> None:
-        self.builder = builder
+    Args:
+        builder: Where they go.
+        lanes: Those of each vector that they act on.
+    """
+
+    def __init__(self, builder: ir.IRBuilder, lanes: range = range(LANES)) -> None:
+        self.builder, self._lanes = builder, lanes
+        self._vector = ir.VectorType(ir.DoubleType(), len(lanes))
+
+    def by_register(self) -> list["Emitter"]:
+        """One for each register that a vector fills. Taken in turn, they need fewer at once."""
+        if HAS_WIDE_REGISTERS:
+            return [self]
+        halves = range(LANES // 2), range(LANES // 2, LANES)
+        return [Emitter(self.builder, half) for half in halves]
+
+    def constant(self, number: float) -> ir.Value:
+        return self._vector([number] * len(self._lanes))
 
     def load(self, array: ir.Value, index: ir.Value) -> ir.Value:
         return self.builder.load(self._address(array, index), align=8)
@@ -70,13 +88,14 @@ class Emitter:
         self.builder.store(self.read(source, index), self.builder.gep(target, [to]))
 
     def splat(self, number: ir.Value) -> ir.Value:
-        first = self.builder.insert_element(VECTOR(ir.Undefined), number, ir.IntType(32)(0))
-        return self.builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), LANES)(None))
+        first = self.builder.insert_element(self._vector(ir.Undefined), number, ir.IntType(32)(0))
+        zeros = ir.VectorType(ir.IntType(32), len(self._lanes))(None)
+        return self.builder.shuffle_vector(first, first, zeros)
 
     def fma(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         """a * b + c, fused where the processor can."""
-        kind = ir.FunctionType(VECTOR, [VECTOR] * 3)
-        name = f"llvm.fmuladd.v{LANES}f64"
+        kind = ir.FunctionType(self._vector, [self._vector] * 3)
+        name = f"llvm.fmuladd.v{len(self._lanes)}f64"
         return self.builder.call(
             cgutils.get_or_insert_function(self.builder.module, kind, name), [a, b, c]
         )
@@ -113,7 +132,8 @@ class Emitter:
                 build.store(build.xor(build.load(place), self.read(steps, step)), place)
 
     def _address(self, array: ir.Value, index: ir.Value) -> ir.Value:
-        return self.builder.bitcast(self.builder.gep(array, [index]), VECTOR.as_pointer())
+        address = self.builder.gep(self.builder.gep(array, [index]), [integer(self._lanes.start)])
+        return self.builder.bitcast(address, self._vector.as_pointer())
 
 
 def operation(result: types.Type, emit: Callable[..., ir.Value]) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.numba_internals import cgutils, kernel, routine
 from cirq_subpure.simulation.statevector.lanes import (
+    HAS_WIDE_REGISTERS,
     LANES,
     VECTOR,
     Emitter,
@@ -32,7 +33,8 @@ Matrix = tuple[Reals, Integers, Integers]
 SIDE_BITS = 7
 _SIDE = 1 << SIDE_BITS
 # The block of the result that stays in registers.
-_HEIGHT, _WIDTH = 4, 4 * LANES
+_HEIGHT = 4
+_WIDTH = 4 * LANES if HAS_WIDE_REGISTERS else LANES
 
 
 def multiply(out: Matrix, left: Matrix, right: Matrix, *, is_symmetric: bool = False) -> None:

@@ -13,6 +13,7 @@ from cirq_subpure.simulation.numba_internals import kernel, routine
 from cirq_subpure.simulation.statevector import passes
 from cirq_subpure.simulation.statevector.bytecode import Code
 from cirq_subpure.simulation.statevector.kernels import GAP, items_of_chunk, workspace
+from cirq_subpure.simulation.statevector.lane_products import LaneMatrix, multiply_transposed
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
     add,
@@ -21,23 +22,12 @@ from cirq_subpure.simulation.statevector.lanes import (
     claim,
     fma,
     load,
-    read,
     splat,
     store,
     subtract,
 )
 from cirq_subpure.simulation.statevector.products import Matrix, multiply_small
-from cirq_subpure.simulation.statevector.quads import (
-    FourOffsets,
-    FourVectors,
-    add_products,
-    four_offsets,
-    load_four,
-    store_four,
-)
-
-# A matrix in each lane of an array's vectors: entry (i, j) is at rows[i] ^ columns[j].
-_LaneMatrix = tuple[Reals, Integers, Integers]
+from cirq_subpure.simulation.statevector.quads import load_four
 
 # States that are made from a basis at once. It must be a whole number of tiles.
 STATES_PER_GROUP = 4 * LANES
@@ -157,7 +147,7 @@ def _purity_space(cut: TileCut) -> tuple[Reals, Reals]:
 def _add_purities(cut: TileCut, tile: Reals, rho: Reals, squares: Reals) -> None:
     """Writes a tile's reduced states to `rho`, and adds their squared entries to a vector."""
     state, reduced = (tile, cut.rows, cut.columns), (rho, cut.rho_rows, cut.rho_columns)
-    _multiply_transposed(reduced, state, state)
+    multiply_transposed(reduced, state, state)
     if cut.is_complex:
         _combine_parts(reduced)
     _add_squares(rho, squares)
@@ -166,40 +156,11 @@ def _add_purities(cut: TileCut, tile: Reals, rho: Reals, squares: Reals) -> None
 @routine
 def _write_cotangents(cut: TileCut, tile: Reals, rho: Reals, cotangent: Reals) -> None:
     reduced, transposed = (rho, cut.rho_rows, cut.rho_columns), (tile, cut.columns, cut.rows)
-    _multiply_transposed((cotangent, cut.rows, cut.columns), reduced, transposed)
+    multiply_transposed((cotangent, cut.rows, cut.columns), reduced, transposed)
 
 
 @routine
-def _multiply_transposed(out: _LaneMatrix, left: _LaneMatrix, right: _LaneMatrix) -> None:
-    """out = left @ right.T in every lane, in blocks of 4 × 4 that stay in registers."""
-    symmetric = left[0] is right[0]
-    for i in range(0, len(left[1]), 4):
-        left_rows, out_rows = four_offsets(left[1], i), four_offsets(out[1], i)
-        for j in range(0, i + 4 if symmetric else len(right[1]), 4):
-            right_rows = four_offsets(right[1], j)
-            a = b = c = d = (splat(0.0), splat(0.0), splat(0.0), splat(0.0))
-            for k in range(len(left[2])):
-                x = load_four(left[0], read(left[2], k), left_rows)
-                y = load_four(right[0], read(right[2], k), right_rows)
-                a, b = add_products(a, x[0], y), add_products(b, x[1], y)
-                c, d = add_products(c, x[2], y), add_products(d, x[3], y)
-            _store_block(out[0], out_rows, four_offsets(out[2], j), (a, b, c, d))
-            if symmetric and j < i:
-                _store_block(out[0], four_offsets(out[2], i), four_offsets(out[1], j), (a, b, c, d))
-
-
-@routine
-def _store_block(
-    array: Reals, rows: FourOffsets, columns: FourOffsets, block: tuple[FourVectors, ...]
-) -> None:
-    store_four(array, rows[0], columns, block[0])
-    store_four(array, rows[1], columns, block[1])
-    store_four(array, rows[2], columns, block[2])
-    store_four(array, rows[3], columns, block[3])
-
-
-@routine
-def _combine_parts(gram: _LaneMatrix) -> None:
+def _combine_parts(gram: LaneMatrix) -> None:
     """Turns the Gram matrix of M's real and imaginary rows into the real form of M M^dagger."""
     array, rows, columns = gram
     for i in range(0, len(rows), 2):
