@@ -15,15 +15,11 @@ from cirq_subpure.simulation.statevector.purity import MeanPurity
 from tests.reference import final_state, purity, random_states
 
 IN_THE_OTHER_FORM = """
-from unittest import mock
-import numba
+from cirq_subpure.simulation import numba_internals
+is_wide = numba_internals.has_wide_registers()
+numba_internals.has_wide_registers = lambda: not is_wide
 
-# Numba fixes its target here, so only our kernels are misled.
-_, _, features = numba.core.registry.cpu_target.target_context.codegen().magic_tuple()
-is_wide = "+avx512f" in features
-with mock.patch.object(numba.config, "CPU_FEATURES", "" if is_wide else "+avx512f"):
-    from cirq_subpure.simulation.statevector.lanes import HAS_WIDE_REGISTERS
-
+from cirq_subpure.simulation.statevector.lanes import HAS_WIDE_REGISTERS
 from tests.simulation.test_register_widths import check_against_cirq
 assert HAS_WIDE_REGISTERS != is_wide
 check_against_cirq(6, n_states=11, is_complex=False)
@@ -62,7 +58,7 @@ def test_the_form_that_this_machine_does_not_use_is_right_too(tmp_path):
     process = subprocess.run(
         [sys.executable, "-c", IN_THE_OTHER_FORM],
         cwd=Path(__file__).parents[2],
-        env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)},
+        env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_OPT": "0"},
         capture_output=True,
         text=True,
     )

@@ -56,6 +56,11 @@ def test_a_crashed_worker_costs_only_its_own_point(tmp_path, no_thread_limits):
     assert [path.name for path in tmp_path.iterdir()] == ["runs.db"]
 
 
+def test_a_function_that_needs_no_cirq_does_not_wait_for_it():
+    results = sweep({"name": ["cirq"]}, function=lambda name: int(name in sys.modules), jobs=2)
+    assert results["value"].item() == 0
+
+
 def test_a_script_needs_no_main_guard_and_is_left_as_it_was(tmp_path):
     script = """
 import multiprocessing, os, sys
