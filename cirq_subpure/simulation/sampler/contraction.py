@@ -10,21 +10,24 @@ products of one side's rows with the other's are then the probabilities.
 """
 
 import numpy as np
+from llvmlite.ir import Value
+from numba import types
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.numba_internals import kernel, routine
-from cirq_subpure.simulation.sampler.shuffles import total
+from cirq_subpure.simulation.numba_internals import cgutils, kernel, routine
+from cirq_subpure.simulation.sampler.shuffles import emit_total
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
-    Vector,
+    Emitter,
     broadcast,
     claim,
     count_ones,
     fma,
+    integer,
     load,
     multiply,
-    splat,
+    operation,
     store,
 )
 
@@ -216,30 +219,47 @@ def _add_products(
 
     BLAS would copy both sides first, which takes twice as long as their products.
     """
-    last = len(left_at) - 1
     for start in range(0, size, _STRETCH):
+        stretch = start, min(start + _STRETCH, size), pitch
         for i in range(0, len(left_at), 3):
-            row_a, row_b, row_c = i * pitch, min(i + 1, last) * pitch, min(i + 2, last) * pitch
             for j in range(0, len(right_at), 4):
-                a0 = a1 = a2 = a3 = b0 = b1 = b2 = b3 = c0 = c1 = c2 = c3 = splat(0.0)
-                for k in range(start, min(start + _STRETCH, size), LANES):
-                    a, b, c = load(left, row_a + k), load(left, row_b + k), load(left, row_c + k)
-                    r0, r1 = load(right, j * pitch + k), load(right, (j + 1) * pitch + k)
-                    r2, r3 = load(right, (j + 2) * pitch + k), load(right, (j + 3) * pitch + k)
-                    a0, a1, a2, a3 = fma(a, r0, a0), fma(a, r1, a1), fma(a, r2, a2), fma(a, r3, a3)
-                    b0, b1, b2, b3 = fma(b, r0, b0), fma(b, r1, b1), fma(b, r2, b2), fma(b, r3, b3)
-                    c0, c1, c2, c3 = fma(c, r0, c0), fma(c, r1, c1), fma(c, r2, c2), fma(c, r3, c3)
-                _add_four((a0, a1, a2, a3), table, left_at[i], right_at, j)
-                if i + 1 <= last:
-                    _add_four((b0, b1, b2, b3), table, left_at[i + 1], right_at, j)
-                if i + 2 <= last:
-                    _add_four((c0, c1, c2, c3), table, left_at[i + 2], right_at, j)
+                _add_block((left, left_at, i, len(left_at)), (right, right_at, j), stretch, table)
 
 
-@routine
-def _add_four(sums: tuple[Vector, ...], table: Reals, at: int, right_at: Integers, j: int) -> None:
-    for k in range(4):
-        table[at + right_at[j + k]] += total(sums[k])
+def _emit_block(
+    emit: Emitter, left: list[Value], right: list[Value], stretch: list[Value], table: Value
+) -> None:
+    """Three rows by four. Where it overhangs, it repeats its first row and drops those sums."""
+    build, parts = emit.builder, emit.by_register()
+    (lefts, left_at, top, height), (rights, right_at, first) = left, right
+    start, stop, pitch = stretch
+    rows = [build.add(top, integer(i)) for i in range(3)]
+    columns = [build.add(first, integer(j)) for j in range(4)]
+    are_inside = [build.icmp_signed("<", row, height) for row in rows]
+    rows = [
+        build.select(is_inside, row, top) for is_inside, row in zip(are_inside, rows, strict=True)
+    ]
+    left_rows = [build.gep(lefts, [build.mul(row, pitch)]) for row in rows]
+    right_rows = [build.gep(rights, [build.mul(column, pitch)]) for column in columns]
+    # Only the sum over lanes matters, so all parts of a vector share these.
+    zero = parts[0].constant(0.0)
+    sums = [[cgutils.alloca_once_value(build, zero) for _ in columns] for _ in rows]
+    with cgutils.for_range_slice(build, start, stop, integer(LANES)) as (at, _):
+        for part in parts:
+            xs = [part.load(row, at) for row in left_rows]
+            for j, row in enumerate(right_rows):
+                y = part.load(row, at)
+                for x, own in zip(xs, sums, strict=True):
+                    build.store(part.fma(x, y, build.load(own[j])), own[j])
+    for is_inside, row, own in zip(are_inside, rows, sums, strict=True):
+        with build.if_then(is_inside):
+            for column, vector in zip(columns, own, strict=True):
+                place = build.add(emit.read(left_at, row), emit.read(right_at, column))
+                added = build.fadd(emit.read(table, place), emit_total(emit, build.load(vector)))
+                build.store(added, build.gep(table, [place]))
+
+
+_add_block = operation(types.void, _emit_block)
 
 
 @routine

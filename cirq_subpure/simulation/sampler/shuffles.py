@@ -12,16 +12,19 @@ _BITS = (4, 2, 1)
 
 
 def _shuffled(emit: Emitter, vector: ir.Value, sources: Iterable[int]) -> ir.Value:
-    return emit.builder.shuffle_vector(vector, vector, ir.VectorType(_INDEX, LANES)(list(sources)))
+    mask = ir.VectorType(_INDEX, vector.type.count)(list(sources))
+    return emit.builder.shuffle_vector(vector, vector, mask)
 
 
 def _flipped(emit: Emitter, vector: ir.Value, bit: int) -> ir.Value:
-    return _shuffled(emit, vector, (lane ^ bit for lane in range(LANES)))
+    return _shuffled(emit, vector, (lane ^ bit for lane in range(vector.type.count)))
 
 
-def _total(emit: Emitter, vector: ir.Value) -> ir.Value:
+def emit_total(emit: Emitter, vector: ir.Value) -> ir.Value:
+    """The sum of the lanes of a vector, or of a part of one."""
     for bit in _BITS:
-        vector = emit.builder.fadd(vector, _flipped(emit, vector, bit))
+        if bit < vector.type.count:
+            vector = emit.builder.fadd(vector, _flipped(emit, vector, bit))
     return emit.builder.extract_element(vector, _INDEX(0))
 
 
@@ -41,7 +44,7 @@ def _complex_product(emit: Emitter, a: ir.Value, b: ir.Value) -> ir.Value:
     return emit.fma(imaginary, times_i, emit.builder.fmul(real, b))
 
 
-total = operation(types.float64, _total)
+total = operation(types.float64, emit_total)
 # Lane k takes what lane k XOR mask has. Only the lowest three bits of the mask count.
 exchanged = operation(LANES_TYPE, _exchanged)
 # Of vectors that each hold four complex numbers.
