@@ -20,7 +20,7 @@ Result = TypeVar("Result")
 
 # Numba notices a change only in the file of a cached function, not in those of what it calls.
 # So the cache's file names carry a digest of all of them.
-_SOURCES = [Path(__file__), *sorted(Path(__file__).with_name("statevector").glob("*.py"))]
+_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
 
 
