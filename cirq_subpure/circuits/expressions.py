@@ -21,10 +21,10 @@ def natural_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=_natural_key)
 
 
-def symbol_names(circuit: cirq.AbstractCircuit) -> set[str]:
+def symbol_names(circuit: cirq.AbstractCircuit | list[cirq.Operation]) -> set[str]:
     """`cirq.parameter_names`, with those of any `cirq.PhasedFSimGate`, which does not give them."""
     names = set(cirq.parameter_names(circuit))
-    for operation in circuit.all_operations():
+    for operation in cirq.flatten_to_ops(circuit):
         gate = operation.gate
         gate = gate.sub_gate if isinstance(gate, cirq.ControlledGate) else gate
         if isinstance(gate, cirq.PhasedFSimGate):

@@ -52,7 +52,7 @@ def swept_gates(
     column_of = {name: column for column, name in enumerate(table.names)}
     points: list[list[SiteGate]] = [[] for _ in range(len(table))]
     for group in _groups(circuit, qubits):
-        names = sorted(symbol_names(cirq.Circuit(group.operations)))
+        names = sorted(symbol_names(group.operations))
         values = table.values[:, [column_of[name] for name in names]]
         program = Program(group.operations, [qubits[site] for site in group.sites], names)
         size = 2 ** len(group.sites)

@@ -63,7 +63,7 @@ class _Butterfly:
     def add_slopes(
         self, sums: list[list[Value]], state: list[Value], cotangent: list[Value]
     ) -> None:
-        """Adds to each level's gain and loss. They commute, so one state serves them all."""
+        """Adds to each level's gain and loss. The levels commute, so one state serves all."""
         emit, build = self._emit, self._emit.builder
         gains = [(b, a, sums[level][0]) for level, a, b in self.edges()]
         losses = [(a, b, sums[level][1]) for level, a, b in self.edges()]
