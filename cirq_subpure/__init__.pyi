@@ -10,6 +10,8 @@ from .circuits.ansatz import Ansatz as Ansatz
 from .circuits.ansatz import brick_ansatz as brick_ansatz
 from .circuits.ansatz import cone_ansatz as cone_ansatz
 from .circuits.ansatz import ladder_ansatz as ladder_ansatz
+from .circuits.ansatz import wall_ansatz as wall_ansatz
+from .circuits.codec import Codec as Codec
 from .circuits.measuring import swap_test as swap_test
 from .datasets import amplitude_encode as amplitude_encode
 from .errors import BudgetError as BudgetError
@@ -27,6 +29,7 @@ from .estimates.postselection import acceptance as acceptance
 from .estimates.postselection import postselect as postselect
 from .estimates.summary import summarize as summarize
 from .loading.loaders import amplitude_loader as amplitude_loader
+from .models.autoencoder import TrashAutoencoder as TrashAutoencoder
 from .models.classifier import CompressedClassifier as CompressedClassifier
 from .models.encoder import SubsystemEncoder as SubsystemEncoder
 from .models.repeated import RepeatedEncoder as RepeatedEncoder

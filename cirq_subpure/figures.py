@@ -25,7 +25,9 @@ class FigureSpec(NamedTuple):
         format: Of its value and error there. By default, as many places as the error supports.
         has_error: Whether it is a `Figure`, and so two columns. If not, it is a plain value.
         per_sample: Whether it is the mean of a column of `evaluate`.
-        gates: The column with the two-qubit gates that it takes.
+        costs: What comes before `copies_per_decode` and `gates_per_decode` in the names of the
+            columns with its costs, if it has any.
+        noiseless: If it is computed without noise on every backend, what a note calls it.
         companions: The columns that it would mislead without, and so is never reported without.
         baselines: The columns that the report compares it with, and what it calls each.
         axis: Its title on the axis of a plot, if that is not its name.
@@ -37,7 +39,8 @@ class FigureSpec(NamedTuple):
     format: str = ""
     has_error: bool = True
     per_sample: bool = False
-    gates: str | None = None
+    costs: str | None = None
+    noiseless: str | None = None
     companions: tuple[str, ...] = ()
     baselines: Mapping[str, str] = {}
     axis: str | None = None
@@ -45,6 +48,22 @@ class FigureSpec(NamedTuple):
 
 
 _PLAIN = FigureSpec(has_error=False)
+
+
+def _costs(prefix: str) -> dict[str, FigureSpec]:
+    return {
+        f"{prefix}copies_per_decode": FigureSpec(axis="input copies per decoded state"),
+        f"{prefix}gates_per_decode": FigureSpec(axis="two-qubit gates per decoded state"),
+    }
+
+
+def _control(name: str, label: str) -> dict[str, FigureSpec]:
+    """The fidelity of another compressor, its costs, and the two-qubit gates of its encoder."""
+    costs = _costs(f"{name}_")
+    fidelity = FigureSpec(label, 7, costs=f"{name}_", companions=tuple(costs)[::-1])
+    return {f"{name}_fidelity": fidelity, **costs, f"{name}_gates": _PLAIN}
+
+
 # In the order of a run's columns. `raw_x` is the figure `x` before mitigation.
 FIGURES = {
     # The input's purity and the loader's fidelity say nothing of the encoder, so they rank last.
@@ -57,12 +76,13 @@ FIGURES = {
         "Round-trip fidelity",
         7,
         per_sample=True,
-        gates="two_qubit_gates",
-        companions=("two_qubit_gates", "copies_per_decode"),
+        costs="",
+        companions=("gates_per_decode", "copies_per_decode"),
         baselines={
+            "autoencoder_fidelity": "trash-qubit autoencoder",
+            "fold_fidelity": "fold",
             "no_encoder_fidelity": "no encoder",
             "constant_fidelity": "one constant state",
-            "autoencoder_fidelity": "trash-qubit autoencoder",
             "autoencoder_ceiling": "autoencoder ceiling",
         },
         axis="round-trip fidelity",
@@ -82,7 +102,8 @@ FIGURES = {
         companions=("test_accuracy_at_repetitions",),
         baselines={
             "baseline_accuracy": "classical baseline",
-            "no_circuit_accuracy": "regression with no circuit",
+            "no_circuit_accuracy": "no compression",
+            "no_encoder_accuracy": "no encoder",
             "majority_accuracy": "commonest class",
         },
         axis="test accuracy",
@@ -90,18 +111,28 @@ FIGURES = {
     "test_accuracy_at_repetitions": FigureSpec(
         "  at {repetitions:,} shots", 9, ".1%", axis="test accuracy from shots"
     ),
-    "copies_per_decode": FigureSpec(
-        "Input copies a decoded state", 6, ".2f", axis="input copies per decoded state"
-    ),
-    "constant_fidelity": FigureSpec("  one constant state", 7),
-    "no_circuit_accuracy": FigureSpec("  regression with no circuit", 9, ".1%"),
+    **_costs(""),
+    **_control("autoencoder", "  the autoencoder"),
+    **_control("fold", "  the fold"),
+    **_control("per_sample", "  the paper's fold"),
+    **_control("no_encoder", "  with no encoder"),
+    "autoencoder_ceiling": FigureSpec("  ceiling of autoencoders", 7, noiseless="the ceiling"),
+    "constant_fidelity": FigureSpec("  one constant state", 7, noiseless="the constant state"),
+    "no_encoder_accuracy": FigureSpec("  with no encoder", 9, ".1%"),
+    "no_circuit_accuracy": FigureSpec("  with no compression", 9, ".1%"),
     "baseline_accuracy": FigureSpec(
-        "  best classical model", 9, ".1%", companions=("baseline_model",)
+        "  best classical model",
+        9,
+        ".1%",
+        companions=("baseline_model",),
+        noiseless="the classical model",
     ),
     "majority_accuracy": FigureSpec("  commonest class", 9, ".1%"),
-    "no_encoder_fidelity": FigureSpec("  with no encoder", 7, gates="no_encoder_gates"),
-    "autoencoder_fidelity": FigureSpec("  trash-qubit autoencoder", 7, gates="autoencoder_gates"),
-    "autoencoder_ceiling": FigureSpec("  ceiling of such autoencoders", 7, gates="ceiling_gates"),
+    "no_circuit_basis": _PLAIN,
+    "fitted_fold": FigureSpec("Fold", 1, has_error=False),
+    "fitted_readout": _PLAIN,
+    "classifier_reads": _PLAIN,
+    "n_decoded": _PLAIN,
     "evaluated_on": _PLAIN,
     "n_qubits": _PLAIN,
     "n_qubits_out": _PLAIN,
@@ -109,13 +140,12 @@ FIGURES = {
     "truncation": _PLAIN,
     "fitted_depth": FigureSpec("Encoder's depth", 1, has_error=False),
     "two_qubit_gates": FigureSpec(has_error=False, axis="two-qubit gates"),
-    "no_encoder_gates": _PLAIN,
-    "autoencoder_gates": _PLAIN,
     "ceiling_gates": _PLAIN,
     "baseline_model": _PLAIN,
     "n_train": _PLAIN,
     "n_test": _PLAIN,
     "encoder_run_id": _PLAIN,
+    "verdict": _PLAIN,
     "notes": _PLAIN,
 }
 # For each figure that a processor's backend mitigates, the column that keeps it as measured.
@@ -124,6 +154,7 @@ RAW = {name: f"raw_{name}" for name in FIGURES if f"raw_{name}" in FIGURES}
 HEADLINES = ("input_purity", "purity", "fidelity", "acceptance", "test_accuracy")
 TRAILING = (
     *("raw_purity", "constant_fidelity", "no_circuit_accuracy", "test_accuracy_at_repetitions"),
+    *("no_encoder_accuracy", "per_sample_fidelity", "fitted_fold", "gates_per_decode"),
     *("copies_per_decode", "n_jobs", "n_points", "processor_seconds"),
 )
 

@@ -13,7 +13,7 @@ import os
 import secrets
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Protocol, cast
+from typing import Any, Protocol, cast
 
 import cirq
 import numpy as np
@@ -46,7 +46,7 @@ StoreLike = str | os.PathLike[str]
 class Tracked(Protocol):
     """What the hook needs of an estimator."""
 
-    stage_name: ClassVar[str]
+    stage_name: str
     optimizer: Any
     callback: Any
     random_state: RandomState

@@ -2,32 +2,43 @@
 
 import abc
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import cirq
 import numpy as np
 import pandas as pd
 import scipy.linalg
+from numpy.typing import ArrayLike, NDArray
 
 from cirq_subpure import limits
-from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.arrays import Amplitudes, Integers, Reals
+from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States
-from cirq_subpure.circuits.cut import Cut, LightCone
-from cirq_subpure.errors import LimitError
+from cirq_subpure.circuits.codec import FittedEncoder
+from cirq_subpure.circuits.cut import Cut, LightCone, Order
+from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, ONE_OUTCOME, PER_SAMPLE, Fold, Stage2
+from cirq_subpure.circuits.written import without_waits
+from cirq_subpure.errors import LimitError, PostselectionError
 from cirq_subpure.estimates.counts import as_outcomes
 from cirq_subpure.estimates.postselection import (
     REMEDY_GAIN,
-    FoldChoice,
+    Marginals,
     balanced_acceptance,
     choose_fold,
+    copies_per_decode,
 )
 from cirq_subpure.simulation.mps.state import (
     MPS,
+    SiteGate,
     Sites,
+    exchanged,
+    greedy,
     inverse,
     likeliest,
+    open_overlap,
     overlap,
     probability,
     projected,
@@ -47,184 +58,20 @@ if TYPE_CHECKING:
 _ORTHOGONAL = 1e-7
 
 _ROUNDING = float(np.finfo(float).eps)
+# A probability that is only the rounding of amplitudes.
+_NEVER = 1e-28
+_SAMPLES_FOR_A_FOLD = 32
+_NEVER_KEPT = (
+    "Row {} never gives the outcome {}, so it has no compact state. Fit on data like it, or use a "
+    "fold with any outcome."
+)
+_EMPTY_BRANCH = (
+    "Row {} has no amplitude where the index qubit is {}, so that half cannot be decoded."
+)
 
 # Finding the rank of a factor this narrow would take longer than it saves.
 _FEW_COLUMNS = 16
 _NEGLIGIBLE_PROBABILITY = 1e-15
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Folded:
-    """The result of folding encoded states.
-
-    Attributes:
-        choice: The outcome, remedy and ancilla angle of each sample.
-        phase: The ancilla's phase, which makes the overlap of the two branches real and positive.
-            That fixes the compact state whichever outcome was kept.
-        states: The compact states, index qubit first.
-        fidelity: |⟨encoded|decoded⟩|².
-    """
-
-    choice: FoldChoice
-    phase: Reals
-    states: Amplitudes
-    fidelity: Reals
-
-
-def fold_vectors(encoded: Amplitudes, cut: Cut) -> Folded:
-    """Folds encoded unit vectors into `cut.width + 1` qubits."""
-    matrices = encoded.reshape(len(encoded), 2**cut.n_a, 2**cut.n_b)
-    weights = squared(matrices)
-    choice = choose_fold(
-        _padded_vectors(weights.sum(axis=2), cut), _padded_vectors(weights.sum(axis=1), cut)
-    )
-    every = np.arange(len(encoded))
-    column = _unit(matrices[every, :, choice.outcome])
-    row = _unit(matrices[every, choice.outcome ^ choice.flip])
-    overlaps = column.conj()[:, None, :] @ matrices @ row.conj()[:, :, None]
-    fidelity = squared(overlaps.ravel())
-
-    column, row = _padded_vectors(column, cut), _padded_vectors(row, cut)
-    turn = turn_of(np.vecdot(row, column))
-    states = np.hstack([column, turn[:, None] * row]) / np.sqrt(2)
-    return Folded(choice, np.angle(turn), states, np.minimum(fidelity, 1))
-
-
-def turn_of(overlap: Amplitudes) -> Amplitudes:
-    """The phase factor that makes each overlap of two branches real and positive."""
-    return np.where(np.abs(overlap) > _ORTHOGONAL, np.sign(overlap), 1)
-
-
-def unfold_vectors(folded: Amplitudes, cut: Cut) -> Amplitudes:
-    """The product of the two branches of each compact state.
-
-    Raises:
-        ValueError: If a branch is empty, so that measuring the index never yields that half.
-    """
-    branches = folded.reshape(len(folded), 2, -1)
-    halves = branches[:, 0, : 2**cut.n_a], branches[:, 1, : 2**cut.n_b]
-    for index, half in enumerate(halves):
-        empty = np.flatnonzero(~half.any(axis=1))
-        if len(empty):
-            raise ValueError(
-                f"Row {empty[0]} has no amplitude where the index qubit is {index}, so that half "
-                "cannot be decoded."
-            )
-    a, b = map(_unit, halves)
-    return (a[:, :, None] * b[:, None, :]).reshape(len(folded), -1)
-
-
-def _padded_vectors(halves: Amplitudes, cut: Cut) -> Amplitudes:
-    return np.pad(halves, ((0, 0), (0, 2**cut.width - halves.shape[1])))
-
-
-def _unit(rows: Amplitudes) -> Amplitudes:
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)  # type: ignore[no-any-return]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class FoldedMPS:
-    """The result of folding one encoded state.
-
-    Attributes:
-        outcome: g.
-        flip: The bits that the remedy flips.
-        acceptance: The probability of g.
-        fidelity: |⟨encoded|decoded⟩|².
-        truncation: The encoded state's over √acceptance, since postselection magnifies it.
-        branches: The unit vectors, of `cut.width` qubits, where the index qubit is 0 and 1.
-    """
-
-    outcome: int
-    flip: int
-    acceptance: float
-    fidelity: float
-    truncation: float
-    branches: tuple[Sites, Sites]
-
-    def compact(self, *, index_last: bool = False) -> MPS:
-        """The compact state, with the phase that `fold_vectors` gives it."""
-        column, row = self.branches
-        turn = np.real_if_close(turn_of(np.array(overlap(row, column))))
-        zero, one = np.eye(2).reshape(2, 1, 2, 1)
-        if index_last:
-            return MPS.of(superposed([*column, zero], [*row, turn * one]), self.truncation)
-        return MPS.of(superposed([zero, *column], [turn * one, *row]), self.truncation)
-
-
-def fold_mps(encoded: MPS, cut: Cut) -> FoldedMPS:
-    """Folds an encoded state into `cut.width + 1` qubits, by the choices of `fold_vectors`.
-
-    Raises:
-        LimitError: If the acceptance is so low that truncation could decide what is kept.
-    """
-    at_cut = encoded.centred(cut.n_a).sites
-    a, b = at_cut[: cut.n_a], at_cut[cut.n_a :]
-    of_a, of_b, acceptance = _choose(encoded.centred(0).sites[: cut.n_a], b, cut)
-    truncation = max(encoded.truncation, _ROUNDING) / math.sqrt(max(acceptance, _ROUNDING**2))
-    if truncation > limits.MAX_TRUNCATION:
-        raise LimitError(
-            f"The best acceptance found is {acceptance:.1e}, so Stage 2 would keep no copy, and "
-            f"what it kept would have a truncation of {truncation:.1e}, past the limit of "
-            f"{limits.MAX_TRUNCATION:g}. At this width the samples must resemble each other, and "
-            "align must be on. The encoder's score still gives their purity."
-        )
-    # A's arrays are orthonormal, so a vector on the cut's bond stands for a state of A.
-    column = projected(b, of_b)[:, 0]
-    column = column / np.linalg.norm(column)
-    row_start = np.tensordot(projected(a, of_a), b[0], 1)
-    row_start = row_start / np.linalg.norm(row_start)
-    fidelity = abs(np.vdot(row_start, np.tensordot(column.conj(), b[0], 1))) ** 2
-    branches = (
-        _padded_sites([*a[:-1], a[-1] @ column[:, None]], cut),
-        _padded_sites([row_start, *b[1:]], cut),
-    )
-    return FoldedMPS(of_b, of_a ^ of_b, acceptance, min(fidelity, 1.0), truncation, branches)
-
-
-def unfold_mps(folded: MPS, cut: Cut, row: int) -> MPS:
-    """The product of the two branches of a compact state. Errors call it by its `row`.
-
-    Raises:
-        ValueError: If a branch is empty, so that measuring the index never yields that half.
-    """
-    sites, product = folded.centred(0).sites, []
-    for index, half in enumerate(cut.halves):
-        n_before = 1 + cut.width - len(half)
-        start: Amplitudes = projected(sites[:n_before], index << (n_before - 1))
-        if np.linalg.norm(start) < _ROUNDING:
-            raise ValueError(
-                f"Row {row} has no amplitude where the index qubit is {index}, so that half "
-                "cannot be decoded."
-            )
-        product += [np.tensordot(start, sites[n_before], 1), *sites[n_before + 1 :]]
-    return MPS.of(product, folded.truncation)
-
-
-def with_largest_positive(mps: MPS) -> MPS:
-    """The state with the global phase that makes its largest amplitude positive."""
-    sites = mps.centred(0).sites
-    largest = projected(sites, likeliest([sites]))
-    return MPS.of([sites[0] / (np.sign(largest.item()) or 1), *sites[1:]], mps.truncation)
-
-
-def _choose(a: Sites, b: Sites, cut: Cut) -> tuple[int, int, float]:
-    """The outcomes of A and of B that are kept, and the acceptance."""
-    halves = [_padded_sites(a, cut), _padded_sites(b, cut)]
-    best = [likeliest([half]) for half in halves]
-    remedied = balanced_acceptance(*np.array(list(map(probability, halves, best))))
-    plain = likeliest(halves, balanced_acceptance, float(remedied) / REMEDY_GAIN)
-    # No other outcome can be chosen, so the one rule can judge these by their places.
-    rivals = sorted({plain, *best})
-    in_each = np.array([[[probability(half, g) for g in rivals]] for half in halves])
-    scale = rounding_scale(float(remedied)) or 1.0
-    choice = choose_fold(*(in_each / scale))
-    (outcome,), (flip,) = choice.outcome, choice.flip
-    return rivals[outcome ^ flip], rivals[outcome], min(float(choice.acceptance[0]) * scale, 1.0)
-
-
-def _padded_sites(half: Sites, cut: Cut) -> Sites:
-    return [*zero_sites(cut.width - len(half), len(half[0])), *half]
 
 
 class Encoded(abc.ABC):
@@ -232,7 +79,9 @@ class Encoded(abc.ABC):
 
     @staticmethod
     def of(states: States, circuit: cirq.Circuit) -> "Encoded":
-        return EncodedMPS(states, circuit) if states.are_mps else _Vectors(states, circuit)
+        if states.are_mps:
+            return EncodedMPS(states, circuit)
+        return EncodedVectors(halves.evolve(circuit, states.vectors))
 
     @abc.abstractmethod
     def factors(self, block: range) -> Amplitudes:
@@ -243,21 +92,61 @@ class Encoded(abc.ABC):
         """A falling row a sample."""
 
     @abc.abstractmethod
-    def fold(self, cut: Cut) -> pd.DataFrame:
-        """A row a sample: outcome, flip, acceptance, fidelity and truncation."""
+    def marginals(self, cut: Cut) -> Marginals:
+        """What a fold for every sample is fitted to."""
+
+    def figures(self, stage_2: Stage2, request: Request) -> pd.DataFrame:
+        """A row a sample: Stage 2's choices, its figures, and the request's observables."""
+        frame = self._figures(stage_2)
+        if isinstance(stage_2, Fold) and stage_2.kind == ANY_OUTCOME:
+            frame["fidelity"] = (self.schmidt_coefficients(stage_2.cut) ** 6).sum(axis=1)
+        if request.acts_on_compact_state:
+            for name, column in self._after(stage_2, request).items():
+                frame[name] = column
+        return frame.assign(fidelity=np.minimum(frame["fidelity"], 1))
 
     @abc.abstractmethod
-    def compact(self, cut: Cut) -> "Amplitudes | list[MatrixProductState]":
-        """The compact states, index qubit first."""
+    def _figures(self, stage_2: Stage2) -> pd.DataFrame:
+        """The columns of `_frame`, which for any outcome leave the fidelity to the caller."""
 
     @abc.abstractmethod
-    def compact_factors(self, cut: Cut, n_last: int) -> Amplitudes:
-        """`factors` of the index qubit and the last qubits of the compact states."""
+    def _after(self, stage_2: Stage2, request: Request) -> pd.DataFrame:
+        """The fidelity and the observables, after the request's circuit."""
+
+    @abc.abstractmethod
+    def compact(self, stage_2: Stage2) -> "Amplitudes | list[MatrixProductState]":
+        """The compact states. For a mixed one, each branch is that branch's heaviest state.
+
+        Raises:
+            PostselectionError: If a sample is never kept.
+        """
+
+    @abc.abstractmethod
+    def compact_factors(self, stage_2: Stage2, width: int) -> Amplitudes:
+        """`factors` of the compact qubits that a classifier reads."""
 
 
-class _Vectors(Encoded):
-    def __init__(self, states: States, circuit: cirq.Circuit) -> None:
-        self._vectors = halves.evolve(circuit, states.vectors)
+def _frame(
+    outcome: ArrayLike, flip: ArrayLike, weights: Reals, fidelity: ArrayLike, truncation: Any
+) -> pd.DataFrame:
+    """`weights` has each sample's chance of giving each branch."""
+    weights = np.where(weights > _NEVER, weights, 0)
+    columns = {"outcome": outcome, "flip": flip, "acceptance": np.minimum(weights.sum(axis=1), 1)}
+    # If a half is never kept, nothing comes back.
+    columns["fidelity"] = np.where(weights.all(axis=1), fidelity, 0)
+    return pd.DataFrame(columns).assign(copies=copies_per_decode(weights), truncation=truncation)
+
+
+def turn_of(overlap: Amplitudes) -> Amplitudes:
+    """The phase factor that makes each overlap of two branches real and positive."""
+    return np.where(np.abs(overlap) > _ORTHOGONAL, np.sign(overlap), 1)
+
+
+class EncodedVectors(Encoded):
+    """Unit vectors, a row a sample."""
+
+    def __init__(self, vectors: Amplitudes) -> None:
+        self._vectors = vectors
 
     def factors(self, block: range) -> Amplitudes:
         return halves.as_matrices(self._vectors, block)
@@ -265,18 +154,260 @@ class _Vectors(Encoded):
     def schmidt_coefficients(self, cut: Cut) -> Reals:
         return np.linalg.svdvals(self.factors(cut.halves[0]))
 
-    def fold(self, cut: Cut) -> pd.DataFrame:
-        folded = fold_vectors(self._vectors, cut)
-        frame = pd.DataFrame({"outcome": folded.choice.outcome, "flip": folded.choice.flip})
-        acceptance = np.minimum(folded.choice.acceptance, 1)
-        return frame.assign(acceptance=acceptance, fidelity=folded.fidelity, truncation=0.0)
+    def marginals(self, cut: Cut) -> Marginals:
+        weights = squared(self.factors(cut.halves[0]))
+        in_a, in_b = (_padded(weights.sum(axis=axis), cut) for axis in (2, 1))
+        return Marginals(np.arange(2**cut.width), in_a, in_b)
 
-    def compact(self, cut: Cut) -> Amplitudes:
-        return fold_vectors(self._vectors, cut).states
+    def choice(self, fold: Fold) -> tuple[Integers, Integers, Reals]:
+        """Each sample's outcome, flip and angle."""
+        if fold.kind == PER_SAMPLE:
+            marginals = self.marginals(fold.cut)
+            choice = choose_fold(marginals.in_a, marginals.in_b)
+            return choice.outcome, choice.flip, choice.angle
+        each = np.ones(len(self._vectors), np.int64)
+        return each * (fold.outcome or 0), each * fold.flip, np.full(len(each), fold.angle)
 
-    def compact_factors(self, cut: Cut, n_last: int) -> Amplitudes:
-        tensor = self.compact(cut).reshape(len(self._vectors), 2, -1, 2**n_last)
-        return tensor.swapaxes(2, 3).reshape(len(tensor), 2 << n_last, -1)
+    def _figures(self, stage_2: Stage2) -> pd.DataFrame:
+        if stage_2.kind == ANY_OUTCOME:
+            return _frame(np.nan, 0, np.full((len(self._vectors), 2), 0.5), 0, 0.0)
+        kept = self._kept(stage_2)
+        if not isinstance(stage_2, Fold):
+            weights = squared(kept).sum(axis=1)
+            return _frame(0, 0, weights, weights[:, 0], 0.0)
+        weights = squared(kept).reshape(len(kept), 2, -1).sum(axis=2)
+        return _frame(*self.choice(stage_2)[:2], weights, self._fidelity(stage_2, kept), 0.0)
+
+    def _after(self, stage_2: Stage2, request: Request) -> pd.DataFrame:
+        kept = self._kept(stage_2)
+
+        def after(gates: cirq.OP_TREE, factors: Amplitudes) -> Amplitudes:
+            rows = halves.evolve(cirq.Circuit(gates), halves.side_by_side(factors).T)
+            return rows.reshape(len(factors), -1, factors.shape[1]).swapaxes(1, 2)
+
+        acted = after(without_waits(request.between), kept)
+        columns = {"fidelity": self._fidelity(stage_2, acted)}
+        weights = squared(kept).sum(axis=(1, 2))
+        for name, observable in request.observables.items():
+            image = sum(
+                term.coefficient * after([pauli.on(q) for q, pauli in term.items()], acted)
+                for term in observable
+            )
+            total = (acted.conj() * image).real.sum(axis=(1, 2))
+            columns[name] = total / np.where(weights > _NEVER, weights, np.nan)
+        return pd.DataFrame(columns)
+
+    def compact(self, stage_2: Stage2) -> Amplitudes:
+        if isinstance(stage_2, Fold) and stage_2.kind == ANY_OUTCOME:
+            left, _, right = np.linalg.svd(self.factors(stage_2.cut.halves[0]), False)
+            column = _largest_positive(left[:, :, 0])
+            return _unit(_side_by_side(column, right[:, 0], stage_2.cut, is_turned=True))
+        kept = self._kept(stage_2)[:, :, 0]
+        lost = np.flatnonzero(squared(kept).sum(axis=1) <= _NEVER)
+        if len(lost):
+            raise PostselectionError(_NEVER_KEPT.format(lost[0], stage_2.outcome))
+        return _unit(kept)
+
+    def compact_factors(self, stage_2: Stage2, width: int) -> Amplitudes:
+        kept = self._kept(stage_2)
+        read = [stage_2.compact.index(qubit) for qubit in stage_2.read(width)]
+        order = Order.of(read, len(stage_2.compact))
+        columns = order.vectors(halves.side_by_side(kept).T)
+        by_read = columns.reshape(len(kept), kept.shape[2], 2 << width, -1).swapaxes(1, 2)
+        return _unit(by_read.reshape(len(kept), 2 << width, -1))
+
+    def _kept(self, stage_2: Stage2) -> Amplitudes:
+        """For each sample F, where F F† is the compact state times its acceptance."""
+        n_samples = len(self._vectors)
+        if not isinstance(stage_2, Fold):
+            return self._vectors[:, kept_amplitudes(stage_2), None]
+        cut = stage_2.cut
+        matrices = self.factors(cut.halves[0])
+        if stage_2.kind == ANY_OUTCOME:
+            limits.check_states(n_samples, 2 * cut.width + 1, 64)
+            square = stacked(list(matrices), (2**cut.width,) * 2)
+            return np.asarray(np.hstack([square, square.swapaxes(1, 2)]) / np.sqrt(2))
+        (outcome, flip, angle), every = self.choice(stage_2), np.arange(n_samples)
+        column = np.cos(angle / 2)[:, None] * matrices[every, :, outcome]
+        row = np.sin(angle / 2)[:, None] * matrices[every, outcome ^ flip]
+        return _side_by_side(column, row, cut, is_turned=stage_2.kind == PER_SAMPLE)[:, :, None]
+
+    def _fidelity(self, stage_2: Stage2, kept: Amplitudes) -> Reals:
+        """That of decoding these compact states."""
+        if not isinstance(stage_2, Fold):
+            return squared(np.vecdot(_unit(kept)[:, :, 0], self._kept(stage_2)[:, :, 0]))
+        factors = []
+        for branch, half in zip(np.split(kept, 2, axis=1), stage_2.cut.halves, strict=True):
+            # The decoder drops a half's padding, whatever state that is in.
+            apart = branch.reshape(len(kept), -1, 2 ** len(half), kept.shape[2]).swapaxes(1, 2)
+            factors.append(_unit(thinned(apart.reshape(len(kept), 2 ** len(half), -1))))
+        a, b = factors
+        overlaps = halves.dagger(a) @ self.factors(stage_2.cut.halves[0]) @ b.conj()
+        fidelity: Reals = squared(overlaps).sum(axis=(1, 2))
+        return fidelity
+
+
+def kept_amplitudes(trash: Stage2) -> NDArray[np.bool_]:
+    """Which amplitudes of a register have every trash qubit at 0."""
+    n_qubits = len(trash.compact) + len(trash.discarded)
+    mask = sum(1 << (n_qubits - 1 - qubit.x) for qubit in trash.discarded)
+    is_kept: NDArray[np.bool_] = np.arange(2**n_qubits) & mask == 0
+    return is_kept
+
+
+def _side_by_side(column: Amplitudes, row: Amplitudes, cut: Cut, *, is_turned: bool) -> Amplitudes:
+    """Two branches as one state. Turning fixes it, whichever outcome was kept."""
+    column, row = _padded(column, cut), _padded(row, cut)
+    turn = turn_of(np.vecdot(_unit(row), _unit(column)))[:, None] if is_turned else 1
+    return np.hstack([column, turn * row])
+
+
+def _padded(halves: Amplitudes, cut: Cut) -> Amplitudes:
+    return np.pad(halves, ((0, 0), (0, 2**cut.width - halves.shape[1])))
+
+
+def _unit(arrays: Amplitudes) -> Amplitudes:
+    """Each at length 1, unless it is zero."""
+    lengths = np.linalg.norm(arrays, axis=tuple(range(1, arrays.ndim)), keepdims=True)
+    units: Amplitudes = arrays / np.where(lengths > np.sqrt(_NEVER), lengths, np.inf)
+    return units
+
+
+def _largest_positive(vectors: Amplitudes) -> Amplitudes:
+    largest = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=1, keepdims=True), axis=1)
+    turned: Amplitudes = vectors / np.sign(largest)
+    return turned
+
+
+def decoded_vectors(compact: Amplitudes, encoder: FittedEncoder) -> Amplitudes:
+    """Compact states decoded, in the user's numbering, each with its largest amplitude positive.
+
+    Raises:
+        ValueError: If a branch is empty, so that measuring the index never yields that half.
+    """
+    cut = encoder.cut
+    if isinstance(encoder.stage_2, Fold):
+        branches = compact.reshape(len(compact), 2, -1)
+        a, b = _unit(branches[:, 0, : 2**cut.n_a]), _unit(branches[:, 1, : 2**cut.n_b])
+        for row, index in np.argwhere(~np.column_stack([a.any(axis=1), b.any(axis=1)])):
+            raise ValueError(_EMPTY_BRANCH.format(row, index))
+        encoded = (a[:, :, None] * b[:, None, :]).reshape(len(compact), -1)
+    else:
+        encoded = np.zeros((len(compact), 2**cut.n_qubits), compact.dtype)
+        encoded[:, kept_amplitudes(encoder.stage_2)] = compact
+    decoded = halves.evolve(encoder.circuit, encoded, back=True)
+    return _largest_positive(encoder.order.inverse.vectors(decoded))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _FoldedMPS:
+    """The result of folding one encoded state.
+
+    Attributes:
+        outcome: g.
+        flip: The bits that the remedy flips.
+        weights: The chance of g with the index qubit at 0, and at 1.
+        fidelity: |⟨encoded|decoded⟩|².
+        truncation: The encoded state's over √acceptance, since postselection magnifies it.
+        branches: The unit vectors, of `cut.width` qubits, where the index qubit is 0 and 1.
+        is_turned: As for `_side_by_side`.
+    """
+
+    outcome: int
+    flip: int
+    weights: Reals
+    fidelity: float
+    truncation: float
+    branches: tuple[Sites, Sites]
+    is_turned: bool
+
+    @classmethod
+    def of(cls, encoded: MPS, fold: Fold) -> "_FoldedMPS":
+        """By the choices of `EncodedVectors`."""
+        cut, of_a, of_b = fold.cut, 0, 0
+        at_cut = encoded.centred(cut.n_a).sites
+        a, b = at_cut[: cut.n_a], at_cut[cut.n_a :]
+        # A's arrays are orthonormal, so a vector on the cut's bond stands for a state of A.
+        if fold.kind == ANY_OUTCOME:
+            left = np.linalg.svd(b[0].reshape(len(b[0]), -1), full_matrices=False)[0]
+            column, row_start = left[:, 0], np.tensordot(left[:, :1].conj().T, b[0], 1)
+            weights = np.full(2, 0.5)
+        else:
+            if fold.outcome is None:
+                of_a, of_b = _choose(encoded.centred(0).sites[: cut.n_a], b, cut)
+            else:
+                of_a, of_b = fold.outcome ^ fold.flip, fold.outcome
+            column, row_start = projected(b, of_b)[:, 0], np.tensordot(projected(a, of_a), b[0], 1)
+            weights = np.array([squared(column).sum(), squared(row_start).sum()])
+            if fold.outcome is None:
+                weights[:] = balanced_acceptance(*weights) / 2
+            else:
+                weights *= np.cos(fold.angle / 2) ** 2, np.sin(fold.angle / 2) ** 2
+        truncation = _magnified(encoded, weights.sum())
+        column, row_start = _unit(column[None])[0], _unit(row_start)
+        fidelity = abs(np.vdot(row_start, np.tensordot(column.conj(), b[0], 1))) ** 2
+        branches = (
+            _padded_sites([*a[:-1], a[-1] @ column[:, None]], cut),
+            _padded_sites([row_start, *b[1:]], cut),
+        )
+        is_turned = fold.kind != ONE_OUTCOME
+        return cls(of_b, of_a ^ of_b, weights, fidelity, truncation, branches, is_turned)
+
+    def compact(self, *, index_last: bool = False) -> MPS:
+        column, row = self.branches
+        turn = np.real_if_close(turn_of(np.array(overlap(row, column)))) if self.is_turned else 1
+        zero, one = np.diag(np.sqrt(self.weights)).reshape(2, 1, 2, 1)
+        if index_last:
+            return MPS.of(superposed([*column, zero], [*row, turn * one]), self.truncation)
+        return MPS.of(superposed([zero, *column], [turn * one, *row]), self.truncation)
+
+
+def _magnified(encoded: MPS, acceptance: float) -> float:
+    """The truncation of what is kept.
+
+    Raises:
+        LimitError: If the acceptance is so low that truncation could decide what that is.
+    """
+    truncation = max(encoded.truncation, _ROUNDING) / math.sqrt(max(acceptance, _ROUNDING**2))
+    if truncation > limits.MAX_TRUNCATION:
+        raise LimitError(
+            f"An acceptance is {acceptance:.1e}, so Stage 2 would keep no copy, and what it kept "
+            f"would have a truncation of {truncation:.1e}, past the limit of "
+            f"{limits.MAX_TRUNCATION:g}. At this width, postselection needs samples that resemble "
+            "each other. A fold with any outcome does not."
+        )
+    return truncation
+
+
+def _choose(a: Sites, b: Sites, cut: Cut) -> tuple[int, int]:
+    """The outcomes of A and of B that are kept."""
+    halves = [_padded_sites(a, cut), _padded_sites(b, cut)]
+    best = [likeliest([half]) for half in halves]
+    remedied = balanced_acceptance(*np.array(list(map(probability, halves, best))))
+    plain = likeliest(halves, balanced_acceptance, float(remedied) / REMEDY_GAIN)
+    # No other outcome can be chosen, so the one rule can judge these by their places.
+    rivals = sorted({plain, *best})
+    in_each = np.array([[[probability(half, g) for g in rivals]] for half in halves])
+    scale = rounding_scale(float(remedied)) or 1.0
+    choice = choose_fold(*(in_each / scale))
+    (outcome,), (flip,) = choice.outcome, choice.flip
+    return rivals[outcome ^ flip], rivals[outcome]
+
+
+def _padded_sites(half: Sites, cut: Cut) -> Sites:
+    return [*zero_sites(cut.width - len(half), len(half[0])), *half]
+
+
+def _without_trash(encoded: MPS, trash: Stage2) -> Sites:
+    """The part of a state whose trash is 0, on the other qubits."""
+    sites, passed, dropped = [], np.ones((1, 1)), {qubit.x for qubit in trash.discarded}
+    for x, site in enumerate(encoded.sites):
+        if x in dropped:
+            passed = passed @ site[:, 0]
+        else:
+            sites.append(np.tensordot(passed, site, 1))
+            passed = np.eye(site.shape[2])
+    return [*sites[:-1], sites[-1] @ passed]
 
 
 class EncodedMPS(Encoded):
@@ -293,7 +424,7 @@ class EncodedMPS(Encoded):
 
     def factors(self, block: range) -> Amplitudes:
         cone = LightCone.of(self._circuit, [range(self._states.n_qubits)], reached=block)
-        return stacked([_factor(mps.window(block)) for mps in self.mps_list(cone.kept)])
+        return stacked([factor_of(mps.window(block)) for mps in self.mps_list(cone.kept)])
 
     def schmidt_coefficients(self, cut: Cut) -> Reals:
         mps_list = self.mps_list(LightCone.of(self._circuit, cut.halves).kept)
@@ -301,47 +432,134 @@ class EncodedMPS(Encoded):
         rows = [np.linalg.svdvals(site.reshape(1, len(site), -1)) for site in sites]
         return stacked(rows)[:, 0]
 
-    def fold(self, cut: Cut) -> pd.DataFrame:
-        choices, figures = [], []
-        for folded in self._folded(cut):
-            choices.append((folded.outcome, folded.flip))
-            figures.append((folded.acceptance, folded.fidelity, folded.truncation))
-        chosen = pd.DataFrame(as_outcomes(choices, cut.width), columns=["outcome", "flip"])
-        return chosen.join(pd.DataFrame(figures, columns=["acceptance", "fidelity", "truncation"]))
+    def marginals(self, cut: Cut) -> Marginals:
+        pairs = [
+            [
+                _padded_sites(mps.centred(each.start).sites[each.start : each.stop], cut)
+                for each in cut.halves
+            ]
+            for mps in itertools.islice(self.mps_list(), _SAMPLES_FOR_A_FOLD)
+        ]
+        # An outcome that suits every sample is likely in the first few.
+        outcomes = sorted({greedy([half])[0] for pair in pairs[:4] for half in pair})
+        chances = np.array(
+            [[[probability(half, g) for g in outcomes] for half in pair] for pair in pairs]
+        )
+        return Marginals(as_outcomes(outcomes, cut.width), chances[:, 0], chances[:, 1])
 
-    def compact(self, cut: Cut) -> "list[MatrixProductState]":
-        return [folded.compact().state for folded in self._folded(cut)]
+    def _figures(self, stage_2: Stage2) -> pd.DataFrame:
+        if not isinstance(stage_2, Fold):
+            kept = ((_without_trash(mps, stage_2), mps.truncation) for mps in self.mps_list())
+            weight, truncation = np.array([(overlap(k, k).real, error) for k, error in kept]).T
+            return _frame(0, 0, weight[:, None], weight, truncation)
+        if stage_2.kind == ANY_OUTCOME:
+            errors = [mps.truncation for mps in self._states.mps_list]
+            return _frame(np.nan, 0, np.full((len(errors), 2), 0.5), 0, errors)
+        folds = (_FoldedMPS.of(mps, stage_2) for mps in self.mps_list())
+        rows = [(f.outcome, f.flip, f.weights, f.fidelity, f.truncation) for f in folds]
+        outcome, flip, weights, fidelity, truncation = zip(*rows, strict=True)
+        choices = as_outcomes([outcome, flip], stage_2.cut.width)
+        return _frame(choices[0], choices[1], np.array(weights), fidelity, truncation)
 
-    def compact_factors(self, cut: Cut, n_last: int) -> Amplitudes:
+    def _after(self, stage_2: Stage2, request: Request) -> pd.DataFrame:
+        line = cirq.LineQubit.range(len(stage_2.compact))
+        if isinstance(stage_2, Fold):
+            hidden = cirq.NamedQubit.range(len(line) - 1, prefix="B") * (not stage_2.heralds)
+            qubits: list[cirq.Qid] = [*hidden, *line[1:], line[0]]
+        else:
+            qubits = [*line]
+        gates, rows = site_gates(without_waits(request.between), qubits), []
+        for encoded in self.mps_list():
+            kept = self._kept(encoded, stage_2)
+            acted = kept.after(gates)
+            if isinstance(stage_2, Fold):
+                row = {"fidelity": _fidelity_of_halves(acted, encoded, stage_2.cut)}
+            else:
+                row = {"fidelity": abs(overlap(acted.sites, _without_trash(encoded, stage_2))) ** 2}
+            for name, observable in request.observables.items():
+                row[name] = sum(_expectation(term, acted, qubits) for term in observable)
+            rows.append(row)
+        return pd.DataFrame(rows)
+
+    def compact(self, stage_2: Stage2) -> "list[MatrixProductState]":
+        if isinstance(stage_2, Fold):
+            return [_FoldedMPS.of(mps, stage_2).compact().state for mps in self.mps_list()]
+        return [self._kept(mps, stage_2).state for mps in self.mps_list()]
+
+    def compact_factors(self, stage_2: Stage2, width: int) -> Amplitudes:
         factors = []
-        for folded in self._folded(cut):
-            last = folded.compact(index_last=True).window(range(cut.width - n_last, cut.width + 1))
-            index_first = last.reshape(len(last), -1, 2).swapaxes(1, 2)
-            factors.append(_factor(index_first.reshape(len(last), -1, 1)))
+        for encoded in self.mps_list():
+            kept = self._kept(encoded, stage_2)
+            last = kept.window(range(kept.n_qubits - width - 1, kept.n_qubits))
+            if isinstance(stage_2, Fold):
+                last = last.reshape(len(last), -1, 2).swapaxes(1, 2).reshape(last.shape)
+            factors.append(factor_of(last))
         return stacked(factors)
 
-    def _folded(self, cut: Cut) -> Iterator[FoldedMPS]:
-        return (fold_mps(mps, cut) for mps in self.mps_list())
+    @staticmethod
+    def _kept(encoded: MPS, stage_2: Stage2) -> MPS:
+        """The compact state with any index qubit last. A mixed one follows the qubits of B."""
+        if not isinstance(stage_2, Fold):
+            sites = _without_trash(encoded, stage_2)
+            truncation = _magnified(encoded, overlap(sites, sites).real)
+            return MPS.of(sites, truncation)
+        if stage_2.heralds:
+            return _FoldedMPS.of(encoded, stage_2).compact(index_last=True)
+        cut, (zero, one) = stage_2.cut, np.eye(2).reshape(2, 1, 2, 1)
+        a, b = (_padded_sites(encoded.sites[half.start : half.stop], cut) for half in cut.halves)
+        branches = [*exchanged(a + b, 0, cut.width), zero], [*a, *b, one]
+        return MPS.of(superposed(*branches), encoded.truncation)
 
 
-def decoded_mps_list(
-    folded: Sequence[MPS], circuit: cirq.Circuit, cut: Cut
-) -> "list[MatrixProductState]":
-    """Compact states unfolded and run backwards, each with its largest amplitude positive.
+def _expectation(term: cirq.PauliString[cirq.Qid], mps: MPS, qubits: list[cirq.Qid]) -> float:
+    gates = [SiteGate(cirq.unitary(pauli), (qubits.index(q),)) for q, pauli in term.items()]
+    return (complex(term.coefficient) * overlap(mps.sites, mps.after(gates).sites)).real
 
-    Args:
-        folded: The compact states.
-        circuit: What encoded them.
-        cut: Where they were folded.
-    """
-    if folded[0].n_qubits != cut.width + 1:
-        raise ValueError(
-            f"Z has states of {folded[0].n_qubits} qubits, and this encoder's compact states have "
-            f"{cut.width + 1}."
+
+def _fidelity_of_halves(kept: MPS, encoded: MPS, cut: Cut) -> float:
+    """That of decoding a state as `EncodedMPS._kept` lays it out."""
+    *sites, last, index_site = kept.centred(kept.n_qubits - 1).sites
+    sides = []
+    for index, half in enumerate(cut.halves):
+        if squared(index_site[:, index]).sum() <= _NEVER:
+            return 0.0
+        branch = MPS.of([*sites, last @ index_site[:, index]])
+        start = branch.n_qubits - len(half)
+        own = open_overlap(
+            branch.centred(start).sites[start:], encoded.sites[half.start : half.stop]
         )
-    gates = inverse(site_gates(circuit, cirq.LineQubit.range(cut.n_qubits)))
-    decoded = (unfold_mps(each, cut, row).after(gates) for row, each in enumerate(folded))
-    return [with_largest_positive(mps).state for mps in decoded]
+        sides.append(own[0].T if index else own[:, :, 0])
+    return float(squared(sides[0].T @ sides[1]).sum())
+
+
+def decoded_mps_list(compact: Sequence[MPS], encoder: FittedEncoder) -> "list[MatrixProductState]":
+    """As `decoded_vectors`."""
+    circuit, stage_2 = encoder.order.swaps() + encoder.circuit, encoder.stage_2
+    gates = inverse(site_gates(circuit, cirq.LineQubit.range(encoder.cut.n_qubits)))
+    states = []
+    for row, mps in enumerate(compact):
+        if isinstance(stage_2, Fold):
+            sites = _unfolded(mps, stage_2.cut, row)
+        else:
+            sites = list(mps.sites)
+            for qubit in stage_2.discarded:
+                bond = sites[qubit.x - 1].shape[2] if qubit.x else 1
+                sites.insert(qubit.x, *zero_sites(1, bond))
+        first, *rest = MPS.of(sites, mps.truncation).after(gates).centred(0).sites
+        largest = projected([first, *rest], likeliest([[first, *rest]]))
+        states.append(MPS.of([first / (np.sign(largest.item()) or 1), *rest]).state)
+    return states
+
+
+def _unfolded(folded: MPS, cut: Cut, row: int) -> Sites:
+    sites, product = folded.centred(0).sites, []
+    for index, half in enumerate(cut.halves):
+        n_before = 1 + cut.width - len(half)
+        start: Amplitudes = projected(sites[:n_before], index << (n_before - 1))
+        if np.linalg.norm(start) < _ROUNDING:
+            raise ValueError(_EMPTY_BRANCH.format(row, index))
+        product += [np.tensordot(start, sites[n_before], 1), *sites[n_before + 1 :]]
+    return product
 
 
 def thinned(factors: Amplitudes) -> Amplitudes:
@@ -360,7 +578,8 @@ def _cholesky(rho: Amplitudes) -> Amplitudes:
     return factor
 
 
-def _factor(window: Amplitudes) -> Amplitudes:
+def factor_of(window: Amplitudes) -> Amplitudes:
+    """F, where F F† is the reduced state of the middle axis."""
     factor: Amplitudes = thinned(window.swapaxes(0, 1).reshape(1, window.shape[1], -1))[0]
     return factor
 

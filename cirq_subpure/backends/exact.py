@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import cirq
 import numpy as np
@@ -12,16 +12,29 @@ import pandas as pd
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.backends.encoded import Encoded, EncodedMPS, stacked, thinned
-from cirq_subpure.backends.protocol import Backend, Batch, PurityProbe
+from cirq_subpure.backends.encoded import (
+    Encoded,
+    EncodedMPS,
+    factor_of,
+    kept_amplitudes,
+    stacked,
+    thinned,
+)
+from cirq_subpure.backends.protocol import Backend, Batch, Probe, PurityProbe, purity_tests
+from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import PreparedStates, States
 from cirq_subpure.backends.wide_alignment import brick_alignment
 from cirq_subpure.circuits.ansatz import Ansatz
+from cirq_subpure.circuits.codec import FittedEncoder
 from cirq_subpure.circuits.cut import Cut, LightCone
-from cirq_subpure.circuits.measuring import Readout, shifted
+from cirq_subpure.circuits.measuring import shifted
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Trash
+from cirq_subpure.circuits.written import is_channel
 from cirq_subpure.errors import LimitError
+from cirq_subpure.estimates.counts import as_input
 from cirq_subpure.estimates.details import Purpose
-from cirq_subpure.estimates.postselection import amplification_rounds
+from cirq_subpure.estimates.postselection import Marginals, amplification_rounds, warn_of_guesses
 from cirq_subpure.loading.alignment import shallow_alignment
 from cirq_subpure.recording.open_run import OpenRun
 from cirq_subpure.simulation.statevector import halves
@@ -66,6 +79,22 @@ class Exact(Backend):
         probes = [_Purity(window) for window in windows(states, ansatz, blocks)]
         return probes[0] if len(probes) == 1 else _MeanOfProbes(probes)
 
+    def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> Probe:
+        if not states.are_mps:
+            return _TrashAtZero(states.vectors, compile_ansatz(ansatz, states.n_qubits), trash)
+        probes = []
+        for qubit in trash.qubits:
+            cone = LightCone.of(ansatz.circuit, [range(states.n_qubits)], reached=[qubit])
+            span = range(min([qubit, *cone.qubits]), max([qubit, *cone.qubits]) + 1)
+            _check_cone(len(span), len(span))
+            factors = np.hstack([factor_of(mps.window(span)) for mps in states.mps_list])
+            rows = factors.T * np.sqrt(factors.shape[1] / len(states))
+            program = Program(cone.kept, cirq.LineQubit.range(span.start, span.stop), ansatz.names)
+            probes.append(
+                _TrashAtZero(rows, program, Trash(len(span), (qubit - span.start,)), False)
+            )
+        return _MeanOfProbes(probes)
+
     def qubits_run(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> int:
         return max(window.program.n_qubits for window in windows(states, ansatz, blocks))
 
@@ -91,17 +120,34 @@ class Exact(Backend):
                 operations += shifted(shallow_alignment(rho), piece.start)
         return cirq.Circuit(operations)
 
-    def fold(
-        self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
-    ) -> pd.DataFrame:
-        frame = Encoded.of(states, encoder).fold(cut)
-        frame.insert(3, "acceptance_stderr", 0.0)
-        frame.insert(5, "fidelity_stderr", 0.0)
-        if not amplify:
-            return frame
-        rounds = amplification_rounds(frame["acceptance"].to_numpy())
-        lifted = np.sin((2 * rounds + 1) * np.arcsin(np.sqrt(frame["acceptance"]))) ** 2
-        return frame.assign(rounds=rounds, amplified=lifted, amplified_stderr=0.0)
+    def marginals(
+        self, states: States, encoder: cirq.Circuit, cut: Cut, rng: np.random.Generator
+    ) -> Marginals:
+        return Encoded.of(states[rng.permutation(len(states))], encoder).marginals(cut)
+
+    def evaluate(self, states: States, encoder: FittedEncoder, request: Request) -> pd.DataFrame:
+        if any(map(is_channel, request.between.all_operations())):
+            raise ValueError("between has channels, which only a sampled backend can apply.")
+        parts = {
+            purpose: self.purity_probe(*arguments).estimate(angles)
+            for purpose, (arguments, angles) in purity_tests(states, encoder, request).items()
+        }
+        if Purpose.INPUT_PURITY in parts:
+            parts[Purpose.INPUT_PURITY] = as_input(parts[Purpose.INPUT_PURITY])
+        if request.observables or request.figures - {"input_purity", "purity"}:
+            frame = Encoded.of(states, encoder.circuit).figures(encoder.stage_2, request)
+            if "amplified" in request.figures:
+                frame["rounds"] = amplification_rounds(frame["acceptance"].to_numpy())
+                turned = (2 * frame["rounds"] + 1) * np.arcsin(np.sqrt(frame["acceptance"]))
+                frame["amplified"] = np.sin(turned) ** 2
+            asked = [
+                *request.figures,
+                *request.observables,
+                *["copies"] * ("acceptance" in request.figures),
+            ]
+            frame = frame.drop(columns=list({"acceptance", "copies", "fidelity"}.difference(asked)))
+            parts[Purpose.FOLD] = frame.assign(**{f"{n}_stderr": 0.0 for n in frame if n in asked})
+        return request.frame(states, parts.values())
 
     def readout_probe(
         self, states: States, encoder: cirq.Circuit, readout: Readout
@@ -204,12 +250,46 @@ def _mean_purity(window: "Window", batch: Batch) -> MeanPurity:
     return MeanPurity(window.program, rows_of(window.vectors, batch), len(window.blocks[0]))
 
 
+class _TrashAtZero:
+    """The chance is linear in the mean density matrix, so its factor stands for all the rows."""
+
+    def __init__(
+        self, rows: Amplitudes, program: Program, trash: Trash, are_samples: bool = True
+    ) -> None:
+        self._program, self._is_lost = program, 1.0 - kept_amplitudes(trash)
+        self._samples = rows if are_samples else None
+        every = rows if len(rows) <= rows.shape[1] else thinned(rows.T[None])[0].T
+        self._every = np.ascontiguousarray(every / np.sqrt(len(rows)))
+
+    def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        rows = self._rows(batch)
+        return np.array([1 - self._lost(self._program.apply(rows, a))[0] for a in angle_sets])
+
+    def value_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        lost, gradient = self._program.value_and_gradient(self._rows(batch), angles, self._lost)
+        return 1 - lost, -2 * gradient
+
+    def _rows(self, batch: Batch) -> Amplitudes:
+        if batch is None or self._samples is None or len(batch) >= len(self._every):
+            return self._every
+        rows: Amplitudes = self._samples[batch] / np.sqrt(len(batch))
+        return rows
+
+    def _lost(self, encoded: Amplitudes) -> tuple[float, Amplitudes]:
+        """The weight where the trash is not 0, and half its derivative."""
+        lost = encoded * self._is_lost
+        return float(np.vdot(lost, lost).real), lost
+
+
 class _MeanOfProbes:
-    def __init__(self, probes: Sequence[_Purity]) -> None:
+    def __init__(self, probes: Sequence[Any]) -> None:
         self._probes = probes
 
     def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
-        return pd.concat(probe.estimate(angles) for probe in self._probes).groupby(level=0).mean()
+        frames: list[pd.DataFrame] = [probe.estimate(angles) for probe in self._probes]
+        return pd.concat(frames).groupby(level=0).mean()
 
     def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
         mean: Reals = np.mean([each.values(angle_sets, batch, None) for each in self._probes], 0)
@@ -335,10 +415,17 @@ class ExactReadout:
         ansatz = readout.ansatz
         self._program = compile_ansatz(ansatz, ansatz.n_qubits)
         self._identity = np.eye(2**ansatz.n_qubits)
-        if readout.postselects:
-            factors = [thinned(encoded.compact_factors(readout.cut, readout.width))]
+        if readout.is_joint:
+            factors = [thinned(encoded.compact_factors(readout.stage_2, readout.width))]
+            # As from shots, a sample that is never kept reads every outcome alike.
+            lost = np.flatnonzero(~factors[0].any(axis=(1, 2)))
+            if len(lost):
+                warn_of_guesses(len(lost))
+                factors = [stacked(list(factors[0]), self._identity.shape)]
+                factors[0][lost] = self._identity / np.sqrt(len(self._identity))
         else:
-            factors = [thinned(encoded.factors(block)) / np.sqrt(2) for block in readout.blocks]
+            scale = np.sqrt(len(readout.blocks))
+            factors = [thinned(encoded.factors(block)) / scale for block in readout.blocks]
         # As (row, column, sample), so that V meets them all in one product.
         laid_out = [np.ascontiguousarray(each.transpose(1, 2, 0)) for each in factors]
         self._n_branches = len(factors)

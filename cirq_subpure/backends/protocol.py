@@ -5,7 +5,6 @@ fewer shots a point than the backend's own figure; an exact backend ignores it.
 """
 
 import abc
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol, Self, TypeVar
 
@@ -14,50 +13,58 @@ import numpy as np
 import pandas as pd
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.states import States
-from cirq_subpure.circuits.ansatz import Ansatz, FittedEncoder
-from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.backends.request import Request
+from cirq_subpure.backends.states import States, reordered
+from cirq_subpure.circuits.ansatz import Ansatz, reordered_ansatz
+from cirq_subpure.circuits.codec import FittedEncoder
+from cirq_subpure.circuits.cut import Cut, Order
+from cirq_subpure.circuits.lowering import most_two_qubit_gates
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Trash
 from cirq_subpure.cost import UNLIMITED, Cost, Prices
 from cirq_subpure.errors import AllowanceError
-from cirq_subpure.estimates.counts import as_input
 from cirq_subpure.estimates.details import Purpose
+from cirq_subpure.estimates.postselection import Marginals
 from cirq_subpure.execution.executor import Executor, Pending
 from cirq_subpure.execution.target import Target
 from cirq_subpure.recording.open_run import OpenRun
 
 Batch = Integers | None
 Result = TypeVar("Result")
-_FIRST_COLUMNS = ["input_purity", "purity", "stderr", "acceptance", "fidelity"]
-_OWN = re.compile(
-    "purity|stderr|acceptance|fidelity|amplified|qubits|^symbol_"
-    "|^(outcome|flip|rounds|label|predicted|sample|split|run_id)$"
-)
+_ProbeArguments = tuple[States, Ansatz, Sequence[range]]
 
 
-class PurityProbe(Protocol):
-    """The purity of some states after an ansatz, averaged over blocks."""
-
-    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
-        """A row a sample: purity, stderr, and the same for B and for the whole register."""
+class Probe(Protocol):
+    """A figure of some states after an ansatz, which Stage 1 raises towards 1."""
 
     def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        """The mean purity at each row of `angle_sets`."""
+        """Its mean at each row of `angle_sets`."""
 
     def value_and_gradient(
         self, angles: Reals, batch: Batch, repetitions: int | None
     ) -> tuple[float, Reals]:
-        """The mean purity and its gradient, both unbiased."""
+        """Its mean and that one's gradient, both unbiased."""
 
 
-class SampledPurityProbe(PurityProbe, Protocol):
+class PurityProbe(Probe, Protocol):
+    """The purity, averaged over blocks."""
+
+    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
+        """A row a sample: purity, stderr, and the same for B and for the whole register."""
+
+
+class SampledProbe(Probe, Protocol):
     """What the probe of a backend that takes shots offers besides."""
 
     def prices(self) -> Prices:
         """What measuring costs."""
 
     def point_values(self, angles: Reals, samples: Integers, repetitions: int | None) -> Reals:
-        """Each sample's purity at its own row of `angles`, without the shots known to be wrong."""
+        """Each sample's figure at its own row of `angles`, without the shots known to be wrong."""
+
+
+class SampledPurityProbe(SampledProbe, Protocol):
+    """The same, for a purity."""
 
     def value_and_whole(
         self, angles: Reals, batch: Batch, repetitions: int | None
@@ -99,11 +106,14 @@ class Backend(abc.ABC):
         takes_shots: Whether its figures have shot noise, and draw on a budget.
         has_state_vectors: Whether work on it may use the samples' state vectors.
         repetitions: The shots a point behind a reported figure, if it takes shots.
+        assumes_longest: Whether, in a dry run, each circuit that depends on shots is as long as it
+            could be.
     """
 
     takes_shots: bool
     has_state_vectors: bool
     repetitions: int | None = None
+    assumes_longest = False
 
     @property
     @abc.abstractmethod
@@ -156,6 +166,14 @@ class Backend(abc.ABC):
             blocks: The runs of qubits whose mean purity is meant.
         """
 
+    @abc.abstractmethod
+    def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> Probe:
+        """An autoencoder's measurement: the chance that its trash reads 0.
+
+        In a wide register that chance starts too near 0 to learn from, so it is the mean chance
+        that one trash qubit does.
+        """
+
     def qubits_run(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> int:
         """The most qubits that `purity_probe` runs at once, with the same arguments."""
         return 2 * states.n_qubits
@@ -178,18 +196,10 @@ class Backend(abc.ABC):
         """
 
     @abc.abstractmethod
-    def fold(
-        self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
-    ) -> pd.DataFrame:
-        """Stage 2, a row a sample: outcome, flip, acceptance and fidelity, with their errors.
-
-        Args:
-            states: The samples.
-            encoder: What follows their preparation, without symbols.
-            cut: Where to fold.
-            amplify: Whether to add amplitude amplification.
-            decode: Whether to measure fidelity even if that takes shots.
-        """
+    def marginals(
+        self, states: States, encoder: cirq.Circuit, cut: Cut, rng: np.random.Generator
+    ) -> Marginals:
+        """What a fold for every sample is fitted to. The arguments are as for `alignment`."""
 
     @abc.abstractmethod
     def readout_probe(
@@ -207,15 +217,13 @@ class Backend(abc.ABC):
         """About what the jobs of `readout_probe` cost, with the same arguments."""
         return Prices()
 
-    def evaluate(
-        self, states: States, encoder: FittedEncoder, *, amplify: bool, decode: bool
-    ) -> pd.DataFrame:
+    @abc.abstractmethod
+    def evaluate(self, states: States, encoder: FittedEncoder, request: Request) -> pd.DataFrame:
         """Both stages, as `SubsystemEncoder.evaluate` describes."""
-        untouched = self.purity_probe(states, Ansatz(cirq.Circuit()), encoder.blocks)
-        before = untouched.estimate(np.zeros(0))
-        after = self.purity_probe(states, encoder.ansatz, encoder.blocks).estimate(encoder.angles)
-        folded = self.fold(states, encoder.circuit, encoder.cut, amplify=amplify, decode=decode)
-        return evaluation_frame(states, before, after, folded)
+
+    def two_qubit_gates(self, gates: cirq.OP_TREE) -> int:
+        """The most that a circuit takes here, with the routing if this is a processor."""
+        return most_two_qubit_gates(cirq.Circuit(gates))
 
     def atomic(self, measurement: Callable[[Self], Result]) -> Result:
         """Makes a measurement of several requests, none of which is sent unless all will fit.
@@ -331,16 +339,25 @@ class ShotSource(Protocol):
     def start(self, circuit: cirq.FrozenCircuit, *args: Any, **kwargs: Any) -> Pending: ...
 
 
-def evaluation_frame(
-    states: States, before: pd.DataFrame, after: pd.DataFrame, folded: pd.DataFrame
-) -> pd.DataFrame:
-    """The result of `evaluate`, from the purities before and after Stage 1, and from Stage 2."""
-    frame = pd.concat([after, as_input(before), folded], axis=1).assign(loader_fidelity=1.0)
-    frame.index = pd.Index(states.rows, name="sample")
-    frame = frame[[*_FIRST_COLUMNS, *frame.columns.drop(_FIRST_COLUMNS)]]
-    swept = states.parameters
-    if swept.columns.empty:
-        return frame
-    # A symbol must never be read as a figure, even one that was not measured this time.
-    swept = swept.rename(columns=lambda name: f"symbol_{name}" if _OWN.search(name) else name)
-    return pd.concat([frame, swept], axis=1)
+def purity_tests(
+    states: States, encoder: FittedEncoder, request: Request
+) -> dict[str, tuple[_ProbeArguments, Reals]]:
+    """The arguments of `purity_probe` and the angles, by purpose, of the purities asked for.
+
+    An autoencoder's are those of its compact qubits.
+    """
+    ansatz, blocks, stage_2 = encoder.ansatz, encoder.blocks, encoder.stage_2
+    if (
+        isinstance(stage_2, Trash)
+        and stage_2.qubits
+        and request.figures & {"input_purity", "purity"}
+    ):
+        order = Order.of([qubit.x for qubit in stage_2.compact], states.n_qubits)
+        states, ansatz = reordered(states, order), reordered_ansatz(order, ansatz)
+        blocks = Cut(states.n_qubits, len(stage_2.compact)).halves
+    tests: dict[str, tuple[_ProbeArguments, Reals]] = {}
+    if "input_purity" in request.figures:
+        tests[Purpose.INPUT_PURITY] = (states, Ansatz(cirq.Circuit()), blocks), np.zeros(0)
+    if "purity" in request.figures:
+        tests[Purpose.PURITY] = (states, ansatz, blocks), encoder.angles
+    return tests

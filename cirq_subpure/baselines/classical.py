@@ -1,4 +1,4 @@
-"""The classical rivals, and what stands in for the others where states are too wide."""
+"""The rivals that compress nothing: classical models, and a regression on the state itself."""
 
 import dataclasses
 from collections.abc import Callable, Iterator
@@ -14,17 +14,27 @@ from sklearn.svm import SVC
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.backends.exact import Exact
-from cirq_subpure.backends.states import States
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.states import Data, States
+from cirq_subpure.circuits.readout import MOST_READ, Readout
+from cirq_subpure.circuits.stage_2 import Trash
 from cirq_subpure.datasets import amplitude_encode
 from cirq_subpure.datasets.encoding import Labels
-from cirq_subpure.models.readout_fit import best_class, fit_observables, spread_over_classes
-from cirq_subpure.simulation.mps.state import Sites, overlap
+from cirq_subpure.models.base import training_backend
+from cirq_subpure.models.readout_fit import (
+    ReadoutFit,
+    best_class,
+    distributions,
+    spread_over_classes,
+)
+from cirq_subpure.options.settings import Settings
 from cirq_subpure.simulation.statevector import halves
+from cirq_subpure.training.hooks import Hooks, Trace
 
 # A kernel machine's time grows with the square of its samples.
 MOST_FITTED, _MOST_JUDGED = 4000, 1000
 _FOLDS = 5
+_MOST_FOR_A_BASIS = 256
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -82,24 +92,55 @@ def best_classical(
     return best.name, classes[best.predict()]
 
 
-def no_circuit_predictions(train: Amplitudes, labels: ArrayLike, test: Amplitudes) -> Labels:
-    """The classifier's own logistic regression, on the outcomes of measuring the input as it is.
+def no_circuit_predictions(train: Data, labels: ArrayLike, test: Data) -> Labels:
+    """The classifier's own regression, on measurements of the state as it is, in Z or in X.
 
     Args:
-        train: Unit vectors.
+        train: The training samples.
         labels: Their labels.
-        test: The unit vectors to predict.
+        test: The samples to predict.
     """
-    return regression_predictions(halves.squared(train), labels, halves.squared(test))
+    return uncompressed_predictions(States.of(train), labels, States.of(test), Settings(), Exact())[
+        1
+    ]
 
 
-def regression_predictions(train: Reals, labels: ArrayLike, test: Reals) -> Labels:
-    """`no_circuit_predictions` from the probabilities of the outcomes."""
+def uncompressed_predictions(
+    train: States,
+    labels: ArrayLike,
+    test: States,
+    settings: Settings,
+    backend: Backend,
+    judge: Backend | None = None,
+) -> tuple[str, Labels]:
+    """The basis that fits the training data better, and `no_circuit_predictions` in that.
+
+    Args:
+        train: The training samples.
+        labels: Their labels.
+        test: The samples to predict.
+        settings: Give the shots, the seed and `train_on`.
+        backend: Where the states are measured.
+        judge: Where the bases are compared, if not there.
+    """
     classes, codes = np.unique(np.asarray(labels), return_inverse=True)
-    rows = spread_over_classes(codes, np.random.default_rng(0))[:MOST_FITTED]
-    observables, _ = fit_observables(train[rows][None], codes[rows])
-    predicted: Labels = classes[best_class(test @ observables)]
-    return predicted
+    n_qubits, rng = train.n_qubits, np.random.default_rng(settings.seed)
+    readout = Readout("bare", Trash(n_qubits, ()), 0, width=min(n_qubits, MOST_READ) - 1)
+    bases = {"Z": cirq.Circuit(), "X": cirq.Circuit(cirq.H.on_each(readout.qubits))}
+    settings = dataclasses.replace(settings, observable="fitted")
+
+    def fit(basis: str, n_samples: int) -> ReadoutFit:
+        rows = spread_over_classes(codes, rng)[:n_samples]
+        own = train[rows], codes[rows], np.ones(len(rows))
+        return ReadoutFit(*own, bases[basis], readout, settings, rng, Hooks())
+
+    judge = (judge or backend).share(1 / 3)
+    losses = {name: fit(name, _MOST_FOR_A_BASIS).log_loss(judge.share(1 / 2)) for name in bases}
+    basis = min(losses, key=losses.__getitem__)
+    trace = Trace("no compression", training_backend(backend, settings))
+    angles, observables = fit(basis, MOST_FITTED).run(backend, trace, None)
+    (measured,) = distributions(backend, test, bases[basis], readout, angles[None])
+    return basis, classes[best_class(measured @ observables)]
 
 
 def _candidates(train: Samples, codes: Integers, test: Samples, seed: int) -> Iterator[_Candidate]:
@@ -180,43 +221,6 @@ def _as_reals(train: Amplitudes, test: Amplitudes) -> tuple[Reals, Reals]:
     kind = np.result_type(train, test, float)
     known, unknown = (np.ascontiguousarray(X.reshape(len(X), -1), kind) for X in (train, test))
     return known.view(float), unknown.view(float)
-
-
-# Every pair of these takes a pass along the MPS.
-MOST_FOR_CONSTANT = 32
-
-
-def wide_constant_fidelity(train: States, test: States) -> Reals:
-    """The fidelity to the one state that best suits the first `MOST_FOR_CONSTANT` of `train`."""
-    known = [mps.sites for mps in train[:MOST_FOR_CONSTANT].mps_list]
-
-    def overlaps(ket: Sites, count: int) -> Amplitudes:
-        return np.array([overlap(bra, ket) for bra in known[:count]])
-
-    gram = np.zeros((len(known), len(known)), complex)
-    for column, ket in enumerate(known):
-        gram[: column + 1, column] = overlaps(ket, column + 1)
-    weights, mixtures = np.linalg.eigh(gram, UPLO="U")
-    with_known = np.array([overlaps(mps.sites, len(known)) for mps in test.mps_list])
-    fidelity: Reals = halves.squared(with_known @ mixtures[:, -1].conj()) / weights[-1]
-    return fidelity
-
-
-def wide_no_circuit_predictions(
-    train: States, labels: ArrayLike, test: States, readout: Readout
-) -> Labels:
-    """The classifier's own regression, on the qubits that it reads, measured as they come.
-
-    Args:
-        train: The training samples.
-        labels: Their labels.
-        test: The samples to predict.
-        readout: The classifier's.
-    """
-    bare = Readout("split", readout.cut, 0, width=readout.width)
-    probes = (Exact().readout_probe(states, cirq.Circuit(), bare) for states in (train, test))
-    known, unknown = (probe.distributions(np.zeros((1, 0)), None, None)[0] for probe in probes)
-    return regression_predictions(known, labels, unknown)
 
 
 def check_classical(n_train: int, n_test: int, n_amplitudes: int, *, is_real: bool) -> None:

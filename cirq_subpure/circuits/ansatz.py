@@ -1,10 +1,8 @@
-"""Stage 1's circuits: the paper's ladder, a brick wall, a cone, a user's own, and a fitted one."""
+"""Stage 1's circuits: the paper's ladder, walls of CZs, a cone, and a user's own."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import cirq
 import numpy as np
@@ -14,9 +12,8 @@ from numpy.typing import ArrayLike
 from cirq_subpure import limits
 from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import whole_number
-from cirq_subpure.circuits.cut import Cut, LightCone, Order, numbers_of
+from cirq_subpure.circuits.cut import Cut, LightCone, Order
 from cirq_subpure.circuits.lowering import RotationForm
-from cirq_subpure.circuits.serialization import from_json, to_json
 from cirq_subpure.circuits.table import natural_order, symbol_names
 from cirq_subpure.circuits.written import is_channel
 
@@ -154,6 +151,27 @@ def brick_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) 
     return _layered(line, depth, complex_gates, [czs[::2], czs[1::2]])
 
 
+def wall_ansatz(
+    n_qubits: int, depth: int = 3, *, trash: Sequence[int] = (), complex_gates: bool = False
+) -> Ansatz:
+    """A brick wall that ends in rotations, so that it can choose what each qubit then reads.
+
+    Each layer is Ry, CZ on odd pairs, Ry, and CZ on even pairs.
+
+    Args:
+        n_qubits: The length of the line.
+        depth: The number of layers.
+        trash: If any qubits are given, the gates that cannot change their state are left out.
+        complex_gates: Put an Rz before every Ry, which complex data needs.
+    """
+    line = cirq.LineQubit.range(whole_number("n_qubits", n_qubits))
+    czs = [cirq.CZ(*pair) for pair in itertools.pairwise(line)]
+    wall = _layered(line, depth, complex_gates, [czs[1::2], czs[::2]]).circuit
+    gates = [*wall.all_operations(), *_rotations(2 * depth, line, complex_gates)]
+    cone = LightCone.of(gates, [range(n_qubits)], reached=trash or range(n_qubits))
+    return _sized(list(cone.kept), n_qubits)
+
+
 def cone_ansatz(
     n_qubits: int, depth: int = 3, *, n_a: int | None = None, complex_gates: bool = False
 ) -> Ansatz:
@@ -186,18 +204,19 @@ def named_ansatzes(name: str, cut: Cut, depth: int, *, is_real: bool) -> list[An
     """The circuits that an option names, from the shortest to the most general.
 
     Args:
-        name: One of `NAMED_ANSATZES`, "cone", or "auto".
+        name: One of `NAMED_ANSATZES`, "wall", "cone", or "auto".
         cut: Where the register is divided.
         depth: The number of layers.
-        is_real: Whether the data is, which the last two follow.
+        is_real: Whether the data is, which the last three follow.
     """
     # A ladder's light cone takes in the whole of A.
     if name == "cone" or (name == "auto" and limits.is_wide(cut.n_qubits)):
         # Real data may need complex gates too: no real angle leads from the identity to a CNOT.
         kinds = [False, True] if is_real else [True]
         return [cone_ansatz(cut.n_qubits, depth, n_a=cut.n_a, complex_gates=each) for each in kinds]
-    if name == "auto":
-        return [ladder_ansatz(cut.n_qubits, depth, complex_gates=not is_real)]
+    if name in ("auto", "wall"):
+        build = ladder_ansatz if name == "auto" else wall_ansatz
+        return [build(cut.n_qubits, depth, complex_gates=not is_real)]
     return [NAMED_ANSATZES[name](cut.n_qubits, depth)]
 
 
@@ -236,87 +255,3 @@ def _sized(operations: list[cirq.Operation], n_qubits: int) -> Ansatz:
     ansatz = Ansatz(cirq.Circuit(operations))
     ansatz.n_qubits, ansatz.is_sized = n_qubits, True
     return ansatz
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class FittedEncoder:
-    """An ansatz at some angles, then gates local to each block.
-
-    All are in the numbering of `order`, in which A comes first.
-
-    Attributes:
-        ansatz: What was trained.
-        angles: The values of its symbols.
-        alignment: The local gates.
-        cut: Where Stage 2 folds.
-        blocks: The runs of qubits that were purified.
-        depth: The ansatz's layers, if it is a named one.
-        subsystem: The user's numbers of A's qubits, unless they are the first.
-    """
-
-    ansatz: Ansatz
-    angles: Reals
-    alignment: cirq.Circuit
-    cut: Cut
-    blocks: tuple[range, ...]
-    depth: int | None = None
-    subsystem: tuple[int, ...] | None = None
-
-    def __post_init__(self) -> None:
-        # `circuit` would not follow a change.
-        self.angles.flags.writeable = False
-
-    @functools.cached_property
-    def order(self) -> Order:
-        return Order.of(self.subsystem or (), self.cut.n_qubits)
-
-    @functools.cached_property
-    def users_ansatz(self) -> Ansatz:
-        """`ansatz` in the user's numbering."""
-        return reordered_ansatz(self.order.inverse, self.ansatz)
-
-    @functools.cached_property
-    def users_circuit(self) -> cirq.Circuit:
-        """`circuit` in the user's numbering."""
-        return self.order.inverse.circuit(self.circuit)
-
-    @functools.cached_property
-    def circuit(self) -> cirq.Circuit:
-        """Both parts, without symbols."""
-        circuit: cirq.Circuit = self.ansatz.resolve(self.angles) + self.alignment
-        idle = set(cirq.LineQubit.range(self.cut.n_qubits)) - circuit.all_qubits()
-        # Cirq's simulators would otherwise drop them, and return a shorter vector.
-        circuit.append(cirq.I.on_each(sorted(idle)))
-        return circuit
-
-    def to_dict(self) -> dict[str, Any]:
-        """JSON values and arrays. An ansatz that Cirq cannot write is kept without its symbols."""
-        try:
-            trained = {"ansatz": to_json(self.ansatz.circuit), "angles": self.angles}
-        except (TypeError, ValueError):
-            resolved = to_json(self.ansatz.resolve(self.angles))
-            trained = {"ansatz": resolved, "angles": np.zeros(0), "resolved_at": self.angles}
-        return {
-            **trained,
-            "alignment": to_json(self.alignment),
-            "n_a": self.cut.n_a,
-            "blocks": [len(block) for block in self.blocks],
-            "depth": self.depth,
-            "subsystem": self.subsystem and list(self.subsystem),
-        }
-
-    @classmethod
-    def from_dict(cls, state: dict[str, Any]) -> "FittedEncoder":
-        """The encoder whose `to_dict` gave `state`."""
-        ansatz = Ansatz(from_json(state["ansatz"]))
-        alignment = from_json(state["alignment"])
-        cut = Cut.of(sum(state["blocks"]), state["n_a"])
-        blocks = cut.blocks(state["blocks"])
-        qubits = cirq.LineQubit.range(cut.n_qubits)
-        if not (ansatz.circuit + alignment).all_qubits() <= set(qubits):
-            raise ValueError(f"The circuit acts on more than the encoder's {len(qubits)} qubits.")
-        subsystem = state.get("subsystem") and numbers_of(state["subsystem"], qubits)
-        if subsystem and len(subsystem) != cut.n_a:
-            raise ValueError(f"The subsystem {subsystem} does not have n_a = {cut.n_a} qubits.")
-        angles = ansatz.check_angles(state["angles"])
-        return cls(ansatz, angles, alignment, cut, blocks, state["depth"], subsystem)

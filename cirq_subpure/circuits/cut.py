@@ -150,52 +150,55 @@ class Order:
         return cirq.Circuit(swaps)
 
 
-def numbers_of(subsystem: Subsystem, qubits: Iterable[cirq.Qid]) -> tuple[int, ...]:
-    """The numbers of A's qubits, in rising order.
+def numbers_of(
+    subsystem: Subsystem, qubits: Iterable[cirq.Qid], name: str = "subsystem"
+) -> tuple[int, ...]:
+    """The numbers of A's qubits, or of the trash, in rising order.
 
     Args:
         subsystem: Numbers, some of `qubits`, or text such as "0,1,4,5".
         qubits: The data's own, in the order of their numbers.
+        name: What errors call them.
 
     Raises:
         ValueError: Unless they are some of the qubits, but not all, and each is named once.
     """
     register = list(qubits)
     if isinstance(subsystem, str):
-        subsystem = [_number_in(word) for word in re.findall(r"[^,\s\[\]]+", subsystem)]
+        subsystem = [_number_in(word, name) for word in re.findall(r"[^,\s\[\]]+", subsystem)]
     if not isinstance(subsystem, Iterable):
         raise ValueError(
-            f"subsystem must list the qubits of A, got {subsystem!r}. For that many qubits from "
-            "the first, use n_a."
+            f"{name} must list qubits, got {subsystem!r}. For that many, use "
+            f"{'n_a' if name == 'subsystem' else 'n_trash'}."
         )
-    found = [_number_of(qubit, register) for qubit in subsystem]
+    found = [_number_of(qubit, register, name) for qubit in subsystem]
     if len(set(found)) < len(found):
-        raise ValueError(f"subsystem has qubit {max(found, key=found.count)} more than once.")
+        raise ValueError(f"{name} has qubit {max(found, key=found.count)} more than once.")
     if not 0 < len(found) < len(register):
         raise ValueError(
-            f"subsystem must have from 1 to {len(register) - 1} of the {len(register)} qubits, "
-            f"so that neither half is empty, and has {len(found)}."
+            f"{name} must have from 1 to {len(register) - 1} of the {len(register)} qubits, "
+            f"so that neither part is empty, and has {len(found)}."
         )
     return tuple(sorted(found))
 
 
-def _number_in(word: str) -> int:
+def _number_in(word: str, name: str) -> int:
     if not word.isdecimal():
-        raise ValueError(f"subsystem must be qubits' numbers, such as 0,1,4,5, and has {word!r}.")
+        raise ValueError(f"{name} must be qubits' numbers, such as 0,1,4,5, and has {word!r}.")
     return int(word)
 
 
-def _number_of(qubit: int | cirq.Qid, register: list[cirq.Qid]) -> int:
+def _number_of(qubit: int | cirq.Qid, register: list[cirq.Qid], name: str) -> int:
     if isinstance(qubit, cirq.Qid):
         if qubit not in register:
             raise ValueError(
-                f"subsystem has {qubit!r}, and the data's qubits are {listed(register, 6)}."
+                f"{name} has {qubit!r}, and the data's qubits are {listed(register, 6)}."
             )
         return register.index(qubit)
     is_whole = isinstance(qubit, int | np.integer) and not isinstance(qubit, bool)
     if not (is_whole and 0 <= int(qubit) < len(register)):
         raise ValueError(
-            f"subsystem has {qubit!r}, and the data's qubits are numbered from 0 to "
+            f"{name} has {qubit!r}, and the data's qubits are numbered from 0 to "
             f"{len(register) - 1}."
         )
     return int(qubit)

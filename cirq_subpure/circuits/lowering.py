@@ -449,17 +449,24 @@ class RotationForm:
         self.angles = Expressions(expressions, names)
 
 
+# On three qubits in a row, as the compiler builds it.
+_GATES_IN_CSWAP = 8
+
+
 def to_gates(circuit: cirq.AbstractCircuit) -> cirq.Circuit:
     """The circuit, up to global phase, in one-qubit gates and powers of CNOT and CZ."""
     return cirq.Circuit(gate for op in circuit.all_operations() for gate in _elementary(op))
 
 
 def most_two_qubit_gates(circuit: cirq.AbstractCircuit) -> int:
-    """A bound on the two-qubit gates in `to_gates(circuit)`, found without decomposing anything."""
-    return sum(
-        1 if _is_elementary(op) and len(op.qubits) == 2 else shannon_count(len(op.qubits))
-        for op in circuit.all_operations()
-    )
+    """A bound on the two-qubit gates that a circuit takes, found without decomposing anything."""
+
+    def count(op: cirq.Operation) -> int:
+        if op.gate == cirq.CSWAP:
+            return _GATES_IN_CSWAP
+        return 1 if _is_elementary(op) and len(op.qubits) == 2 else shannon_count(len(op.qubits))
+
+    return sum(map(count, circuit.all_operations()))
 
 
 def shannon_count(n_qubits: int) -> int:

@@ -84,9 +84,11 @@ def _with_waits_in_view(circuit: cirq.AbstractCircuit) -> cirq.AbstractCircuit:
     return circuit if is_plain else flat
 
 
-def padded(circuit: cirq.AbstractCircuit) -> Iterator[cirq.Operation]:
-    """The operations, with an `Idle` on every other qubit beside the waits of each moment."""
-    qubits = circuit.all_qubits()
+def padded(
+    circuit: cirq.AbstractCircuit, also: Iterable[cirq.Qid] = ()
+) -> Iterator[cirq.Operation]:
+    """The operations, with an `Idle` beside each moment's waits on its other qubits and `also`."""
+    qubits = circuit.all_qubits().union(also)
     for moment in _with_waits_in_view(circuit):
         yield from (operation for operation in moment if not is_wait(operation))
         if waits := cirq.Moment(op for op in moment if is_wait(op)):

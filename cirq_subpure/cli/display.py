@@ -29,18 +29,28 @@ def show(title: str, metrics: Mapping[str, Any], notes: Iterable[str]) -> None:
 
 def _metrics_table(metrics: Mapping[str, Any]) -> Table:
     """The figures that `metrics` has, each with its standard error."""
-    table = Table("Figure", "Mean ± standard error", box=box.SIMPLE_HEAD, pad_edge=False)
-    table.add_column("Two-qubit\ngates", justify="right", no_wrap=True)
+    table = Table(
+        "Figure",
+        "Mean ± standard error",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
+        collapse_padding=True,
+    )
+    for title in ("Copies a\ndecode", "Two-qubit\ngates a\ndecode"):
+        table.add_column(title, justify="right", no_wrap=True)
+    is_sampled = bool(metrics.get("total_repetitions"))
     if metrics.get("n_qubits") is not None:
         table.add_row("Qubits", f"{metrics['n_qubits']} → {metrics['n_qubits_out']}")
     for name, spec in sorted(FIGURES.items(), key=lambda item: item[1].line):
         if spec.label and (text := _figure_text(name, spec, metrics)):
-            gates = spec.gates and metrics.get(spec.gates)
-            bound = "" if gates is None else f"≤ {gates:,}"
-            table.add_row(spec.label.format_map(metrics), text, bound)
-    if metrics.get("test_accuracy") is not None:
-        observable = _OBSERVABLES[metrics["observable"]]
-        table.add_row("Read-out", f"{metrics['readout']}, {observable}")
+            costs = (metrics.get(f"{spec.costs}{each}_per_decode") for each in ("copies", "gates"))
+            text += ", noiseless" if spec.noiseless and is_sampled else ""
+            table.add_row(spec.label.format_map(metrics), text, *map(_cost_text, costs))
+    if metrics.get("fitted_readout") is not None:
+        table.add_row(
+            "Read-out", f"{metrics['fitted_readout']}, {_OBSERVABLES[metrics['observable']]}"
+        )
+        table.add_row("  of the", metrics["classifier_reads"])
     if metrics.get("total_repetitions"):
         table.add_row("Shots", f"{metrics['total_repetitions']:,}")
     if metrics.get("processor_seconds"):
@@ -49,13 +59,21 @@ def _metrics_table(metrics: Mapping[str, Any]) -> Table:
     return table
 
 
+def _cost_text(cost: float | None) -> str:
+    return (
+        ""
+        if cost is None
+        else format(cost, ".3g" if cost < 20 else ",.0f" if cost < 1e6 else ".1e")
+    )
+
+
 def _figure_text(name: str, spec: FigureSpec, metrics: Mapping[str, Any]) -> str | None:
     """A figure with its error, or why it is missing. None if it is not worth a line."""
     value, stderr = metrics.get(name), metrics.get(f"{name}_stderr")
     if value is None:
         if name in RAW and metrics.get(RAW[name]) is not None:
             return "withheld"
-        return "not measured (see --decode)" if name == "fidelity" else None
+        return "not measured" if name == "fidelity" else None
     if name == "loader_fidelity" and value >= 1 - 1e-6:
         return None
     # From shots, the accuracy itself is the one at that many repetitions.

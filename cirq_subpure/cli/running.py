@@ -147,7 +147,8 @@ def run(
         print(json.dumps(row))
     else:
         sizes = f"{row['n_train']:,} samples to train, {row['n_test']:,} held out"
-        display.show(f"{settings.data} on {settings.backend}: {sizes}.", row, [row["notes"]])
+        notes = [line for line in row["notes"].splitlines() if line != row.get("verdict")]
+        display.show(f"{settings.data} on {settings.backend}: {sizes}.", row, notes)
     folder = figures or store.parent / "figures" / row["run_id"]
     try:
         plotting.save_run_figures(opened, row["run_id"], folder)
@@ -157,6 +158,8 @@ def run(
         ) from None
     if not as_json:
         print(f"\nRun {row['run_id']} is in {store}, and its figures in {folder}.")
+        if row.get("verdict"):
+            print(printable(row["verdict"]))
 
 
 def _show_step(bars: progress.Progress, stage: str, row: Mapping[str, float]) -> None:

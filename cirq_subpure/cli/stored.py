@@ -87,7 +87,7 @@ def apply(
     run_id = Store(store).run(run_id)["run_id"]
     where = make_backend(settings)
     reading = {name: getattr(settings, name) for name in READING_OPTIONS}
-    options = {"decode": settings.decode, "repeat": settings.repeat, **reading}
+    options = {"decode": bool(settings.decode), "repeat": settings.repeat, **reading}
     measure = functools.partial(stored.apply, store, run_id, data, **options)
     if only_plan or where.is_paid:
         made = make_plan(lambda dry: measure(backend=dry), backend=where)

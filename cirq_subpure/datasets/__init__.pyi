@@ -8,6 +8,7 @@ from .files.reading import read as read
 from .scaling import Scaler as Scaler
 from .sources import bars_and_stripes as bars_and_stripes
 from .sources import digits as digits
+from .sources import hidden_spins as hidden_spins
 from .sources import ising_ground_states as ising_ground_states
 from .sources import nested_products as nested_products
 from .sources import resolve as resolve

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -23,6 +24,8 @@ from cirq_subpure.seeds import RandomState, generator
 
 if TYPE_CHECKING:
     from quimb.tensor import MatrixProductState
+
+    from cirq_subpure.backends.states import PreparedStates
 
 ISING_FIELDS = (0.5, 1.5)
 XXZ_ANISOTROPIES = (0.5, 1.5)
@@ -231,6 +234,45 @@ def xxz_ground_states(
     return xxz.ground_states(n_spins, deltas), np.where(deltas > 1, 1, -1)
 
 
+def hidden_spins(
+    n_qubits: int, depth: int = 3, n_samples: int = 100, random_state: RandomState = None
+) -> "tuple[PreparedStates, Integers]":
+    """Independent spins in random directions, hidden by one fixed wall of gates.
+
+    Each spin is an Ry of its own. Each layer of the wall is a fixed Ry on every qubit, and CNOTs on
+    alternate neighbours. The last layer has a CNOT across the middle, which leaves a mean purity of
+    0.75, and the earlier ones lower that. The label is the sign of ⟨Z⟩ of the spin before the
+    middle, whose size is at least a half.
+
+    Args:
+        n_qubits: The length of the line.
+        depth: The layers of the wall.
+        n_samples: The number of states, half of each class.
+        random_state: The seed. It fixes the wall, whatever `n_samples` is.
+    """
+    # Imported late, so that other data is checked before Cirq has loaded.
+    import cirq
+    import sympy
+
+    from cirq_subpure.backends.states import PreparedStates
+
+    line = cirq.LineQubit.range(whole_number("n_qubits", n_qubits, MIN_QUBITS))
+    n_samples, rng = whole_number("n_samples", n_samples, 1), generator(random_state)
+    names, last = [f"spin_{qubit.x}" for qubit in line], n_qubits // 2 - 1
+    circuit = cirq.Circuit(
+        cirq.ry(sympy.Symbol(name)).on(q) for name, q in zip(names, line, strict=True)
+    )
+    for layer in reversed(range(whole_number("depth", depth, 1))):
+        circuit.append(cirq.ry(rng.uniform(0, 2 * np.pi)).on(qubit) for qubit in line)
+        circuit.append(
+            itertools.starmap(cirq.CNOT, list(itertools.pairwise(line))[(last + layer) % 2 :: 2])
+        )
+    y = _balanced_labels(n_samples, rng)
+    angles = rng.uniform(0, 2 * np.pi, (n_samples, n_qubits))
+    angles[:, last] = rng.uniform(-np.pi / 3, np.pi / 3, n_samples) + np.pi * (y < 0)
+    return PreparedStates(circuit, pd.DataFrame(angles, columns=names)), y
+
+
 def _stratified(low: float, high: float, count: int, rng: np.random.Generator) -> Reals:
     return low + (high - low) * (rng.permutation(count) + rng.random(count)) / count
 
@@ -358,6 +400,12 @@ def _xxz(n_samples: int | None, seed: int, spins: int = 102) -> Dataset:
     return Dataset(np.fromiter(X, dtype=object), y, notes=[note])
 
 
+def _spins(n_samples: int | None, seed: int, qubits: int = 100, depth: int = 3) -> Dataset:
+    X, y = hidden_spins(qubits, depth, n_samples or 100, seed)
+    note = f"{len(X):,} states of {qubits} independent spins, behind a wall of depth {depth}."
+    return Dataset(X, y, notes=[note])  # type: ignore[arg-type]
+
+
 @dataclasses.dataclass(frozen=True)
 class _BuiltIn:
     usage: str
@@ -372,6 +420,7 @@ _BUILT_IN = {
     "scrambled": _BuiltIn("scrambled:QUBITS[:DEPTH]", _scrambled, (int, int)),
     "digits": _BuiltIn("digits", _digits, draws_samples=False),
     "ising": _BuiltIn("ising:QUBITS", _ising, (int,)),
+    "spins": _BuiltIn("spins:QUBITS[:DEPTH]", _spins, (int, int)),
     "xxz": _BuiltIn("xxz:SPINS", _xxz, (int,)),
 }
 
@@ -393,8 +442,8 @@ def resolve(
 
     Args:
         spec: `bas:SIZE`, `noisy-bas:SIZE[:SIGMA]`, `scrambled:QUBITS[:DEPTH]`, `digits`,
-            `ising:QUBITS`, `xxz:SPINS`, or the path of anything that `load` reads. SIGMA is 0.5 by
-            default, and DEPTH 3.
+            `ising:QUBITS`, `spins:QUBITS[:DEPTH]`, `xxz:SPINS`, or the path of anything that
+            `load` reads. SIGMA is 0.5 by default, and DEPTH 3.
         label: A file's label column, by name or position.
         header: Whether a file's table has a header. By default its cells decide.
         decimal: A file's decimal mark, "." or ",". By default its numbers decide.
@@ -426,7 +475,7 @@ def resolve(
         if built_in.draws_samples:
             n_samples = None
         if resize is not None:
-            if as_matrix_products(dataset.X) is not None:
+            if not isinstance(dataset.X, np.ndarray) or as_matrix_products(dataset.X) is not None:
                 raise ValueError(f"{spec} holds no images, so leave out resize={resize!r}.")
             dataset = encoding.resize_dataset(dataset, resize)
     else:

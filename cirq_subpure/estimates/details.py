@@ -9,6 +9,9 @@ import numpy as np
 
 from cirq_subpure.arrays import Integers
 
+# What the stage of each of a run's controls begins with.
+CONTROL = "control"
+
 
 class Purpose(enum.StrEnum):
     """The purposes of the jobs that `reanalyse` reads."""
@@ -29,6 +32,7 @@ class JobDetail:
         request: Shared by the jobs that one sweep was cut into.
         part: Which of those this is, from 0.
         evaluation: Shared by the jobs of one call of `evaluate`.
+        expects: The samples that this call measures, for each purpose that `reanalyse` reads.
         calibration: Shared by a figure's jobs and by those that calibrate it.
         calibrates: A number that tells those jobs from the ones for other samples.
         blocks: The sizes of the blocks that a swap test is meant for.
@@ -51,6 +55,7 @@ class JobDetail:
     request: str | None = None
     part: int | None = None
     evaluation: str | None = None
+    expects: Mapping[str, int] | None = None
     calibration: str | None = None
     calibrates: float | None = None
     blocks: Sequence[int] | None = None

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -138,25 +139,6 @@ def ratio(counts: Counts, numerator: Reals, denominator: Reals) -> Estimate:
     value = counts.total(numerator) / total
     squares = counts.total((numerator - value[counts.point] * denominator) ** 2)
     return Estimate(value, np.sqrt(squares + _PSEUDO_VARIANCE) / total)
-
-
-def corrected_share(
-    counts: Counts, outcome: Outcomes, n_bits: int, n_given: int, readout: ReadoutErrors
-) -> Estimate:
-    """How often the last `n_bits` bits truly spell `outcome`, given that the last `n_given` do.
-
-    The value is not clipped to [0, 1], and the error is that of the shots alone.
-    """
-    wanted = as_outcomes(outcome, n_bits)
-    given = weight = np.ones(len(counts.point))
-    for shift in range(n_bits):
-        inverse = readout.inverse[-1 - shift]
-        true = (wanted >> shift & 1).astype(np.int64)[counts.point]
-        read = counts.bits(counts.n_bits - shift - 1, counts.n_bits - shift)
-        weight = weight * inverse[true, read]
-        if shift < n_given:
-            given = weight
-    return ratio(counts, weight, given)
 
 
 # Three steps. Readout errors are undone. The whole register is pure, so a shot whose pairs score −1
@@ -345,29 +327,29 @@ class Share:
         name: Its column.
         outcome: What each sample must read.
         n_bits: The length of that.
-        n_given: Only shots whose last `n_given` bits are right count at all.
+        n_given: Only shots whose last `n_given` bits are right count at all. With none, the figure
+            is NaN.
+        terms: If there are any, the figure is the mean of a sum of products of Z instead. Each has
+            a weight and the places of its bits, and the weights' sizes add up to 1.
     """
 
     name: str
     outcome: Outcomes
     n_bits: int
     n_given: int = 0
+    terms: Sequence[tuple[float, Sequence[int]]] = ()
 
     def columns(self, shots: Shots, readout: ReadoutErrors | None = None) -> Columns:
-        """The figure and its error. With `readout` they are corrected, and the raw ones follow.
-
-        Raises:
-            PostselectionError: If none of a sample's shots count.
-        """
-        counts = shots.counts
-        raw = _columns(self.name, widened(self._raw(counts), shots.scatter(self._frequency)))
+        """The figure and its error. With `readout` they are corrected, and the raw ones follow."""
+        raw = _columns(self.name, shots.estimate(self._raw))
         if readout is None:
             return raw
 
         def corrected(errors: ReadoutErrors, counts: Counts, samples: Integers) -> Estimate:
-            return corrected_share(counts, self.outcome[samples], self.n_bits, self.n_given, errors)
+            # Not clipped, which would bias a mean.
+            return ratio(counts, *self._scores(counts, samples, errors.inverse))
 
-        own = shots.estimate(functools.partial(corrected, readout))
+        own, counts = shots.estimate(functools.partial(corrected, readout)), shots.counts
         every = np.arange(counts.n_points)
         common = readout.error_in(lambda errors: corrected(errors, counts, every).value)
         value = np.where(np.isnan(common), np.nan, own.value)
@@ -375,18 +357,63 @@ class Share:
         columns[f"{self.name}_common_stderr"] = common
         return columns | {f"raw_{name}": values for name, values in raw.items()}
 
-    def _raw(self, counts: Counts) -> Estimate:
-        outcome = as_outcomes(self.outcome, self.n_bits)
-        if self.n_given:
-            counts = postselection.postselect(counts, outcome & (2**self.n_given - 1), self.n_given)
-        rest = outcome >> self.n_given
-        return postselection.acceptance(counts, rest, self.n_bits - self.n_given)
+    def _raw(self, counts: Counts, samples: Integers) -> Estimate:
+        score, given = self._scores(counts, samples, np.tile(np.eye(2), (counts.n_bits, 1, 1)))
+        kept = dataclasses.replace(counts, count=counts.count * (given > 0))
+        with np.errstate(invalid="ignore"):
+            mean = mean_score(kept, score, (-1 if self.terms else 0, 1))
+        return Estimate(mean.value, mean.stderr + 0 * mean.value)
 
-    def _frequency(self, counts: Counts, samples: Integers) -> Estimate:
-        """As `_raw`, but NaN at a point where no shot counts."""
-        wrong = counts.outcome ^ as_outcomes(self.outcome, counts.n_bits)[samples][counts.point]
-        right, given = (1.0 * (wrong & (2**n - 1) == 0) for n in (self.n_bits, self.n_given))
-        return ratio(counts, right, given)
+    def _scores(self, counts: Counts, samples: Integers, inverse: Reals) -> tuple[Reals, Reals]:
+        """What each entry adds to the figure, and to the shots that count."""
+        wanted = as_outcomes(self.outcome, self.n_bits)[samples]
+        given = score = np.ones(len(counts.point))
+        for shift in range(self.n_bits):
+            place = counts.n_bits - shift - 1
+            true = (wanted >> shift & 1).astype(np.int64)[counts.point]
+            score = score * inverse[place, true, counts.bits(place, place + 1)]
+            if shift < self.n_given:
+                given = score
+        if not self.terms:
+            return score, given
+        z = inverse[:, 0] - inverse[:, 1]
+        products = (
+            weight * math.prod(z[place, counts.bits(place, place + 1)] for place in places)
+            for weight, places in self.terms
+        )
+        return given * sum(products), given
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Copies:
+    """The copies that a decoded state takes, from the shots of the acceptance.
+
+    Readout errors are left in, since a decoder acts on what it reads.
+
+    Attributes:
+        outcome: What each sample's last `n_bits` bits must read.
+        n_bits: The length of that.
+        n_branches: 2 if the first bit is an index qubit, and otherwise 1.
+    """
+
+    outcome: Outcomes
+    n_bits: int
+    n_branches: int
+    name = "copies"
+
+    def columns(self, shots: Shots, readout: ReadoutErrors | None = None) -> Columns:
+        """The figure and its error. It is infinite if a branch was never kept."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return _columns(self.name, shots.estimate(self._estimate))
+
+    def _estimate(self, counts: Counts, samples: Integers) -> Estimate:
+        is_kept = postselection.matches(counts, self.outcome[samples], self.n_bits)
+        branch, shots = counts.bits(0, self.n_branches - 1), counts.total()
+        kept = [counts.total(is_kept & (branch == i)) for i in range(self.n_branches)]
+        weights = np.column_stack(kept) / shots[:, None]
+        slopes = (self.n_branches - 1) / weights.sum(axis=1, keepdims=True) ** 2 - 1 / weights**2
+        variance = np.vecdot(weights, slopes**2) - np.vecdot(weights, slopes) ** 2
+        return Estimate(postselection.copies_per_decode(weights), np.sqrt(abs(variance) / shots))
 
 
 def _columns(name: str, estimate: Estimate) -> Columns:

@@ -1,12 +1,16 @@
 """Stage 2's decisions: which outcome to postselect on, and which shots to keep."""
 
 import dataclasses
+import warnings
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.checks import counted
+from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, ONE_OUTCOME, Fold
 from cirq_subpure.errors import PostselectionError
 from cirq_subpure.estimates.counts import (
     Counts,
@@ -19,6 +23,8 @@ from cirq_subpure.estimates.counts import (
 
 # The remedy costs two-qubit gates, so it is used only where it multiplies acceptance by this.
 REMEDY_GAIN = 2.0
+# Any outcome takes three copies a decoded state. One outcome is worth up to three times that.
+MOST_COPIES = 9
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,6 +42,23 @@ class FoldChoice:
     flip: Integers
     angle: Reals
     acceptance: Reals
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Marginals:
+    """The probabilities of some outcomes in each half, with a row a sample and a column an outcome.
+
+    Attributes:
+        outcomes: The likely ones, in rising order.
+        in_a: In A, padded.
+        in_b: The same for B.
+        least: What a probability of 0 may stand for.
+    """
+
+    outcomes: Outcomes
+    in_a: Reals
+    in_b: Reals
+    least: float = 1e-10
 
 
 def choose_fold(in_a: Reals, in_b: Reals) -> FoldChoice:
@@ -58,6 +81,38 @@ def choose_fold(in_a: Reals, in_b: Reals) -> FoldChoice:
     return FoldChoice(outcome, flip, angle, balanced_acceptance(row, column))
 
 
+def shared_fold(cut: Cut, marginals: Marginals, kind: str) -> Fold:
+    """One fold for every sample.
+
+    Args:
+        cut: Where the register is divided.
+        marginals: Those of the training samples.
+        kind: `ONE_OUTCOME`, or "auto" for any outcome if one would take too many copies.
+    """
+    in_a, in_b = np.maximum([marginals.in_a, marginals.in_b], marginals.least)
+    # Copies go as 1 / probability, so their mean follows from the harmonic means.
+    choice = choose_fold(*(1 / np.mean(1 / each, axis=0, keepdims=True) for each in (in_a, in_b)))
+    of_b, of_a, angle = choice.outcome[0], (choice.outcome ^ choice.flip)[0], float(choice.angle[0])
+    weights = np.cos(angle / 2) ** 2 * in_b[:, of_b], np.sin(angle / 2) ** 2 * in_a[:, of_a]
+    if kind != ONE_OUTCOME and copies_per_decode(np.column_stack(weights)).mean() > MOST_COPIES:
+        return Fold(cut, ANY_OUTCOME)
+    outcome, other = (int(marginals.outcomes[place]) for place in (of_b, of_a))
+    return Fold(cut, ONE_OUTCOME, outcome, outcome ^ other, angle)
+
+
+def copies_per_decode(weights: Reals) -> Reals:
+    """The mean number of copies that are compressed until each branch has been kept once.
+
+    Args:
+        weights: For each sample, the chance that a copy gives each branch. A fold has two, and an
+            autoencoder one.
+    """
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # The last term is the wait for the first of two branches, which was counted twice.
+        copies = (1 / weights).sum(axis=1) - (weights.shape[1] - 1) / weights.sum(axis=1)
+    return np.where(weights.all(axis=1), copies, np.inf)
+
+
 def balanced_acceptance(row: Reals, column: Reals) -> Reals:
     """The acceptance of an outcome with these probabilities in A and in B."""
     return 2 * row * column / np.maximum(row + column, np.finfo(float).tiny)
@@ -65,14 +120,24 @@ def balanced_acceptance(row: Reals, column: Reals) -> Reals:
 
 def amplification_rounds(acceptance: Reals) -> Integers:
     """The number of rounds that brings each acceptance nearest to 1."""
-    angle = np.arcsin(np.sqrt(np.minimum(acceptance, 1)))
+    angle = np.arcsin(np.sqrt(np.where(acceptance > 0, np.minimum(acceptance, 1), 1)))
     rounds: Integers = np.floor(np.pi / (4 * angle) - 1e-9).astype(np.int64)
     return rounds
 
 
+def warn_of_guesses(n_samples: int) -> None:
+    """For samples that a classifier saw nothing of."""
+    warnings.warn(
+        f"Postselection kept no shot of {counted(n_samples, 'sample')}, so the classifier could "
+        "only guess there. Use more repetitions, or a fold with any outcome.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+
+
 def acceptance(counts: Counts, outcome: ArrayLike, n_bits: int) -> Estimate:
     """The share of shots that `postselect` would keep."""
-    return frequency(counts, _matches(counts, outcome, n_bits))
+    return frequency(counts, matches(counts, outcome, n_bits))
 
 
 def postselect(counts: Counts, outcome: ArrayLike, n_bits: int) -> Counts:
@@ -86,7 +151,7 @@ def postselect(counts: Counts, outcome: ArrayLike, n_bits: int) -> Counts:
     Raises:
         PostselectionError: If a point keeps no shot.
     """
-    keep = _matches(counts, outcome, n_bits)
+    keep = matches(counts, outcome, n_bits)
     empty = np.flatnonzero(counts.total(keep) == 0)
     if len(empty):
         point = empty[0]
@@ -105,7 +170,8 @@ def postselect(counts: Counts, outcome: ArrayLike, n_bits: int) -> Counts:
     )
 
 
-def _matches(counts: Counts, outcome: ArrayLike, n_bits: int) -> NDArray[np.bool_]:
+def matches(counts: Counts, outcome: ArrayLike, n_bits: int) -> NDArray[np.bool_]:
+    """Which entries `postselect` would keep."""
     check_counts(counts)
     if not 0 < n_bits <= counts.n_bits:
         raise ValueError(f"n_bits must be from 1 to {counts.n_bits}, got {n_bits}.")

@@ -10,8 +10,8 @@ import secrets
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import SupportsIndex, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, SupportsIndex, cast
 
 import numpy as np
 
@@ -196,7 +196,7 @@ class Executor:
         is_clone: Whether it belongs to one of scikit-learn's clones.
         planned: In a dry run, the jobs that would have been sent.
         flight: The jobs of several requests, if they are in flight together.
-        evaluation: The label of the call of `evaluate` that the jobs belong to.
+        evaluation: What each job's detail says of the call of `evaluate` that it belongs to.
     """
 
     target: Target
@@ -212,7 +212,7 @@ class Executor:
     is_clone: bool = False
     planned: list[Job] | None = None
     flight: Flight | None = None
-    evaluation: str | None = None
+    evaluation: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def used(self) -> Cost:
@@ -330,9 +330,7 @@ class Executor:
         """
         self.target.check_simulable(request.circuit, request.points, f"The {request.purpose} job")
         compiled = self.target.compiled(request.circuit)
-        detail = dataclasses.replace(
-            request.detail, request=self.new_label(), evaluation=self.evaluation
-        )
+        detail = dataclasses.replace(request.detail, request=self.new_label(), **self.evaluation)
         request = dataclasses.replace(request, circuit=compiled.circuit, detail=detail)
         jobs = self._split(request) if frames is None else self._twirled(request, compiled, frames)
         missing = compiled.names.difference(jobs[0].data.names, request.settings.names)

@@ -23,7 +23,11 @@ from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail
 from cirq_subpure.recording.open_run import OpenRun
 from cirq_subpure.simulation.sampler.noise import mixes_every_qubit
-from cirq_subpure.simulation.sampler.simulator import SweepSimulator, check_practical
+from cirq_subpure.simulation.sampler.simulator import (
+    SweepSimulator,
+    check_practical,
+    seconds_a_point,
+)
 from cirq_subpure.store import packing
 from cirq_subpure.store.jobs import StoredTable
 from cirq_subpure.store.packing import LONG_ROW, SharedRows
@@ -156,6 +160,7 @@ def chunks(n_data: int, n_settings: int, most: int) -> Iterator[tuple[slice, sli
 
 _SHOTS_PER_JOB, _ANGLES_PER_JOB = 1_000_000, 2**25
 _CIRCUITS_KEPT = 32
+_CIRQS_NUMBERS_A_SECOND = 2e8
 
 
 class Target:
@@ -270,6 +275,21 @@ class Target:
         if self.simulator is not None:
             is_noisy = mixes_every_qubit(self.simulator.noise)
             check_practical(circuit, n_points, what, is_noisy=is_noisy)
+
+    def simulated_seconds(self, job: Job) -> float:
+        """Roughly how long a job takes, if the sampler is a simulator that is known."""
+        if self.simulator is not None:
+            return job.points * seconds_a_point(
+                job.circuit, mixes_every_qubit(self.simulator.noise)
+            )
+        if not isinstance(self.sampler, cirq.SimulatorBase):
+            return 0.0
+        size = 2.0 ** min(len(job.circuit.all_qubits()), 100)
+        if isinstance(self.sampler, cirq.DensityMatrixSimulator):
+            size *= size
+        elif self.sampler.noise is not cirq.NO_NOISE:
+            size *= job.repetitions
+        return job.points * len(list(job.circuit.all_operations())) * size / _CIRQS_NUMBERS_A_SECOND
 
     def points_per_job(self, job: Job) -> int:
         """How many of the points of a whole request may go in one job."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypedDict, Unpack, cast
 
 import cirq
@@ -12,10 +12,9 @@ from cirq_google.engine import virtual_engine_factory as factory
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.sampled.backend import PendingFrame, Sampled
-from cirq_subpure.backends.sampled.fold import SampledFold
+from cirq_subpure.backends.sampled.fold import PendingColumns, ShareCircuit
 from cirq_subpure.backends.sampled.purity import SwapTest
-from cirq_subpure.backends.states import States
-from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.circuits.written import NO_COMPILE, OURS, without_channels
 from cirq_subpure.estimates.counts import Counts
@@ -161,13 +160,13 @@ class Processor(Sampled):
     def start_purity(self, test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
         return mitigated.start_purity(self, test, angles, purpose)
 
-    def start_fold(
-        self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
-    ) -> PendingFrame:
-        starter = functools.partial(mitigated.share_starter, self)
-        return SampledFold(self, states, encoder, cut).start(
-            starter, amplify=amplify, decode=decode
-        )
+    def share_starter(self, job: ShareCircuit) -> Callable[[], PendingColumns]:
+        return mitigated.share_starter(self, job)
+
+    def two_qubit_gates(self, gates: cirq.OP_TREE) -> int:
+        circuit = cirq.Circuit(gates)
+        qubits = sorted(circuit.all_qubits())
+        return self.figures(measured(circuit, qubits).with_tags(OURS)).two_qubit_gates
 
     def measure_reported(
         self,

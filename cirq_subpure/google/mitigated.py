@@ -362,20 +362,21 @@ def share_starter(backend: Mitigating, job: ShareCircuit) -> Callable[[], Pendin
 
     Only readout errors are undone. Gate errors stay in: they are part of how Stage 2 performs.
     """
-    figure, name = FigureCircuit(backend, job.circuit), job.share.name
+    figure = FigureCircuit(backend, job.circuit)
 
     def start() -> PendingColumns:
         detail = _labelled(backend, job.detail, job.table)
         shots = figure.start(job.table, job.purpose, detail)
         if not backend.mitigate:
-            return lambda: job.share.columns(shots())
+            return lambda: job.columns(shots())
         readout = _start_readout(
             backend, figure, _repetitions(backend, 2 * _READOUT_WEIGHT), detail
         )
 
         def collect() -> Columns:
-            columns = job.share.columns(shots(), readout())
-            _warn_if_lost(name, columns[name])
+            columns, name = job.columns(shots(), readout()), job.figures[0].name
+            raw = columns.get(f"raw_{name}", columns[name])
+            _warn_if_lost(name, columns[name][~np.isnan(raw)])
             return columns
 
         return collect

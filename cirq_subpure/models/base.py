@@ -29,7 +29,7 @@ from cirq_subpure.tracking import StoreLike, circuit_name
 from cirq_subpure.training.hooks import Angles, Callback, Hooks, OwnOptimizer, by_name
 
 FilePath = str | os.PathLike[str]
-_FORMAT, _VERSION = "cirq_subpure model", 1
+_FORMAT, _VERSION = "cirq_subpure model", 2
 
 
 def write_model(parts: Mapping[str, object], path: FilePath | None) -> str:
@@ -55,10 +55,10 @@ def read_model(content: bytes, name: str) -> Any:
             f'{name} is JSON, but not a model: it lacks "format": "{_FORMAT}". For a circuit, use '
             "cirq.read_json."
         )
-    if document.get("version") != _VERSION:
+    if document.get("version") not in range(1, _VERSION + 1):
         raise ValueError(
             f"{name} is in version {document.get('version')!r} of the format, and this release "
-            f"reads version {_VERSION}. Install the release that wrote it, "
+            f"reads up to version {_VERSION}. Install the release that wrote it, "
             f"{document.get('release')!r}."
         )
     return document.get("model")

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Self
 
+import cirq
 import numpy as np
 import pandas as pd
 import scipy.special
@@ -19,13 +20,16 @@ from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.exact import Exact, as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, States, reordered
-from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut
+from cirq_subpure.circuits.cut import ALWAYS_WHOLE
 from cirq_subpure.circuits.lowering import is_real_circuit
-from cirq_subpure.circuits.measuring import Readout, default_width
+from cirq_subpure.circuits.readout import Readout, default_width
+from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, Stage2
 from cirq_subpure.datasets.encoding import Labels
 from cirq_subpure.digests import short_digest, to_hash
 from cirq_subpure.estimates.summary import accuracy
+from cirq_subpure.models.autoencoder import TrashAutoencoder
 from cirq_subpure.models.base import TrainedModel, parameters_of, training_backend
+from cirq_subpure.models.compressor import Compressor
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.models.readout_fit import (
     ReadoutFit,
@@ -49,13 +53,16 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
     state vectors from one step to the next.
 
     Args:
-        encoder: A fitted encoder is used as it is; otherwise a clone is fitted first. The default
-            is `SubsystemEncoder()`.
-        readout: "indexed" applies V₀ or V₁ to the compact state, as its index qubit says (the
-            paper's Appendix A). "split" has the same distribution with no fold (§5). "joint"
-            applies one V to the postselected state (§3), and so loses shots.
+        encoder: A `SubsystemEncoder`, which is the default, or a `TrashAutoencoder`. A fitted one
+            is used as it is; otherwise a clone is fitted first.
+        readout: "joint" applies one V to the compact states that are kept (the paper's §3).
+            "indexed" applies V₀ or V₁ as the index qubit says, and keeps every shot (Appendix A).
+            That is the compact state only of a fold with any outcome, and otherwise a random half.
+            "split" reads both halves, with no fold (§5). "auto" reads the kept compact states:
+            it is "indexed" for a fold with any outcome, and otherwise "joint".
         depth: The ladder layers in V; by default one for each of `read_qubits`, or two for "z", or
-            three for more than two classes (two from shots). "joint" doubles that.
+            three for more than two classes (two from shots). "joint" doubles that, but not if it
+            is read on a processor, where it has at most one layer a qubit.
         read_qubits: How many qubits of each half V acts on and the shots read. By default all if
             a half has up to 10, and otherwise 4.
         observable: "z" is the paper's: the sign of one qubit's ⟨Z⟩, for two classes. "fitted"
@@ -88,14 +95,14 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
     """
 
     stage_name = "classifier"
-    encoder_: SubsystemEncoder
+    encoder_: Compressor
     readout_: Readout
     angles_: Reals
     _option_prefix = "classifier_"
 
     def __init__(
         self,
-        encoder: SubsystemEncoder | None = None,
+        encoder: Compressor | None = None,
         *,
         readout: str = Settings.readout,
         depth: int | None = None,
@@ -169,8 +176,8 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
             check = functools.partial(_check_readout, states, settings, len(classes), where)
             encoder = self._fitted_encoder(states, seed, backend, check)
             is_real = states.is_real and is_real_circuit(encoder.fitted_.circuit)
-            cut, from_shots = encoder.fitted_.cut, training_backend(where, settings).takes_shots
-            readout = _readout(settings, cut, len(classes), is_real=is_real, from_shots=from_shots)
+            stage_2 = encoder.fitted_.stage_2
+            readout = _readout(settings, stage_2, len(classes), where, is_real=is_real)
         encoder.input_form_.check(states.form, encoder)
         states = reordered(states, encoder.fitted_.order)
         inputs = {
@@ -210,6 +217,11 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
         hooks, settings = self._hooks(backend), self._own_settings(backend)
         classifier_schedule(training_backend(backend, settings), settings, hooks.optimizer)
         targets = Targets.of(y, sample_weight, n_samples)
+        if isinstance(self.encoder, TrashAutoencoder) and settings.readout not in ("auto", "joint"):
+            raise ValueError(
+                f"The {settings.readout} read-out acts on two halves, and an autoencoder has none. "
+                "Leave readout out."
+            )
         if settings.observable == "z" and len(targets.classes) > 2:
             raise ValueError(
                 f"The sign of ⟨Z⟩ tells two classes apart, and there are {len(targets.classes)}. "
@@ -217,10 +229,10 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
             )
         return settings, targets
 
-    def check_memory(self, states: States, cut: Cut, backend: Backend) -> None:
+    def check_memory(self, states: States, stage_2: Stage2, backend: Backend) -> None:
         """Refuses, before the encoder is trained, a fit whose state vectors would not fit."""
         settings = self._own_settings(backend)
-        readout = _readout(settings, cut, 2, is_real=states.is_real, from_shots=False)
+        readout = _readout(settings, stage_2, 2, backend, is_real=states.is_real)
         check_readout_memory(training_backend(backend, settings), states, readout, trains=True)
 
     def _own_settings(self, backend: Backend) -> Settings:
@@ -273,6 +285,23 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
         best = best_class(self._scores(states, backend, column_or_1d(y)))
         return float(accuracy_score(y, self.classes_[best], sample_weight=sample_weight))
 
+    def readout_circuit(self) -> cirq.Circuit:
+        """V and its measurement "m", on the compact state as `cirq.LineQubit.range(n_qubits_out_)`.
+
+        The frequencies of its outcomes, times `observables_`, are the `decision_function`.
+
+        Raises:
+            ValueError: If the model reads the halves, and not the compact state.
+        """
+        check_is_fitted(self)
+        if not self.readout_.reads_compact_state:
+            raise ValueError(
+                f"The {self.readout_.kind} read-out reads the halves, and not the compact states "
+                "that this fold keeps. Fit with readout='auto'."
+            )
+        angles = dict(zip(self.readout_.names, self.angles_.tolist(), strict=True))
+        return cirq.resolve_parameters(self.readout_.on_compact(), angles)
+
     def simulated_predictions(self, X: Data, seed: int = 0) -> Labels:
         """The labels that `repetitions` noiseless shots might give, as (draws, samples)."""
         states, rng = self._states(X), np.random.default_rng(seed)
@@ -317,7 +346,7 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
         }
 
     @classmethod
-    def from_dict(cls, state: dict[str, Any], encoder: SubsystemEncoder) -> Self:
+    def from_dict(cls, state: dict[str, Any], encoder: Compressor) -> Self:
         """A fitted classifier around a fitted encoder."""
         model = cls(encoder, **parameters_of(state["settings"]))
         model._settings_beside(Hooks())
@@ -325,12 +354,14 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
         model.settings_ |= state["settings"]
         return model
 
-    def restore(self, state: dict[str, Any], encoder: SubsystemEncoder) -> Self:
+    def restore(self, state: dict[str, Any], encoder: Compressor) -> Self:
         """Takes on the fit that `to_dict` gave, and keeps its own parameters."""
         self.classes_, self.encoder_ = np.array(state["classes"]), encoder
+        if state["settings"]["readout"] == "auto":
+            raise ValueError("The classifier does not say which read-out was fitted.")
         self.readout_ = Readout(
             state["settings"]["readout"],
-            encoder.fitted_.cut,
+            encoder.fitted_.stage_2,
             state["depth"],
             complex_gates=state["complex_gates"],
             width=state.get("width"),
@@ -362,11 +393,13 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
         states: States,
         seed: int,
         backend: Backend | None,
-        check: Callable[[SubsystemEncoder, Backend], None],
-    ) -> SubsystemEncoder:
+        check: Callable[[Compressor, Backend], None],
+    ) -> Compressor:
         encoder = SubsystemEncoder() if self.encoder is None else self.encoder
-        if not isinstance(encoder, SubsystemEncoder):
-            raise ValueError(f"encoder must be a SubsystemEncoder, got {encoder!r}.")
+        if not isinstance(encoder, Compressor):
+            raise ValueError(
+                f"encoder must be a SubsystemEncoder or a TrashAutoencoder, got {encoder!r}."
+            )
         if encoder.__sklearn_is_fitted__():
             # A snapshot, so that fitting the encoder again does not change this model.
             return copy.copy(encoder)
@@ -376,15 +409,20 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
         # The backend's clone would be held to the rules of a search, and a hook's would keep what
         # it collects from the user.
         shared = {name: getattr(encoder, name) for name in ("backend", "optimizer", "callback")}
-        fresh: SubsystemEncoder = clone(encoder).set_params(**shared | unset)
+        fresh: Compressor = clone(encoder).set_params(**shared | unset)
         check(fresh, as_backend(backend or fresh.backend))
         return fresh.fit(states, backend=backend)
+
+    def description(self) -> dict[str, Any]:
+        """The columns of a run that say what the fitted model reads."""
+        reads = "compact state" if self.readout_.reads_compact_state else "halves"
+        return {"fitted_readout": self.readout_.kind, "classifier_reads": reads}
 
     def figures_of_fit(
         self, states: States, labels: Labels | None, backend: Backend
     ) -> tuple[dict[str, Any], None]:
         """What the fit's own run shows. An accuracy that costs no shots is on the training data."""
-        figures = {"encoder_run_id": getattr(self.encoder_, "run_id_", None)}
+        figures = {"encoder_run_id": getattr(self.encoder_, "run_id_", None), **self.description()}
         if not backend.takes_shots:
             right = accuracy(self.predict(states, backend=backend), np.asarray(labels))
             figures |= {"accuracy": right, "evaluated_on": "train"}
@@ -396,7 +434,7 @@ def _check_readout(
     settings: Settings,
     n_classes: int,
     backend: Backend,
-    encoder: SubsystemEncoder,
+    encoder: Compressor,
     encoder_backend: Backend,
 ) -> None:
     """Refuses a read-out that is too wide to simulate under noise, before `encoder` is trained."""
@@ -409,19 +447,23 @@ def _check_readout(
         restarts=1, max_steps=1, optimizer=Settings.optimizer, callback=None, store=None
     )
     fitted = trial.fit(states, backend=encoder_backend.dry_run(unlimited=True)).fitted_
-    readout = _readout(settings, fitted.cut, n_classes, is_real=True, from_shots=True)
+    readout = _readout(settings, fitted.stage_2, n_classes, backend, is_real=True)
     backend.readout_prices(reordered(states, fitted.order), fitted.circuit, readout)
 
 
 def _readout(
-    settings: Settings, cut: Cut, n_classes: int, *, is_real: bool, from_shots: bool
+    settings: Settings, stage_2: Stage2, n_classes: int, backend: Backend, *, is_real: bool
 ) -> Readout:
-    depth = settings.classifier_depth
-    width = min(settings.read_qubits or default_width(cut), cut.width)
+    kind, depth = settings.readout, settings.classifier_depth
+    if kind == "auto":
+        kind = "indexed" if stage_2.kind == ANY_OUTCOME else "joint"
+    width = min(settings.read_qubits or default_width(stage_2), len(stage_2.compact) - 1)
     if depth is None:
         # Layers for each qubit of a half. From shots, more angles take more training.
         layers = 2 if settings.observable == "z" else 1
         if n_classes > 2:
-            layers = 2 if from_shots else 3
-        depth = layers * width * (2 if settings.readout == "joint" else 1)
-    return Readout(settings.readout, cut, depth, complex_gates=not is_real, width=width)
+            layers = 2 if training_backend(backend, settings).takes_shots else 3
+        depth = layers * max(width, 1)
+        if kind == "joint":
+            depth = min(depth, width + 1) if backend.gate_error else 2 * depth
+    return Readout(kind, stage_2, depth, complex_gates=not is_real, width=width)

@@ -16,10 +16,13 @@ from sklearn.utils.validation import column_or_1d
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.backends.encoded import Encoded
 from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States
 from cirq_subpure.checks import counted, valid_unicode
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import PER_SAMPLE
 from cirq_subpure.datasets.encoding import Labels
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.options.settings import Settings
@@ -266,16 +269,21 @@ class ReadoutFit:
         untrained = self.hooks.first_angles(self.readout.names) if start is None else start
         candidates = [np.zeros(len(self.readout.names)) if untrained is None else untrained]
         with contextlib.suppress(AllowanceError):
-            trained = self._train(training.share(_TRAINING_SHARE), trace, start)
-            # What a user's optimiser returns is final.
-            candidates = [*candidates, trained] if self.hooks.optimizer is None else [trained]
+            if self.readout.names:
+                trained = self._train(training.share(_TRAINING_SHARE), trace, start)
+                # What a user's optimiser returns is final.
+                candidates = [*candidates, trained] if self.hooks.optimizer is None else [trained]
         best = functools.partial(self._best, np.array(candidates), trace)
-        angles, observables = training.within_share(1, best)
+        angles, observables, _ = training.within_share(1, best)
         if backend.takes_shots and not training.takes_shots:
             observables = backend.within_share(
                 1, functools.partial(self._fit_to_noise, angles, trace)
             )
         return angles, observables
+
+    def log_loss(self, backend: Backend) -> float:
+        """That of observables which are fitted there, with V at angles of 0."""
+        return self._best(np.zeros((1, len(self.readout.names))), Trace("", backend), backend)[2]
 
     def _train(self, backend: Backend, trace: Trace, start: Reals | None) -> Reals:
         readout = self.readout.for_training()
@@ -309,8 +317,10 @@ class ReadoutFit:
         draws = frequencies_like(measured, ideal, others, self.rng)
         return fit_observables(draws, self.codes[every], self.sample_weights[every])[0]
 
-    def _best(self, candidates: Reals, trace: Trace, backend: Backend) -> tuple[Reals, Reals]:
-        """The row of angles whose fitted observables do best, and those observables."""
+    def _best(
+        self, candidates: Reals, trace: Trace, backend: Backend
+    ) -> tuple[Reals, Reals, float]:
+        """The row of angles whose fitted observables do best, those observables and their loss."""
         candidates = candidates if backend.left.shots else candidates[-1:]
         backend, rows = self._affordable(
             backend, MOST_SAMPLES_FOR_OBSERVABLES, len(candidates), trace
@@ -336,7 +346,7 @@ class ReadoutFit:
                 for draws, (weights, _) in zip(measured, fits, strict=True)
             ]
         winner = int(np.argmin(errors))
-        return candidates[winner], fits[winner][0]
+        return candidates[winner], *fits[winner]
 
     @property
     def _n_classes(self) -> int:
@@ -361,8 +371,8 @@ class ReadoutFit:
         order = spread_over_classes(self.codes, self.rng)
         if not backend.takes_shots:
             return backend, order[:most]
-        # Each sample costs its points of shots, and for "joint" some more of pilot shots.
-        points += 4 * self.readout.postselects
+        # Each sample costs its points of shots, and for the paper's fold some more of pilot shots.
+        points += 4 * (self.readout.is_joint and self.readout.stage_2.kind == PER_SAMPLE)
         most, wanted = min(most, 3 * self._n_anchors, len(order)), backend.repetitions or 1
         prices = backend.readout_prices(self.states, self.encoder, self.readout)
         n_samples, repetitions = prices.affordable(
@@ -397,9 +407,9 @@ def frequencies(
         return [each[None] for each in measured]
     kept = np.full(len(states), float(repetitions))
     if readout.postselects:
-        folded = backend.fold(states, encoder, readout.cut, amplify=False, decode=False)
+        folded = Encoded.of(states, encoder).figures(readout.stage_2, Request(frozenset()))
         kept *= folded["acceptance"].to_numpy()
-    shots = np.ceil(kept).astype(np.int64)
+    shots = np.maximum(np.ceil(kept).astype(np.int64), 1)
     return [simulated_frequencies(each, shots, readout, rng) for each in measured]
 
 
@@ -427,7 +437,7 @@ def check_readout_memory(
         # Only the qubits that are read are held, with at most as many again.
         n_qubits = min(n_qubits, 2 * readout.width + 2)
     state, padded = 2**n_qubits, 4**readout.width
-    if readout.kind == "joint":
+    if readout.kind in ("joint", "bare"):
         # V's matrix is a qubit wider than a half, and a gradient takes four of them.
         numbers = 4 * n_samples * state + 16 * padded
     else:

@@ -12,6 +12,7 @@ from cirq_subpure import datasets
 from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.states import Data, InputForm, States
+from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, PER_SAMPLE
 from cirq_subpure.models.base import Model
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.simulation.statevector.halves import squared
@@ -28,6 +29,7 @@ class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
 
     Args:
         encoder: Cloned for each round, on the exact backend. The default has the dense ansatz.
+            A fold of "auto" is the paper's here, since a later round needs pure compact states.
         min_fidelity: The least mean round-trip fidelity on held-out samples for a round to be
             kept. If the first round misses it, `transform` only amplitude-encodes.
         max_rounds: The most rounds.
@@ -57,6 +59,12 @@ class RepeatedEncoder(TransformerMixin, Model):  # type: ignore[misc]
         """Adds rounds until one misses the floor or no qubit can be saved."""
         states = States.of(X)
         template = SubsystemEncoder("dense") if self.encoder is None else self.encoder
+        if not isinstance(template, SubsystemEncoder) or template.fold == ANY_OUTCOME:
+            raise ValueError(
+                f"encoder must be a SubsystemEncoder with pure compact states, got {template!r}."
+            )
+        if template.fold == "auto":
+            template = clone(template).set_params(fold=PER_SAMPLE)
         as_backend(template.backend).require_state_vectors("The repeated protocol")
         if not 0 <= self.min_fidelity <= 1:
             raise ValueError(f"min_fidelity must be from 0 to 1, got {self.min_fidelity!r}.")

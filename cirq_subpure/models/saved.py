@@ -6,9 +6,9 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from cirq_subpure.datasets.scaling import Scaler
+from cirq_subpure.models.autoencoder import compressor_from_dict
 from cirq_subpure.models.base import FilePath, Model, read_model, write_model
 from cirq_subpure.models.classifier import CompressedClassifier
-from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.models.repeated import RepeatedEncoder
 
 _PARTS = {"scaler", "encoder", "classifier", "repeated"}
@@ -65,7 +65,7 @@ def _assembled(parts: dict[str, Any]) -> Model | Pipeline:
     if "repeated" in parts:
         model = RepeatedEncoder.from_dict(parts["repeated"])
     else:
-        model = encoder = SubsystemEncoder.from_dict(parts["encoder"])
+        model = encoder = compressor_from_dict(parts["encoder"])
         if "classifier" in parts:
             model = CompressedClassifier.from_dict(parts["classifier"], encoder)
     if "scaler" not in parts:

@@ -34,6 +34,14 @@ def _is_on_a_processor(settings: "Settings") -> bool:
     return settings.backend_kind in ("qvm", "engine")
 
 
+def _folds(settings: "Settings") -> bool:
+    return settings.method == "fold"
+
+
+def _has_trash(settings: "Settings") -> bool:
+    return settings.method == "autoencoder"
+
+
 def _has_layers(settings: "Settings") -> bool:
     return settings.ansatz != "dense" and not isinstance(settings.ansatz, NamedObject)
 
@@ -57,7 +65,8 @@ class Settings:
     data: str = _option(
         "bas:8",
         "Data",
-        "bas:SIZE, noisy-bas:SIZE, scrambled:QUBITS, digits, ising:QUBITS, xxz:SPINS, or a path.",
+        "bas:SIZE, noisy-bas:SIZE, scrambled:QUBITS, digits, ising:QUBITS, spins:QUBITS, "
+        "xxz:SPINS, or a path.",
         names_run=False,
     )
     label: int | str | None = _option(
@@ -87,10 +96,19 @@ class Settings:
     ansatz: str = _option(
         "auto",
         "Encoder",
-        "One of {choices}. auto is a ladder, or past 30 qubits a cone, complex if the data is. "
-        "Or a .json file with a Cirq circuit.",
+        "One of {choices}. auto is a ladder, or past 30 qubits a cone, or for the autoencoder and "
+        "the fidelity cost a wall. Or a .json file with a Cirq circuit.",
         file_suffix=".json",
-        choices=("auto", "ladder", "brick", "complex-ladder", "complex-brick", "cone", "dense"),
+        choices=(
+            "auto",
+            "ladder",
+            "brick",
+            "complex-ladder",
+            "complex-brick",
+            "wall",
+            "cone",
+            "dense",
+        ),
     )
     depth: int | str | None = _option(
         None,
@@ -100,12 +118,24 @@ class Settings:
         least=0,
         has_effect=_has_layers,
     )
-    n_a: int | None = _option(None, "Encoder", "The qubits in the first half.")
+    n_a: int | None = _option(None, "Encoder", "The qubits in the first half.", has_effect=_folds)
     subsystem: str | None = _option(
-        None, "Encoder", "The qubits in the first half, such as 0,1,4,5.", is_list=True
+        None,
+        "Encoder",
+        "The qubits in the first half, such as 0,1,4,5.",
+        is_list=True,
+        has_effect=_folds,
     )
-    blocks: int | None = _option(None, "Encoder", "Purify blocks of at most this many qubits.")
-    cost: str = _option("purity", "Encoder", "One of {choices}.", choices=("purity", "entropy"))
+    blocks: int | None = _option(
+        None, "Encoder", "Purify blocks of at most this many qubits.", has_effect=_folds
+    )
+    cost: str = _option(
+        "purity",
+        "Encoder",
+        "One of {choices}.",
+        choices=("purity", "entropy", "fidelity"),
+        has_effect=_folds,
+    )
     optimizer: str = _option("auto", "Encoder", "One of {choices}.", choices=_OPTIMIZERS)
     initial_angles: str | None = _option(
         None,
@@ -120,9 +150,11 @@ class Settings:
     )
     batch_size: int | None = _option(None, "Encoder", "The samples in a step.")
     fine_tune: bool | None = _option(
-        None, "Encoder", "Train on fidelity last; by default if dense."
+        None, "Encoder", "Train on fidelity last; by default if dense.", has_effect=_folds
     )
-    align: bool = _option(True, "Encoder", "End with shallow gates that raise acceptance.")
+    align: bool = _option(
+        True, "Encoder", "End with shallow gates that raise acceptance.", has_effect=_folds
+    )
     train_on: str | None = _option(
         None,
         "Encoder",
@@ -132,7 +164,10 @@ class Settings:
     )
 
     readout: str = _option(
-        "indexed", "Classifier", "One of {choices}.", choices=("indexed", "split", "joint")
+        "auto",
+        "Classifier",
+        "One of {choices}. auto reads the compact states that are kept.",
+        choices=("auto", "indexed", "split", "joint"),
     )
     observable: str = _option(
         "fitted", "Classifier", "fitted, or z for the paper's.", choices=("fitted", "z")
@@ -184,7 +219,12 @@ class Settings:
         "Leave out of swap tests the gates that cannot change the purity.",
         has_effect=_takes_shots,
     )
-    decode: bool = _option(False, "Backend", "From shots, measure fidelity by running the decoder.")
+    decode: bool | None = _option(
+        None,
+        "Backend",
+        "From shots, run the decoder on every held-out sample, or on none. By default on up to "
+        "48, where it fits.",
+    )
     mitigate: bool = _option(
         True, "Backend", "On a processor, mitigate errors.", has_effect=_is_on_a_processor
     )
@@ -231,15 +271,42 @@ class Settings:
     )
 
     repeat: int = _option(0, "Run", "Raise it to do a finished run again, beside the old.", least=0)
-    baselines: bool = _option(True, "Run", "Compare with other methods on the same split.")
+    baselines: bool = _option(
+        True, "Run", "Compare with controls and other methods on the same split."
+    )
     seed: int = _option(0, "Run", "Seeds the data, the split, the training and the shots.", least=0)
+
+    # Last, so that the others keep their places as arguments.
+    method: str = _option(
+        "fold",
+        "Run",
+        "fold purifies two halves and folds them. autoencoder leaves trash qubits in 0.",
+        choices=("fold", "autoencoder"),
+    )
+    fold: str = _option(
+        "auto",
+        "Encoder",
+        "One of {choices}. auto keeps one outcome unless that takes over nine copies a decode.",
+        choices=("auto", "one-outcome", "any-outcome", "per-sample"),
+        has_effect=_folds,
+    )
+    n_trash: int | None = _option(
+        None,
+        "Encoder",
+        "The qubits that the autoencoder drops; by default as many as the fold saves.",
+        least=0,
+        has_effect=_has_trash,
+    )
+    trash: str | None = _option(
+        None, "Encoder", "Those qubits, such as 0,5.", is_list=True, has_effect=_has_trash
+    )
 
     def __post_init__(self) -> None:
         for name, option in OPTIONS.items():
             object.__setattr__(self, name, option.check_in_run(getattr(self, name)))
 
     def __repr__(self) -> str:
-        arguments = (f"{name}={getattr(self, name)!r}" for name in self._changed())
+        arguments = (f"{name}={getattr(self, name)!r}" for name in self.changed())
         return f"Settings({', '.join(arguments)})"
 
     @classmethod
@@ -286,13 +353,14 @@ class Settings:
     def without_effect(self, *, has_labels: bool) -> list[str]:
         """The options that were changed from their defaults, and that the run makes no use of."""
         unused = []
-        for name in self._changed():
+        for name in self.changed():
             lacks_labels = OPTIONS[name].group == "Classifier" and not has_labels
             if lacks_labels or not OPTIONS[name].has_effect(self):
                 unused.append(name)
         return unused
 
-    def _changed(self) -> list[str]:
+    def changed(self) -> list[str]:
+        """The options that are not at their defaults."""
         return [name for name, option in OPTIONS.items() if getattr(self, name) != option.default]
 
 

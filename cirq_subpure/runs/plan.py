@@ -1,5 +1,6 @@
 """The cost of a run before it starts."""
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Mapping
@@ -11,10 +12,12 @@ from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.backend import Sampled
 from cirq_subpure.circuits.loader import opened
 from cirq_subpure.circuits.lowering import most_two_qubit_gates
-from cirq_subpure.errors import BudgetError
+from cirq_subpure.errors import BudgetError, LimitError
 from cirq_subpure.estimates.counts import shots_for_error
+from cirq_subpure.estimates.details import CONTROL
 from cirq_subpure.execution.target import Job
 from cirq_subpure.options.settings import Settings
+from cirq_subpure.runs.controls import Controls
 from cirq_subpure.runs.inputs import Split, load_split, make_backend, settings_of
 from cirq_subpure.runs.procedure import Procedure
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
@@ -44,8 +47,8 @@ class Plan:
         repetitions_for_error: The shots that reach it, at any purity.
         stages: A row for each purpose that circuits are run for: the `qubits`, `gates` and
             `two_qubit_gates` of its largest, and its total `jobs`, `circuits` (points),
-            `repetitions` and `seconds`. Seconds are the processor's by Google's estimator, and
-            otherwise this machine's.
+            `repetitions` and `seconds`. Each control has one row. Seconds are the processor's by
+            Google's estimator, and otherwise this machine's.
         other_way: On a sampled backend, the plan with the other choice of `train_on`.
         trains_exactly: Whether this one trains by simulation.
     """
@@ -133,16 +136,24 @@ def plan_on(backend: Backend, settings: Settings, split: Split, error: float = 0
     dry = backend.dry_run()
     procedure = Procedure(settings, split, dry)
     task = procedure.encoder.prepare(split.train, dry, settings.seed)
+    controls = Controls(procedure)
     if isinstance(dry, Sampled):
         procedure.measure()
-        stages = _sampled_stages(dry)
+        parts = [_sampled_stages(dry)]
+        parts += [_of_control(name, _sampled_stages(dry)) for name in controls.measure()]
     else:
         procedure.check()
-        stages = _exact_stages(task)
+        parts = [_exact_stages(task)]
+        with contextlib.suppress(LimitError):
+            if settings.baselines:
+                other = Procedure(controls.other, split, dry).encoder
+                own = _exact_stages(other.prepare(split.train, dry, settings.seed))
+                parts.append(_of_control(controls.other.method, own))
+    stages = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
     n_angles = stage_1.n_angles(task)
     return Plan(
         n_qubits=task.cut.n_qubits,
-        n_qubits_out=task.cut.width + 1,
+        n_qubits_out=len(procedure.encoder.planned_stage_2(split.train).compact),
         n_train=len(split.train),
         n_angles=n_angles,
         gradient_circuits=2 * n_angles * len(split.train),
@@ -175,8 +186,20 @@ def _exact_stages(task: stage_1.Task) -> pd.DataFrame:
     return pd.DataFrame([row], columns=_STAGE_COLUMNS)
 
 
+def _of_control(name: str, stages: pd.DataFrame) -> pd.DataFrame:
+    """In one row."""
+    return _totals(stages.assign(purpose=f"{CONTROL}: {name}"))
+
+
+def _totals(jobs: pd.DataFrame) -> pd.DataFrame:
+    how = dict.fromkeys(_SIZES, "max") | dict.fromkeys(_TOTALS, "sum")
+    return jobs.groupby("purpose", sort=False).agg(how).reset_index()
+
+
 def _sampled_stages(dry: Sampled) -> pd.DataFrame:
-    jobs = dry.executor.planned or []
+    """Of the jobs since it was last asked."""
+    assert dry.executor.planned is not None
+    jobs, dry.executor.planned[:] = dry.executor.planned[:], []
     sizes = {circuit: _size(opened(circuit)) for circuit in {job.circuit for job in jobs}}
     simulated_rates: dict[tuple[cirq.FrozenCircuit, int], float] = {}
     rows = []
@@ -187,9 +210,7 @@ def _sampled_stages(dry: Sampled) -> pd.DataFrame:
             simulated_rates[kind] = _seconds_per_point(job, dry.sampler)
         seconds = cost.seconds or simulated_rates[kind] * job.points
         rows.append((job.purpose, *sizes[job.circuit], 1, job.points, cost.shots, seconds))
-    how = dict.fromkeys(_SIZES, "max") | dict.fromkeys(_TOTALS, "sum")
-    by_purpose = pd.DataFrame(rows, columns=_STAGE_COLUMNS).groupby("purpose", sort=False)
-    return by_purpose.agg(how).reset_index()
+    return _totals(pd.DataFrame(rows, columns=_STAGE_COLUMNS))
 
 
 def _seconds_per_point(job: Job, sampler: cirq.Sampler) -> float:

@@ -2,21 +2,28 @@
 
 import contextlib
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.backend import Sampled
+from cirq_subpure.backends.states import States
 from cirq_subpure.baselines.classical import check_classical
-from cirq_subpure.baselines.quantum import check_autoencoder
-from cirq_subpure.circuits.measuring import fold, folded_qubits, measured
+from cirq_subpure.baselines.quantum import check_ceiling
+from cirq_subpure.checks import counted
+from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.cost import Cost
-from cirq_subpure.errors import BudgetError
+from cirq_subpure.datasets.encoding import Labels
+from cirq_subpure.errors import BudgetError, LimitError
+from cirq_subpure.models.autoencoder import TrashAutoencoder
 from cirq_subpure.models.classifier import CompressedClassifier
+from cirq_subpure.models.compressor import Compressor
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.runs.inputs import Split, encoder_arguments
@@ -26,6 +33,10 @@ from cirq_subpure.tracking import as_stored, checkpointed, from_stored
 _MOST_RESERVED = 0.8
 # A longer circuit may be placed and routed otherwise, and so not be the slowest.
 _MARGIN_IN_TIME = 1.01
+# The scatter between this many samples leaves a mean fidelity an error of about 0.01.
+_MOST_DECODED, _FEWEST_DECODED = 48, 4
+_MOST_SECONDS_TO_DECODE = 60
+NO_ENCODER = "no encoder"
 
 
 class Needs(NamedTuple):
@@ -41,47 +52,69 @@ class Needs(NamedTuple):
 class Procedure:
     """One run's models and measurements.
 
+    Args:
+        settings: The run.
+        split: Its data.
+        backend: Where it is done.
+        control: If it is one, its name. It then measures only what it is compared by.
+
     Attributes:
         encoder: The encoder.
         classifier: The classifier around it, or None for data without labels.
         warnings: Those that `measure` met, which may repeat.
+        decoded: Once it has measured, the rows of the samples whose round trip was, if any.
+        predicted: And the classifier's labels of the held-out samples.
     """
 
-    def __init__(self, settings: Settings, split: Split, backend: Backend) -> None:
-        self.settings, self.split, self.backend = settings, split, backend
+    def __init__(
+        self, settings: Settings, split: Split, backend: Backend, control: str | None = None
+    ) -> None:
+        self.settings, self.split, self.backend, self._control = settings, split, backend, control
         self.warnings: list[str] = []
+        self.decoded: pd.DataFrame | None = None
+        self.predicted: Labels | None = None
         arguments = encoder_arguments(settings)
-        if settings.depth is None:
+        if settings.depth is None and settings.method == "fold":
             arguments["depth"] = split.dataset.depth
-        self.encoder = SubsystemEncoder(**arguments, backend=backend, random_state=settings.seed)
+        method = SubsystemEncoder if settings.method == "fold" else TrashAutoencoder
+        own = {name: arguments[name] for name in arguments.keys() & method().get_params()}
+        self.encoder: Compressor = method(**own, backend=backend, random_state=settings.seed)
         self.classifier = None
-        if split.has_labels:
+        if split.has_labels and control in (None, NO_ENCODER):
             self.classifier = CompressedClassifier(
                 self.encoder,
                 **settings.arguments("Classifier"),
                 repetitions=settings.repetitions,
                 random_state=settings.seed,
             )
+        if control is not None:
+            # Their steps are kept apart from those of the run's own models.
+            self.encoder.stage_name = control
+            if self.classifier is not None:
+                self.classifier.stage_name = f"{control} classifier"
 
     def check(self) -> None:
         """Refuses what a later stage would, before the encoder is trained."""
         settings, split, backend = self.settings, self.split, self.backend
-        cut, _ = self.encoder.cut_of(split.train)
-        if isinstance(backend, Sampled) and backend.simulates_noise:
+        stage_2 = self.encoder.planned_stage_2(split.train)
+        if isinstance(backend, Sampled) and backend.simulates_noise and stage_2.gates:
             # The fold alone may rule the run out, which fitting a wide loader is slow to show.
-            folding = measured(fold(cut), folded_qubits(cut))
+            folding = measured(stage_2.gates, [*stage_2.compact, *stage_2.discarded])
             backend.target.check_simulable(folding, len(split.test), "Stage 2")
         if self.classifier is not None:
             self.classifier.check(split.train_labels, len(split.train), backend)
         if not split.can_simulate or split.train.are_mps:
             return
         if self.classifier is not None:
-            self.classifier.check_memory(split.train, cut, backend)
-        sizes, is_real = (len(split.train), len(split.test), 2**cut.n_qubits), split.train.is_real
+            self.classifier.check_memory(split.train, stage_2, backend)
+        sizes, is_real = (
+            (len(split.train), len(split.test), 2**split.train.n_qubits),
+            split.train.is_real,
+        )
         if settings.baselines and split.has_labels:
             check_classical(*sizes, is_real=is_real)
-        if settings.baselines and backend.has_state_vectors:
-            check_autoencoder(*sizes, is_real=is_real)
+        if settings.baselines:
+            check_ceiling(*sizes, is_real=is_real)
 
     def measure(self) -> pd.DataFrame:
         """Does everything that needs the backend, and returns a row for each held-out sample.
@@ -105,25 +138,77 @@ class Procedure:
             self._refuse_if_short(needs)
             to_classify = needs.classifier + needs.prediction
 
-        with checkpointed(self.backend, "evaluation") as saved:
+        evaluating = self.backend.keeping(to_classify)
+        samples = self._once("evaluation", lambda: evaluating.within_share(1, self._evaluate))
+        if classifier is not None:
+            with self._noting_warnings():
+                classifier.fit(
+                    split.train, split.train_labels, backend=self.backend.keeping(to_classify)
+                )
+                with checkpointed(self.backend, "prediction"):
+                    self.predicted = classifier.predict(split.test)
+        self.decoded = samples if samples["fidelity"].notna().any() else self._round_trip()
+        if self.decoded is not None and self.decoded is not samples:
+            own = self.decoded.filter(like="fidelity").drop(columns="loader_fidelity")
+            samples = samples.assign(**{str(name): column for name, column in own.items()})
+        if classifier is None or self._control:
+            return samples
+        return samples.assign(label=split.test_labels, predicted=self.predicted)
+
+    def _once(self, stage: str, measure: Callable[[], pd.DataFrame]) -> pd.DataFrame:
+        with checkpointed(self.backend, stage) as saved:
             if not saved:
                 with self._noting_warnings() as notes:
-                    samples = self.backend.keeping(to_classify).within_share(1, self._evaluate)
+                    samples = measure()
                 saved.update(samples=as_stored(samples), notes=notes)
-        samples = from_stored(saved["samples"])
         self.warnings += saved["notes"]
-        if classifier is None:
-            return samples
-        with self._noting_warnings():
-            classifier.fit(
-                split.train, split.train_labels, backend=self.backend.keeping(to_classify)
-            )
-            with checkpointed(self.backend, "prediction"):
-                predicted = classifier.predict(split.test)
-        return samples.assign(label=split.test_labels, predicted=predicted)
+        return from_stored(saved["samples"])
 
     def _evaluate(self, backend: Backend) -> pd.DataFrame:
-        return self.encoder.evaluate(self.split.test, backend=backend, decode=self.settings.decode)
+        states, decode = self.split.test, self.settings.decode or backend.has_state_vectors
+        if self._control is None:
+            return self.encoder.evaluate(states, backend=backend, decode=bool(self.settings.decode))
+        states = states if decode else self._some(_MOST_DECODED)
+        return self.encoder.evaluate(states, backend=backend, figures=["acceptance"], decode=decode)
+
+    def _some(self, n_samples: int) -> States:
+        """Held-out samples at random, the same for a run and for its controls."""
+        order = np.random.default_rng(self.settings.seed).permutation(len(self.split.test))
+        return self.split.test[np.sort(order[:n_samples])]
+
+    def _round_trip(self) -> pd.DataFrame | None:
+        """The fidelity of as many samples as it is cheap to decode. If none, a note says why."""
+        backend, why = self.backend, "It was turned off with --no-decode."
+        if self.settings.decode:
+            # Postselection kept nothing, which has been noted.
+            return None
+        if self.split.test.is_mixed:
+            why = "The states are mixed, so their preparation cannot be run backwards."
+        elif self.settings.decode is None and isinstance(backend, Sampled):
+            try:
+                return self._once("round trip", functools.partial(self._decode_some, backend))
+            except (LimitError, BudgetError) as error:
+                why = str(error)
+        self.warnings.append(f"The round trip was not measured. {why}")
+        return None
+
+    def _decode_some(self, backend: Sampled) -> pd.DataFrame:
+        """Halves the samples until their jobs fit the budget, or a simulator's patience."""
+        n_samples = min(_MOST_DECODED, len(self.split.test))
+        while True:
+            dry, states = backend.dry_run(unlimited=True), self._some(n_samples)
+            self.encoder.evaluate(states, backend=dry, figures=["fidelity"])
+            seconds = sum(map(backend.target.simulated_seconds, dry.executor.planned or ()))
+            fits = dry.used.share_of(backend.left) <= 1 and seconds <= _MOST_SECONDS_TO_DECODE
+            if fits or n_samples < 2 * _FEWEST_DECODED:
+                break
+            n_samples //= 2
+        if seconds > _MOST_SECONDS_TO_DECODE:
+            raise LimitError(
+                f"Simulating {counted(n_samples, 'sample')} would take about {seconds:,.0f} s. "
+                "--decode measures them all regardless."
+            )
+        return self.encoder.evaluate(states, backend=backend, figures=["fidelity"])
 
     @contextlib.contextmanager
     def _noting_warnings(self) -> Iterator[list[str]]:
@@ -139,7 +224,7 @@ class Procedure:
         if not (isinstance(self.backend, Sampled) and self.backend.may_refuse):
             return Needs()
         dry, split = self.backend.dry_run(unlimited=True), self.split
-        trial = Procedure(self.settings, split, dry)
+        trial = Procedure(self.settings, split, dry, self._control)
         is_limited = dry.assumes_longest = self.backend.left.is_limited
 
         def cost(work: Callable[[Backend], object], *, is_least: bool = is_limited) -> Cost:

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import dataclasses
+import functools
 import itertools
 import os
 import warnings
@@ -13,7 +14,7 @@ import pandas as pd
 
 from cirq_subpure.estimates import postselection
 from cirq_subpure.estimates.counts import Counts, as_input
-from cirq_subpure.estimates.details import JobDetail, Purpose
+from cirq_subpure.estimates.details import CONTROL, JobDetail, Purpose
 from cirq_subpure.estimates.mitigation import (
     PurityCalibration,
     ReadoutErrors,
@@ -24,6 +25,8 @@ from cirq_subpure.estimates.mitigation import (
 )
 from cirq_subpure.store import Store, StoredJob, database
 from cirq_subpure.store.jobs import used_by
+
+_FIGURES = Purpose.INPUT_PURITY, Purpose.PURITY, Purpose.FOLD
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -73,13 +76,15 @@ class Evaluation:
     def is_whole(self) -> bool:
         """Whether every sample was measured to the end."""
         n_samples = {
-            sum(
-                request.counts.n_points / (request.detail.frames or 1)
-                for request in self.find(purpose)
+            purpose: sum(
+                each.counts.n_points // (each.detail.frames or 1) for each in self.find(purpose)
             )
-            for purpose in (Purpose.INPUT_PURITY, Purpose.PURITY, Purpose.FOLD)
+            for purpose in _FIGURES
         }
-        return len(n_samples) == 1 and 0 not in n_samples
+        # Releases 0.1 and 0.2 measured all three.
+        expected = next((each.detail.expects for each in self.requests), None)
+        expected = expected or dict.fromkeys(_FIGURES, max(1, *n_samples.values()))
+        return all(n_samples[Purpose(purpose)] == count for purpose, count in expected.items())
 
     def _beside(self, figure: StoredRequest, purpose: Purpose) -> list[StoredRequest]:
         label = figure.detail.calibration
@@ -94,8 +99,18 @@ def latest_evaluation(store: Store, run_id: str) -> Evaluation:
     """
     run_id = store.run(run_id)["run_id"]
     for candidate in _itself_then_its_children(store, run_id):
-        used = [job for job in _jobs_used(store, candidate) if job.purpose in list(Purpose)]
-        if any(job.purpose == Purpose.INPUT_PURITY for job in used):
+        used = [
+            job
+            for job in _jobs_used(store, candidate)
+            if job.purpose in list(Purpose)
+            and job.detail.get("expects") != {}
+            and not job.stage.startswith(CONTROL)
+        ]
+        if any(
+            job.purpose in _FIGURES
+            and (job.detail.get("evaluation") or job.purpose == Purpose.INPUT_PURITY)
+            for job in used
+        ):
             run_id = candidate
             break
     # A job that was an earlier run's has this run's labels in the list.
@@ -174,20 +189,28 @@ def reanalyse(
 
     Returns:
         A row a sample: the purities and `acceptance` with their errors, the `outcome`, and the
-        number of shots `kept` by postselecting on it.
+        number of shots `kept` by postselecting on it. What took no shots is left out.
 
     Raises:
         ValueError: If the run has no such shots, or no calibration to mitigate with.
     """
     evaluation = latest_evaluation(Store(store), run_id)
     if mitigate is None:
-        mitigate = bool(evaluation.find(Purpose.PURITY_CALIBRATION))
-    before = as_input(_purity(evaluation, Purpose.INPUT_PURITY, n_a, mitigate))
-    after = _purity(evaluation, Purpose.PURITY, n_a, mitigate)
-    folds = [
-        _acceptance(evaluation, fold, outcome, mitigate) for fold in evaluation.find(Purpose.FOLD)
+        mitigate = bool(evaluation.find(Purpose.READOUT_CALIBRATION))
+    folds = evaluation.find(Purpose.FOLD)
+    if outcome is not None and not folds:
+        raise ValueError(
+            "This evaluation has no shots of Stage 2 to postselect. A fold with any outcome takes "
+            "none for its acceptance; fit with fold='one-outcome'."
+        )
+    parts = [
+        rename(_purity(evaluation, purpose, n_a, mitigate))
+        for purpose, rename in ((Purpose.INPUT_PURITY, as_input), (Purpose.PURITY, pd.DataFrame))
+        if evaluation.find(purpose)
     ]
-    return before.join([after, pd.concat(folds)])
+    if folds:
+        parts.append(pd.concat(_acceptance(evaluation, each, outcome, mitigate) for each in folds))
+    return functools.reduce(pd.DataFrame.join, parts)
 
 
 def _purity(

@@ -1,5 +1,6 @@
 """The results of a run: its figures beside the baselines', and what they mean."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,12 +9,14 @@ import pandas as pd
 
 from cirq_subpure import baselines, limits
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.backends.exact import Exact
+from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States, reordered
-from cirq_subpure.baselines import classical
-from cirq_subpure.baselines.classical import MOST_FOR_CONSTANT, Samples, best_classical
-from cirq_subpure.baselines.quantum import autoencoder_gates
+from cirq_subpure.baselines.classical import Samples, best_classical
+from cirq_subpure.baselines.quantum import MOST_IN_GRAM, wide_ceilings
 from cirq_subpure.circuits.lowering import most_two_qubit_gates, shannon_count
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.circuits.readout import MOST_READ, Readout
+from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, ONE_OUTCOME, PER_SAMPLE, Fold
 from cirq_subpure.datasets.encoding import padded_shape
 from cirq_subpure.errors import LimitError
 from cirq_subpure.estimates.summary import (
@@ -23,41 +26,41 @@ from cirq_subpure.estimates.summary import (
     mean_with_error,
     shot_error,
 )
-from cirq_subpure.figures import Figure, to_columns
-from cirq_subpure.models.encoder import SubsystemEncoder
+from cirq_subpure.figures import FIGURES, Figure, to_columns
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.open_run import OpenRun
+from cirq_subpure.runs.controls import Controls, as_control, whole_costs
 from cirq_subpure.runs.inputs import Split, is_prepared
 from cirq_subpure.runs.procedure import Procedure
 
 _N_PICTURES = 8
-# The decoder measures the index of compact states until both halves have appeared.
-_FOLDS_PER_DECODE = 3
 # Matrix product states of more qubits are not written out for the baselines.
 _MOST_QUBITS_AS_VECTORS = 20
 
 
 def finish(run: OpenRun, procedure: Procedure, samples: pd.DataFrame) -> None:
-    """Stores the results of a procedure, whose `measure` gave `samples`."""
-    settings, split = procedure.settings, procedure.split
+    """Measures the controls of a procedure whose `measure` gave `samples`, and stores it all."""
+    settings, split, controls = procedure.settings, procedure.split, Controls(procedure)
     readout = None if procedure.classifier is None else procedure.classifier.readout_
     has_vectors, is_simulated = _has_vectors(split), procedure.backend.has_state_vectors
-    metrics = _own_figures(procedure, samples)
+    list(controls.measure())
+    metrics = _own_figures(procedure, samples) | controls.metrics | _ceilings(procedure)
     if settings.baselines and readout is not None:
-        metrics |= _classical_figures(procedure, readout)
-    if settings.baselines and is_simulated:
-        metrics |= _no_encoder_figures(procedure)
-    if settings.baselines and is_simulated and has_vectors:
-        metrics |= _autoencoder_figures(procedure)
+        metrics |= _classical_figures(procedure)
+    if is_simulated and procedure.encoder.fitted_.stage_2.kind in (ONE_OUTCOME, ANY_OUTCOME):
+        metrics |= _per_sample_figures(procedure)
+    metrics["verdict"] = controls.verdict(metrics)
     notes = [
         *split.notes,
         *dict.fromkeys(procedure.warnings),
+        *controls.notes,
         *remarks(settings, metrics, split, is_product=_was_a_product(samples)),
         *remarks_on_width(settings, metrics, readout),
         *remarks_on_baselines(settings, metrics, split, has_vectors=has_vectors),
+        *filter(None, [metrics["verdict"]]),
     ]
     metrics["notes"] = "\n".join(notes)
-    pictures = _pictures(procedure) if is_simulated and has_vectors else None
+    pictures = _pictures(procedure, samples) if is_simulated and has_vectors else None
     run.finish(to_columns(metrics), samples, model=_model(procedure), pictures=pictures)
 
 
@@ -66,19 +69,40 @@ def _has_vectors(split: Split) -> bool:
     return split.can_simulate and is_small
 
 
-def _constant_fidelity(split: Split) -> Figure | None:
+def _ceilings(procedure: Procedure) -> dict[str, Any]:
+    """What no qubits, and any autoencoder of this size, could keep without noise."""
+    split, n_kept = procedure.split, procedure.encoder.n_qubits_out_
     if not split.can_simulate:
-        return None
+        return {"constant_fidelity": None}
     if _has_vectors(split):
-        return mean_with_error(baselines.constant_fidelity(split.train.vectors, split.test.vectors))
-    return mean_with_error(classical.wide_constant_fidelity(split.train, split.test))
+        vectors = split.train.vectors, split.test.vectors
+        constant = baselines.constant_fidelity(*vectors)
+        ceiling = (
+            baselines.autoencoder_ceiling(*vectors, n_kept)
+            if procedure.settings.baselines
+            else None
+        )
+    else:
+        constant, ceiling = wide_ceilings(split.train, split.test, n_kept)
+    figures: dict[str, Any] = {"constant_fidelity": mean_with_error(constant)}
+    if ceiling is not None:
+        figures["autoencoder_ceiling"] = mean_with_error(ceiling)
+    if ceiling is not None and _has_vectors(split):
+        figures["ceiling_gates"] = shannon_count(split.train.n_qubits)
+    return figures
 
 
 def _own_figures(procedure: Procedure, samples: pd.DataFrame) -> dict[str, Any]:
     encoder, split = procedure.encoder, procedure.split
     figures = figures_of(samples)
     figures["test_accuracy"] = figures.pop("accuracy", Figure())
+    others: dict[str, Any] = {}
+    if procedure.decoded is not None:
+        decoded = figures_of(procedure.decoded)
+        figures |= {name: decoded[name] for name in ("fidelity", "raw_fidelity") if name in decoded}
+        others["n_decoded"] = len(procedure.decoded)
     if procedure.classifier is not None:
+        others |= procedure.classifier.description()
         predicted = samples["predicted"].to_numpy()
         if not procedure.backend.takes_shots:
             predicted = procedure.classifier.simulated_predictions(
@@ -87,8 +111,9 @@ def _own_figures(procedure: Procedure, samples: pd.DataFrame) -> dict[str, Any]:
         figures["test_accuracy_at_repetitions"] = accuracy(predicted, samples["label"])
     return {
         **figures,
-        "copies_per_decode": _copies_per_decode(samples),
-        "constant_fidelity": _constant_fidelity(split),
+        **others,
+        **whole_costs(procedure, samples, encoder.fitted_),
+        "fitted_fold": getattr(encoder, "fold_", None),
         "evaluated_on": "test",
         "n_qubits": encoder.n_qubits_,
         "n_qubits_out": encoder.n_qubits_out_,
@@ -101,16 +126,7 @@ def _own_figures(procedure: Procedure, samples: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _copies_per_decode(samples: pd.DataFrame) -> Figure:
-    acceptance = samples["acceptance"]
-    if not (acceptance > 0).all():
-        return Figure()
-    copies = _FOLDS_PER_DECODE / acceptance
-    errors = [samples.get(f"acceptance_{kind}", 0.0) for kind in ("stderr", "common_stderr")]
-    return mean_with_error(copies, *(error * copies / acceptance for error in errors))
-
-
-def _classical_figures(procedure: Procedure, readout: Readout) -> dict[str, Any]:
+def _classical_figures(procedure: Procedure) -> dict[str, Any]:
     split = procedure.split
     known, truth = split.train_labels, split.test_labels
     figures: dict[str, Any] = {"majority_accuracy": accuracy(pd.Series(known).mode()[0], truth)}
@@ -121,53 +137,24 @@ def _classical_figures(procedure: Procedure, readout: Readout) -> dict[str, Any]
         train, test = map(Samples, features, vectors or (None, None))
         name, predicted = best_classical(train, known, test, procedure.settings.seed)
         figures |= {"baseline_model": name, "baseline_accuracy": accuracy(predicted, truth)}
-    if vectors is not None:
-        predicted = baselines.no_circuit_predictions(vectors[0], known, vectors[1])
-    elif split.can_simulate:
-        order = procedure.encoder.fitted_.order
-        seen, unseen = reordered(split.train, order), reordered(split.test, order)
-        predicted = classical.wide_no_circuit_predictions(seen, known, unseen, readout)
-    else:
-        return figures
-    return figures | {"no_circuit_accuracy": accuracy(predicted, truth)}
+    return figures
 
 
-def _no_encoder_figures(procedure: Procedure) -> dict[str, Any]:
-    encoder, split = procedure.encoder, procedure.split
-    unencoded = SubsystemEncoder(depth=0, subsystem=encoder.subsystem_, align=encoder.align)
-    unencoded.set_params(random_state=procedure.settings.seed).fit(split.train)
+def _per_sample_figures(procedure: Procedure) -> dict[str, Any]:
+    """The same Stage 1, with the paper's fold."""
+    fitted, split, settings = procedure.encoder.fitted_, procedure.split, procedure.settings
+    train, test = (reordered(states, fitted.order) for states in (split.train, split.test))
     try:
-        samples = unencoded.evaluate(split.test)
+        if fitted.stage_2.kind == ANY_OUTCOME and settings.align:
+            rng = np.random.default_rng(settings.seed)
+            more = Exact().alignment(train, fitted.circuit, fitted.blocks, rng)
+            fitted = dataclasses.replace(fitted, alignment=fitted.alignment + more)
+        fitted = dataclasses.replace(fitted, stage_2=Fold(fitted.cut, PER_SAMPLE))
+        samples = Exact().evaluate(test, fitted, Request(frozenset(["acceptance", "fidelity"])))
     except LimitError as error:
-        procedure.warnings.append(f"The fidelity with no encoder was left out. {error}")
+        procedure.warnings.append(f"The paper's fold for each sample was left out. {error}")
         return {}
-    return {
-        "no_encoder_fidelity": figures_of(samples)["fidelity"],
-        "no_encoder_gates": most_two_qubit_gates(unencoded.circuit_),
-    }
-
-
-def _autoencoder_figures(procedure: Procedure) -> dict[str, Any]:
-    encoder = procedure.encoder
-    train, test = procedure.split.train, procedure.split.test
-    try:
-        trained = baselines.autoencoder_fidelity(
-            train.vectors,
-            test.vectors,
-            encoder,
-            seed=procedure.settings.seed,
-            backend=procedure.backend,
-        )
-    except LimitError as error:
-        procedure.warnings.append(f"The trash-qubit autoencoder was left out. {error}")
-        return {}
-    ceiling = baselines.autoencoder_ceiling(train.vectors, test.vectors, encoder.n_qubits_out_)
-    return {
-        "autoencoder_fidelity": mean_with_error(trained),
-        "autoencoder_gates": autoencoder_gates(encoder),
-        "autoencoder_ceiling": mean_with_error(ceiling),
-        "ceiling_gates": shannon_count(encoder.n_qubits_),
-    }
+    return as_control("per_sample", procedure, samples, fitted)
 
 
 def _was_a_product(samples: pd.DataFrame) -> bool:
@@ -184,10 +171,13 @@ def _model(procedure: Procedure) -> dict[str, Any]:
     return model
 
 
-def _pictures(procedure: Procedure) -> dict[str, Reals]:
-    """A few held-out samples beside their round trips."""
+def _pictures(procedure: Procedure, samples: pd.DataFrame) -> dict[str, Reals] | None:
+    """A few held-out samples beside their round trips, or the heaviest state in each of those."""
     encoder, split = procedure.encoder, procedure.split
-    states = split.test[np.unique(np.linspace(0, len(split.test) - 1, _N_PICTURES).astype(int))]
+    rows = np.flatnonzero(np.isfinite(samples["copies"]))
+    if not len(rows):
+        return None
+    states = split.test[rows[np.unique(np.linspace(0, len(rows) - 1, _N_PICTURES).astype(int))]]
     decoded = States.of(encoder.inverse_transform(encoder.transform(states))).vectors
     decoded = decoded * np.exp(1j * np.angle(np.vecdot(decoded, states.vectors)))[:, None]
 
@@ -223,17 +213,25 @@ def remarks(
     if unused:
         yield f"In this run these settings have no effect: {', '.join(unused)}."
     needs_complex = settings.ansatz in ("ladder", "brick") and not split.train.is_real
-    if is_product:
+    if is_product and settings.method == "fold":
         yield (
             "The input was already a product state, so this run cannot tell a working encoder "
             "from none. Try scrambled:6 or digits, which start entangled."
         )
-    elif needs_complex and (metrics["purity"].value or 0) < 1 - _ROUNDING:
+    elif needs_complex and (metrics["fidelity"].value or 0) < 1 - _ROUNDING:
         yield f"The data is complex and the ansatz real. Try --ansatz complex-{settings.ansatz}."
-    yield "Stage 2's outcome g and its ancilla are chosen for each sample, from copies of it."
+    if metrics["fitted_fold"] == PER_SAMPLE:
+        yield (
+            "Stage 2's outcome and index qubit are chosen for each sample, from "
+            f"{settings.repetitions:,} pilot copies of it, which its costs include."
+        )
+    if metrics.get("classifier_reads") == "halves":
+        yield "The classifier reads the halves, and not the compact states whose fidelity is given."
+    if 0 < metrics.get("n_decoded", 0) < metrics["n_test"]:
+        yield f"Round trips were measured on {metrics['n_decoded']} held-out samples (--decode)."
     if metrics["n_qubits_out"] >= metrics["n_qubits"]:
-        yield "No qubit is saved: that takes at least 2 qubits in each half."
-    elif "no_encoder_fidelity" in metrics:
+        yield "No qubit is saved: a fold takes at least 2 qubits in each half."
+    elif settings.baselines:
         yield from _on_fidelity(settings, metrics)
     yield from _on_accuracy(settings, metrics, split)
 
@@ -249,7 +247,7 @@ def remarks_on_width(
         readout: Its classifier's, if it has one.
     """
     n_run, n_qubits = metrics["n_qubits_run"], metrics["n_qubits"]
-    if settings.trains_from_shots and n_run < 2 * n_qubits:
+    if settings.method == "fold" and settings.trains_from_shots and n_run < 2 * n_qubits:
         yield (
             f"Stage 1's swap tests ran {n_run} qubits in place of {2 * n_qubits}: two copies of "
             "its light cone."
@@ -264,8 +262,15 @@ def remarks_on_width(
             f"The states were matrix products, truncated by at most {truncation:.1e} "
             f"(the limit is {limits.MAX_TRUNCATION:g})."
         )
-    if readout is not None and readout.width < readout.cut.width:
-        yield f"The classifier read the last {readout.width} qubits of each half (--read-qubits)."
+    if readout is not None and readout.width + 1 < metrics["n_qubits_out"]:
+        own = (
+            f"{readout.width} qubits of each half"
+            if settings.method == "fold"
+            else f"{readout.width + 1} compact qubits"
+        )
+        yield f"The classifier read the last {own} (--read-qubits)."
+    if "no_circuit_accuracy" in metrics and n_qubits > MOST_READ:
+        yield f"The control with no compression read the middle {MOST_READ} qubits."
 
 
 def remarks_on_baselines(
@@ -284,46 +289,35 @@ def remarks_on_baselines(
             "The classical models had the swept parameters as their features, which a classifier "
             "of states never sees."
         )
+    noiseless = [
+        spec.noiseless for name, spec in FIGURES.items() if spec.noiseless and metrics.get(name)
+    ]
+    if noiseless and settings.backend_kind != "exact":
+        yield f"These are noiseless, and were not run on the backend: {', '.join(noiseless)}."
     if has_vectors:
         return
-    if split.can_simulate and len(split.train) > MOST_FOR_CONSTANT:
-        yield f"The one constant state was fitted to {MOST_FOR_CONSTANT} of the training samples."
-    if not settings.baselines:
-        return
-    models = "classical models on amplitudes" if "baseline_model" in metrics else "classical models"
-    left_out = f"the autoencoders and the {models}"
     if not split.can_simulate:
-        left_out = f"the one constant state, the regression with no circuit, {left_out}"
-    yield f"Left out, since they need state vectors: {left_out}."
+        yield "Left out, since they need the states simulated: the constant state and the ceiling."
+    elif len(split.train) > MOST_IN_GRAM:
+        yield f"The constant state and the ceiling were fitted to {MOST_IN_GRAM} training samples."
 
 
 def _on_fidelity(settings: Settings, metrics: dict[str, Any]) -> Iterator[str]:
-    trained, ceiling = metrics.get("autoencoder_fidelity"), metrics.get("autoencoder_ceiling")
-    baselines = {
-        "one constant state": metrics["constant_fidelity"],
-        "no encoder": metrics["no_encoder_fidelity"],
-        "a trash-qubit autoencoder with the same ansatz": None if trained == ceiling else trained,
-        "the ceiling of trash-qubit autoencoders": ceiling,
-    }
-    losses = _losses(metrics["fidelity"], baselines)
-    if losses:
-        if ceiling is None:
-            advice = "Try a larger --depth."
-        elif settings.ansatz != "dense":
-            advice = "Try --ansatz dense to see whether depth or the data is the limit."
-        elif settings.fine_tune is False:
-            advice = "Depth is not the limit here. Try --fine-tune, or another --n-a."
-        else:
-            advice = "The data is the limit here. Try another --n-a, or use that method."
-        yield f"On round-trip fidelity we lose to {losses}. {advice}"
-    if ceiling is None:
-        return
-    if _losses(ceiling, {"it": trained}):
-        yield "The ceiling binds on the training data only, so on held-out data it can be passed."
-    yield (
-        "The autoencoders match our output size only: they consume one copy, and choose nothing "
-        "for each sample."
+    names = FIGURES["fidelity"].baselines
+    losses = _losses(
+        metrics["fidelity"],
+        {names[each]: metrics.get(each) for each in ("constant_fidelity", "no_encoder_fidelity")},
     )
+    if losses:
+        advice = "A larger --depth may help, unless noise or the data is the limit."
+        yield f"On round-trip fidelity we lose to {losses}. {advice}"
+    trained = (
+        metrics["fidelity"]
+        if settings.method == "autoencoder"
+        else metrics.get("autoencoder_fidelity")
+    )
+    if _losses(metrics.get("autoencoder_ceiling", Figure()), {"it": trained}):
+        yield "The ceiling binds on the training data only, so on held-out data it can be passed."
 
 
 def _on_accuracy(settings: Settings, metrics: dict[str, Any], split: Split) -> Iterator[str]:
@@ -331,7 +325,8 @@ def _on_accuracy(settings: Settings, metrics: dict[str, Any], split: Split) -> I
         yield f"The best classical model in cross-validation was a {metrics['baseline_model']}."
     baselines = {
         "the classical baseline": metrics.get("baseline_accuracy"),
-        "the same regression with no circuit": metrics.get("no_circuit_accuracy"),
+        "no compression": metrics.get("no_circuit_accuracy"),
+        "no encoder": metrics.get("no_encoder_accuracy"),
     }
     losses = _losses(metrics["test_accuracy"], baselines)
     if not losses:
@@ -343,7 +338,6 @@ def _on_accuracy(settings: Settings, metrics: dict[str, Any], split: Split) -> I
         "a larger --classifier-depth": True,
         "a larger --read-qubits": is_wide,
         "--ansatz dense": can_be_dense and settings.ansatz != "dense",
-        "--readout joint": settings.readout != "joint",
         "--keep-norm, if a row's length or sign tells its class": not keeps_norm and not is_wide,
     }
     advice = ", or ".join(option for option, applies in options.items() if applies)

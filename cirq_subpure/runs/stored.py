@@ -19,8 +19,9 @@ from cirq_subpure.checks import counted, did_you_mean, listed
 from cirq_subpure.datasets import Dataset
 from cirq_subpure.datasets.encoding import Labels
 from cirq_subpure.datasets.scaling import Scaler
+from cirq_subpure.models.autoencoder import compressor_from_dict
 from cirq_subpure.models.classifier import CompressedClassifier
-from cirq_subpure.models.encoder import SubsystemEncoder
+from cirq_subpure.models.compressor import Compressor
 from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings
 from cirq_subpure.runs.inputs import checked_labels, features, read_dataset
 from cirq_subpure.store import Store
@@ -29,7 +30,7 @@ from cirq_subpure.store import Store
 @dataclasses.dataclass(frozen=True)
 class _Parts:
     scaler: Scaler | None
-    encoder: SubsystemEncoder
+    encoder: Compressor
     classifier: CompressedClassifier | None
 
     @classmethod
@@ -41,7 +42,7 @@ class _Parts:
         scaler = Scaler.from_dict(state["scaler"]) if "scaler" in state else None
         # A store that may only be read still gives its models.
         own_store = store if os.access(store, os.W_OK) else None
-        encoder = SubsystemEncoder.from_dict(state["encoder"])
+        encoder = compressor_from_dict(state["encoder"])
         encoder.set_params(backend=backend, store=own_store).run_id_ = row["run_id"]
         if "classifier" not in state:
             return cls(scaler, encoder, None)
@@ -50,7 +51,7 @@ class _Parts:
         return cls(scaler, encoder, classifier)
 
     @property
-    def model(self) -> CompressedClassifier | SubsystemEncoder:
+    def model(self) -> CompressedClassifier | Compressor:
         return self.classifier or self.encoder
 
     def measure(
@@ -80,8 +81,8 @@ class _Parts:
 
 def load_model(
     store: str | os.PathLike[str], run_id: str, *, backend: Backend | None = None
-) -> CompressedClassifier | SubsystemEncoder | Pipeline:
-    """A run's fitted `CompressedClassifier`, or its `SubsystemEncoder` if it had no labels.
+) -> CompressedClassifier | Compressor | Pipeline:
+    """A run's fitted `CompressedClassifier`, or its encoder if it had no labels.
 
     If the run scaled its data, the result is a `Pipeline` that starts with the fitted scaler.
     Shots that it takes are recorded in the store, as children of the run.

@@ -8,7 +8,7 @@ import scipy.special
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.exact import rows_of
 from cirq_subpure.backends.protocol import Backend, Batch, ReadoutProbe, SampledReadoutProbe
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.circuits.readout import Readout
 from cirq_subpure.cost import Prices
 from cirq_subpure.training.hooks import Trace
 from cirq_subpure.training.objectives import Score
@@ -184,7 +184,7 @@ class LogLoss:
 
 def minimize_log_loss(loss: LogLoss, steps: int, trace: Trace) -> Reals:
     """The angles after up to `steps` steps on the log-loss, each of which goes to `trace`."""
-    trace.stage, trace.final = "classifier fine-tuning", True
+    trace.stage, trace.final = f"{trace.stage} fine-tuning", True
     path = [loss.angles_of(loss.start)]
 
     def on_step(value: float, point: Reals) -> None:

@@ -26,7 +26,7 @@ class Step:
         step: Its number in the fit, from 0.
         restart: The start that it belongs to.
         final: False while starts are being screened.
-        loss: On the step's own batch. For the encoder it is 1 − purity, or the entropy.
+        loss: On the step's own batch. For an encoder it is 1 − purity, 1 − fidelity or the entropy.
         movement: The sum of the absolute changes that it made to the angles.
         total_repetitions: The shots that the fit has used so far.
         angles: Where it ended, in the order of `angles_`. None where more than those is trained:

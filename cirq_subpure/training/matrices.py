@@ -13,9 +13,10 @@ import scipy.stats
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
-from cirq_subpure.backends.encoded import fold_vectors
+from cirq_subpure.backends.encoded import EncodedVectors
 from cirq_subpure.backends.exact import eigenbasis
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, Fold
 from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.statevector import halves
@@ -284,26 +285,48 @@ def _first_unitaries(
 
 
 def maximize_fidelity(
-    circuit: MatrixCircuit, vectors: Amplitudes, cut: Cut, trace: Trace
+    circuit: MatrixCircuit, vectors: Amplitudes, fold: Fold, trace: Trace
 ) -> MatrixCircuit:
     """Raises the mean round-trip fidelity of an aligned encoder. It never lowers it."""
     trace.stage, trace.final = "fine-tuning", True
-    folded = fold_vectors(circuit.apply(vectors), cut)
+
+    def judged(circuit: MatrixCircuit) -> tuple[VectorLoss, float]:
+        encoded = circuit.apply(vectors)
+        # The paper's choices are held still for a round.
+        outcome, flip, _ = EncodedVectors(encoded).choice(fold)
+        loss = round_trip_loss(fold, outcome, outcome ^ flip)
+        return loss, loss(encoded)[0]
+
+    loss, value = judged(circuit)
     for _ in range(_FINE_TUNING_ROUNDS):
         if trace.is_stopped:
             break
-        choice = folded.choice
-        loss = functools.partial(infidelity, cut, choice.outcome, choice.outcome ^ choice.flip)
         moved, _ = circuit.improved(vectors, loss, trace)
-        refolded = fold_vectors(moved.apply(vectors), cut)
-        if refolded.fidelity.mean() < folded.fidelity.mean() + _ROUNDING:
+        new_loss, new_value = judged(moved)
+        if new_value > value - _ROUNDING:
             break
-        circuit, folded = moved, refolded
+        circuit, loss, value = moved, new_loss, new_value
     return circuit
 
 
+def round_trip_loss(
+    fold: Fold, columns: Integers | int = 0, rows: Integers | int = 0
+) -> VectorLoss:
+    """1 − mean fidelity through a fold that keeps any outcome, or else these columns and rows."""
+    if fold.kind == ANY_OUTCOME:
+        return functools.partial(halves.block_mean, _infidelity_of_any_outcome, fold.cut.halves)
+    return functools.partial(infidelity, fold.cut, columns, rows)
+
+
+def _infidelity_of_any_outcome(matrices: Amplitudes) -> tuple[Reals, Amplitudes]:
+    """1 − Tr ρ³."""
+    rho = matrices @ halves.dagger(matrices)
+    cubed = rho @ rho @ matrices
+    return 1 - (matrices.conj() * cubed).real.sum(axis=(1, 2)), -6 * cubed
+
+
 def infidelity(
-    cut: Cut, columns: Integers, rows: Integers, encoded: Amplitudes
+    cut: Cut, columns: Integers | int, rows: Integers | int, encoded: Amplitudes
 ) -> tuple[float, Amplitudes]:
     """1 − mean fidelity when each sample keeps the given column and row, and its derivative."""
     matrices = encoded.reshape(len(encoded), 2**cut.n_a, -1)
@@ -314,6 +337,8 @@ def infidelity(
     toward_column = (matrices @ row.conj()[:, :, None])[:, :, 0]
     toward_row = (column.conj()[:, None, :] @ matrices)[:, 0]
     overlap = np.vecdot(column, toward_column)[:, None]
+    # An empty branch gives a fidelity of 0.
+    column_weight, row_weight = np.maximum([column_weight, row_weight], 1e-100)
     scale = overlap / (column_weight * row_weight)
     fidelity = (scale * overlap.conj()).real
 

@@ -1,4 +1,4 @@
-"""Stage 1's costs: the purity of the paper's Eq. 2, and the entropy of its Eq. 1."""
+"""Stage 1's costs: the paper's purity (Eq. 2) and entropy (Eq. 1), and any other of a probe."""
 
 import dataclasses
 import functools
@@ -12,7 +12,14 @@ from numpy.typing import ArrayLike
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.backends.exact import Window, as_backend, rows_of, windows
-from cirq_subpure.backends.protocol import Backend, Batch, SampledPurityProbe
+from cirq_subpure.backends.protocol import (
+    Backend,
+    Batch,
+    Probe,
+    PurityProbe,
+    SampledProbe,
+    SampledPurityProbe,
+)
 from cirq_subpure.backends.states import Data, States
 from cirq_subpure.checks import counted, listed
 from cirq_subpure.circuits.ansatz import Ansatz
@@ -106,7 +113,45 @@ def as_ansatz(ansatz: Ansatz | cirq.AbstractCircuit, n_qubits: int) -> Ansatz:
     return ansatz
 
 
-class PurityObjective:
+class ProbeObjective:
+    """1 less the figure of a backend's probe."""
+
+    least_batch = 1
+
+    def __init__(self, probe: Probe, ansatz: Ansatz, n_samples: int, backend: Backend) -> None:
+        self._probe, self.ansatz, self.backend = probe, ansatz, backend
+        self.n_samples, self.n_angles = n_samples, len(ansatz.names)
+
+    @property
+    def is_sinusoidal(self) -> bool:
+        return self.ansatz.has_plain_angles
+
+    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        return 1 - self._probe.values(angle_sets, batch, repetitions)
+
+    def loss_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        value, gradient = self._probe.value_and_gradient(angles, batch, repetitions)
+        return 1 - value, -gradient
+
+    @property
+    def _sampled(self) -> SampledProbe:
+        return cast(SampledProbe, self._probe)
+
+    def prices(self) -> Prices:
+        return self._sampled.prices()
+
+    def point_losses(self, points: Reals, samples: Integers, repetitions: int | None) -> Reals:
+        every = np.tile(samples, len(points))
+        values = self._sampled.point_values(np.concatenate(points), every, repetitions)
+        return 1 - values.reshape(len(points), -1)
+
+    def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
+        return Score(float(self.losses(angles[None], batch, repetitions)[0]))
+
+
+class PurityObjective(ProbeObjective):
     """The mean purity Tr ρ_A² of a data set after an ansatz. Optimisers minimise 1 − purity.
 
     Args:
@@ -117,7 +162,7 @@ class PurityObjective:
         backend: Exact by default.
     """
 
-    least_batch = 1
+    _probe: PurityProbe
 
     def __init__(
         self,
@@ -128,12 +173,12 @@ class PurityObjective:
         blocks: int | Sequence[int] | None = None,
         backend: Backend | None = None,
     ) -> None:
-        states = States.of(X)
-        self.ansatz = as_ansatz(ansatz, states.n_qubits)
-        self.backend = as_backend(backend)
-        self.n_samples, self.n_angles = len(states), len(self.ansatz.names)
-        runs = Cut.of(states.n_qubits, n_a).blocks(blocks)
-        self._probe = self.backend.purity_probe(states, self.ansatz, runs)
+        states, backend = States.of(X), as_backend(backend)
+        ansatz, runs = (
+            as_ansatz(ansatz, states.n_qubits),
+            Cut.of(states.n_qubits, n_a).blocks(blocks),
+        )
+        super().__init__(backend.purity_probe(states, ansatz, runs), ansatz, len(states), backend)
         self._sizes = 2.0 ** np.array([len(run) for run in runs])
 
     def __repr__(self) -> str:
@@ -151,33 +196,10 @@ class PurityObjective:
         """A row a sample: `purity` and `stderr`, and the same for B and for the whole register."""
         return self._probe.estimate(self.ansatz.check_angles(angles))
 
-    @property
-    def is_sinusoidal(self) -> bool:
-        return self.ansatz.has_plain_angles
-
-    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        return 1 - self._probe.values(angle_sets, batch, repetitions)
-
-    def loss_and_gradient(
-        self, angles: Reals, batch: Batch, repetitions: int | None
-    ) -> tuple[float, Reals]:
-        purity, gradient = self._probe.value_and_gradient(angles, batch, repetitions)
-        return 1 - purity, -gradient
-
-    @property
-    def _sampled(self) -> SampledPurityProbe:
-        return cast(SampledPurityProbe, self._probe)
-
-    def prices(self) -> Prices:
-        return self._sampled.prices()
-
-    def point_losses(self, points: Reals, samples: Integers, repetitions: int | None) -> Reals:
-        every = np.tile(samples, len(points))
-        purities = self._sampled.point_values(np.concatenate(points), every, repetitions)
-        return 1 - purities.reshape(len(points), -1)
-
     def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
-        purity, whole = self._sampled.value_and_whole(angles, batch, repetitions)
+        purity, whole = cast(SampledPurityProbe, self._probe).value_and_whole(
+            angles, batch, repetitions
+        )
         if whole < _LEAST_TELLING_PURITY:
             return Score(1 - purity)
         # Noise that stays inside each block leaves a product. White noise takes every purity the

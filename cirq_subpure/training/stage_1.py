@@ -1,9 +1,10 @@
-"""The steps of Stage 1: choose the circuit, purify, align and fine-tune."""
+"""The steps of Stage 1: choose the circuit, train it, align, fit the fold and fine-tune."""
 
 import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import cirq
 import numpy as np
@@ -11,19 +12,24 @@ import pandas as pd
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.backends.exact import eigenbasis, matrix_gates
+from cirq_subpure.backends.encoded import kept_amplitudes
+from cirq_subpure.backends.exact import compile_ansatz, eigenbasis, matrix_gates
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import (
     Ansatz,
-    FittedEncoder,
     named_ansatzes,
     trimmed,
+    wall_ansatz,
     with_symbols,
 )
+from cirq_subpure.circuits.codec import FittedEncoder
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.lowering import most_two_qubit_gates
+from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, ONE_OUTCOME, PER_SAMPLE, Fold, Stage2, Trash
 from cirq_subpure.errors import AllowanceError
+from cirq_subpure.estimates.details import Purpose
+from cirq_subpure.estimates.postselection import Marginals, shared_fold
 from cirq_subpure.estimates.summary import shot_error
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.simulation.statevector.program import Program
@@ -35,19 +41,30 @@ from cirq_subpure.training.matrices import (
     best_unitary,
     check_dense_size,
     maximize_fidelity,
+    round_trip_loss,
 )
-from cirq_subpure.training.objectives import COSTS, stage_1_loss
+from cirq_subpure.training.objectives import (
+    COSTS,
+    Objective,
+    ProbeObjective,
+    VectorLoss,
+    VectorObjective,
+    stage_1_loss,
+)
 from cirq_subpure.training.schedules import DEFAULT_STEPS, Schedule, schedule_for
 from cirq_subpure.training.search import best_angles
 
-# Of a limited budget, the shares that training and then alignment may use. The rest is left for
-# evaluating the encoder and for a classifier.
+# Of a limited budget, the shares that training, and then each of alignment and the fold, may use.
+# The rest is left for evaluating the encoder and for a classifier.
 TRAINING_SHARE, _ALIGNMENT_SHARE = 0.6, 0.1
 # A longer circuit must halve the impurity, or remove this much, to be worth its gates.
 _CLEAR_GAIN = 0.01
 _DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24)
 # The paper's, and the default where trying several depths would take several times the shots.
 _USUAL_DEPTH = 3
+# Each layer of a wide autoencoder makes its light cones four qubits wider.
+_WIDE_WALL_DEPTH = 2
+_NO_TRASH: Sequence[Trash | None] = (None,)
 _MOST_HELD_OUT = 256
 _LEAST_GAIN = 2e-3
 # Purity can stand still for a layer or two before the depth that solves the data.
@@ -56,15 +73,15 @@ _PATIENCE = 3
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """What Stage 1 is asked to purify, where, and with which settings.
+    """What Stage 1 is asked to train, where, and with which settings.
 
     Attributes:
         states: The training data, with A's qubits first.
         subsystem: The numbers of those qubits, if they were moved there.
         gate_error: That of the backend where the result will be measured.
-        candidates: The circuits to try, simplest first. There are none for the dense ansatz, or
-            while the depth is still to be found.
-        depth: Their layers, if they are named ones.
+        trashes: For an autoencoder, the choices of trash qubits to try.
+        candidates: The untrained encoders to try, simplest first. There are none for the dense
+            ansatz, or while the depth is still to be found.
         initial_angles: The user's, in the order of the first candidate's symbols.
         start: A fitted encoder to train further, in place of the candidates.
         is_trial: Whether the result is only to be compared with those at other depths.
@@ -80,8 +97,8 @@ class Task:
     trace: Trace
     gate_error: float
     hooks: Hooks
-    candidates: Sequence[Ansatz] = ()
-    depth: int | None = None
+    trashes: Sequence[Trash] = ()
+    candidates: Sequence[FittedEncoder] = ()
     initial_angles: Reals | None = None
     start: FittedEncoder | None = None
     is_trial: bool = False
@@ -89,6 +106,24 @@ class Task:
     @property
     def is_dense(self) -> bool:
         return self.settings.ansatz == "dense"
+
+    @property
+    def figure(self) -> str:
+        """What encoders are compared by."""
+        return "fidelity" if self.trashes or self.settings.cost == "fidelity" else "purity"
+
+    def untrained(
+        self, ansatz: Ansatz, trash: Trash | None = None, depth: int | None = None
+    ) -> FittedEncoder:
+        """An encoder with angles of 0. A fold's outcome is 0 until it is fitted."""
+        kind = self.settings.fold
+        fold = (
+            Fold(self.cut, kind)
+            if kind in (ANY_OUTCOME, PER_SAMPLE)
+            else Fold(self.cut, ONE_OUTCOME, 0)
+        )
+        zeros, stage_2 = np.zeros(len(ansatz.names)), trash or fold
+        return FittedEncoder(ansatz, zeros, cirq.Circuit(), self.cut, self.blocks, stage_2, depth)
 
     def schedule(self) -> Schedule:
         """How angles are searched for. Raises a ValueError for an optimiser that will not do."""
@@ -104,22 +139,25 @@ def choose_circuit(task: Task, own: Ansatz | None) -> Task:
         ValueError: For settings that those cannot be trained with.
     """
     settings, backend, n_qubits = task.settings, task.backend, task.cut.n_qubits
-    if settings.cost == "entropy":
-        backend.require_state_vectors("The entropy cost")
+    if settings.cost != "purity":
+        backend.require_state_vectors(f"The {settings.cost} cost")
     if settings.fine_tune:
         backend.require_state_vectors("Fine-tuning")
     if task.is_dense:
         _check_dense_settings(task)
-        if settings.fine_tune is None:
+        if settings.fine_tune is None and not task.trashes:
             settings = dataclasses.replace(settings, fine_tune=len(task.blocks) == 2)
         return dataclasses.replace(task, settings=settings)
     depth, is_wide = settings.depth, limits.is_wide(n_qubits)
-    if depth is None and (backend.takes_shots or is_wide or task.hooks.steers_search):
+    if depth is None and task.trashes and (is_wide or task.states.are_mps):
+        depth = _WIDE_WALL_DEPTH
+    elif depth is None and (backend.takes_shots or is_wide or task.hooks.steers_search):
         depth = _USUAL_DEPTH
     if own is not None:
-        task = dataclasses.replace(task, candidates=[own])
+        candidates = [task.untrained(own, trash) for trash in task.trashes or _NO_TRASH]
+        task = dataclasses.replace(task, candidates=candidates)
     elif isinstance(depth, int):
-        task = dataclasses.replace(task, candidates=_named(task, depth), depth=depth)
+        task = dataclasses.replace(task, candidates=_named(task, depth))
     elif is_wide and not backend.takes_shots:
         raise ValueError(
             f"depth='auto' would soon try a light cone too wide to simulate: on {n_qubits} "
@@ -134,20 +172,32 @@ def choose_circuit(task: Task, own: Ansatz | None) -> Task:
     task.schedule()
     if not task.candidates:
         return task
-    angles = task.hooks.first_angles(task.candidates[0].names)
+    angles = task.hooks.first_angles(task.candidates[0].ansatz.names)
     return dataclasses.replace(task, initial_angles=angles)
 
 
-def _named(task: Task, depth: int) -> list[Ansatz]:
-    """The circuits to try for a named ansatz."""
-    named = named_ansatzes(task.settings.ansatz, task.cut, depth, is_real=task.states.is_real)
+def _named(task: Task, depth: int) -> list[FittedEncoder]:
+    """The encoders to try for a named ansatz."""
+    name, is_real, named = task.settings.ansatz, task.states.is_real, []
+    if name == "auto" and task.figure == "fidelity":
+        name = "wall"
+    for trash in task.trashes or _NO_TRASH:
+        if trash is not None and name == "wall":
+            # With no trash, there is nothing to train.
+            layers = depth if trash.qubits else 0
+            ansatzes = [
+                wall_ansatz(trash.n_qubits, layers, trash=trash.qubits, complex_gates=not is_real)
+            ]
+        else:
+            ansatzes = named_ansatzes(name, task.cut, depth, is_real=is_real)
+        named += [task.untrained(ansatz, trash, depth) for ansatz in ansatzes]
     if task.hooks.initial_angles is None:
         # A second search would cost shots, so only the most general circuit gets any.
         return named[-1:] if task.backend.takes_shots else named
-    for ansatz in named:
+    for encoder in named:
         with contextlib.suppress(ValueError):
-            task.hooks.first_angles(ansatz.names)
-            return [ansatz]
+            task.hooks.first_angles(encoder.ansatz.names)
+            return [encoder]
     return named[:1]
 
 
@@ -167,43 +217,67 @@ def _check_dense_settings(task: Task) -> None:
         )
 
 
-def purify(task: Task, backend: Backend) -> FittedEncoder:
-    """Trains on `backend`, and keeps the first candidate unless a later one is clearly purer."""
+def train(task: Task, backend: Backend) -> FittedEncoder:
+    """Trains on `backend`, and keeps the first candidate unless a later one is clearly better."""
     task = dataclasses.replace(task, backend=backend)
     if task.is_dense:
         return _train_dense(task)
     if task.start is not None:
-        return _train(task, task.start.ansatz, task.start.depth, task.start.angles)
+        return _train(task, task.start, task.start.angles)
     if not task.candidates:
         return _grow(task)
 
-    def impurity(fitted: FittedEncoder) -> float:
-        probe = backend.purity_probe(task.states, fitted.ansatz, task.blocks)
-        return 1 - float(probe.estimate(fitted.angles)["purity"].mean())
+    def loss(fitted: FittedEncoder) -> float:
+        return 1 - _measure(task, fitted, Purpose.PURITY)[0]
 
-    best = _train(task, task.candidates[0], task.depth)
-    for ansatz in task.candidates[1:]:
-        left = impurity(best)
+    best = _train(task, task.candidates[0])
+    for candidate in task.candidates[1:]:
+        left = loss(best)
         if left < task.schedule().promising or task.trace.is_stopped:
             break
         # With its own stream, a candidate that loses changes nothing that follows.
-        other = _train(dataclasses.replace(task, rng=task.rng.spawn(1)[0]), ansatz, task.depth)
-        if left - impurity(other) > min(left / 2, _CLEAR_GAIN):
+        other = _train(dataclasses.replace(task, rng=task.rng.spawn(1)[0]), candidate)
+        if left - loss(other) > min(left / 2, _LEAST_GAIN if task.trashes else _CLEAR_GAIN):
             best = other
     return best
 
 
-def _train(
-    task: Task, ansatz: Ansatz, depth: int | None, start: Reals | None = None
-) -> FittedEncoder:
-    """Angles that cannot change the purity stay as they start, or at 0."""
-    # A user's optimiser may know its angles by their places, so it is given them all.
-    live = trimmed(ansatz, task.blocks) if task.hooks.optimizer is None else ansatz
-    is_live = np.isin(ansatz.names, live.names)
+def _objective(task: Task, ansatz: Ansatz, stage_2: Stage2) -> Objective:
+    states, backend = task.states, task.backend
+    if isinstance(stage_2, Trash):
+        probe = backend.trash_probe(states, ansatz, stage_2)
+        return ProbeObjective(probe, ansatz, len(states), backend)
+    if task.settings.cost == "fidelity":
+        program = compile_ansatz(ansatz, states.n_qubits)
+        return VectorObjective(
+            program, states.vectors, round_trip_loss(cast(Fold, stage_2)), backend
+        )
     sizes = [len(block) for block in task.blocks]
-    objective = COSTS[task.settings.cost](
-        live, task.states, n_a=task.cut.n_a, blocks=sizes, backend=task.backend
+    return COSTS[task.settings.cost](
+        ansatz, states, n_a=task.cut.n_a, blocks=sizes, backend=backend
     )
+
+
+def _measure(task: Task, fitted: FittedEncoder, purpose: str) -> tuple[float, float]:
+    """The mean of the task's figure on its states, and the error that shots leave in it."""
+    if task.figure == "purity":
+        probe = task.backend.purity_probe(task.states, fitted.ansatz, task.blocks)
+        frame = probe.estimate(fitted.angles, purpose)
+        return float(frame["purity"].mean()), shot_error(frame)
+    objective = _objective(task, fitted.ansatz, fitted.stage_2)
+    loss = float(objective.losses(fitted.angles[None], None, None)[0])
+    shots = len(task.states) * (task.backend.repetitions or math.inf)
+    return 1 - loss, math.sqrt(max(loss * (1 - loss), 0) / shots)
+
+
+def _train(task: Task, encoder: FittedEncoder, start: Reals | None = None) -> FittedEncoder:
+    """Angles that cannot change the purity stay as they start, or at 0."""
+    ansatz = encoder.ansatz
+    # A user's optimiser may know its angles by their places, so it is given them all.
+    is_whole = task.hooks.optimizer is not None or task.figure != "purity"
+    live = ansatz if is_whole else trimmed(ansatz, task.blocks)
+    is_live = np.isin(ansatz.names, live.names)
+    objective = _objective(task, live, encoder.stage_2)
     first = task.initial_angles if start is None else None
     given = first if start is None else start
 
@@ -215,13 +289,7 @@ def _train(
     task.trace.all_angles = with_the_rest
     start, first = (None if each is None else each[is_live] for each in (start, first))
     best = best_angles(objective, task.schedule(), task.rng, task.trace, start, first=first)
-    angles = with_the_rest(best)
-    return FittedEncoder(ansatz, angles, cirq.Circuit(), task.cut, task.blocks, depth)
-
-
-def restarts_at(depth: int) -> int | None:
-    """The starts at a depth, if fewer than usual: a deep ansatz has few poor optima."""
-    return 6 if depth > 6 else None
+    return dataclasses.replace(encoder, angles=with_the_rest(best), alignment=cirq.Circuit())
 
 
 def _grow(task: Task) -> FittedEncoder:
@@ -239,32 +307,34 @@ def _grow(task: Task) -> FittedEncoder:
     gates: list[int] = []
     fits, best = [], 0
     for i, depth in enumerate(_DEPTHS):
-        restarts = task.settings.restarts or restarts_at(depth)
+        # A deep ansatz has few poor optima, and an autoencoder's starts are shared by its trashes.
+        restarts = 6 if depth > 6 else None
+        if len(task.trashes) > 1:
+            restarts = math.ceil((restarts or task.schedule().max_starts) / len(task.trashes))
         trial = dataclasses.replace(
             task,
             states=rest if len(rest) else held_out,
-            settings=dataclasses.replace(task.settings, restarts=restarts),
+            settings=dataclasses.replace(
+                task.settings, restarts=task.settings.restarts or restarts
+            ),
             candidates=_named(task, depth),
-            depth=depth,
             is_trial=True,
         )
         try:
-            fitted = purify(trial, backend.share(1 / 4))
-            probe = backend.purity_probe(held_out, fitted.ansatz, task.blocks)
-            frame = probe.estimate(fitted.angles, "depth")
+            fitted = train(trial, backend.share(1 / 4))
+            value, stderr = _measure(dataclasses.replace(task, states=held_out), fitted, "depth")
         except AllowanceError:
             if not rows:
                 raise
             break
         fits.append(fitted)
-        purity, stderr = float(frame["purity"].mean()), shot_error(frame)
-        rows.append({"depth": depth, "purity": purity, "stderr": stderr})
-        is_solved = 1 - purity < task.schedule().solved
+        rows.append({"depth": depth, task.figure: value, "stderr": stderr})
+        is_solved = 1 - value < task.schedule().solved
         gates.append(most_two_qubit_gates(fitted.ansatz.circuit))
-        # Both copies in a swap test suffer each gate.
+        # Each gate acts twice: on both copies in a swap test, or to encode and to decode.
         noise = 2 * task.gate_error * (gates[i] - gates[best]) if depth > _USUAL_DEPTH else 0
         least_gain = max(_LEAST_GAIN, 3 * stderr, noise)
-        if (is_solved and not noise) or purity - rows[best]["purity"] > least_gain:
+        if (is_solved and not noise) or value - rows[best][task.figure] > least_gain:
             best = i
         if is_solved or i - best == _PATIENCE or trace.is_stopped or not backend.left.shots:
             break
@@ -272,15 +342,20 @@ def _grow(task: Task) -> FittedEncoder:
     if not trace.is_stopped:
         # The samples that judged the depths can now be trained on too, if the budget allows.
         with contextlib.suppress(AllowanceError):
-            return _train(task, fits[best].ansatz, _DEPTHS[best], fits[best].angles)
+            return _train(task, fits[best], fits[best].angles)
     return fits[best]
 
 
 def _train_dense(task: Task) -> FittedEncoder:
+    if task.trashes:
+        # The heaviest directions of the data go to the amplitudes that are kept.
+        places = np.argsort(~kept_amplitudes(task.trashes[0]), kind="stable")
+        principal = eigenbasis(task.states.vectors, range(task.cut.n_qubits))
+        return _dense_encoder(task, principal[np.argsort(places)])
     unitary = best_unitary(
         task.states.vectors,
         task.cut,
-        stage_1_loss(task.settings.cost, task.blocks),
+        _dense_loss(task),
         rng=task.rng,
         trace=task.trace,
         restarts=task.settings.restarts,
@@ -288,6 +363,33 @@ def _train_dense(task: Task) -> FittedEncoder:
         start=None if task.start is None else _matrix(task.start),
     )
     return _dense_encoder(task, unitary)
+
+
+def _dense_loss(task: Task) -> VectorLoss:
+    if task.settings.cost == "fidelity":
+        return round_trip_loss(cast(Fold, task.untrained(Ansatz(cirq.Circuit())).stage_2))
+    return stage_1_loss(task.settings.cost, task.blocks)
+
+
+def with_fold(task: Task, trained: FittedEncoder) -> FittedEncoder:
+    """Aligns the halves, and fits the fold that the settings ask for."""
+    kind, is_for_zero = task.settings.fold, task.settings.cost == "fidelity"
+    if kind == ANY_OUTCOME:
+        return dataclasses.replace(trained, stage_2=Fold(task.cut, kind))
+    # Training on fidelity has already turned each half to the outcome 0.
+    aligned = align(task, trained) if task.settings.align and not is_for_zero else trained
+    if kind == PER_SAMPLE:
+        return dataclasses.replace(aligned, stage_2=Fold(task.cut, kind))
+    arguments = task.states, aligned.circuit, task.cut, task.rng
+    marginals = task.backend.within_share(_ALIGNMENT_SHARE, lambda each: each.marginals(*arguments))
+    if is_for_zero:
+        marginals = Marginals(marginals.outcomes[:1], marginals.in_a[:, :1], marginals.in_b[:, :1])
+    fold = shared_fold(task.cut, marginals, kind)
+    if task.backend.is_dry_run:
+        # Made-up counts cannot choose, so a plan has the fold with more to measure.
+        fold = Fold(task.cut, ONE_OUTCOME, 0, int(task.backend.assumes_longest))
+    # With any outcome, the alignment would be gates for nothing.
+    return dataclasses.replace(trained if fold.kind == ANY_OUTCOME else aligned, stage_2=fold)
 
 
 def align(task: Task, fitted: FittedEncoder) -> FittedEncoder:
@@ -308,23 +410,23 @@ def align(task: Task, fitted: FittedEncoder) -> FittedEncoder:
 
 def fine_tune(task: Task, fitted: FittedEncoder) -> FittedEncoder:
     """Trains the ansatz and the alignment together, on round-trip fidelity."""
-    vectors, cut = task.states.vectors, task.cut
+    vectors, cut, fold = task.states.vectors, task.cut, cast(Fold, fitted.stage_2)
     if task.is_dense:
-        tuned = maximize_fidelity(MatrixCircuit.of(_matrix(fitted)), vectors, cut, task.trace)
-        return _dense_encoder(task, tuned.unitaries[0])
+        tuned = maximize_fidelity(MatrixCircuit.of(_matrix(fitted)), vectors, fold, task.trace)
+        return dataclasses.replace(_dense_encoder(task, tuned.unitaries[0]), stage_2=fold)
     alignment, local_angles = with_symbols(fitted.alignment, "alignment")
     qubits = cirq.LineQubit.range(cut.n_qubits)
     names = fitted.ansatz.names + alignment.names
     program = Program([fitted.ansatz.circuit, alignment.circuit], qubits, names)
     start = MatrixCircuit(program, np.concatenate([fitted.angles, local_angles]), [], [])
-    tuned = maximize_fidelity(start, vectors, cut, task.trace)
+    tuned = maximize_fidelity(start, vectors, fold, task.trace)
     angles, local_angles = np.split(tuned.angles, [len(fitted.angles)])
     return dataclasses.replace(fitted, angles=angles, alignment=alignment.resolve(local_angles))
 
 
 def _dense_encoder(task: Task, unitary: Amplitudes) -> FittedEncoder:
     ansatz = Ansatz(matrix_gates([unitary], [range(task.cut.n_qubits)], "Dense"))
-    return FittedEncoder(ansatz, np.zeros(0), cirq.Circuit(), task.cut, task.blocks)
+    return task.untrained(ansatz, (task.trashes or _NO_TRASH)[0])
 
 
 def _matrix(fitted: FittedEncoder) -> Amplitudes:
@@ -337,18 +439,25 @@ def check_work(task: Task) -> None:
     if task.is_dense:
         check_dense_size(states.vectors)
     elif not (backend.takes_shots or states.are_mps):
-        largest = _largest(task)
+        largest = _largest(task).ansatz
         # A `max_steps` past the default is there to be ample, not to be used up.
         n_passes = n_circuits(task, DEFAULT_STEPS) * len(largest.names)
         if not limits.is_practical(n_passes, states.n_qubits):
             # A light cone may be narrower than the register, but takes work to find.
-            limits.check_search(n_passes, backend.qubits_run(states, largest, task.blocks))
+            limits.check_search(n_passes, qubits_run(task, largest))
+
+
+def qubits_run(task: Task, ansatz: Ansatz) -> int:
+    """The most qubits that training runs at once."""
+    if task.figure == "purity":
+        return task.backend.qubits_run(task.states, ansatz, task.blocks)
+    return task.cut.n_qubits
 
 
 def n_angles(task: Task) -> int:
     """The most parameters that may be trained."""
     if not task.is_dense:
-        return len(_largest(task).names)
+        return len(_largest(task).ansatz.names)
     size = 1 << task.cut.n_qubits
     return math.comb(size, 2) if task.states.is_real else size**2
 
@@ -368,16 +477,17 @@ def n_circuits(task: Task, most_steps: float = math.inf) -> int:
 def one_gradient(task: Task) -> tuple[cirq.AbstractCircuit, Callable[[], object]]:
     """The largest circuit of an exact fit, and a call that takes its gradient on all samples."""
     if not task.is_dense:
-        ansatz = _largest(task)
-        probe = task.backend.purity_probe(task.states, ansatz, task.blocks)
-        angles = np.zeros(len(ansatz.names))
-        return ansatz.circuit, lambda: probe.value_and_gradient(angles, None, None)
-    vectors, loss = task.states.vectors, stage_1_loss(task.settings.cost, task.blocks)
+        largest = _largest(task)
+        objective = _objective(task, largest.ansatz, largest.stage_2)
+        return largest.ansatz.circuit, lambda: objective.loss_and_gradient(
+            largest.angles, None, None
+        )
+    vectors, loss = task.states.vectors, _dense_loss(task)
     identity = np.eye(vectors.shape[1], dtype=vectors.dtype)
     matrix, no_move = MatrixCircuit.of(identity), np.zeros(identity.size)
     circuit = _dense_encoder(task, identity).ansatz.circuit
     return circuit, lambda: matrix.loss_and_gradient(vectors, loss, no_move)
 
 
-def _largest(task: Task) -> Ansatz:
+def _largest(task: Task) -> FittedEncoder:
     return (task.candidates or _named(task, _DEPTHS[-1]))[-1]

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import copy
 import dataclasses
-import functools
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -15,26 +14,33 @@ import pandas as pd
 
 from cirq_subpure import checks
 from cirq_subpure.arrays import Reals
-from cirq_subpure.backends.protocol import Backend, evaluation_frame
+from cirq_subpure.backends.protocol import Backend, purity_tests
+from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.sampled.fold import (
-    SampledFold,
+    PendingColumns,
     SampledReadout,
+    SampledStage2,
+    ShareCircuit,
     measure_alignment,
-    share_starter,
+    measure_marginals,
 )
-from cirq_subpure.backends.sampled.purity import SampledPurity, SwapTest
+from cirq_subpure.backends.sampled.purity import SampledPurity, SampledTrash, SwapTest
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import written
-from cirq_subpure.circuits.ansatz import Ansatz, FittedEncoder
+from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cirq_internals import hashable
+from cirq_subpure.circuits.codec import FittedEncoder
 from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut
 from cirq_subpure.circuits.lowering import RotationForm
-from cirq_subpure.circuits.measuring import KEY, Readout, fold, measured, require_qubits
+from cirq_subpure.circuits.measuring import KEY, measured, require_qubits
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Trash
 from cirq_subpure.circuits.table import ONE_POINT, Table, natural_order, symbol_names
 from cirq_subpure.cost import Cost, Prices, limit_of
-from cirq_subpure.estimates.counts import Counts
+from cirq_subpure.estimates.counts import Counts, as_input
 from cirq_subpure.estimates.details import JobDetail, Purpose
 from cirq_subpure.estimates.mitigation import Shots
+from cirq_subpure.estimates.postselection import Marginals
 from cirq_subpure.execution.executor import Budget, Executor, Flight, Frames, Pending
 from cirq_subpure.execution.target import Job, Target
 from cirq_subpure.options.settings import BACKEND_OPTIONS, BUDGETS, OPTIONS
@@ -155,8 +161,6 @@ class Sampled(Backend, cirq.Sampler):
         executor: Budgets, records and sends its jobs.
         undo: In a dry run, what is called when that ends.
         is_tight: Whether the measurement in progress takes over half of what is left.
-        assumes_longest: Whether, in a dry run, each circuit that depends on shots is as long as it
-            could be.
     """
 
     takes_shots = True
@@ -379,6 +383,9 @@ class Sampled(Backend, cirq.Sampler):
 
         return SampledPurity(self, test, estimate)
 
+    def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> SampledTrash:
+        return SampledTrash(self, states, ansatz, trash)
+
     def qubits_run(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> int:
         if states.n_qubits <= ALWAYS_WHOLE:
             return 2 * states.n_qubits
@@ -397,12 +404,10 @@ class Sampled(Backend, cirq.Sampler):
     ) -> cirq.Circuit:
         return measure_alignment(self, states, encoder, blocks, rng)
 
-    def fold(
-        self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
-    ) -> pd.DataFrame:
-        return self.atomic(
-            lambda each: each.start_fold(states, encoder, cut, amplify=amplify, decode=decode)()
-        )
+    def marginals(
+        self, states: States, encoder: cirq.Circuit, cut: Cut, rng: np.random.Generator
+    ) -> Marginals:
+        return measure_marginals(self, states, encoder, cut, rng)
 
     def readout_probe(
         self, states: States, encoder: cirq.Circuit, readout: Readout
@@ -411,29 +416,37 @@ class Sampled(Backend, cirq.Sampler):
 
     def readout_prices(self, states: States, encoder: cirq.Circuit, readout: Readout) -> Prices:
         loader = states[0].preparation(self.loader_infidelity).circuit
-        folding = fold(readout.cut) if readout.postselects else []
+        folding = readout.stage_2.gates if readout.is_joint else []
         form = RotationForm(readout.circuit, readout.names, "v")
         return self.target.prices(
             measured([loader, encoder, folding, form.circuit], readout.qubits)
         )
 
-    def evaluate(
-        self, states: States, encoder: FittedEncoder, *, amplify: bool, decode: bool
-    ) -> pd.DataFrame:
-        if amplify or decode:
+    def evaluate(self, states: States, encoder: FittedEncoder, request: Request) -> pd.DataFrame:
+        if request.figures & {"amplified", "fidelity"}:
             states.require_pure("Running the preparation backwards")
-        untouched = SwapTest(self, states, Ansatz(cirq.Circuit()), encoder.blocks)
-        encoded = SwapTest(self, states, encoder.ansatz, encoder.blocks)
+        tests = {
+            purpose: (SwapTest(self, *arguments), angles)
+            for purpose, (arguments, angles) in purity_tests(states, encoder, request).items()
+        }
+
+        has_fold = "acceptance" in request.figures and bool(encoder.stage_2.heralds)
+        expects = dict.fromkeys(map(str, [*tests, *[Purpose.FOLD] * has_fold]), len(states))
 
         def measure(backend: Self) -> pd.DataFrame:
-            backend = backend._with(backend.executor, evaluation=backend.executor.new_label())
-            # Stage 2 goes first: its circuits are known only after a pilot, and may not fit.
-            folded = backend.start_fold(
-                states, encoder.circuit, encoder.cut, amplify=amplify, decode=decode
-            )
-            before = backend.start_purity(untouched, np.zeros(0), Purpose.INPUT_PURITY)
-            after = backend.start_purity(encoded, encoder.angles, Purpose.PURITY)
-            return evaluation_frame(states, before(), after(), folded())
+            labels = {"evaluation": backend.executor.new_label(), "expects": expects}
+            backend = backend._with(backend.executor, evaluation=labels)
+            pending = {}
+            if request.observables or len(request.figures) > len(tests):
+                # Stage 2 goes first: its circuits may be known only after a pilot, and not fit.
+                stage_2 = SampledStage2(backend, states, encoder.circuit, encoder.stage_2)
+                pending["stage 2"] = stage_2.start(backend.share_starter, request)
+            for purpose, (test, angles) in tests.items():
+                pending[purpose] = backend.start_purity(test, angles, purpose)
+            parts = {purpose: pending[purpose]() for purpose in reversed(pending)}
+            if Purpose.INPUT_PURITY in parts:
+                parts[Purpose.INPUT_PURITY] = as_input(parts[Purpose.INPUT_PURITY])
+            return request.frame(states, parts.values())
 
         frame = self.atomic(measure)
         return frame.assign(loader_fidelity=states.preparation(self.loader_infidelity).fidelities)
@@ -453,13 +466,15 @@ class Sampled(Backend, cirq.Sampler):
         )
         return lambda: loaded.frame(Shots(counts()))
 
-    def start_fold(
-        self, states: States, encoder: cirq.Circuit, cut: Cut, *, amplify: bool, decode: bool
-    ) -> PendingFrame:
-        """Takes the pilot shots of `fold`, and sends the rest of its jobs."""
-        piloted = SampledFold(self, states, encoder, cut)
-        starter = functools.partial(share_starter, self)
-        return piloted.start(starter, amplify=amplify, decode=decode)
+    def share_starter(self, job: ShareCircuit) -> Callable[[], PendingColumns]:
+        """Compiles a circuit of Stage 2, and returns what sends it. A processor mitigates it."""
+        self.target.compiled(job.circuit)
+
+        def start() -> PendingColumns:
+            counts = self.start(job.circuit, job.table, purpose=job.purpose, detail=job.detail)
+            return lambda: job.columns(Shots(counts()))
+
+        return start
 
     def measure_reported(
         self,

@@ -1,7 +1,11 @@
 """What follows Stage 1 from shots: the alignment, the fold and the classifier's read-out."""
 
+import collections
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import itertools
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import cast
 
 import cirq
 import numpy as np
@@ -9,12 +13,23 @@ import pandas as pd
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.backends.protocol import Batch, ShotSource
+from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States
-from cirq_subpure.circuits import measuring
+from cirq_subpure.checks import counted
 from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut, LightCone, subdivide
 from cirq_subpure.circuits.loader import Preparation, opened_operations
 from cirq_subpure.circuits.lowering import RotationForm, is_real_circuit, shifted_angles
-from cirq_subpure.circuits.measuring import Readout, basis_change, basis_table, measured, shifted
+from cirq_subpure.circuits.measuring import basis_change, basis_table, measured, placed, shifted
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import (
+    PER_SAMPLE,
+    Fold,
+    Stage2,
+    amplified,
+    bit_table,
+    fold_table,
+    symbolic_fold,
+)
 from cirq_subpure.circuits.table import ONE_POINT, Table
 from cirq_subpure.cost import Cost, Prices
 from cirq_subpure.estimates import postselection
@@ -26,8 +41,8 @@ from cirq_subpure.estimates.counts import (
     z_expectation,
 )
 from cirq_subpure.estimates.details import JobDetail, Purpose
-from cirq_subpure.estimates.mitigation import Columns, Share, Shots
-from cirq_subpure.estimates.postselection import postselect
+from cirq_subpure.estimates.mitigation import Columns, Copies, ReadoutErrors, Share, Shots
+from cirq_subpure.estimates.postselection import Marginals
 from cirq_subpure.loading.alignment import longest_alignment, shallow_alignment
 
 # Tomography takes 3**qubits settings, so a larger block is aligned in pieces of this size.
@@ -35,6 +50,9 @@ _ALIGNED_QUBITS = 4
 # The samples in each basis. A processor charges for points, and a simulator for shots.
 _SAMPLES_ON_A_PROCESSOR, _SAMPLES_ON_A_SIMULATOR = 6, 32
 _REPETITIONS = 100
+# What a fold for every sample is fitted to.
+_PILOT_SAMPLES, _LIKELY_OUTCOMES = 32, 64
+_ERRORS = ("", "_stderr", "_common_stderr")
 
 
 def measure_alignment(
@@ -113,10 +131,10 @@ PendingColumns = Callable[[], Columns]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class ShareCircuit:
-    """What is run to measure one figure of Stage 2, for the samples that share a circuit.
+    """What is run to measure figures of Stage 2, for the samples that share a circuit.
 
     Attributes:
-        share: The figure.
+        figures: What its shots give.
         purpose: That of its jobs.
         rows: The positions of the samples.
         circuit: Before any compilation.
@@ -124,161 +142,301 @@ class ShareCircuit:
         detail: What to record with its jobs.
     """
 
-    share: Share
+    figures: Sequence[Share | Copies]
     purpose: str
     rows: Integers
     circuit: cirq.FrozenCircuit
     table: Table
     detail: JobDetail
 
+    def columns(self, shots: Shots, readout: ReadoutErrors | None = None) -> Columns:
+        """Those of all its figures."""
+        return dict(pair for each in self.figures for pair in each.columns(shots, readout).items())
+
 
 # Compiles a circuit, and returns what sends it.
 ShareStarter = Callable[[ShareCircuit], Callable[[], PendingColumns]]
 
 
-def share_starter(backend: ShotSource, job: ShareCircuit) -> Callable[[], PendingColumns]:
-    """With a backend, the `ShareStarter` that neither twirls nor mitigates."""
-    backend.target.compiled(job.circuit)
+def measure_marginals(
+    backend: ShotSource, states: States, encoder: cirq.Circuit, cut: Cut, rng: np.random.Generator
+) -> Marginals:
+    """`Backend.marginals` from pilot shots of some of the samples."""
+    prices = backend.target.prices(_pilot_circuit(backend, states[0], encoder))
+    n_samples, repetitions = prices.affordable(
+        backend.left, min(_PILOT_SAMPLES, len(states)), 1, backend.repetitions, _REPETITIONS
+    )
+    pilot = _pilot(backend, states[rng.permutation(len(states))[:n_samples]], encoder, repetitions)
+    read = [as_outcomes(pilot.bits(half.start, half.stop), cut.width) for half in cut.halves]
+    outcomes, ranks = np.unique(read, return_inverse=True)
+    totals = np.bincount(ranks.ravel(), np.tile(pilot.count, 2))
+    likely = np.sort(np.argsort(-totals, kind="stable")[:_LIKELY_OUTCOMES])
+    in_a, in_b = (
+        np.column_stack([pilot.total(own == rank) for rank in likely]) / repetitions
+        for own in ranks
+    )
+    return Marginals(outcomes[likely], in_a, in_b, least=0.5 / repetitions)
 
-    def start() -> PendingColumns:
-        counts = backend.start(job.circuit, job.table, purpose=job.purpose, detail=job.detail)
-        return lambda: job.share.columns(Shots(counts()))
 
-    return start
+def _pilot_circuit(
+    backend: ShotSource, states: States, encoder: cirq.Circuit
+) -> cirq.FrozenCircuit:
+    loader = states.preparation(backend.loader_infidelity).circuit
+    return measured([loader, encoder], cirq.LineQubit.range(states.n_qubits))
 
 
-class SampledFold:
-    """Stage 2 of some states. Making one spends the pilot shots.
+def _pilot(
+    backend: ShotSource, states: States, encoder: cirq.Circuit, repetitions: int | None = None
+) -> Counts:
+    return backend.start(
+        _pilot_circuit(backend, states, encoder),
+        states.preparation(backend.loader_infidelity).table,
+        purpose="pilot",
+        repetitions=repetitions,
+        detail=JobDetail(sample=states.rows.tolist()),
+    )()
+
+
+class SampledStage2:
+    """Stage 2 of some states. Making one for the paper's fold spends its pilot shots.
 
     Attributes:
-        choice: Each sample's outcome, remedy and ancilla angle.
+        outcome: What each sample's heralds must read.
+        choice: For the paper's fold, what its pilot chose.
     """
 
     def __init__(
-        self, backend: ShotSource, states: States, encoder: cirq.Circuit, cut: Cut
+        self, backend: ShotSource, states: States, encoder: cirq.Circuit, stage_2: Stage2
     ) -> None:
-        self._backend, self._states, self._cut = backend, states, cut
+        self._backend, self._states, self._encoder, self._stage_2 = (
+            backend,
+            states,
+            encoder,
+            stage_2,
+        )
         self._preparation = states.preparation(backend.loader_infidelity)
-        self._encoded: list[cirq.OP_TREE] = [self._preparation.circuit, encoder]
-        counts = backend.start(
-            measured(self._encoded, cirq.LineQubit.range(cut.n_qubits)),
-            self._preparation.table,
-            purpose="pilot",
-            detail=JobDetail(sample=states.rows.tolist()),
-        )()
-        self.choice = _choice(counts, cut, backend.repetitions)
-        if backend.assumes_longest:
-            self.choice = dataclasses.replace(self.choice, flip=self.choice.flip | 1)
-        self._phase = np.zeros(len(states))
-        self._is_real = states.is_real and is_real_circuit(encoder)
+        self._every, self._n_heralds = np.arange(len(states)), len(stage_2.heralds)
+        self.outcome = as_outcomes([stage_2.outcome or 0] * len(states), self._n_heralds)
+        self._flip = as_outcomes([getattr(stage_2, "flip", 0)] * len(states), self._n_heralds)
+        self._phase, self.choice = np.zeros(len(states)), None
+        if isinstance(stage_2, Fold) and stage_2.kind == PER_SAMPLE:
+            self._cut = stage_2.cut
+            self.choice = _choice(_pilot(backend, states, encoder), self._cut, backend.repetitions)
+            self.outcome, self._flip = (
+                self.choice.outcome,
+                self.choice.flip | backend.assumes_longest,
+            )
 
     def operations(self, rows: Integers) -> list[cirq.OP_TREE]:
-        """Everything from |0⟩ to the end of the fold, for the symbols of `table(rows)`."""
-        return [self._encoded, measuring.fold(self._cut, remedy=bool(self.choice.flip[rows].any()))]
+        """The loader, the encoder and the gates of Stage 2, for the symbols of `table(rows)`."""
+        gates = self._stage_2.gates
+        if self.choice is not None:
+            gates = symbolic_fold(self._cut, remedy=bool(self._flip[rows].any()))
+        return [self._preparation.circuit, self._encoder, gates]
 
     def table(self, rows: Integers) -> Table:
         """The symbols of the loader and the fold."""
-        angle, phase, flip = self.choice.angle[rows], self._phase[rows], self.choice.flip[rows]
-        folds = measuring.fold_table(self._cut, angle, phase, flip)
-        return self._preparation.table[rows].beside(folds)
+        table = self._preparation.table[rows]
+        if self.choice is None:
+            return table
+        angle, phase, flip = self.choice.angle[rows], self._phase[rows], self._flip[rows]
+        return table.beside(fold_table(self._cut, angle, phase, flip))
 
     def measure_phase(self) -> None:
-        """Sets the ancilla's phase from ⟨X⟩ and ⟨Y⟩ of the index qubit.
+        """For the paper's fold, sets the ancilla's phase from ⟨X⟩ and ⟨Y⟩ of the index qubit.
 
-        Acceptance and the decoder do not depend on it; the joint read-out does.
+        Acceptance and the decoder do not depend on it; what acts on the compact state does.
         """
-        cut, rows = self._cut, np.arange(len(self._states))
-        circuit = measured(
-            [self.operations(rows), basis_change([cut.index])], measuring.folded_qubits(cut)
-        )
+        if self.choice is None:
+            return
+        circuit = self._measured([self.operations(self._every), basis_change([self._cut.index])])
         counts = self._backend.start(
             circuit,
-            self.table(rows),
+            self.table(self._every),
             basis_table("XY"),
             purpose="phase pilot",
-            detail=self.detail(rows),
+            detail=self._detail(self._every),
         )()
-        kept = postselection.postselect(counts, np.repeat(self.choice.outcome, 2), cut.width)
+        kept = postselection.postselect(counts, np.repeat(self.outcome, 2), self._n_heralds)
         x, y = z_expectation(kept).value.reshape(-1, 2).T
         # Real branches have no ⟨Y⟩, so there it would be noise alone.
-        self._phase = self._phase - np.arctan2(0 if self._is_real else y, x)
+        is_real = self._states.is_real and is_real_circuit(self._encoder)
+        self._phase = self._phase - np.arctan2(0 if is_real else y, x)
 
-    def start(
-        self, starter: ShareStarter, *, amplify: bool, decode: bool
-    ) -> Callable[[], pd.DataFrame]:
-        """Sends the jobs for acceptance, and if asked for its amplification and the fidelity.
+    def start(self, starter: ShareStarter, request: Request) -> Callable[[], pd.DataFrame]:
+        """Sends the jobs of a request, and returns a function that waits for a row a sample.
 
         Args:
             starter: The backend's way to measure a figure.
-            amplify: Whether to measure `amplified`.
-            decode: Whether to measure `fidelity`.
-
-        Returns:
-            A function that waits for them, and gives a row a sample.
+            request: What to measure.
         """
-        choice = self.choice
-        rounds = postselection.amplification_rounds(choice.acceptance) if amplify else None
-        jobs = list(self._circuits(rounds, decode))
+        if request.acts_on_compact_state:
+            self.measure_phase()
+        frame = pd.DataFrame({"outcome": self.outcome, "flip": self._flip})
+        then, jobs = self._stage_2.on_compact(request.between), []
+        groups = list(self._groups(0 * self._every))
+        if not self._n_heralds:
+            frame["outcome"] = self._stage_2.outcome if self._stage_2.outcome == 0 else np.nan
+            frame = frame.assign(**_without_heralds(self._stage_2, request))
+        elif "acceptance" in request.figures:
+            jobs += [self._acceptance(rows) for rows in groups]
+        if "fidelity" in request.figures:
+            jobs += [self._fidelity(rows, then) for rows in groups]
+        if "amplified" in request.figures and self._n_heralds:
+            frame["rounds"] = rounds = postselection.amplification_rounds(self._expected())
+            jobs += [self._amplified(rows, rounds[rows[0]]) for rows in self._groups(rounds)]
+        bases = pauli_bases(request.observables)
+        jobs += [self._in_basis(rows, then, i, b) for i, b in enumerate(bases) for rows in groups]
         # All are compiled first, so that one which does not fit costs nothing more.
         starts = [starter(job) for job in jobs]
         pending = [start() for start in starts]
 
         def collect() -> pd.DataFrame:
-            frame = pd.DataFrame({"outcome": choice.outcome, "flip": choice.flip})
             for job, columns in zip(jobs, pending, strict=True):
-                if job.share.name == "amplified":
-                    frame["rounds"] = rounds
                 for name, values in columns().items():
                     frame.loc[frame.index[job.rows], name] = values
-                if not decode:
-                    frame[["fidelity", "fidelity_stderr"]] = np.nan
-            return frame
+            result = summed_over_bases(frame, bases)
+            for name in [*request.figures & {"fidelity"}, *request.observables]:
+                n_lost = result.get(f"raw_{name}", result[name]).isna().sum()
+                if n_lost and not self._backend.is_dry_run:
+                    message = (
+                        f"Postselection kept no shot of {counted(n_lost, 'sample')}, so their "
+                        f"{name} is NaN. Use more repetitions."
+                    )
+                    warnings.warn(message, RuntimeWarning, stacklevel=2)
+            return result
 
         return collect
 
-    def detail(self, rows: Integers) -> JobDetail:
-        """What to record with the jobs of some samples."""
+    def _detail(self, rows: Integers) -> JobDetail:
         return JobDetail(
-            width=self._cut.width,
+            width=self._n_heralds,
             sample=self._states.rows[rows].tolist(),
-            outcome=self.choice.outcome[rows].tolist(),
-            flip=self.choice.flip[rows].tolist(),
+            outcome=self.outcome[rows].tolist(),
+            flip=self._flip[rows].tolist(),
         )
-
-    def _circuits(self, rounds: Integers | None, decode: bool) -> Iterator[ShareCircuit]:
-        unamplified = list(self._groups(np.zeros_like(self.choice.flip)))
-        for rows in unamplified:
-            yield self._acceptance("acceptance", Purpose.FOLD, rows, 0)
-        if decode:
-            yield from map(self._fidelity, unamplified)
-        if rounds is not None:
-            for rows in self._groups(rounds):
-                yield self._acceptance("amplified", "amplified", rows, rounds[rows[0]])
 
     def _groups(self, rounds: Integers) -> Iterator[Integers]:
         """Samples that share a circuit, so that none pays for gates that only another needs."""
         # A dry run knows nothing of flips, so a tight budget has no room for a second circuit.
-        kinds = 2 * rounds + (self.choice.flip != 0) * (not self._backend.is_tight)
+        kinds = 2 * rounds + (self._flip != 0) * (not self._backend.is_tight)
         return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds))
 
-    def _acceptance(self, name: str, purpose: str, rows: Integers, rounds: int) -> ShareCircuit:
-        cut, outcome, table = self._cut, self.choice.outcome[rows], self.table(rows)
-        operations = self.operations(rows)
-        if rounds:
-            operations = [measuring.amplified(opened_operations(operations), cut, rounds)]
-            table = table.beside(measuring.bit_table("outcome", outcome, cut.width))
-        circuit = measured(operations, measuring.folded_qubits(cut))
-        share = Share(name, outcome, cut.width)
-        return ShareCircuit(share, purpose, rows, circuit, table, self.detail(rows))
+    def _measured(self, operations: cirq.OP_TREE) -> cirq.FrozenCircuit:
+        return measured(operations, [*self._stage_2.compact, *self._stage_2.heralds])
 
-    def _fidelity(self, rows: Integers) -> ShareCircuit:
-        cut, outcome = self._cut, self.choice.outcome[rows]
-        remedy = bool(self.choice.flip[rows].any())
-        circuit = measuring.round_trip(opened_operations(self._encoded), cut, remedy=remedy)
-        outcome = as_outcomes(outcome, 2 * cut.width)
-        both = outcome << cut.width | outcome
-        share = Share("fidelity", both, len(circuit[-1].qubits), n_given=2 * cut.width + 2)
-        return ShareCircuit(share, "round trip", rows, circuit, self.table(rows), self.detail(rows))
+    def _job(
+        self, purpose: str, rows: Integers, circuit: cirq.FrozenCircuit, *figures: Share | Copies
+    ) -> ShareCircuit:
+        return ShareCircuit(figures, purpose, rows, circuit, self.table(rows), self._detail(rows))
+
+    def _acceptance(self, rows: Integers) -> ShareCircuit:
+        kept, n_branches = (
+            (self.outcome[rows], self._n_heralds),
+            1 + isinstance(self._stage_2, Fold),
+        )
+        figures = Share("acceptance", *kept), Copies(*kept, n_branches)
+        return self._job(Purpose.FOLD, rows, self._measured(self.operations(rows)), *figures)
+
+    def _expected(self) -> Reals:
+        """Each sample's acceptance, from shots that no estimate reuses."""
+        if self.choice is not None:
+            return self.choice.acceptance
+        job = self._acceptance(self._every)
+        counts = self._backend.start(job.circuit, job.table, purpose="pilot", detail=job.detail)()
+        return postselection.acceptance(counts, self.outcome, self._n_heralds).value
+
+    def _amplified(self, rows: Integers, rounds: int) -> ShareCircuit:
+        operations, outcome = self.operations(rows), self.outcome[rows]
+        if rounds:
+            operations = [amplified(opened_operations(operations), self._stage_2, rounds)]
+        share = Share("amplified", outcome, self._n_heralds)
+        job = self._job("amplified", rows, self._measured(operations), share)
+        if not rounds:
+            return job
+        table = job.table.beside(bit_table("outcome", outcome, self._n_heralds))
+        return dataclasses.replace(job, table=table)
+
+    def _fidelity(self, rows: Integers, then: cirq.OP_TREE) -> ShareCircuit:
+        loader, encoder, gates = self.operations(rows)
+        circuit = self._stage_2.round_trip(list(opened_operations(loader)), encoder, [gates, then])
+        n_bits = len(circuit[-1].qubits)
+        # A fold's second copy must read the same. An autoencoder's outcome is 0.
+        outcome = as_outcomes(self.outcome[rows], n_bits)
+        both = outcome << self._n_heralds | outcome
+        share = Share("fidelity", both, n_bits, n_given=n_bits - self._states.n_qubits)
+        return self._job("round trip", rows, circuit, share)
+
+    def _in_basis(
+        self, rows: Integers, then: cirq.OP_TREE, number: int, basis: "PauliBasis"
+    ) -> ShareCircuit:
+        turns = cirq.PauliString(basis.paulis).to_z_basis_ops()
+        circuit = self._measured(
+            [self.operations(rows), then, placed(turns, self._stage_2.compact)]
+        )
+        kept = self.outcome[rows], self._n_heralds, self._n_heralds
+        figures = (Share(f"{name} {number}", *kept, basis.scaled(name)) for name in basis.terms)
+        return self._job("observable", rows, circuit, *figures)
+
+
+def _without_heralds(stage_2: Stage2, request: Request) -> dict[str, float]:
+    """Every shot is kept, which takes no job to show."""
+    columns: dict[str, float] = {}
+    if "acceptance" in request.figures:
+        copies = 3.0 if isinstance(stage_2, Fold) else 1.0
+        columns |= {
+            "acceptance": 1.0,
+            "acceptance_stderr": 0.0,
+            "copies": copies,
+            "copies_stderr": 0.0,
+        }
+    if "amplified" in request.figures:
+        columns |= {"rounds": 0, "amplified": 1.0, "amplified_stderr": 0.0}
+    return columns
+
+
+@dataclasses.dataclass
+class PauliBasis:
+    """The Pauli operator that each qubit is read in, and the terms of each observable it gives."""
+
+    paulis: dict[cirq.Qid, cirq.Pauli] = dataclasses.field(default_factory=dict)
+    terms: dict[str, list[tuple[float, list[int]]]] = dataclasses.field(default_factory=dict)
+
+    def scale(self, name: str) -> float:
+        """The most that an observable's terms can add up to."""
+        return sum(abs(weight) for weight, _ in self.terms[name])
+
+    def scaled(self, name: str) -> list[tuple[float, list[int]]]:
+        """Those terms, as `Share` takes them."""
+        return [(weight / self.scale(name), places) for weight, places in self.terms[name]]
+
+
+def pauli_bases(observables: Mapping[str, cirq.PauliSum]) -> list[PauliBasis]:
+    """Few bases that between them measure every term."""
+    bases: list[PauliBasis] = []
+    for name, observable in observables.items():
+        for term in observable:
+            fits = (b for b in bases if all(b.paulis.get(q, p) == p for q, p in term.items()))
+            if (basis := next(fits, None)) is None:
+                bases.append(basis := PauliBasis())
+            basis.paulis.update(term.items())
+            places = [cast(cirq.LineQubit, qubit).x for qubit in term.qubits]
+            basis.terms.setdefault(name, []).append((complex(term.coefficient).real, places))
+    return bases
+
+
+def summed_over_bases(frame: pd.DataFrame, bases: Sequence[PauliBasis]) -> pd.DataFrame:
+    """The frame with each observable in place of its parts, whose shots are independent."""
+    parts: dict[str, list[pd.Series[float]]] = collections.defaultdict(list)
+    for number, basis in enumerate(bases):
+        for name, raw, error in itertools.product(basis.terms, ("", "raw_"), _ERRORS):
+            if (column := f"{raw}{name} {number}{error}") in frame:
+                parts[f"{raw}{name}{error}"].append(basis.scale(name) * frame.pop(column))
+    for name, own in parts.items():
+        frame[name] = (
+            np.linalg.norm(own, axis=0) if name.endswith("stderr") else np.sum(own, axis=0)
+        )
+    return frame
 
 
 def _choice(pilot: Counts, cut: Cut, repetitions: int) -> postselection.FoldChoice:
@@ -301,7 +459,7 @@ def _choice(pilot: Counts, cut: Cut, repetitions: int) -> postselection.FoldChoi
 
 _READ_OUT = "read-out"
 # Training asks for enough shots to keep about this many, so that no point keeps none.
-_KEPT_SHOTS = 40
+_KEPT_SHOTS, _USUAL_ACCEPTANCE = 40, 0.5
 
 
 class SampledReadout:
@@ -322,13 +480,17 @@ class SampledReadout:
         self._table, self._samples = preparation.table, states.rows
         self._outcomes: Integers | None = None
         self._fewest = 1
-        if readout.postselects:
-            fold, every = SampledFold(backend, states, encoder, readout.cut), np.arange(len(states))
-            fold.measure_phase()
-            before, self._table = fold.operations(every), fold.table(every)
-            self._outcomes = fold.choice.outcome
-            wanted = _KEPT_SHOTS / fold.choice.acceptance.min()
-            self._fewest = int(min(backend.repetitions, wanted))
+        if readout.is_joint:
+            own, every = (
+                SampledStage2(backend, states, encoder, readout.stage_2),
+                np.arange(len(states)),
+            )
+            own.measure_phase()
+            before, self._table = own.operations(every), own.table(every)
+            if readout.postselects:
+                self._outcomes = own.outcome
+                least = _USUAL_ACCEPTANCE if own.choice is None else own.choice.acceptance.min()
+                self._fewest = int(min(backend.repetitions, _KEPT_SHOTS / least))
         self._circuit = measured([before, self._form.circuit], readout.qubits)
 
     def distributions(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
@@ -380,10 +542,19 @@ class SampledReadout:
                 *sweep, purpose=purpose, repetitions=shots_each, detail=detail
             )()
         if outcomes is not None:
-            counts = postselect(counts, np.repeat(outcomes, len(settings)), readout.cut.width)
+            wanted, n_heralds = (
+                np.repeat(np.array(outcomes, object), len(settings)),
+                len(readout.stage_2.heralds),
+            )
+            is_kept = postselection.matches(counts, as_outcomes(wanted, n_heralds), n_heralds)
+            counts = dataclasses.replace(counts, count=counts.count * is_kept)
         if readout.kind == "split":
             shots = np.hstack([counts.histogram(0, width), counts.histogram(width, 2 * width)])
         else:
             shots = counts.histogram(0, width + 1)
+        is_lost = ~shots.any(axis=1)
+        shots[is_lost] = 1
+        if is_lost.any() and repetitions is None and not self._backend.is_dry_run:
+            postselection.warn_of_guesses(int(is_lost.sum()))
         frequencies: Reals = shots / shots.sum(axis=1, keepdims=True)
         return frequencies

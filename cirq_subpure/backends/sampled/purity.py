@@ -1,6 +1,7 @@
-"""Stage 1 from shots: the swap test, and the shift rule on one copy."""
+"""Stage 1 from shots: the swap test or the trash, and the shift rule."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 
@@ -8,14 +9,16 @@ import cirq
 import numpy as np
 import pandas as pd
 
+from cirq_subpure import limits
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Batch, ShotSource
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import ALWAYS_WHOLE, LightCone, renumbered
 from cirq_subpure.circuits.lowering import RotationForm, shifted_angles
-from cirq_subpure.circuits.measuring import swap_test
-from cirq_subpure.circuits.table import Table, natural_order, symbol_names
+from cirq_subpure.circuits.measuring import measured, swap_test
+from cirq_subpure.circuits.stage_2 import Trash
+from cirq_subpure.circuits.table import ONE_POINT, Table, natural_order, symbol_names
 from cirq_subpure.circuits.written import has_waits
 from cirq_subpure.cost import Prices
 from cirq_subpure.estimates.counts import Counts, block_scores
@@ -254,3 +257,54 @@ def _scores(counts: Counts, test: LoadedSwapTest) -> tuple[Reals, Reals]:
     """Each entry's mean score over the measured blocks, and its score for them all together."""
     scores = np.array([block_scores(counts, [block]) for block in test.blocks])
     return scores.mean(axis=0), scores.prod(axis=0)
+
+
+class SampledTrash:
+    """A `SampledProbe` of the chance that an autoencoder's trash reads 0."""
+
+    def __init__(self, backend: ShotSource, states: States, ansatz: Ansatz, trash: Trash) -> None:
+        self._backend, self._states, self._trash = backend, states, trash
+        self._form = RotationForm(ansatz.circuit, ansatz.names, "a")
+        self._after = functools.cache(
+            lambda loader: measured([loader, self._form.circuit], trash.discarded)
+        )
+
+    def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        return self._means(self._form.angles(angle_sets), batch, repetitions)
+
+    def value_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        centre = self._form.angles(angles)
+        means = self._means(np.vstack([centre, shifted_angles(centre)]), batch, repetitions)
+        return float(means[0]), self._form.angles.pullback(angles, (means[1::2] - means[2::2]) / 2)
+
+    def prices(self) -> Prices:
+        loader = self._states[0].preparation(self._backend.loader_infidelity).circuit
+        return self._backend.target.prices(self._after(loader))
+
+    def point_values(self, angles: Reals, samples: Integers, repetitions: int | None) -> Reals:
+        own = Table(self._form.names, self._form.angles(angles))
+        return self._chances(self._states[samples], own, ONE_POINT, repetitions)
+
+    def _means(self, rotations: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        states = self._states if batch is None else self._states[batch]
+        chances = self._chances(states, None, Table(self._form.names, rotations), repetitions)
+        means: Reals = chances.reshape(-1, len(rotations)).mean(axis=0)
+        return means
+
+    def _chances(
+        self, states: States, own: Table | None, settings: Table, repetitions: int | None
+    ) -> Reals:
+        preparation = states.preparation(self._backend.loader_infidelity)
+        counts = self._backend.start(
+            self._after(preparation.circuit),
+            preparation.table if own is None else preparation.table.beside(own),
+            settings,
+            purpose="trash training",
+            repetitions=repetitions,
+            detail=JobDetail(sample=states.rows.tolist()),
+        )()
+        ones = sum(counts.bits(i, i + 1) for i in range(counts.n_bits))
+        is_zero = 1 - ones / counts.n_bits if limits.is_wide(states.n_qubits) else ones == 0
+        return counts.total(is_zero) / counts.total()

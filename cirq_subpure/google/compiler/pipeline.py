@@ -14,7 +14,8 @@ import numpy as np
 from cirq_subpure.arrays import Integers
 from cirq_subpure.circuits.cirq_internals import hashable
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.measuring import fold, folded_qubits, measured, require_qubits, swap_test
+from cirq_subpure.circuits.measuring import measured, require_qubits, swap_test
+from cirq_subpure.circuits.stage_2 import Fold
 from cirq_subpure.circuits.written import depths, is_channel, is_wait, marked, padded
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google.chip import Chip, check_circuit, check_duration
@@ -129,8 +130,8 @@ def _widest(chip: Chip) -> str:
         return f"swap test that fits has {half} qubits a copy", circuit
 
     def folded(half: int) -> tuple[str, cirq.FrozenCircuit]:
-        cut = Cut.of(2 * half)
-        circuit = measured([brick(2 * half), fold(cut)], folded_qubits(cut))
+        fold = Fold(Cut.of(2 * half))
+        circuit = measured([brick(2 * half), fold.gates], [*fold.compact, *fold.discarded])
         return f"fold that fits has {2 * half} + 1 qubits", circuit
 
     sentences = []

@@ -338,11 +338,18 @@ def joined(sites: Sites) -> Amplitudes:
 
 def overlap(bra: Sites, ket: Sites) -> complex:
     """⟨bra|ket⟩."""
-    open_bonds = np.ones((1, 1))
-    for left, right in zip(bra, ket, strict=True):
-        half_done = (open_bonds @ right.reshape(len(right), -1)).reshape(-1, right.shape[2])
-        open_bonds = left.reshape(-1, left.shape[2]).conj().T @ half_done
-    return complex(open_bonds.item())
+    return complex(open_overlap(bra, ket).item())
+
+
+def open_overlap(bra: Sites, ket: Sites) -> Amplitudes:
+    """⟨bra|ket⟩ with axes (ket's right bond, bra's left, ket's left). The bra ends closed."""
+    bonds: Amplitudes = np.eye(ket[-1].shape[2])[:, None]
+    for left, right in zip(reversed(bra), reversed(ket), strict=True):
+        half_done = (left.reshape(-1, left.shape[2]).conj() @ bonds).reshape(
+            len(bonds), len(left), -1
+        )
+        bonds = half_done @ right.reshape(len(right), -1).T
+    return bonds
 
 
 def superposed(first: Sites, second: Sites) -> Sites:
@@ -354,6 +361,36 @@ def superposed(first: Sites, second: Sites) -> Sites:
     sites[0] = sites[0].sum(axis=0, keepdims=True)
     sites[-1] = sites[-1].sum(axis=2, keepdims=True)
     return sites
+
+
+def exchanged(sites: Sites, start: int, size: int) -> Sites:
+    """The state with two neighbouring runs of `size` sites in each other's places.
+
+    Gate by gate, the two would pass through each other, and their bonds would multiply.
+    """
+    middle, stop = start + size, start + 2 * size
+    first, second = sites[start:middle], sites[middle:stop]
+    left, cut, right = len(first[0]), len(second[0]), second[-1].shape[2]
+    bond = max(map(len, sites[start : stop + 1])) * (1 + cut * max(left, right))
+    if bond > limits.MAX_BOND:
+        raise LimitError(
+            f"The state is too entangled to fold as a matrix product state: that needs bonds of "
+            f"up to {bond:,}, and the limit is {limits.MAX_BOND:,}. Use a shallower circuit, or "
+            "purify the halves further."
+        )
+    # Each run is passed by the bond at the old cut, and by the outer bond that the other one has.
+    second, first = _passed_by(second, cut * left), _passed_by(first, cut * right)
+    opening = np.einsum("lm,cd->lcmd", np.eye(left), np.eye(cut)).reshape(left, -1)
+    closing = np.einsum("rs,cd->crds", np.eye(right), np.eye(cut)).reshape(-1, right)
+    second[0] = np.tensordot(opening, second[0], 1)
+    crossed = second[-1].reshape(-1, 2, right, left, cut).swapaxes(2, 3)
+    second[-1] = crossed.reshape(len(crossed), 2, -1)
+    first[-1] = first[-1] @ closing
+    return [*sites[:start], *second, *first, *sites[stop:]]
+
+
+def _passed_by(sites: Sites, bond: int) -> Sites:
+    return [np.kron(site, np.eye(bond)[:, None]) for site in sites]
 
 
 # The outcomes of measuring an MPS: shots, one outcome's amplitude, and the likeliest. An outcome is

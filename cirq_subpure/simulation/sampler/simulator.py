@@ -423,7 +423,7 @@ def check_practical(
     Raises:
         LimitError: With the time or the memory that it would need.
     """
-    seconds = _multiplications(circuit, is_noisy) / _MULTIPLICATIONS_A_SECOND
+    seconds = seconds_a_point(circuit, is_noisy)
     if seconds <= _MOST_SECONDS_A_POINT and n_points * seconds <= _MOST_SECONDS:
         return
     fix = "Use fewer qubits or samples, or a shallower circuit"
@@ -438,7 +438,8 @@ def check_practical(
 
 
 @functools.lru_cache(maxsize=32)
-def _multiplications(circuit: cirq.FrozenCircuit, is_noisy: bool) -> float:
+def seconds_a_point(circuit: cirq.FrozenCircuit, is_noisy: bool) -> float:
+    """Roughly how long a point takes. The arguments are those of `check_practical`."""
     if len(circuit.all_qubits()) <= (_QUICK_NOISY if is_noisy else _QUICK_PURE):
         return 0
     try:
@@ -447,4 +448,5 @@ def _multiplications(circuit: cirq.FrozenCircuit, is_noisy: bool) -> float:
         return 0
     measured = {qubit for each in measurements for qubit in each.qubits}
     parts = independent_parts(measured, gates)
-    return sum(Group(part, measured).multiplications(is_noisy=is_noisy) for part in parts)
+    count = sum(Group(part, measured).multiplications(is_noisy=is_noisy) for part in parts)
+    return count / _MULTIPLICATIONS_A_SECOND

@@ -8,12 +8,10 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes
 from cirq_subpure.circuits.loader import opened_operations
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.errors import LimitError
-from cirq_subpure.simulation.mps.state import MPS, Sites, sample, superposed, swept_gates
+from cirq_subpure.simulation.mps.state import MPS, Sites, exchanged, sample, superposed, swept_gates
 from cirq_subpure.simulation.sampler.structure import Part, names_in
 from cirq_subpure.simulation.sampler.transfer import distinct_rows
 
@@ -130,35 +128,10 @@ def _stages(gates: Sequence[cirq.Operation]) -> list[_Stage]:
 
 
 def _after_exchange(mps: MPS, start: int, size: int) -> MPS:
-    """The state after two runs of `size` sites, which their control follows, are exchanged.
-
-    Gate by gate, the two would pass through each other, and their bonds would multiply.
-    """
-    sites, middle, control = mps.sites, start + size, start + 2 * size
-    first, second = sites[start:middle], sites[middle:control]
-    left, cut, right = len(first[0]), len(second[0]), len(sites[control])
-    bond = max(map(len, sites[start : control + 1])) * (1 + cut * max(left, right))
-    if bond > limits.MAX_BOND:
-        raise LimitError(
-            f"The state is too entangled to fold as a matrix product state: that needs bonds of "
-            f"up to {bond:,}, and the limit is {limits.MAX_BOND:,}. Use a shallower circuit, or "
-            "purify the halves further."
-        )
-    # Each run is passed by the bond at the old cut, and by the outer bond that the other one has.
-    second, first = _passed_by(second, cut * left), _passed_by(first, cut * right)
-    opening = np.einsum("lm,cd->lcmd", np.eye(left), np.eye(cut)).reshape(left, -1)
-    closing = np.einsum("rs,cd->crds", np.eye(right), np.eye(cut)).reshape(-1, right)
-    second[0] = np.tensordot(opening, second[0], 1)
-    crossed = second[-1].reshape(-1, 2, right, left, cut).swapaxes(2, 3)
-    second[-1] = crossed.reshape(len(crossed), 2, -1)
-    first[-1] = first[-1] @ closing
-    exchanged = [*sites[:start], *second, *first, *sites[control:]]
-    branches = _where(sites, control, 0), _where(exchanged, control, 1)
+    """The state after two runs of `size` sites, which their control follows, are exchanged."""
+    control = start + 2 * size
+    branches = _where(mps.sites, control, 0), _where(exchanged(mps.sites, start, size), control, 1)
     return MPS.of(superposed(*branches), mps.truncation)
-
-
-def _passed_by(sites: Sites, bond: int) -> Sites:
-    return [np.kron(site, np.eye(bond)[:, None]) for site in sites]
 
 
 def _where(sites: Sites, qubit: int, bit: int) -> Sites:
