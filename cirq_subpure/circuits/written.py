@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import cirq
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from cirq_subpure.circuits.cirq_internals import hashable
 
@@ -163,6 +164,38 @@ def split_dependents(
             dependent.append(gate)
             reached.update(wires)
     return free, dependent
+
+
+def evenest_join(wires: Sequence[Sequence[Hashable]]) -> tuple[list[set[Hashable]], list[int]]:
+    """Two sets of wires that are apart for as long as can be, and the gates from their meeting on.
+
+    Sets are joined smallest first, and only when no other gate can be done. This is the join whose
+    smaller set is largest.
+
+    Args:
+        wires: Where each gate acts.
+    """
+    sets = DisjointSet(wire for each in wires for wire in each)
+    waiting, best = list(range(len(wires))), ([set[Hashable]()] * 2, list[int]())
+
+    def is_join(i: int) -> bool:
+        return len({sets[wire] for wire in wires[i]}) > 1
+
+    while waiting := split_dependents(waiting, wires.__getitem__, is_join)[1]:
+        seen: set[Hashable] = set()
+        ready = []
+        for i in waiting:
+            if seen.isdisjoint(wires[i]):
+                ready.append(
+                    [sets.subset(root) for root in dict.fromkeys(sets[w] for w in wires[i])]
+                )
+            seen.update(wires[i])
+        joined = sorted(min(ready, key=lambda each: sum(map(len, each))), key=len)[::-1]
+        if len(joined[1]) >= len(best[0][1]):
+            best = joined[:2], waiting
+        for each in joined[1:]:
+            sets.merge(next(iter(joined[0])), next(iter(each)))
+    return best
 
 
 def runs_to_merge(

@@ -101,7 +101,7 @@ def _routed(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed:
         return unchanged
     on_lines = _on_two_lines(chip, steps, n_wires)
     if n_wires <= 2 * _MOST_KEPT_APART:
-        ways = [on_lines or route(steps, n_wires, chip.hops)]
+        ways = [on_lines or _folds_apart(chip, steps, n_wires) or route(steps, n_wires, chip.hops)]
     else:
         ways = [on_lines, route(steps, n_wires, chip.hops)]
         if all(len(step.wires) < 3 for step in steps):
@@ -265,6 +265,14 @@ def _on_two_lines(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed | N
             stacklevel=2,
         )
     return None
+
+
+def _folds_apart(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed | None:
+    """Routes the two folds of a round trip so that they meet only in its decoder."""
+    controls = {step.wires[0] for step in steps if len(step.wires) == 3}
+    if len(controls) != 2 or n_wires <= _MOST_KEPT_APART:
+        return None
+    return route(steps, n_wires, chip.hops, apart=True)
 
 
 def _two_copies(

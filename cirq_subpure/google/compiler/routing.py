@@ -8,17 +8,26 @@ import collections
 import dataclasses
 import heapq
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.circuits.written import between_waits, depths, split_dependents
+from cirq_subpure.circuits.written import between_waits, depths, evenest_join, split_dependents
 from cirq_subpure.google.compiler.native import Layer
 from cirq_subpure.google.compiler.placement import compact_layouts, piecewise_layouts
-from cirq_subpure.google.compiler.steps import WALKS, Fence, WireGate, fredkin, moved, owned, swap
+from cirq_subpure.google.compiler.steps import (
+    WALKS,
+    Fence,
+    WireGate,
+    count_gates,
+    fredkin,
+    moved,
+    owned,
+    swap,
+)
 
 Wires = tuple[int, ...]
 _SWAP_COST = 3
@@ -90,7 +99,12 @@ class _State(NamedTuple):
 
 
 def route(
-    steps: Sequence[WireGate], n_wires: int, hops: Reals, *, join_last: bool = False
+    steps: Sequence[WireGate],
+    n_wires: int,
+    hops: Reals,
+    *,
+    join_last: bool = False,
+    apart: bool = False,
 ) -> Routed | None:
     """Routes a circuit on a graph, or returns None if no connected part of it is large enough.
 
@@ -101,9 +115,18 @@ def route(
         join_last: Put off the gates that end both of their wires, as those of a swap test do, and
             lay the wires out for the others. Two copies of a lattice then each keep their shape.
             The circuit must have no CSWAP.
+        apart: Swap nothing between two copies until a gate joins them, as a decoder does. The
+            result is also None if no layout allows that.
     """
     steps = _cswaps_last(steps)
     early, late = split_at_joins(steps) if join_last else (steps, [])
+    first: Collection[object] = ()
+    n_apart = 0
+    if apart:
+        (first, _), joined = evenest_join([step.wires for step in steps])
+        later = set(joined)
+        early = [step for i, step in enumerate(steps) if i not in later]
+        n_apart, early = count_gates(early), early + [steps[i] for i in joined]
     steps = [step for gates, waits in between_waits(early + late) for step in gates + waits]
     gates = [step.wires for step in steps if len(step.wires) > 1]
     width = int(np.clip(_EFFORT // (len(gates) + 1), _NARROWEST, _WIDEST))
@@ -115,26 +138,27 @@ def route(
     layouts = list(piecewise_layouts(hops, before, joining, width)) if is_rigid else []
     layouts = layouts or list(compact_layouts(hops, before + _JOIN_SHARE * joining, width))
     beam = [_State(0, _Layout(sites, hops), start, 0, None) for sites in layouts]
-    if not beam:
-        return None
     last_gate = [-1 - wire for wire in start]
     for number, wires in enumerate(gates):
         coming = list(dict.fromkeys(gates[number : number + 3 * _LOOKAHEAD]))[:_LOOKAHEAD]
         ready: list[_State] = []
         while beam:
-            apart: list[_State] = []
+            distant: list[_State] = []
             for state in beam:
                 if state.layout.gap(state.slot, wires):
-                    apart.append(state)
+                    distant.append(state)
                 else:
                     ready.append(state)
-            closer = [new for old in apart for new in _approach(old, number, wires, last_gate)]
+            side = first if number < n_apart else ()
+            closer = [
+                new for old in distant for new in _approach(old, number, wires, last_gate, side)
+            ]
             beam = _best(closer, coming, width)
         beam = [new for state in ready for new in _apply(state, number, wires)]
         beam = _best(beam, gates[number + 1 : number + 2] + coming[1:], width)
         for wire in wires:
             last_gate[wire] = number
-    return _replay(min(beam, key=lambda state: state.cost), steps)
+    return _replay(min(beam, key=lambda state: state.cost), steps) if beam else None
 
 
 def _cswaps_last(steps: Sequence[WireGate]) -> list[WireGate]:
@@ -166,8 +190,10 @@ def pair_weights(gates: Sequence[WireGate] | Layer, n_wires: int) -> Reals:
     return weights + weights.T
 
 
-def _approach(state: _State, number: int, wires: Wires, last_gate: list[int]) -> Iterator[_State]:
-    """Every SWAP that narrows the gap."""
+def _approach(
+    state: _State, number: int, wires: Wires, last_gate: list[int], side: Collection[object]
+) -> Iterator[_State]:
+    """Every SWAP that narrows the gap, and does not cross the edge of a `side`."""
     cost, layout, slot, swapped, last_move = state
     gap = layout.gap(slot, wires)
     for wire in wires:
@@ -175,7 +201,7 @@ def _approach(state: _State, number: int, wires: Wires, last_gate: list[int]) ->
             other, changed = slot.index(there), list(slot)
             changed[wire], changed[other] = there, slot[wire]
             after = tuple(changed)
-            if layout.gap(after, wires) < gap:
+            if layout.gap(after, wires) < gap and (wire in side) == (other in side):
                 both = 1 << wire | 1 << other
                 merges = last_gate[wire] == last_gate[other] and not swapped & both
                 price = _MERGED_SWAP_COST if merges else _SWAP_COST

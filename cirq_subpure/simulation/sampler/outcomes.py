@@ -11,6 +11,7 @@ from typing import NamedTuple, cast
 
 import cirq
 import numpy as np
+import scipy.linalg
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
@@ -23,6 +24,7 @@ from cirq_subpure.simulation.sampler.structure import (
     Part,
     TwoCopies,
     is_symbolic,
+    meeting_late,
     names_in,
     two_copies,
 )
@@ -50,6 +52,8 @@ _READ_PAIR = np.kron(READ_BIT, READ_BIT)
 _SMALL_CONTRACTION = 2**16
 # A state vector of this many qubits takes about as long as an MPS.
 _QUICK_VECTORS = 22
+# A density matrix of this many qubits is too quick to be worth dividing.
+_SMALL_NOISY = 9
 # Past this, few machines hold one.
 _WIDEST_VECTORS = 28
 # With no more gates across any cut, no bond of an MPS can pass its limit.
@@ -230,6 +234,31 @@ class Contracted(Distribution):
         return contraction.contract(first, second, effects), np.arange(len(points))
 
 
+class Met(Distribution):
+    """Two registers whose paired qubits go on as one state, for each reading of the lone ones.
+
+    That is how a decoder takes a half from each of two folds.
+    """
+
+    def __init__(self, first: Register, second: Register, rest: Part) -> None:
+        self._first, self._second, self._n_met = first, second, len(rest.qubits)
+        self._rest = TransferProgram(rest.gates, rest.qubits, from_zero=False)
+        self.qubits = [*first.alone, *second.alone, *rest.qubits]
+        self.size = first.size + second.size + (2 ** len(self.qubits) << self._n_met)
+        _check_memory(
+            4 * self.size, len(first.alone + first.paired), len(second.alone + second.paired)
+        )
+
+    def probabilities(self, points: Table) -> tuple[Reals, Integers]:
+        (a, a_of), (b, b_of) = self._first.paulis(points), self._second.paulis(points)
+        joint = a[a_of, :, None, :, None] * b[b_of, None, :, None, :]
+        states = self._rest.after(joint.reshape(-1, 4**self._n_met), points)
+        # Only strings of I and Z decide what is read.
+        read = states[:, positions(3 * 4 ** np.arange(self._n_met)[::-1], 2)]
+        table = read @ scipy.linalg.hadamard(2**self._n_met) / 2**self._n_met
+        return table.reshape(len(points), -1), np.arange(len(points))
+
+
 class Joined(Distribution):
     """Two pure states, joined into one only for the last gates."""
 
@@ -276,7 +305,7 @@ class Group:
     """Chooses how to simulate a connected part of a circuit, and compiles that when first asked."""
 
     def __init__(self, part: Part, measured: Collection[cirq.Qid]) -> None:
-        self._part = part
+        self._part, self._measured = part, measured
         self._pure, self._copies = is_pure(part), two_copies(part)
         # What is simulated as one state.
         self._states = [part] if self._copies is None else [self._copies.first, self._copies.second]
@@ -292,6 +321,10 @@ class Group:
     def distribution(self) -> Distribution:
         """The cheapest way to every probability."""
         copies = self._copies
+        if not self._pure and self._meeting is not None:
+            sides, roles, rest = self._meeting
+            one, other = map(MixedRegister, sides, roles)
+            return Met(one, other, rest)
         if copies is None:
             return OneRegister(*self._registers())
         # A multiplication inside a matrix product is far cheaper than one in a gate's pass.
@@ -324,14 +357,32 @@ class Group:
             if self._widest > _WIDEST_VECTORS or self._is_thin():
                 return 0
             return sum(4 * len(side.gates) << len(side.qubits) for side in sides)
+        sides = sides if self._meeting is None else self._meeting[0]
         for side in sides:
             check_noisy_state(len(side.qubits))
         count = sum(16 * _n_blocks(side) << 2 * len(side.qubits) for side in sides)
+        if self._meeting is not None:
+            _, roles, rest = self._meeting
+            return count + 16.0 * _n_blocks(rest) * 2 ** _bits_held(roles)
         if copies is None:
             return count
         a, b = (len(roles.alone) for roles in self._roles)
         _check_contraction(a, b, len(copies.pairs))
         return count + 2.0 * 13.0 ** len(copies.pairs) * 2.0 ** (a + b)
+
+    @functools.cached_property
+    def _meeting(self) -> tuple[list[Part], list[Roles], Part] | None:
+        """Under noise, the two sides of `Met` and what follows, if that holds far fewer numbers."""
+        if not _SMALL_NOISY < self._widest <= _WIDEST_VECTORS:
+            return None
+        *sides, rest = meeting_late(self._part)
+        roles = [
+            _roles_in(side, [q for q in side.qubits if q in rest.qubits], self._measured)
+            for side in sides
+        ]
+        bits = max(_bits_held(roles), *(2 * len(side.qubits) for side in sides))
+        is_narrow = all(len(gate.qubits) < 4 for gate in rest.gates)
+        return (sides, roles, rest) if is_narrow and bits < 2 * self._widest - 1 else None
 
     def _is_thin(self) -> bool:
         """Whether an MPS is sure to be exact, and far quicker than state vectors that may fit."""
@@ -358,6 +409,11 @@ def _roles_in(part: Part, paired: list[cirq.Qid], measured: Collection[cirq.Qid]
     unpaired = [qubit for qubit in part.qubits if qubit not in paired]
     alone = [qubit for qubit in unpaired if qubit in measured]
     return Roles(alone, [qubit for qubit in unpaired if qubit not in measured], paired)
+
+
+def _bits_held(roles: Sequence[Roles]) -> int:
+    """The logarithm of the numbers that `Met` holds of two registers together."""
+    return sum(len(each.alone) + 2 * len(each.paired) for each in roles)
 
 
 def _n_blocks(part: Part) -> int:

@@ -254,7 +254,8 @@ class SweepSimulator(cirq.Sampler):
     """Samples any circuit of qubits whose measurements are terminal, with or without noise.
 
     Groups of qubits that never interact are simulated apart. So are two groups that meet only in
-    the last gates, pair by pair, as the two copies in a swap test do. Without noise, a group
+    the last gates, pair by pair, as the two copies in a swap test do, and under noise two that meet
+    once most of their qubits are done with, as in a round trip. Without noise, a group
     too wide for a state vector is held as a matrix product state. Pass the same circuit object
     again, and it is not compiled again.
 

@@ -11,6 +11,7 @@ from cirq_subpure.arrays import Integers
 from cirq_subpure.circuits.loader import ClosedForm
 from cirq_subpure.circuits.lowering import as_rotations, decomposition
 from cirq_subpure.circuits.table import natural_order
+from cirq_subpure.circuits.written import evenest_join
 
 # Every way of sharing the pieces between two sides is tried.
 _MOST_PIECES = 16
@@ -210,6 +211,18 @@ def two_copies(part: Part) -> TwoCopies | None:
     )
     pairs = [Part(pair, tuple(part.gates[i] for i in crossing[pair])) for pair in sorted(crossing)]
     return TwoCopies(first, second, tuple(pairs))
+
+
+def meeting_late(part: Part) -> tuple[Part, Part, Part]:
+    """Two parts that are apart at first, and the gates from their meeting on, with their qubits."""
+    (first, _), late = evenest_join([gate.qubits for gate in part.gates])
+    sides = [
+        [qubit for qubit in part.qubits if (qubit in first) == is_first] for is_first in (1, 0)
+    ]
+    one, other = _parts_on(sides, _without(part.gates, [late]))
+    gates = tuple(part.gates[i] for i in late)
+    met = {qubit for gate in gates for qubit in gate.qubits}
+    return one, other, Part(tuple(q for q in one.qubits + other.qubits if q in met), gates)
 
 
 def _endings(gates: Sequence[cirq.Operation]) -> dict[tuple[cirq.Qid, cirq.Qid], list[int]]:

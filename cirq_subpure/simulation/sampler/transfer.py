@@ -60,7 +60,7 @@ def _interleaved(k: int) -> list[int]:
     return [1 + qubit + side for qubit in range(k) for side in (0, k)]
 
 
-def positions(places: Sequence[int], base: int) -> Integers:
+def positions(places: Sequence[int] | Integers, base: int) -> Integers:
     """Where each value of some digits is in a state, given what a step of each digit is worth."""
     digits = np.unravel_index(range(base ** len(places)), [base] * len(places))
     found: Integers = np.dot(places, digits)
@@ -228,14 +228,17 @@ class TransferProgram:
     Args:
         gates: Operations with symbols only on rx, ry and rz.
         qubits: Their order, most significant first.
+        from_zero: If False, it is for `after`, and no gate may be on more than three qubits.
     """
 
-    def __init__(self, gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid]) -> None:
+    def __init__(
+        self, gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], *, from_zero: bool = True
+    ) -> None:
         self._n_qubits, self._names = len(qubits), names_in(gates)
         # The kernel takes nothing narrower than a pair, so a lone qubit gets an idle partner.
         self._n_wires = max(len(qubits), 2)
         self._runs: list[_Run | _WideChannel] = []
-        order: Sequence[int] = []
+        order: Sequence[int] = [] if from_zero else range(self._n_wires)
         # A wire joins the state at its first block, so each must have one.
         idle = [_Block((wire,), [_IDLE]) for wire in range(self._n_wires)]
         steps = _fused([*idle, *_steps(gates, qubits)])
@@ -259,9 +262,20 @@ class TransferProgram:
                 used += run.n_angles
             else:
                 states = run.apply(states)
+        return self._in_order(states), where
+
+    def after(self, states: Reals, points: Table) -> Reals:
+        """What Pauli vectors become. Each point has equally many, in turn."""
+        (run,) = cast(list[_Run], self._runs)
+        angles = self._angles(points.select(self._names).values).repeat(
+            len(states) // len(points), 0
+        )
+        return self._in_order(run.span(0, None, angles, states, np.arange(len(states))))
+
+    def _in_order(self, states: Reals) -> Reals:
         axes = np.argsort(self._order) + 1
         by_wire = states.reshape(-1, *[4] * self._n_wires).transpose(0, *axes)
-        return by_wire.reshape(len(states), 4**self._n_qubits, -1)[:, :, 0], where
+        return by_wire.reshape(len(states), 4**self._n_qubits, -1)[:, :, 0]
 
 
 class _Run:
@@ -316,13 +330,14 @@ class _Run:
         """The states after the blocks. Each row of angles starts with those of earlier runs."""
         n_shared, leaders, leader_of = best_fork(angles, n_earlier + self._blocks.first_angle)
         own = np.ascontiguousarray(angles[:, n_earlier:])
-        shared = self._span(0, n_shared, own[leaders], states, leaders)
-        return self._span(n_shared, len(self._blocks.widths), own, shared, leader_of)
+        shared = self.span(0, n_shared, own[leaders], states, leaders)
+        return self.span(n_shared, None, own, shared, leader_of)
 
-    def _span(
-        self, first: int, stop: int, angles: Reals, starts: Reals, start_of: Integers
+    def span(
+        self, first: int, stop: int | None, angles: Reals, starts: Reals, start_of: Integers
     ) -> Reals:
-        sizes = self._blocks.sizes
+        """`starts[start_of[i]]` after some of the blocks, at `angles[i]`."""
+        sizes, stop = self._blocks.sizes, len(self._blocks.widths) if stop is None else stop
         out = np.empty((len(angles), sizes[stop]))
         arguments = self._blocks, (first, stop), angles, starts, start_of, out
         work = 4 * len(out) * int(sizes[first:stop].sum())
