@@ -2,11 +2,11 @@
 
 from cirq_subpure.baselines.classical import classical_predictions, no_circuit_predictions
 from cirq_subpure.baselines.quantum import (
-    autoencoder_ceiling,
     autoencoder_fidelity,
     constant_fidelity,
     no_encoder_fidelity,
 )
+from cirq_subpure.training.matrices import autoencoder_ceiling
 
 __all__ = [
     "autoencoder_ceiling",

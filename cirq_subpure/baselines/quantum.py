@@ -1,8 +1,6 @@
 """The quantum rivals: one constant state, no encoder, and autoencoders with their ceiling."""
 
 import numpy as np
-import scipy.linalg
-import scipy.sparse.linalg
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
@@ -14,37 +12,7 @@ from cirq_subpure.models.autoencoder import TrashAutoencoder
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.simulation.mps.state import MPS
 from cirq_subpure.simulation.statevector import halves
-
-# Past this, a few products with the samples are quicker than their whole Gram matrix.
-_LARGEST_GRAM = 2048
-
-
-def principal_factors(vectors: Amplitudes, most: int) -> Amplitudes:
-    """Orthogonal rows, largest first. All of them together have the mean density matrix."""
-    size = min(vectors.shape)
-    if size > _LARGEST_GRAM and most == 1:
-        _, length, direction = scipy.sparse.linalg.svds(vectors, k=1, rng=0)
-        rows, weights = length * direction, length**2
-    elif len(vectors) < vectors.shape[1]:
-        weights, mixing = _largest_eigenpairs(vectors @ halves.dagger(vectors), most)
-        rows = halves.dagger(mixing) @ vectors
-    else:
-        weights, directions = _largest_eigenpairs(vectors.T @ vectors.conj(), most)
-        rows = (directions * np.sqrt(np.maximum(weights, 0))).T
-    factors: Amplitudes = rows[weights > 1e-12 * weights[0]] / np.sqrt(len(vectors))
-    return factors
-
-
-def unit_rows(rows: Amplitudes) -> Amplitudes:
-    """The direction of each row."""
-    directions: Amplitudes = rows / np.linalg.norm(rows, axis=1, keepdims=True)
-    return directions
-
-
-def _largest_eigenpairs(gram: Amplitudes, most: int) -> tuple[Reals, Amplitudes]:
-    wanted = max(0, len(gram) - most), len(gram) - 1
-    weights, vectors = scipy.linalg.eigh(gram, subset_by_index=wanted)
-    return weights[::-1], vectors[:, ::-1]
+from cirq_subpure.training.matrices import autoencoder_ceiling, largest_eigenpairs
 
 
 def constant_fidelity(train: Amplitudes, test: Amplitudes) -> Reals:
@@ -57,16 +25,6 @@ def no_encoder_fidelity(train: Amplitudes, test: Amplitudes, cut: Cut) -> Reals:
     encoder = SubsystemEncoder(depth=0, n_a=cut.n_a).fit(train)
     fidelity: Reals = encoder.evaluate(test)["fidelity"].to_numpy()
     return fidelity
-
-
-def autoencoder_ceiling(train: Amplitudes, test: Amplitudes, n_kept: int) -> Reals:
-    """The weight in the training data's top 2**n_kept principal directions.
-
-    No trash-qubit autoencoder that keeps `n_kept` qubits does better on the training data.
-    """
-    directions = unit_rows(principal_factors(train, 2**n_kept))
-    weight: Reals = halves.squared(test @ halves.dagger(directions)).sum(axis=1)
-    return weight
 
 
 def autoencoder_fidelity(
@@ -123,7 +81,7 @@ def wide_ceilings(train: States, test: States, n_kept: int) -> tuple[Reals, Real
     gram = np.zeros((len(known), len(known)), complex)
     for column, ket in enumerate(known):
         gram[: column + 1, column] = overlaps(ket, column + 1)
-    weights, mixtures = _largest_eigenpairs(
+    weights, mixtures = largest_eigenpairs(
         gram + np.triu(gram, 1).conj().T, min(2**n_kept, len(gram))
     )
     # The direction of a smaller weight is lost to rounding.

@@ -239,10 +239,10 @@ def hidden_spins(
 ) -> "tuple[PreparedStates, Integers]":
     """Independent spins in random directions, hidden by one fixed wall of gates.
 
-    Each spin is an Ry of its own. Each layer of the wall is a fixed Ry on every qubit, and CNOTs on
-    alternate neighbours. The last layer has a CNOT across the middle, which leaves a mean purity of
-    0.75, and the earlier ones lower that. The label is the sign of ⟨Z⟩ of the spin before the
-    middle, whose size is at least a half.
+    Each spin is an Ry of its own. Each layer of the wall is a fixed Ry of under 0.5 on every qubit,
+    and CNOTs on alternate neighbours. The last layer crosses the middle. The mean purity there is
+    about 0.75 at a depth of 1 or 2, and 0.63 at 3. The label is the sign of ⟨Z⟩ of the spin before
+    the middle, whose size is at least a half.
 
     Args:
         n_qubits: The length of the line.
@@ -263,7 +263,7 @@ def hidden_spins(
         cirq.ry(sympy.Symbol(name)).on(q) for name, q in zip(names, line, strict=True)
     )
     for layer in reversed(range(whole_number("depth", depth, 1))):
-        circuit.append(cirq.ry(rng.uniform(0, 2 * np.pi)).on(qubit) for qubit in line)
+        circuit.append(cirq.ry(rng.uniform(-0.5, 0.5)).on(qubit) for qubit in line)
         circuit.append(
             itertools.starmap(cirq.CNOT, list(itertools.pairwise(line))[(last + layer) % 2 :: 2])
         )

@@ -1,4 +1,4 @@
-"""Training unitary matrices directly, on state vectors: the dense ansatz, and fine-tuning."""
+"""Unitary matrices that are fitted to state vectors: the dense ansatz, fine-tuning and ceilings."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse.linalg
 import scipy.stats
 
 from cirq_subpure import limits
@@ -346,3 +347,39 @@ def infidelity(
     slope[every, :, columns] += scale.conj() * toward_column - fidelity / column_weight * column
     slope[every, rows] += scale.conj() * toward_row - fidelity / row_weight * row
     return 1 - float(fidelity.mean()), slope.reshape(encoded.shape) * (-2 / len(encoded))
+
+
+def autoencoder_ceiling(train: Amplitudes, test: Amplitudes, n_kept: int) -> Reals:
+    """The weight in the training data's top 2**n_kept principal directions.
+
+    No trash-qubit autoencoder that keeps `n_kept` qubits does better on the training data.
+    """
+    directions = _principal_directions(train, 2**n_kept)
+    weight: Reals = halves.squared(test @ halves.dagger(directions)).sum(axis=1)
+    return weight
+
+
+# Past this, a few products with the samples are quicker than their whole Gram matrix.
+_LARGEST_GRAM = 2048
+
+
+def _principal_directions(vectors: Amplitudes, most: int) -> Amplitudes:
+    """The heaviest states in the mean density matrix, as rows."""
+    size = min(vectors.shape)
+    if size > _LARGEST_GRAM and most == 1:
+        return np.asarray(scipy.sparse.linalg.svds(vectors, k=1, rng=0)[2])
+    if len(vectors) < vectors.shape[1]:
+        weights, mixing = largest_eigenpairs(vectors @ halves.dagger(vectors), most)
+        rows = halves.dagger(mixing) @ vectors
+    else:
+        weights, directions = largest_eigenpairs(vectors.T @ vectors.conj(), most)
+        rows = directions.T
+    rows = rows[weights > 1e-12 * weights[0]]
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+
+
+def largest_eigenpairs(gram: Amplitudes, most: int) -> tuple[Reals, Amplitudes]:
+    """Those of a Hermitian matrix, largest first."""
+    wanted = max(0, len(gram) - most), len(gram) - 1
+    weights, vectors = scipy.linalg.eigh(gram, subset_by_index=wanted)
+    return weights[::-1], vectors[:, ::-1]

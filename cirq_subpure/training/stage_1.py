@@ -38,6 +38,7 @@ from cirq_subpure.training.hooks import Hooks, Trace
 from cirq_subpure.training.matrices import (
     DENSE_STEPS,
     MatrixCircuit,
+    autoencoder_ceiling,
     best_unitary,
     check_dense_size,
     maximize_fidelity,
@@ -68,7 +69,7 @@ _NO_TRASH: Sequence[Trash | None] = (None,)
 _MOST_HELD_OUT = 256
 _LEAST_GAIN = 2e-3
 # Purity can stand still for a layer or two before the depth that solves the data.
-_PATIENCE = 3
+_PATIENCE, _WIDE_GAP = 3, 0.05
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -303,6 +304,10 @@ def _grow(task: Task) -> FittedEncoder:
     held_out, rest = (
         states[rows] for rows in np.split(task.rng.permutation(len(states)), [n_held_out])
     )
+    ceiling = None
+    if task.trashes and backend.has_state_vectors and len(rest) and not states.are_mps:
+        n_kept = len(task.trashes[0].compact)
+        ceiling = autoencoder_ceiling(rest.vectors, held_out.vectors, n_kept).mean()
     rows: list[dict[str, float]] = []
     gates: list[int] = []
     fits, best = [], 0
@@ -336,7 +341,12 @@ def _grow(task: Task) -> FittedEncoder:
         least_gain = max(_LEAST_GAIN, 3 * stderr, noise)
         if (is_solved and not noise) or value - rows[best][task.figure] > least_gain:
             best = i
-        if is_solved or i - best == _PATIENCE or trace.is_stopped or not backend.left.shots:
+        is_stalled = i - best >= _PATIENCE
+        if ceiling is not None:
+            # A wall can stay far under its ceiling for many layers, and then reach it.
+            gap = ceiling - rows[best][task.figure] - noise
+            is_stalled = gap < _LEAST_GAIN or (is_stalled and gap < _WIDE_GAP)
+        if is_solved or is_stalled or trace.is_stopped or not backend.left.shots:
             break
     trace.depths = pd.DataFrame(rows)
     if not trace.is_stopped:

@@ -363,7 +363,7 @@ class Group:
         count = sum(16 * _n_blocks(side) << 2 * len(side.qubits) for side in sides)
         if self._meeting is not None:
             _, roles, rest = self._meeting
-            return count + 16.0 * _n_blocks(rest) * 2 ** _bits_held(roles)
+            return count + 16.0 * (_n_blocks(rest) << _bits_held(roles))
         if copies is None:
             return count
         a, b = (len(roles.alone) for roles in self._roles)
