@@ -152,12 +152,13 @@ def checkpointed(backend: Backend, name: str, *, is_used: bool = True) -> Iterat
     with run.in_stage(name) as stage:
         saved = dict(run.checkpoint() or {}) if is_used else {}
         if saved and isinstance(backend, Sampled):
+            backend.target.take_on(saved.get("findings", {}))
             keys = set(map(tuple, saved["jobs"]))
             backend.executor.skip(len(run.jobs.skip(lambda job: (job.run_id, job.job_id) in keys)))
         yield saved
-        if saved and backend.takes_shots:
+        if saved and isinstance(backend, Sampled):
             jobs = [key for key, job in run.jobs.used.items() if job.stage.startswith(stage.path)]
-            run.save_checkpoint(**{"jobs": jobs, **saved})
+            run.save_checkpoint(**{"jobs": jobs, "findings": backend.target.findings(), **saved})
 
 
 def _fit_in(

@@ -152,6 +152,10 @@ class Backend(abc.ABC):
         """Whether its replies are made up, so that nothing done on it may be kept."""
         return False
 
+    def for_plan(self) -> Self:
+        """A `dry_run` that also takes circuits too wide to simulate."""
+        return self
+
     def dry_run(self, *, unlimited: bool = False) -> Self:
         """This backend, sending nothing. If `unlimited`, it has no budget either."""
         return self

@@ -56,11 +56,14 @@ def report(plan: "Plan", *, as_json: bool) -> None:
 
 def show(plan: "Plan", out: Console) -> None:
     """Prints a plan."""
-    headers = "Qubits", "Gates", "2-qubit", "Jobs", "Points", "Shots", "Time"
+    headers: tuple[str, ...] = "Qubits", "Gates", "2-qubit", "Jobs", "Points", "Shots", "Time"
+    has_chances = bool(plan.stages["error_free"].notna().any())
+    headers += ("Error-free",) * has_chances
     columns = (Column(header, justify="right") for header in headers)
     table = Table("Purpose", *columns, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
-    for purpose, *counts, seconds in plan.stages.itertuples(index=False):
-        table.add_row(purpose, *(f"{count:,}" for count in counts), duration(seconds))
+    for purpose, *counts, seconds, chance in plan.stages.itertuples(index=False):
+        cells = [*(f"{count:,}" for count in counts), duration(seconds)]
+        table.add_row(purpose, *cells, *[f"{chance:.0%}"] * has_chances)
     table.add_row("Total", *_totals(plan), style="bold")
     if plan.n_train is None:
         out.print(table)

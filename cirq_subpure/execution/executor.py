@@ -299,12 +299,12 @@ class Executor:
         Its replies never look good enough to stop early, so every start is tried.
         """
         if unlimited:
-            return Executor(self.target, Budget(UNLIMITED), planned=[])
+            return Executor(self.target.for_dry_run(), Budget(UNLIMITED), planned=[])
         # A clone is refused by its budget alone, once the jobs are real.
         budget = self.budget.like(self.budget.limit if self.is_clone else self._left_of_budget)
         ceiling = self.ceiling - self.used
         return Executor(
-            self.target,
+            self.target.for_dry_run(),
             budget,
             ceiling=ceiling,
             is_minimal=self.is_minimal,
@@ -328,7 +328,9 @@ class Executor:
             request: The whole sweep, with its circuit not yet compiled.
             frames: Gives its `data` anew, if it is twirled.
         """
-        self.target.check_simulable(request.circuit, request.points, f"The {request.purpose} job")
+        self.target.check_simulable(
+            request.circuit, request.points, f"The {request.purpose} job", request.repetitions
+        )
         compiled = self.target.compiled(request.circuit)
         detail = dataclasses.replace(request.detail, request=self.new_label(), **self.evaluation)
         request = dataclasses.replace(request, circuit=compiled.circuit, detail=detail)
@@ -413,6 +415,8 @@ class Executor:
         """The job as its run would store it, once `n_before` others have been asked for."""
         assert self.run is not None
         detail = job.detail.to_dict() | self.target.detail
+        if compiled.qubits:
+            detail["qubits"] = compiled.qubits
         if self.budget.limit.is_limited:
             apart = self._spent_apart(self.run)
             detail["spent_apart"] = [apart.shots, apart.seconds]

@@ -4,8 +4,9 @@ import copy
 import dataclasses
 import functools
 import itertools
+import math
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Self, cast
 
 import cirq
@@ -18,7 +19,7 @@ from cirq_subpure.circuits.measuring import KEY
 from cirq_subpure.circuits.table import Table, TableSweep, symbol_names
 from cirq_subpure.circuits.written import OURS, USERS, unmarked
 from cirq_subpure.cost import Cost, Prices
-from cirq_subpure.errors import SamplerError
+from cirq_subpure.errors import LimitError, SamplerError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail
 from cirq_subpure.recording.open_run import OpenRun
@@ -54,6 +55,12 @@ class Compiled:
         loading = ",".join(itertools.chain(*map(moments_json, loaders)))
         head, bracket, moments = rest.partition("[")
         return f"{head}{bracket}{loading},{moments}"
+
+    @functools.cached_property
+    def qubits(self) -> str:
+        """Those that are on a grid, as the option `qubits` spells them."""
+        grid = sorted(q for q in self.circuit.all_qubits() if isinstance(q, cirq.GridQubit))
+        return ",".join(f"{qubit.row}_{qubit.col}" for qubit in grid)
 
     @functools.cached_property
     def circuit_id(self) -> str:
@@ -160,7 +167,8 @@ def chunks(n_data: int, n_settings: int, most: int) -> Iterator[tuple[slice, sli
 
 _SHOTS_PER_JOB, _ANGLES_PER_JOB = 1_000_000, 2**25
 _CIRCUITS_KEPT = 32
-_CIRQS_NUMBERS_A_SECOND = 2e8
+# For plain passes over arrays, and what each point costs beside its shots.
+_NUMBERS_A_SECOND, _NUMBERS_A_POINT = 2e8, 4000
 
 
 class Target:
@@ -178,11 +186,13 @@ class Target:
         kind: What `Settings.backend_kind` would be.
         has_limits: Whether `compile` or `points_per_job` may refuse a request.
         jobs_in_flight: The most jobs that are submitted and not yet collected.
+        refuses_slow_work: Whether it refuses what its simulator could not do, as a plan's need not.
     """
 
     kind = "shots"
     has_limits = False
     jobs_in_flight = 1
+    refuses_slow_work = True
 
     def __init__(self, sampler: cirq.Sampler, name: str | None = None) -> None:
         if not hasattr(sampler, "run_sweep") or isinstance(sampler, type):
@@ -197,7 +207,7 @@ class Target:
         # Stands for a sampler whose settings cannot be seen, so that its stored shots are never
         # taken for another's.
         self._token = None if name else secrets.token_hex(12)
-        self._compiled: dict[cirq.FrozenCircuit, Compiled] = {}
+        self._compiled: dict[tuple[object, cirq.FrozenCircuit], Compiled] = {}
         self.detail: dict[str, object] = {}
 
     def __getstate__(self) -> dict[str, object]:
@@ -245,13 +255,34 @@ class Target:
             own.sampler = run.joined.setdefault(self.sampler, self.simulator.spawn(run.name.stream))
         return own
 
+    def for_dry_run(self) -> Self:
+        """A view that may come to believe what is made up."""
+        return copy.copy(self)
+
+    def findings(self) -> dict[str, list[str]]:
+        """What its jobs have shown that decides later ones, for a stage that may be skipped."""
+        return {}
+
+    def take_on(self, findings: Mapping[str, list[str]]) -> None:
+        """Learns what `findings` gave."""
+
+    @property
+    def layout(self) -> object:
+        """Whatever may change how a circuit is compiled."""
+        return None
+
+    def error_free(self, circuit: cirq.FrozenCircuit) -> float:
+        """By the calibration, the chance that a shot meets no error; NaN without one."""
+        return math.nan
+
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         """The circuit to send, with the same symbols and order of bits."""
         return unmarked(circuit)
 
     def compiled(self, circuit: cirq.FrozenCircuit) -> Compiled:
         """The result of `compile`, kept for the circuits used most recently."""
-        entry = self._compiled.pop(circuit, None)
+        key = (self.layout, self.refuses_slow_work), circuit
+        entry = self._compiled.pop(key, None)
         if entry is None:
             if cirq.measurement_key_names(circuit[-1:]) != {KEY}:
                 raise ValueError(f"The circuit must end in one measurement with the key {KEY!r}.")
@@ -261,27 +292,35 @@ class Target:
             gates = circuit if takes_loaders else opened(circuit)
             marked = gates if USERS in circuit.tags else gates.with_tags(OURS)
             entry = Compiled(self.compile(marked))
-            if self.simulator is not None:
+            if self.simulator is not None and self.refuses_slow_work:
                 self.simulator.check(entry.circuit)
-        self._compiled[circuit] = entry
+        self._compiled[key] = entry
         for stale in list(self._compiled)[:-_CIRCUITS_KEPT]:
             self._compiled.pop(stale, None)
         return entry
 
     def check_simulable(
-        self, circuit: cirq.FrozenCircuit, n_points: int = 1, what: str = "This measurement"
+        self,
+        circuit: cirq.FrozenCircuit,
+        n_points: int = 1,
+        what: str = "This measurement",
+        repetitions: int = 1000,
     ) -> None:
         """Refuses, before it is compiled, what a `SweepSimulator` would take hours over."""
-        if self.simulator is not None:
+        if self.simulator is not None and self.refuses_slow_work:
             is_noisy = mixes_every_qubit(self.simulator.noise)
-            check_practical(circuit, n_points, what, is_noisy=is_noisy)
+            check_practical(circuit, n_points, what, repetitions, is_noisy=is_noisy)
 
     def simulated_seconds(self, job: Job) -> float:
-        """Roughly how long a job takes, if the sampler is a simulator that is known."""
+        """Roughly how long a job takes on a simulator that is known; infinite if it is too wide."""
         if self.simulator is not None:
-            return job.points * seconds_a_point(
-                job.circuit, mixes_every_qubit(self.simulator.noise)
-            )
+            is_noisy = mixes_every_qubit(self.simulator.noise)
+            try:
+                each = seconds_a_point(job.circuit, is_noisy, job.repetitions)
+            except LimitError:
+                return math.inf
+            n_numbers = job.repetitions * len(job.circuit[-1].qubits)
+            return job.points * (each + (_NUMBERS_A_POINT + n_numbers) / _NUMBERS_A_SECOND)
         if not isinstance(self.sampler, cirq.SimulatorBase):
             return 0.0
         size = 2.0 ** min(len(job.circuit.all_qubits()), 100)
@@ -289,7 +328,7 @@ class Target:
             size *= size
         elif self.sampler.noise is not cirq.NO_NOISE:
             size *= job.repetitions
-        return job.points * len(list(job.circuit.all_operations())) * size / _CIRQS_NUMBERS_A_SECOND
+        return job.points * len(list(job.circuit.all_operations())) * size / _NUMBERS_A_SECOND
 
     def points_per_job(self, job: Job) -> int:
         """How many of the points of a whole request may go in one job."""

@@ -1,13 +1,16 @@
 """A Google processor as a backend, on any sampler or on its noise model."""
 
+import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypedDict, Unpack, cast
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, Self, TypedDict, Unpack, cast
 
 import cirq
 import cirq_google
 import numpy as np
+import pandas as pd
 from cirq_google.engine import virtual_engine_factory as factory
 
 from cirq_subpure.arrays import Reals
@@ -17,10 +20,12 @@ from cirq_subpure.backends.sampled.purity import SwapTest
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.circuits.written import NO_COMPILE, OURS, without_channels
+from cirq_subpure.errors import SamplerError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail
+from cirq_subpure.execution.executor import Pending
 from cirq_subpure.execution.target import Collect, Job, Target
-from cirq_subpure.google import mitigated
+from cirq_subpure.google import health, mitigated
 from cirq_subpure.google.chip import (
     Chip,
     Figures,
@@ -34,11 +39,14 @@ from cirq_subpure.google.chip import (
 from cirq_subpure.google.compiler.native import with_spin_echoes
 from cirq_subpure.google.compiler.pipeline import compile_for, for_noise_model, is_accepted
 from cirq_subpure.google.compiler.placement import has_two_lines
+from cirq_subpure.google.health import Health
 from cirq_subpure.google.mitigated import FigureCircuit
-from cirq_subpure.options.option import entries_in, qubits_in
+from cirq_subpure.options.option import entries_in, qubits_in, spell_qubits
+from cirq_subpure.recording.open_run import OpenRun
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 LOADER_INFIDELITY = 1e-9
+_CHECK = "check"
 
 
 class ProcessorOptions(TypedDict, total=False):
@@ -46,7 +54,8 @@ class ProcessorOptions(TypedDict, total=False):
 
     mitigate: bool
     twirl: bool
-    spin_echoes: bool
+    spin_echoes: bool | None
+    check: bool | None
     optimize: bool
     max_seconds: float | None
     loader_infidelity: float | None
@@ -66,16 +75,20 @@ class Processor(Sampled):
         calibration: Its error rates, which choose the two-qubit gate and the placement. Metrics may
             be missing. With None, all qubits count as equally good.
         repetitions: The shots at each point behind a reported figure.
-        name: What the processor is called in a store.
+        name: What the processor is called in a store. With one its shots count as paid, as those of
+            a named `Sampled` do.
+        check: Whether each run does `check` on qubits and couplers before it first uses them; by
+            default if shots are paid. Circuits then avoid what failed. If that was among `qubits`,
+            or in a circuit or data on the chip's own qubits, `SamplerError` names it.
         mitigate: Correct reported figures, and keep the raw ones in `raw_` columns. That adds 98
             points and 56 times `repetitions` shots to a purity estimate, and 2 points and 8 times
             to a circuit of Stage 2, but at most a tenth of what is left of a budget.
         twirl: Put random Pauli frames round each CZ behind a reported figure. A sample gets about
             one for each 1000 shots, and at most 64. They share `repetitions`, and a remainder of
             under 1% is not taken.
-        spin_echoes: Put pulses on idle qubits. They undo slow dephasing, which the noise models
-            lack, so they can help only on hardware. None goes inside a wait, or into a circuit that
-            is sent as written or has a gate tagged "no_compile".
+        spin_echoes: Put pulses on idle qubits, to undo slow dephasing; on by default. None goes
+            inside a wait, or into a circuit that is sent as written or has a gate tagged
+            "no_compile".
         optimize: Merge and cancel the gates of your own circuits and preparations, even if the
             device accepts them. Waits and gates tagged "no_compile" are still kept.
         max_repetitions: A budget for all shots, calibration included. See `Sampled`.
@@ -100,10 +113,11 @@ class Processor(Sampled):
         calibration: cirq_google.Calibration | None,
         repetitions: int = 1000,
         *,
-        name: str,
+        name: str | None = None,
+        check: bool | None = None,
         mitigate: bool = True,
         twirl: bool = True,
-        spin_echoes: bool = False,
+        spin_echoes: bool | None = None,
         optimize: bool = False,
         max_repetitions: int | None = None,
         max_seconds: float | None = None,
@@ -131,6 +145,72 @@ class Processor(Sampled):
     def gate_error(self) -> float:
         errors = self.chip.coupler_error[np.isfinite(self.chip.coupler_error)]
         return float(np.median(errors)) if len(errors) else 0.0
+
+    def check(self, qubits: Iterable[QubitLike] | None = None) -> pd.DataFrame:
+        """Measures each qubit's readout and pulses, and each coupler's gate, in up to six jobs.
+
+        Later circuits avoid what fails, until a later check passes it. By Google's estimator that
+        takes 17 s for 14 qubits, and a minute for 100.
+
+        Args:
+            qubits: By default all that this backend may use.
+
+        Returns:
+            Two rows a qubit and one a coupler: the `part` as `exclude` spells it, its `qubits`, the
+            `kind` of error, the measured `error` and its `stderr`, the `calibrated_error`, and
+            whether it is `ok`. A readout error is the chance of a wrong bit, and the others are
+            Pauli errors of one gate. A part fails if its error is clearly past three times the
+            calibrated one, plus 5%, 0.5% or 3% by kind.
+        """
+        chip = self.target.calibrated_chip
+        if qubits is not None:
+            chip = chip.restricted(qubits_in(spell_qubits("qubits", qubits)), ())
+        frame = self._measure_health(chip.qubits)
+        self.target.health.failed -= set(frame["part"])
+        self._note(frame)
+        return frame
+
+    def _measure_health(self, qubits: Collection[cirq.GridQubit]) -> pd.DataFrame:
+        # Only the budget itself may refuse it, and what failed before is measured where it is.
+        target = self.target.with_health(Health())
+        view = self._with(self.executor, target=target, is_minimal=True, evaluation={})
+        start = functools.partial(
+            Sampled.start, view, purpose=_CHECK, repetitions=health.REPETITIONS
+        )
+        frame = health.measure(target.chip, qubits, start)
+        return frame.assign(ok=True) if self.is_dry_run else frame
+
+    def _note(self, frame: pd.DataFrame) -> None:
+        found = health.faults(frame)
+        self.target.health.checked.update(frame["part"])
+        self.target.health.failed.update(found)
+        if found:
+            some = "; ".join(list(found.values())[:6]) + "; and more" * (len(found) > 6)
+            message = f"The check of the chip found that {some}. Circuits avoid what failed."
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+    def check_parts(
+        self, circuit: cirq.FrozenCircuit, compiled: Callable[[], cirq.FrozenCircuit]
+    ) -> None:
+        """Checks what a circuit would be placed on, until that is all known to work.
+
+        Args:
+            circuit: As it was written.
+            compiled: Places it on the chip, as that then stands.
+        """
+        known = self.target.health
+        while True:
+            self.target.refuse_failed(circuit)
+            used = health.parts_in(compiled()) if self.target.checks else {}
+            new = {qubit for name in used.keys() - known.checked for qubit in used[name]}
+            if not new:
+                return
+            frame = self._measure_health(new)
+            self._note(frame)
+
+    def start(self, circuit: cirq.FrozenCircuit, *args: Any, **kwargs: Any) -> Pending:
+        self.check_parts(circuit, lambda: self.target.compiled(circuit).circuit)
+        return super().start(circuit, *args, **kwargs)
 
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         """The circuit as it is sent, its symbols and bits kept. It must end in one measurement.
@@ -195,7 +275,14 @@ class Processor(Sampled):
 
 
 class ChipTarget(Target):
-    """A sampler of a Google device. The arguments are those of `Processor`, with its `options`."""
+    """A sampler of a Google device. The arguments are those of `Processor`, with its `options`.
+
+    Attributes:
+        calibrated_chip: What the calibration and the options leave usable.
+        health: What checks have found of that. Each run does its own.
+        is_as_in_0_2: Whether its run was begun by a release that sent no check, no echoes and
+            other readout calibrations. It goes on so, or its paid jobs would not be found.
+    """
 
     kind = "qvm"
     has_limits = True
@@ -203,13 +290,13 @@ class ChipTarget(Target):
     def __init__(
         self,
         sampler: cirq.Sampler,
-        name: str,
+        name: str | None,
         device: cirq_google.GridDevice,
         calibration: cirq_google.Calibration | None,
         options: Mapping[str, Any],
     ) -> None:
-        super().__init__(sampler)
-        self.name, self._options = name, options
+        super().__init__(sampler, name)
+        self._options, self.health, self.is_as_in_0_2 = options, Health(), False
         self.calibrate(device, calibration)
 
     def calibrate(
@@ -217,13 +304,72 @@ class ChipTarget(Target):
     ) -> None:
         """Sets the figures that circuits are placed by."""
         qubits, exclude = self._options["qubits"], self._options["exclude"]
-        self.calibration, self._compiled = calibration, {}
-        self.chip = Chip.of(device, calibration).restricted(
+        self.calibration = calibration
+        self.calibrated_chip = Chip.of(device, calibration).restricted(
             qubits and qubits_in(qubits), entries_in(exclude or "")
         )
 
+    @property
+    def chip(self) -> Chip:
+        """The calibrated one, without what has failed."""
+        return _without(self.calibrated_chip, frozenset(self.health.failed))
+
+    @property
+    def layout(self) -> object:
+        return self.chip, self._has_echoes
+
+    @property
+    def checks(self) -> bool:
+        """Whether parts are checked before they are used."""
+        wanted = self._options["check"]
+        return self.is_paid and not self.is_as_in_0_2 if wanted is None else bool(wanted)
+
+    @property
+    def _has_echoes(self) -> bool:
+        wanted = self._options["spin_echoes"]
+        return not self.is_as_in_0_2 if wanted is None else bool(wanted)
+
+    def with_health(self, health: Health) -> Self:
+        """A view that knows only this of the chip."""
+        view = copy.copy(self)
+        view.health = health
+        return view
+
+    def for_dry_run(self) -> Self:
+        return self.with_health(copy.deepcopy(self.health))
+
+    def in_run(self, run: OpenRun) -> Self:
+        # What another run had checked would not be known when this one is resumed.
+        own = super().in_run(run)
+        own.health = run.joined.setdefault(self.health, Health(failed=set(self.health.failed)))
+        own.is_as_in_0_2 = self.name in run.jobs.of_earlier_releases
+        if own.is_as_in_0_2:
+            own.detail = self.detail | {"as_in_0_2": True}
+        return own
+
+    def findings(self) -> dict[str, list[str]]:
+        return {name: sorted(parts) for name, parts in vars(self.health).items()}
+
+    def take_on(self, findings: Mapping[str, list[str]]) -> None:
+        for name, parts in findings.items():
+            getattr(self.health, name).update(parts)
+
+    def refuse_failed(self, circuit: cirq.FrozenCircuit) -> None:
+        """Raises a `SamplerError` if the user has tied a circuit to a part that has failed."""
+        failed = self.health.failed
+        if failed and not self._options["qubits"]:
+            failed = failed & health.parts_in(circuit).keys()
+        if failed:
+            raise SamplerError(
+                f"The check of the chip failed {', '.join(sorted(failed))}, which you have chosen "
+                "to use. Choose other qubits, or exclude what failed, or set check=False."
+            )
+
     def describe(self) -> dict[str, object]:
-        return super().describe() | {"chip": self.chip.fingerprint}
+        return super().describe() | {"chip": self.calibrated_chip.fingerprint}
+
+    def error_free(self, circuit: cirq.FrozenCircuit) -> float:
+        return self.chip.error_free(circuit)
 
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         compiled = self.native(circuit)
@@ -233,11 +379,15 @@ class ChipTarget(Target):
         return compiled
 
     def check_simulable(
-        self, circuit: cirq.FrozenCircuit, n_points: int = 1, what: str = "This measurement"
+        self,
+        circuit: cirq.FrozenCircuit,
+        n_points: int = 1,
+        what: str = "This measurement",
+        repetitions: int = 1000,
     ) -> None:
         # One that does not fit the chip is refused for that.
         if len(circuit.all_qubits()) <= len(self.chip.qubits):
-            super().check_simulable(circuit, n_points, what)
+            super().check_simulable(circuit, n_points, what, repetitions)
 
     def points_per_job(self, job: Job) -> int:
         check_waits(self.chip, job)
@@ -264,11 +414,25 @@ class ChipTarget(Target):
         if as_written and is_accepted(self.chip, circuit, is_modelled=self._is_modelled):
             return circuit.freeze().untagged
         compiled = compile_for(self.chip, circuit, is_users=is_users, optimize=optimize)
-        if not self._options["spin_echoes"] or any(
-            NO_COMPILE in op.tags for op in circuit.all_operations()
-        ):
+        if not self._has_echoes or any(NO_COMPILE in op.tags for op in circuit.all_operations()):
             return compiled
         return with_spin_echoes(compiled)
+
+
+@functools.lru_cache(maxsize=16)
+def _without(chip: Chip, failed: frozenset[str]) -> Chip:
+    if not failed:
+        return chip
+    try:
+        return chip.restricted(None, entries_in(",".join(sorted(failed))))
+    except ValueError:
+        raise SamplerError("Every usable qubit has failed the check of the chip.") from None
+
+
+def as_free(backend: Processor) -> Processor:
+    """A virtual processor has a name, and its shots cost nothing."""
+    backend.target.is_paid = False
+    return backend
 
 
 def virtual(
@@ -303,14 +467,16 @@ def virtual(
         sampler = engine.get_sampler(name)
     else:
         sampler = SweepSimulator(seed, noise)
-    return Processor(
-        sampler,
-        device,
-        calibration,
-        repetitions,
-        name=f"qvm:{name}",
-        max_repetitions=max_repetitions,
-        **options,
+    return as_free(
+        Processor(
+            sampler,
+            device,
+            calibration,
+            repetitions,
+            name=f"qvm:{name}",
+            max_repetitions=max_repetitions,
+            **options,
+        )
     )
 
 

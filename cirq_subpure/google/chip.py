@@ -6,6 +6,7 @@ import functools
 import hashlib
 import warnings
 from collections.abc import Collection, Iterable, Sequence
+from typing import cast
 
 import cirq
 import cirq_google
@@ -168,6 +169,25 @@ class Chip:
             return self.entangler_nanos
         return _nanos(self.device, operation)
 
+    def error_free(self, circuit: cirq.FrozenCircuit) -> float:
+        """The chance that a shot of a compiled circuit meets no error, readout included."""
+        site = {qubit: i for i, qubit in enumerate(self.qubits)}
+        errors, started = [], set[int]()
+        for moment, nanos in zip(circuit, _moment_nanos(self, circuit), strict=False):
+            gates = [
+                [site[cast(cirq.GridQubit, q)] for q in op.qubits]
+                for op in moment
+                if not is_wait(op)
+            ]
+            errors += [
+                self.coupler_error[*g] if len(g) == 2 else self.pulse_error[g[0]] for g in gates
+            ]
+            busy = {each for gate in gates for each in gate}
+            errors += [-np.expm1(-nanos * self.idle_error[each]) for each in started - busy]
+            started |= busy
+        errors += [self.readout_error[site[cast(cirq.GridQubit, q)]] for q in circuit[-1].qubits]
+        return float(np.prod(1 - np.array(errors)))
+
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of everything that decides a compiled circuit."""
@@ -300,7 +320,7 @@ def check_circuit(chip: Chip, circuit: cirq.FrozenCircuit) -> Figures:
             "prepare a pure state on more qubits and make the spare ones a block of their own."
         )
     pairs = sum(len(op.qubits) == 2 and not is_wait(op) for op in circuit[:-1].all_operations())
-    nanos = float(_durations(chip, circuit, None)[0])
+    nanos = float(sum(_moment_nanos(chip, circuit)))
     check_duration(nanos, pairs, circuit)
     if len(circuit) > MAX_MOMENTS:
         raise LimitError(
@@ -331,15 +351,17 @@ def check_waits(chip: Chip, job: Job) -> None:
         check_duration(_durations(chip, job.circuit, points).max(), 0, job.circuit)
 
 
-def _durations(chip: Chip, circuit: cirq.FrozenCircuit, points: Table | None) -> Reals:
-    """At each point, the sum of each moment's longest gate. With None, symbolic waits are 0."""
-    total = np.zeros(1 if points is None else len(points))
+def _moment_nanos(chip: Chip, circuit: cirq.FrozenCircuit) -> list[float]:
+    """Each moment's longest gate, before the measurement. Symbolic waits count as 0."""
+    each = ({chip.nanos(op) for op in moment} for moment in circuit[:-1])
+    return [float(max((n for n in own if not cirq.is_parameterized(n)), default=0)) for own in each]
+
+
+def _durations(chip: Chip, circuit: cirq.FrozenCircuit, points: Table) -> Reals:
+    """At each point, the sum of each moment's longest gate."""
+    total = np.zeros(len(points))
     for moment in circuit[:-1]:
-        nanos = {chip.nanos(op) for op in moment}
-        if points is None:
-            total += max((each for each in nanos if not cirq.is_parameterized(each)), default=0)
-            continue
-        values = Expressions([0, *nanos], points.names)(points.values)
+        values = Expressions([0, *{chip.nanos(op) for op in moment}], points.names)(points.values)
         if values.min() < 0:
             raise ValueError(
                 f"The sweep gives a wait of {values.min():g} ns. None may be negative."

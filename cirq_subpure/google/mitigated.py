@@ -59,6 +59,10 @@ class Mitigating(ShotSource, Protocol):
     @property
     def chip(self) -> Chip: ...
 
+    def check_parts(
+        self, circuit: cirq.FrozenCircuit, compiled: Callable[[], cirq.FrozenCircuit]
+    ) -> None: ...
+
 
 def frames_a_sample(n_samples: int, repetitions: int) -> int:
     """A power of two, which follows the shots and grows when samples are few."""
@@ -79,9 +83,14 @@ class FigureCircuit:
     def __init__(self, backend: Mitigating, circuit: cirq.FrozenCircuit) -> None:
         self._backend, self._circuit, self._pulses = backend, circuit, None
         backend.target.check_simulable(circuit)
-        if backend.twirl:
-            self._circuit, self._pulses = twirled_for(backend.chip, circuit, backend.optimize)
-        self.qubits = backend.target.compiled(self._circuit).circuit[-1].operations[0].qubits
+
+        def compiled() -> cirq.FrozenCircuit:
+            if backend.twirl:
+                self._circuit, self._pulses = twirled_for(backend.chip, circuit, backend.optimize)
+            return backend.target.compiled(self._circuit).circuit
+
+        backend.check_parts(circuit, compiled)
+        self.qubits = compiled()[-1].operations[0].qubits
 
     def made_pure(self) -> "FigureCircuit":
         """The same gates on the same qubits, without the channels and the waits."""

@@ -234,10 +234,10 @@ class Settings:
         "On a processor, put random Pauli frames round each CZ behind a reported figure.",
         has_effect=_is_on_a_processor,
     )
-    spin_echoes: bool = _option(
-        False,
+    spin_echoes: bool | None = _option(
+        None,
         "Backend",
-        "On a processor, put pulses on idle qubits.",
+        "On a processor, put pulses on idle qubits; on by default.",
         has_effect=_is_on_a_processor,
     )
     optimize: bool = _option(
@@ -282,6 +282,12 @@ class Settings:
         "Run",
         "fold purifies two halves and folds them. autoencoder leaves trash qubits in 0.",
         choices=("fold", "autoencoder"),
+    )
+    check: bool | None = _option(
+        None,
+        "Backend",
+        "On a processor, test qubits and couplers before using them; by default if it is paid.",
+        has_effect=_is_on_a_processor,
     )
     fold: str = _option(
         "auto",

@@ -36,6 +36,7 @@ class JobLog:
     Attributes:
         used: The jobs that have been asked for since the run was opened, in order.
         asked: What those cost with all their tries, by account.
+        of_earlier_releases: The chips that release 0.1 or 0.2 sent any of these jobs to.
         lock: To hold from finding a job to taking it.
     """
 
@@ -45,6 +46,12 @@ class JobLog:
         others = [job for each in sources for job in earlier_releases.jobs(record, each)]
         # An earlier run's jobs in flight are left for that run to collect.
         others = [job for job in others if _has_counts(job) and _is_paid(job)]
+        # Those did not name their qubits. A job that is found again is labelled anew.
+        self.of_earlier_releases = {
+            job.backend
+            for job in (*others, *self._own.values())
+            if _is_paid(job) and ("qubits" not in job.detail or job.detail.get("as_in_0_2"))
+        }
         self._unused: dict[JobKey, StoredJob] = {}
         self._by_shape: dict[object, dict[JobKey, None]] = collections.defaultdict(dict)
         for job in itertools.filterfalse(_is_further_try, [*others, *self._own.values()]):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import time
 from collections.abc import Callable, Mapping
 
@@ -15,19 +16,16 @@ from cirq_subpure.circuits.lowering import most_two_qubit_gates
 from cirq_subpure.errors import BudgetError, LimitError
 from cirq_subpure.estimates.counts import shots_for_error
 from cirq_subpure.estimates.details import CONTROL
-from cirq_subpure.execution.target import Job
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.runs.controls import Controls
 from cirq_subpure.runs.inputs import Split, load_split, make_backend, settings_of
 from cirq_subpure.runs.procedure import Procedure
-from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from cirq_subpure.training import stage_1
 
 # A purpose has the sizes of its largest circuit, and the totals of its jobs.
 _SIZES = ("qubits", "gates", "two_qubit_gates")
 _TOTALS = ("jobs", "circuits", "repetitions", "seconds")
-_STAGE_COLUMNS = ["purpose", *_SIZES, *_TOTALS]
-_POINTS_TIMED, _NOISY_POINTS_TIMED = 128, 4
+_STAGE_COLUMNS = ["purpose", *_SIZES, *_TOTALS, "error_free"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,7 +46,9 @@ class Plan:
         stages: A row for each purpose that circuits are run for: the `qubits`, `gates` and
             `two_qubit_gates` of its largest, and its total `jobs`, `circuits` (points),
             `repetitions` and `seconds`. Each control has one row. Seconds are the processor's by
-            Google's estimator, and otherwise this machine's.
+            Google's estimator, and otherwise a rough guess at this machine's. On a processor,
+            `error_free` is the chance by the calibration that a shot of its worst circuit meets no
+            error.
         other_way: On a sampled backend, the plan with the other choice of `train_on`.
         trains_exactly: Whether this one trains by simulation.
     """
@@ -88,7 +88,7 @@ class Plan:
         """JSON values."""
         totals = {name: getattr(self, name) for name in _TOTALS}
         other_way = None if self.other_way is None else self.other_way.to_dict()
-        stages = self.stages.to_dict("records")
+        stages = self.stages.replace(math.nan, None).to_dict("records")
         return {**vars(self), **totals, "stages": stages, "other_way": other_way}
 
 
@@ -133,7 +133,7 @@ def plan_on(backend: Backend, settings: Settings, split: Split, error: float = 0
         error: The standard error to count shots for.
     """
     repetitions_for_error = shots_for_error(error)
-    dry = backend.dry_run()
+    dry = backend.for_plan()
     procedure = Procedure(settings, split, dry)
     task = procedure.encoder.prepare(split.train, dry, settings.seed)
     controls = Controls(procedure)
@@ -169,7 +169,7 @@ def _plan_of_function(
 ) -> Plan:
     if not isinstance(backend, Sampled):
         raise ValueError(f"Only shots can be planned here. Give a sampled backend, not {backend}.")
-    dry = backend.dry_run()
+    dry = backend.for_plan()
     with dry.undo:
         function(dry)
     stages = _sampled_stages(dry)
@@ -182,7 +182,7 @@ def _exact_stages(task: stage_1.Task) -> pd.DataFrame:
     n_circuits = stage_1.n_circuits(task)
     seconds = _timed(gradient) * n_circuits / len(task.states)
     sizes = task.cut.n_qubits, len(list(circuit.all_operations())), most_two_qubit_gates(circuit)
-    row = "simulated gradient", *sizes, 0, n_circuits, 0, seconds
+    row = "simulated gradient", *sizes, 0, n_circuits, 0, seconds, math.nan
     return pd.DataFrame([row], columns=_STAGE_COLUMNS)
 
 
@@ -192,7 +192,7 @@ def _of_control(name: str, stages: pd.DataFrame) -> pd.DataFrame:
 
 
 def _totals(jobs: pd.DataFrame) -> pd.DataFrame:
-    how = dict.fromkeys(_SIZES, "max") | dict.fromkeys(_TOTALS, "sum")
+    how = dict.fromkeys(_SIZES, "max") | dict.fromkeys(_TOTALS, "sum") | {"error_free": "min"}
     return jobs.groupby("purpose", sort=False).agg(how).reset_index()
 
 
@@ -200,28 +200,14 @@ def _sampled_stages(dry: Sampled) -> pd.DataFrame:
     """Of the jobs since it was last asked."""
     assert dry.executor.planned is not None
     jobs, dry.executor.planned[:] = dry.executor.planned[:], []
-    sizes = {circuit: _size(opened(circuit)) for circuit in {job.circuit for job in jobs}}
-    simulated_rates: dict[tuple[cirq.FrozenCircuit, int], float] = {}
-    rows = []
+    circuits, target, rows = {job.circuit for job in jobs}, dry.target, []
+    sizes = {circuit: _size(opened(circuit)) for circuit in circuits}
+    chances = {circuit: target.error_free(circuit) for circuit in circuits}
     for job in jobs:
-        cost = dry.target.cost(job)
-        kind = job.circuit, job.repetitions.bit_length()
-        if not cost.seconds and kind not in simulated_rates:
-            simulated_rates[kind] = _seconds_per_point(job, dry.sampler)
-        seconds = cost.seconds or simulated_rates[kind] * job.points
-        rows.append((job.purpose, *sizes[job.circuit], 1, job.points, cost.shots, seconds))
+        cost = target.cost(job)
+        totals = 1, job.points, cost.shots, cost.seconds or target.simulated_seconds(job)
+        rows.append((job.purpose, *sizes[job.circuit], *totals, chances[job.circuit]))
     return _totals(pd.DataFrame(rows, columns=_STAGE_COLUMNS))
-
-
-def _seconds_per_point(job: Job, sampler: cirq.Sampler) -> float:
-    """From simulating some of a job's points, with the sampler's noise if that is known."""
-    noise = sampler.noise if isinstance(sampler, SweepSimulator) else cirq.NO_NOISE
-    most = _POINTS_TIMED if noise is cirq.NO_NOISE else _NOISY_POINTS_TIMED
-    settings = job.settings[:most]
-    trial = dataclasses.replace(job, data=job.data[: most // len(settings)], settings=settings)
-    simulator = SweepSimulator(seed=0, noise=noise)
-    seconds = _timed(lambda: simulator.run_sweep(trial.circuit, trial.sweep, trial.repetitions))
-    return seconds / trial.points
 
 
 def _timed(action: Callable[[], object]) -> float:

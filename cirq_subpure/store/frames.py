@@ -65,6 +65,13 @@ JOB_COLUMNS = {
     "stage": "str",
     "attempt": "int64",
     "processor_seconds": "float64",
+    "started": "float64",
+    "finished": "float64",
+    "qubits": "str",
+}
+_DERIVED = {
+    "finished": "jobs.started + jobs.seconds",
+    "qubits": "json_extract(jobs.detail, '$.qubits')",
 }
 CIRCUIT_COLUMNS = {"circuit_id": "str", "json": "str"}
 COUNT_COLUMNS = {
@@ -336,7 +343,8 @@ def _as_stored(source: str, size: str, fixed: Mapping[str, str]) -> Listing:
     def to_parts(connection: sqlite3.Connection, rows: Rows) -> list[pd.DataFrame]:
         return [_from_rows([dict(zip(fixed, row, strict=True)) for row in rows], fixed)]
 
-    return Listing(source, ", ".join(f"{source}.{name}" for name in fixed), size, fixed, to_parts)
+    columns = ", ".join(_DERIVED.get(name, f"{source}.{name}") for name in fixed)
+    return Listing(source, columns, size, fixed, to_parts)
 
 
 STEPS = Listing(

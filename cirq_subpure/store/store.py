@@ -172,9 +172,10 @@ class Store:
         """A row for each request to a sampler, keyed by `run_id` and `job_id`.
 
         The columns are `sequence`, `purpose`, `status`, `circuit_id`, `points`, `repetitions`,
-        `n_bits`, `detail` (JSON), `error`, `seconds`, `backend`, `stage`, `attempt` and
-        `processor_seconds`. A job that a later attempt no longer asks for is `outdated`, and its
-        shots still count.
+        `n_bits`, `detail` (JSON), `error`, `seconds`, `backend`, `stage`, `attempt`,
+        `processor_seconds`, `started`, `finished` and `qubits`. The times are as in `runs`, and on
+        the Quantum Engine they are its own. A job that a later attempt no longer asks for is
+        `outdated`, and its shots still count.
         """
         return self._listed(frames.JOBS, run_id)
 

@@ -193,8 +193,10 @@ class Sampled(Backend, cirq.Sampler):
     def _set_options(self, arguments: Mapping[str, object]) -> None:
         """Checks the arguments that are options of a run, and makes each an attribute."""
         checks.whole_number("repetitions", arguments["repetitions"])
-        self._names = [name for name in BACKEND_OPTIONS if name in arguments]
-        vars(self).update({name: OPTIONS[name].check(arguments[name]) for name in self._names})
+        names = [name for name in BACKEND_OPTIONS if name in arguments]
+        self._options = {name: OPTIONS[name].check(arguments[name]) for name in names}
+        # `check` is a method too.
+        vars(self).update({name: self._options[name] for name in names if name != "check"})
 
     def _connect(self, target: Target) -> None:
         self.executor = Executor(target, Budget(limit_of(self.max_repetitions, self.max_seconds)))
@@ -233,7 +235,7 @@ class Sampled(Backend, cirq.Sampler):
     @property
     def options(self) -> dict[str, object]:
         """Those of a run that it was made with."""
-        return {name: getattr(self, name) for name in self._names}
+        return {name: vars(self).get(name, value) for name, value in self._options.items()}
 
     def describe(self) -> dict[str, object]:
         return self.target.describe() | self.options
@@ -256,6 +258,11 @@ class Sampled(Backend, cirq.Sampler):
     @property
     def is_dry_run(self) -> bool:
         return self.executor.planned is not None
+
+    def for_plan(self) -> Self:
+        view = self.dry_run()
+        view.target.refuses_slow_work = False
+        return view
 
     def dry_run(self, *, unlimited: bool = False) -> Self:
         view = self._with(self.executor.dry_run(unlimited=unlimited))

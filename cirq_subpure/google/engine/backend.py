@@ -11,7 +11,7 @@ from cirq_google.cloud import quantum
 
 from cirq_subpure import checks
 from cirq_subpure.execution.target import Collect, Job
-from cirq_subpure.google.backend import ChipTarget, Processor, ProcessorOptions
+from cirq_subpure.google.backend import ChipTarget, Processor, ProcessorOptions, as_free
 from cirq_subpure.google.engine.credentials import require_id
 from cirq_subpure.google.engine.device import CalibratedDevice, DeviceSelector, Revision
 from cirq_subpure.google.engine.internals import Client
@@ -205,7 +205,8 @@ def processor(
         }
         target = EngineTarget(backend.target, Submitter(client, deadline), fetched, choices)
         backend.executor = dataclasses.replace(backend.executor, target=target)
-    return backend
+        return backend
+    return as_free(backend)
 
 
 class EngineTarget(ChipTarget):
@@ -231,7 +232,7 @@ class EngineTarget(ChipTarget):
     ) -> None:
         vars(self).update(vars(chip))
         self._submitter, self._device, self._choices = submitter, device, choices
-        self._ledger, self.is_paid = Ledger(), True
+        self._ledger = Ledger()
         self.detail = {"device": list(choices.values())}
 
     def __getstate__(self) -> dict[str, object]:

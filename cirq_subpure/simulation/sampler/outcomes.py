@@ -6,12 +6,15 @@ the lone ones, which with no pairs is just the probability of that reading.
 """
 
 import functools
+import importlib.util
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import cirq
+import numba
 import numpy as np
 import scipy.linalg
+from numpy.typing import NDArray
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
@@ -43,8 +46,9 @@ from cirq_subpure.simulation.statevector.program import Program
 # A sampler keeps many compiled circuits, so none may hold on to a large state.
 _LARGEST_KEPT_STATE = 2**18
 TOO_WIDE = (
-    "Only shots without noise can be simulated at that width. Under noise, use fewer qubits, or "
-    "measure just the purity of a shallow circuit, which runs on its light cone."
+    "Under noise, shots of up to 24 qubits can be simulated with the extra `qsim` installed. Past "
+    "that, use fewer qubits, or measure just the purity of a shallow circuit, which runs on its "
+    "light cone."
 )
 
 _READ_PAIR = np.kron(READ_BIT, READ_BIT)
@@ -54,6 +58,9 @@ _SMALL_CONTRACTION = 2**16
 _QUICK_VECTORS = 22
 # A density matrix of this many qubits is too quick to be worth dividing.
 _SMALL_NOISY = 9
+# About 20 s a point, and the widest state whose trajectories take about a second each.
+_MOST_FOR_DENSITY_MATRICES, _WIDEST_TRAJECTORY = 6e11, 24
+_MULTIPLICATIONS_AN_AMPLITUDE = 12
 # Past this, few machines hold one.
 _WIDEST_VECTORS = 28
 # With no more gates across any cut, no bond of an MPS can pass its limit.
@@ -289,6 +296,41 @@ class Bell:
         return shots.draw_bell(first, second, self._n_pairs, repetitions, rng)
 
 
+class Trajectories:
+    """Shots of a noisy group from qsim, each of a state vector that draws its own errors.
+
+    Attributes:
+        qubits: The order of the bits.
+        size: About how many multiplications a shot takes.
+    """
+
+    def __init__(self, part: Part) -> None:
+        self.qubits, self.size = list(part.qubits), _trajectory_size(part)
+        self._names = names_in(part.gates)
+        self._gates = [(gate, is_symbolic(gate)) for gate in opened_operations(part.gates)]
+
+    def draw(self, points: Table, repetitions: int, rng: np.random.Generator) -> NDArray[np.int8]:
+        """Bits of shape (points, repetitions, qubits)."""
+        from qsimcirq.qsim_simulator import QSimOptions, QSimSimulator
+
+        options = QSimOptions(cpu_threads=1 if len(self.qubits) < 20 else numba.get_num_threads())
+        bits = np.empty((len(points), repetitions, len(self.qubits)), np.int8)
+        for own, row in zip(bits, points.select(self._names).values.tolist(), strict=True):
+            resolver = cirq.ParamResolver(dict(zip(self._names, row, strict=True)))
+            gates = (
+                cirq.resolve_parameters(g, resolver) if varies else g for g, varies in self._gates
+            )
+            circuit = cirq.Circuit(gates, cirq.measure(*self.qubits, key="m"))
+            simulator = QSimSimulator(options, seed=int(rng.integers(2**31)))
+            own[:] = simulator.run(circuit, repetitions=repetitions).measurements["m"]
+        return bits
+
+
+def _trajectory_size(part: Part) -> float:
+    # Noise may not have been added yet, so channels are taken to go with the gates.
+    return _n_blocks(part) * (_MULTIPLICATIONS_AN_AMPLITUDE * 2.0 ** len(part.qubits) + 3e5)
+
+
 def _check_contraction(n_first_alone: int, n_second_alone: int, n_pairs: int) -> None:
     rows = 2**n_first_alone, 2**n_second_alone
     n_outcomes = rows[0] * rows[1] * 4 ** max(n_pairs, 2)
@@ -335,8 +377,10 @@ class Group:
         return Contracted(a, b, copies.pairs)
 
     @functools.cached_property
-    def outcomes(self) -> Distribution | Bell | MPSOutcomes:
+    def outcomes(self) -> Distribution | Bell | MPSOutcomes | Trajectories:
         """The cheapest way to shots."""
+        if not self._pure and self._needs_trajectories:
+            return Trajectories(self._part)
         if self._is_thin():
             return MPSOutcomes(self._part)
         try:
@@ -346,12 +390,31 @@ class Group:
                 raise
             return MPSOutcomes(self._part)
 
-    def multiplications(self, *, is_noisy: bool) -> float:
-        """About how many a point takes. An MPS has limits of its own, and counts for none.
+    def work(self, *, is_noisy: bool) -> tuple[float, float]:
+        """About how many multiplications a point takes, and each shot at it.
+
+        An MPS has limits of its own, and counts for none.
 
         Raises:
             LimitError: If the group is noisy, and too wide.
         """
+        if (is_noisy or not self._pure) and self._needs_trajectories:
+            return 0, _trajectory_size(self._part)
+        return self._multiplications(is_noisy=is_noisy), 0
+
+    @functools.cached_property
+    def _needs_trajectories(self) -> bool:
+        """Whether, under noise, density matrices are out of reach and qsim is not."""
+        if not _SMALL_NOISY < len(self._part.qubits) <= _WIDEST_TRAJECTORY:
+            return False
+        if importlib.util.find_spec("qsimcirq") is None:
+            return False
+        try:
+            return self._multiplications(is_noisy=True) > _MOST_FOR_DENSITY_MATRICES
+        except LimitError:
+            return True
+
+    def _multiplications(self, *, is_noisy: bool) -> float:
         copies, sides = self._copies, self._states
         if self._pure and not is_noisy:
             if self._widest > _WIDEST_VECTORS or self._is_thin():

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import logging
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 import cirq
@@ -24,7 +26,7 @@ from cirq_subpure.circuits.table import (
 from cirq_subpure.circuits.written import is_wait
 from cirq_subpure.errors import LimitError
 from cirq_subpure.simulation.sampler import noise, shots
-from cirq_subpure.simulation.sampler.outcomes import Group
+from cirq_subpure.simulation.sampler.outcomes import Group, Trajectories
 from cirq_subpure.simulation.sampler.structure import (
     NeedsValues,
     independent_parts,
@@ -35,6 +37,7 @@ from cirq_subpure.simulation.sampler.structure import (
 from cirq_subpure.simulation.sampler.wide import MPSOutcomes
 from cirq_subpure.simulation.threads import single_threaded_blas
 
+_LOG = logging.getLogger(__name__)
 Bits = NDArray[np.int8]
 # Each key's shots as Cirq records them: (repetitions, instances of the key, qubits).
 Records = dict[str, Bits]
@@ -87,8 +90,18 @@ class CompiledCircuit:
         n_points, n_bits = len(points), len(self._column)
         _check_shots_fit(repetitions, n_points, n_bits)
         bits = np.empty((n_points, repetitions, n_bits), np.int8)
+        for group in self._groups:
+            if repetitions and isinstance(group.outcomes, Trajectories):
+                seconds = n_points * repetitions * group.outcomes.size / _MULTIPLICATIONS_A_SECOND
+                _LOG.warning(
+                    "%d noisy qubits are too many for a density matrix, so qsim simulates each of "
+                    "%s shots. That takes about %s s.",
+                    len(group.outcomes.qubits),
+                    f"{n_points * repetitions:,}",
+                    f"{math.ceil(seconds):,}",
+                )
         for outcomes in [group.outcomes for group in self._groups if repetitions]:
-            if isinstance(outcomes, MPSOutcomes):
+            if isinstance(outcomes, MPSOutcomes | Trajectories):
                 read = [i for i, qubit in enumerate(outcomes.qubits) if qubit in self._column]
                 places = [self._column[outcomes.qubits[i]] for i in read]
                 for rows in _batches(n_points, repetitions * len(outcomes.qubits) // 8 + 1):
@@ -256,8 +269,9 @@ class SweepSimulator(cirq.Sampler):
     Groups of qubits that never interact are simulated apart. So are two groups that meet only in
     the last gates, pair by pair, as the two copies in a swap test do, and under noise two that meet
     once most of their qubits are done with, as in a round trip. Without noise, a group
-    too wide for a state vector is held as a matrix product state. Pass the same circuit object
-    again, and it is not compiled again.
+    too wide for a state vector is held as a matrix product state. Under noise, one too wide
+    for a density matrix goes to qsim's trajectories, on up to 24 qubits, if that is installed. Pass
+    the same circuit object again, and it is not compiled again.
 
     Cirq's and Google's own noise models are applied once, to the symbolic circuit. Any other model
     might read the angles, so each point is compiled apart. If yours does not, send
@@ -411,7 +425,7 @@ class SweepSimulator(cirq.Sampler):
 
 
 def check_practical(
-    circuit: cirq.FrozenCircuit, n_points: int, what: str, *, is_noisy: bool
+    circuit: cirq.FrozenCircuit, n_points: int, what: str, repetitions: int, *, is_noisy: bool
 ) -> None:
     """Refuses a simulation that would take hours, or that is too wide to follow under noise.
 
@@ -419,13 +433,18 @@ def check_practical(
         circuit: Ends in its measurements.
         n_points: How many it would be run at.
         what: The request, as the subject of a sentence.
+        repetitions: The shots at each point.
         is_noisy: Whether noise will leave no qubit pure.
 
     Raises:
         LimitError: With the time or the memory that it would need.
     """
-    seconds = seconds_a_point(circuit, is_noisy)
-    if seconds <= _MOST_SECONDS_A_POINT and n_points * seconds <= _MOST_SECONDS:
+    seconds = seconds_a_point(circuit, is_noisy, repetitions)
+    # One shot of a state vector or a density matrix takes as long as all.
+    if (
+        seconds_a_point(circuit, is_noisy, 1) <= _MOST_SECONDS_A_POINT
+        and n_points * seconds <= _MOST_SECONDS
+    ):
         return
     fix = "Use fewer qubits or samples, or a shallower circuit"
     if is_noisy:
@@ -438,16 +457,20 @@ def check_practical(
     )
 
 
-@functools.lru_cache(maxsize=32)
-def seconds_a_point(circuit: cirq.FrozenCircuit, is_noisy: bool) -> float:
+def seconds_a_point(circuit: cirq.FrozenCircuit, is_noisy: bool, repetitions: int) -> float:
     """Roughly how long a point takes. The arguments are those of `check_practical`."""
+    counts = _multiplications(circuit, is_noisy)
+    return sum(once + repetitions * each for once, each in counts) / _MULTIPLICATIONS_A_SECOND
+
+
+@functools.lru_cache(maxsize=32)
+def _multiplications(circuit: cirq.FrozenCircuit, is_noisy: bool) -> list[tuple[float, float]]:
     if len(circuit.all_qubits()) <= (_QUICK_NOISY if is_noisy else _QUICK_PURE):
-        return 0
+        return []
     try:
         gates, measurements = split_measurements(unroll(circuit))
     except NeedsValues:
-        return 0
+        return []
     measured = {qubit for each in measurements for qubit in each.qubits}
     parts = independent_parts(measured, gates)
-    count = sum(Group(part, measured).multiplications(is_noisy=is_noisy) for part in parts)
-    return count / _MULTIPLICATIONS_A_SECOND
+    return [Group(part, measured).work(is_noisy=is_noisy) for part in parts]

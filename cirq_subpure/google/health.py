@@ -1,0 +1,138 @@
+"""A few short jobs that find dead qubits and couplers before shots are spent on them."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import cast
+
+import cirq
+import numpy as np
+import pandas as pd
+import sympy
+
+from cirq_subpure.circuits.measuring import measured
+from cirq_subpure.circuits.table import Table
+from cirq_subpure.circuits.written import NO_COMPILE, USERS, is_wait
+from cirq_subpure.estimates.counts import Counts, share_with_error
+from cirq_subpure.google.chip import Chip
+
+# A qubit, or the two that a coupler joins, in order.
+Part = tuple[cirq.GridQubit, ...]
+# Sends a circuit at each row of a table, and returns what waits for its counts.
+Start = Callable[[cirq.FrozenCircuit, Table], Callable[[], Counts]]
+
+REPETITIONS = 500
+# Quarter turns that end where they began, and an odd number of CZs, so that a dead coupler shows.
+_PULSES, _CZS = 16, 3
+# A part fails if its error is clearly past three times its calibration's, and this much more.
+_MARGINS = {"readout": 0.05, "pulse": 0.005, "gate": 0.03}
+
+
+@dataclasses.dataclass(eq=False)
+class Health:
+    """What has been checked, and what has failed, each by its `name_of`."""
+
+    checked: set[str] = dataclasses.field(default_factory=set)
+    failed: set[str] = dataclasses.field(default_factory=set)
+
+
+def name_of(part: Iterable[cirq.GridQubit]) -> str:
+    """As `exclude` spells it."""
+    return "-".join(f"{qubit.row}_{qubit.col}" for qubit in sorted(part))
+
+
+def parts_in(circuit: cirq.AbstractCircuit) -> dict[str, Part]:
+    """The grid qubits and the couplers that a circuit uses, by name."""
+    pairs = (op.qubits for op in circuit[:-1].all_operations() if not is_wait(op))
+    parts = {*((qubit,) for qubit in circuit.all_qubits()), *(p for p in pairs if len(p) == 2)}
+    on_grid = [part for part in parts if all(isinstance(q, cirq.GridQubit) for q in part)]
+    return {name_of(part): part for part in cast(list[Part], on_grid)}
+
+
+def measure(chip: Chip, qubits: Collection[cirq.GridQubit], start: Start) -> pd.DataFrame:
+    """What `Processor.check` returns, for some qubits and the couplers between them."""
+    patch = chip.keeping(np.array([qubit in qubits for qubit in chip.qubits]))
+    line, flips = list(patch.qubits), Table(("flip",), np.array([[0.0], [1.0]]))
+    flip = _pulse(sympy.Symbol("flip")).on_each(line)
+    reading = start(_as_written(flip, line), flips)
+    turning = start(_as_written([[_pulse(0.5).on_each(line)] * _PULSES, flip], line), flips)
+    # Couplers of one direction and parity share no qubit, so they are tested together.
+    layers: dict[object, list[tuple[int, int]]] = collections.defaultdict(list)
+    for i, j in np.argwhere(np.triu(np.isfinite(patch.coupler_error))).tolist():
+        a, b = line[i], line[j]
+        layers[a.row == b.row, (a.col if a.row == b.row else a.row) % 2].append((i, j))
+    coupling = [
+        (pairs, start(*_coupler_test([(line[i], line[j]) for i, j in pairs])))
+        for pairs in layers.values()
+    ]
+
+    misread = [_wrong(reading(), i, 1) for i in range(len(line))]
+    rows: list[tuple[Part, str, float, float, float]] = []
+    for i, qubit in enumerate(line):
+        rows.append(((qubit,), "readout", *misread[i], patch.readout_error[i]))
+        # Two of the three Pauli errors change what is read.
+        own = _per_gate(_wrong(turning(), i, 1), [misread[i]], (_PULSES + 1) * 2 / 3)
+        rows.append(((qubit,), "pulse", *own, patch.pulse_error[i]))
+    n_gates = _CZS * (1 if chip.entangler == cirq.CZ else 2)
+    for pairs, counts in coupling:
+        for place, (i, j) in enumerate(pairs):
+            own = _per_gate(
+                _wrong(counts(), 2 * place, 2), [misread[i], misread[j]], n_gates * 12 / 15
+            )
+            rows.append(((line[i], line[j]), "gate", *own, patch.coupler_error[i, j]))
+    frame = pd.DataFrame(rows, columns=["qubits", "kind", "error", "stderr", "calibrated_error"])
+    frame.insert(0, "part", frame["qubits"].map(name_of))
+    most = 3 * frame["calibrated_error"] + frame["kind"].map(_MARGINS)
+    frame["ok"] = frame["error"] - 3 * frame["stderr"] <= most
+    return frame
+
+
+def faults(frame: pd.DataFrame) -> dict[str, str]:
+    """What is wrong with each part that failed. A coupler is not blamed for a qubit of its own."""
+    found: dict[str, str] = {}
+    for part, kind, error, calibrated in frame[~frame["ok"]][
+        ["part", "kind", "error", "calibrated_error"]
+    ].to_numpy():
+        if found.keys().isdisjoint(part.split("-")):
+            what = "coupler" if kind == "gate" else "qubit"
+            found[part] = (
+                f"{what} {part} has a {kind} error of {error:.1%} (calibrated: {calibrated:.2%})"
+            )
+    return found
+
+
+def _pulse(half_turns: cirq.TParamVal) -> cirq.Gate:
+    return cirq.PhasedXZGate(x_exponent=half_turns, z_exponent=0, axis_phase_exponent=0)
+
+
+def _as_written(operations: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> cirq.FrozenCircuit:
+    # With a tag that keeps every gate, whatever the backend's options.
+    kept = (op.with_tags(NO_COMPILE) for op in cirq.flatten_to_ops(operations))
+    return measured(kept, qubits).with_tags(USERS)
+
+
+def _coupler_test(pairs: Sequence[Part]) -> tuple[cirq.FrozenCircuit, Table]:
+    """Each qubit of a pair in turn is 0 or 1, and the CZs copy that to the other."""
+    names = "before_0", "before_1", "after_0", "after_1"
+    turns = [cirq.ry(sympy.Symbol(name)) for name in names]
+    gates = [
+        [turns[0](a), turns[1](b), [cirq.CZ(a, b)] * _CZS, turns[2](a), turns[3](b)]
+        for a, b in pairs
+    ]
+    quarter_turns = np.array([[0, 1, 0, -1], [2, 1, 0, -1], [1, 0, -1, 0], [1, 2, -1, 0]])
+    qubits = [qubit for pair in pairs for qubit in pair]
+    return _as_written(gates, qubits), Table(names, quarter_turns * np.pi / 2)
+
+
+def _wrong(counts: Counts, start: int, n_bits: int) -> tuple[float, float]:
+    """The share of shots, and its error, in which some bits are not all 0 or all 1, by turns."""
+    is_wrong = counts.bits(start, start + n_bits) != counts.point % 2 * (2**n_bits - 1)
+    return share_with_error(float(counts.total(is_wrong).sum()), int(counts.count.sum()))
+
+
+def _per_gate(
+    wrong: tuple[float, float], misread: Sequence[tuple[float, float]], n_telling: float
+) -> tuple[float, float]:
+    """The error of one gate, to first order, once readout has been taken off."""
+    values, errors = np.array([wrong, *misread]).T
+    return (values[0] - values[1:].sum()) / n_telling, float(np.linalg.norm(errors)) / n_telling
