@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, cast
 
 import cirq
-import numba
 import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
@@ -313,7 +312,8 @@ class Trajectories:
         """Bits of shape (points, repetitions, qubits)."""
         from qsimcirq.qsim_simulator import QSimOptions, QSimSimulator
 
-        options = QSimOptions(cpu_threads=1 if len(self.qubits) < 20 else numba.get_num_threads())
+        # Its threads spin between gates, which on a busy machine is far slower than one.
+        options = QSimOptions(cpu_threads=1)
         bits = np.empty((len(points), repetitions, len(self.qubits)), np.int8)
         for own, row in zip(bits, points.select(self._names).values.tolist(), strict=True):
             resolver = cirq.ParamResolver(dict(zip(self._names, row, strict=True)))
