@@ -47,6 +47,7 @@ class JobDetail:
         rounds: How many independent rounds those make.
         sample: For each row of the job's data, its row in the data set.
         outcome: For each row, the g that it is postselected on.
+        prepared: For each row of a readout calibration, its bits.
         flip: For each row, the bits that the remedy for disjoint supports flips.
         stabilizers: For each row of a purity calibration, the stabilizers of its reference state.
         frame_seed: What the twirling frames of its request were drawn from.
@@ -71,6 +72,7 @@ class JobDetail:
     sample: Sequence[int] | None = None
     outcome: Sequence[int] | None = None
     flip: Sequence[int] | None = None
+    prepared: Sequence[Sequence[int]] | None = None
     stabilizers: Sequence[Sequence[Sequence[int]]] | None = None
 
     def __getitem__(self, name: str) -> Any:
@@ -101,4 +103,4 @@ class JobDetail:
         return cls(**{field.name: stored.get(field.name) for field in dataclasses.fields(cls)})
 
 
-_BY_ROW = ("sample", "outcome", "flip", "stabilizers")
+_BY_ROW = ("sample", "outcome", "flip", "prepared", "stabilizers")

@@ -105,10 +105,15 @@ class ReadoutErrors:
     stderr: Reals
 
     @classmethod
-    def from_counts(cls, counts: Counts) -> "ReadoutErrors":
-        """Reads a calibration of two points: every qubit in |0⟩, then every qubit in |1⟩."""
-        wrong = [counts.bits(bit, bit + 1) != counts.point for bit in range(counts.n_bits)]
-        shares = [frequency(counts, each) for each in wrong]
+    def from_counts(
+        cls, counts: Counts, prepared: Sequence[Sequence[int]] | None = None
+    ) -> "ReadoutErrors":
+        """Reads a calibration, whose points `prepared` these bits: by default all 0, then all 1."""
+        strings = np.array(prepared or [[0] * counts.n_bits, [1] * counts.n_bits])
+        shares = []
+        for bit in range(counts.n_bits):
+            by_state = dataclasses.replace(counts, n_points=2, point=strings[counts.point, bit])
+            shares.append(frequency(by_state, counts.bits(bit, bit + 1) != by_state.point))
         return cls(np.array([s.value for s in shares]), np.array([s.stderr for s in shares]))
 
     @functools.cached_property

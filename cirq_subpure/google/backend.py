@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import numbers
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, Self, TypedDict, Unpack, cast
@@ -56,6 +57,7 @@ class ProcessorOptions(TypedDict, total=False):
     twirl: bool
     spin_echoes: bool | None
     check: bool | None
+    calibration_seconds: float
     optimize: bool
     max_seconds: float | None
     loader_infidelity: float | None
@@ -80,9 +82,12 @@ class Processor(Sampled):
         check: Whether each run does `check` on qubits and couplers before it first uses them; by
             default if shots are paid. Circuits then avoid what failed. If that was among `qubits`,
             or in a circuit or data on the chip's own qubits, `SamplerError` names it.
-        mitigate: Correct reported figures, and keep the raw ones in `raw_` columns. That adds 98
-            points and 56 times `repetitions` shots to a purity estimate, and 2 points and 8 times
+        mitigate: Correct reported figures, and keep the raw ones in `raw_` columns. That adds 104
+            points and 56 times `repetitions` shots to a purity estimate, and 8 points and 8 times
             to a circuit of Stage 2, but at most a tenth of what is left of a budget.
+        calibration_seconds: For how long the measurements of one experiment share a circuit's
+            calibration, in processor time or, if shots are paid, by the clock. With 0, each has
+            its own. A plan counts each in full.
         twirl: Put random Pauli frames round each CZ behind a reported figure. A sample gets about
             one for each 1000 shots, and at most 64. They share `repetitions`, and a remainder of
             under 1% is not taken.
@@ -116,6 +121,7 @@ class Processor(Sampled):
         name: str | None = None,
         check: bool | None = None,
         mitigate: bool = True,
+        calibration_seconds: float = 600,
         twirl: bool = True,
         spin_echoes: bool | None = None,
         optimize: bool = False,
@@ -127,6 +133,9 @@ class Processor(Sampled):
         exclude: Iterable[QubitOrCoupler] = (),
     ) -> None:
         self._set_options(locals())
+        if not (isinstance(calibration_seconds, numbers.Real) and calibration_seconds >= 0):
+            raise ValueError(f"calibration_seconds must be 0 or more, got {calibration_seconds!r}.")
+        self.calibration_seconds = calibration_seconds
         self._connect(ChipTarget(sampler, name, device, calibration, self.options))
 
     @property

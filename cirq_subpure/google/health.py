@@ -53,9 +53,9 @@ def measure(chip: Chip, qubits: Collection[cirq.GridQubit], start: Start) -> pd.
     """What `Processor.check` returns, for some qubits and the couplers between them."""
     patch = chip.keeping(np.array([qubit in qubits for qubit in chip.qubits]))
     line, flips = list(patch.qubits), Table(("flip",), np.array([[0.0], [1.0]]))
-    flip = _pulse(sympy.Symbol("flip")).on_each(line)
+    flip = pulse(sympy.Symbol("flip")).on_each(line)
     reading = start(_as_written(flip, line), flips)
-    turning = start(_as_written([[_pulse(0.5).on_each(line)] * _PULSES, flip], line), flips)
+    turning = start(_as_written([[pulse(0.5).on_each(line)] * _PULSES, flip], line), flips)
     # Couplers of one direction and parity share no qubit, so they are tested together.
     layers: dict[object, list[tuple[int, int]]] = collections.defaultdict(list)
     for i, j in np.argwhere(np.triu(np.isfinite(patch.coupler_error))).tolist():
@@ -82,9 +82,12 @@ def measure(chip: Chip, qubits: Collection[cirq.GridQubit], start: Start) -> pd.
             rows.append(((line[i], line[j]), "gate", *own, patch.coupler_error[i, j]))
     frame = pd.DataFrame(rows, columns=["qubits", "kind", "error", "stderr", "calibrated_error"])
     frame.insert(0, "part", frame["qubits"].map(name_of))
-    most = 3 * frame["calibrated_error"] + frame["kind"].map(_MARGINS)
-    frame["ok"] = frame["error"] - 3 * frame["stderr"] <= most
-    return frame
+    return frame.assign(ok=[is_ok(*row[1:]) for row in rows])
+
+
+def is_ok(kind: str, error: float, stderr: float, calibrated: float) -> bool:
+    """Whether a measured error of some kind is within reach of the calibrated one."""
+    return bool(error - 3 * stderr <= 3 * calibrated + _MARGINS[kind])
 
 
 def faults(frame: pd.DataFrame) -> dict[str, str]:
@@ -101,7 +104,8 @@ def faults(frame: pd.DataFrame) -> dict[str, str]:
     return found
 
 
-def _pulse(half_turns: cirq.TParamVal) -> cirq.Gate:
+def pulse(half_turns: cirq.TParamVal) -> cirq.Gate:
+    """A turn about X, in the form that noise models have figures for."""
     return cirq.PhasedXZGate(x_exponent=half_turns, z_exponent=0, axis_phase_exponent=0)
 
 

@@ -2,9 +2,10 @@
 
 import copy
 import dataclasses
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import cirq
 import numpy as np
@@ -22,6 +23,7 @@ from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.circuits.written import has_waits, without_channels
 from cirq_subpure.errors import LimitError
+from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail, Purpose
 from cirq_subpure.estimates.mitigation import (
     Columns,
@@ -36,6 +38,10 @@ from cirq_subpure.google.chip import MAX_SHOTS, Chip
 from cirq_subpure.google.compiler.native import LARGEST_ROUND, draw_frames, on_sphere
 from cirq_subpure.google.compiler.pipeline import twirled_for
 from cirq_subpure.google.compiler.steps import WireGate, fredkin, lower, moved, owned, shortened
+from cirq_subpure.google.health import is_ok, name_of, pulse
+
+if TYPE_CHECKING:
+    from cirq_subpure.google.backend import ChipTarget
 
 # A frame is a point, which takes a processor as long as several thousand shots.
 _SHOTS_A_FRAME, _MOST_FRAMES = 1000, 64
@@ -55,6 +61,10 @@ class Mitigating(ShotSource, Protocol):
     mitigate: bool
     twirl: bool
     optimize: bool
+    calibration_seconds: float
+
+    @property
+    def target(self) -> "ChipTarget": ...
 
     @property
     def chip(self) -> Chip: ...
@@ -77,6 +87,7 @@ class FigureCircuit:
     Making one compiles it, and so raises `LimitError` if it does not fit.
 
     Attributes:
+        compiled: As it is sent.
         qubits: Those of the processor that it is measured on.
     """
 
@@ -90,7 +101,20 @@ class FigureCircuit:
             return backend.target.compiled(self._circuit).circuit
 
         backend.check_parts(circuit, compiled)
-        self.qubits = compiled()[-1].operations[0].qubits
+        self.compiled = compiled()
+        self.qubits = self.compiled[-1].operations[0].qubits
+
+    def on(self, backend: Mitigating) -> "FigureCircuit":
+        """The same circuit, for another view of its backend."""
+        other = copy.copy(self)
+        other._backend = backend
+        return other
+
+    @property
+    def error_free(self) -> tuple[float, float]:
+        """By the chip's calibration, the chance that a shot meets no error, and how many will."""
+        chance = self._backend.target.error_free(self.compiled)
+        return chance, chance * self._backend.repetitions
 
     def made_pure(self) -> "FigureCircuit":
         """The same gates on the same qubits, without the channels and the waits."""
@@ -310,9 +334,102 @@ def _merged(steps: Sequence[WireGate]) -> Iterator[WireGate]:
 # its gradient, and a correction would add variance.
 
 _REFERENCES = 48
-# Each of the readout calibration's two points gets this many times a reference's shots.
+# The readout calibration has this many random bit strings, and their opposites.
 _READOUT_WEIGHT = 4
 _FEWEST_REPETITIONS = 100
+# With this share of shots free of error, mitigation has signal to spare.
+_AMPLE_CHANCE = 0.3
+_CHECK_AGAIN = "So the chip is worse than it was: call backend.check(), and measure again."
+
+
+@dataclasses.dataclass(eq=False)
+class Calibration:
+    """The jobs that calibrate one circuit. Later measurements of an experiment share them.
+
+    Attributes:
+        figure: The circuit.
+        detail: That of the first samples, with the label that ties them all together.
+        shelf: Where it is left once it has been measured, and under which key.
+        references: For a purity: their circuit, their symbols and their stabilizers.
+        visits: The counts of their last two runs.
+        readout: The latest readout errors; None from the made-up counts of a dry run.
+        taken: When that was, by `_clocks`.
+    """
+
+    figure: FigureCircuit
+    detail: JobDetail
+    shelf: tuple[dict[object, Any], object]
+    references: tuple[FigureCircuit, Table, Integers] | None = None
+    visits: Sequence[Counts] = ()
+    readout: ReadoutErrors | None = None
+    taken: Reals | None = None
+
+    @classmethod
+    def of(
+        cls,
+        backend: Mitigating,
+        figure: FigureCircuit,
+        detail: JobDetail,
+        blocks: Sequence[range] = (),
+    ) -> "Calibration":
+        """One that the backend's experiment has measured already, or else a new one."""
+        run = backend.executor.run
+        is_shared = run is not None and run.name.spec.is_scripted and backend.calibration_seconds
+        shelf = run.joined if run is not None and is_shared else {}
+        key = backend.executor.budget, figure.compiled, tuple(blocks), detail.is_mixed
+        return shelf.get(key) or cls(figure, detail, (shelf, key))
+
+    def start(
+        self, backend: Mitigating, table: Table, purpose: str, detail: JobDetail
+    ) -> Callable[[], tuple[Shots, ReadoutErrors | None]]:
+        """Sends samples between two runs of the references, unless the last is recent enough.
+
+        Args:
+            backend: The processor.
+            table: The circuit's symbols, a row a sample.
+            purpose: A label for the record.
+            detail: What to record.
+        """
+        figure, is_new = self.figure.on(backend), self.taken is None
+        detail = dataclasses.replace(detail, calibration=self.detail.calibration)
+        n_points = 2 * _READOUT_WEIGHT + _REFERENCES * (self.references is not None)
+        repetitions = _repetitions(backend, n_points)
+
+        def visit() -> list[Pending]:
+            if self.references is None:
+                return []
+            pure, angles, stabilizers = self.references
+            own = dataclasses.replace(detail, sample=None, stabilizers=stabilizers.tolist())
+            shots = max(repetitions // 2, 1)
+            return [pure.on(backend).start_points(angles, Purpose.PURITY_CALIBRATION, shots, own)]
+
+        def again() -> tuple[list[Pending], Callable[[], ReadoutErrors | None]]:
+            return visit(), _start_readout(backend, figure, repetitions, detail)
+
+        before = visit() if is_new else []
+        samples = figure.start(table, purpose, detail)
+        after = again() if is_new else None
+
+        def collect() -> tuple[Shots, ReadoutErrors | None]:
+            shots, own = samples(), after
+            # Only now is it known how long the samples waited in a queue.
+            if (
+                self.taken is not None
+                and max(_clocks(backend) - self.taken) > backend.calibration_seconds
+            ):
+                own = again()
+            if own is not None:
+                self.visits = [*self.visits, *(wait() for wait in before + own[0])][-2:]
+                self.readout, self.taken = own[1](), _clocks(backend)
+                self.shelf[0][self.shelf[1]] = self
+            return shots, self.readout
+
+        return collect
+
+
+def _clocks(backend: Mitigating) -> Reals:
+    """Processor seconds, and real ones unless that would make a simulation unrepeatable."""
+    return np.array([backend.executor.used.seconds, time.time() * backend.target.is_paid])
 
 
 def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
@@ -342,25 +459,21 @@ def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: st
         )
         table = table.times(first.constants)
     figure = FigureCircuit(backend, circuit)
-    references, stabilizers = _references(backend, loaded.blocks, first, second, table)
-    of_references = dataclasses.replace(detail, sample=None, stabilizers=stabilizers.tolist())
-    repetitions = _repetitions(backend, _REFERENCES + 2 * _READOUT_WEIGHT)
-    visit = references, Purpose.PURITY_CALIBRATION, max(repetitions // 2, 1), of_references
-
-    # What a wait does is part of the state, so the references must not calibrate it away.
-    pure = figure.made_pure() if test.states.is_mixed or has_waits(circuit) else figure
-    before = pure.start_points(*visit)
-    shots = figure.start(table, purpose, detail)
-    after = pure.start_points(*visit)
-    readout = _start_readout(backend, figure, repetitions, detail)
+    calibration = Calibration.of(backend, figure, detail, loaded.blocks)
+    if calibration.references is None:
+        # What a wait does is part of the state, so the references must not calibrate it away.
+        pure = figure.made_pure() if test.states.is_mixed or has_waits(circuit) else figure
+        calibration.references = pure, *_references(backend, loaded.blocks, first, second, table)
+    pending = calibration.start(backend, table, purpose, detail)
 
     def collect() -> pd.DataFrame:
-        errors = readout()
-        if errors is None:
-            return loaded.frame(shots())
-        calibration = PurityCalibration(errors, (before(), after()), stabilizers, loaded.is_mixed)
-        frame = loaded.frame(shots(), calibration)
-        _warn_if_lost("purity", frame["purity"].to_numpy())
+        shots, errors = pending()
+        if errors is None or calibration.references is None:
+            return loaded.frame(shots)
+        stabilizers = calibration.references[2]
+        own = PurityCalibration(errors, calibration.visits, stabilizers, loaded.is_mixed)
+        frame = loaded.frame(shots, own)
+        _warn_if_lost(figure, "purity", frame["purity"].to_numpy())
         return frame
 
     return collect
@@ -375,17 +488,17 @@ def share_starter(backend: Mitigating, job: ShareCircuit) -> Callable[[], Pendin
 
     def start() -> PendingColumns:
         detail = _labelled(backend, job.detail, job.table)
-        shots = figure.start(job.table, job.purpose, detail)
         if not backend.mitigate:
+            shots = figure.start(job.table, job.purpose, detail)
             return lambda: job.columns(shots())
-        readout = _start_readout(
-            backend, figure, _repetitions(backend, 2 * _READOUT_WEIGHT), detail
+        pending = Calibration.of(backend, figure, detail).start(
+            backend, job.table, job.purpose, detail
         )
 
         def collect() -> Columns:
-            columns, name = job.columns(shots(), readout()), job.figures[0].name
+            columns, name = job.columns(*pending()), job.figures[0].name
             raw = columns.get(f"raw_{name}", columns[name])
-            _warn_if_lost(name, columns[name][~np.isnan(raw)])
+            _warn_if_lost(figure, name, columns[name][~np.isnan(raw)])
             return columns
 
         return collect
@@ -434,22 +547,58 @@ def _start_readout(
     backend: Mitigating, figure: FigureCircuit, repetitions: int, detail: JobDetail
 ) -> Callable[[], ReadoutErrors | None]:
     """Calibrates a figure's measured qubits. The made-up counts of a dry run give None."""
-    flip = cirq.PhasedXZGate(x_exponent=sympy.Symbol("bit"), z_exponent=0, axis_phase_exponent=0)
-    counts = backend.start(
-        measured(flip.on_each(figure.qubits), figure.qubits),
-        Table(("bit",), np.array([[0.0], [1.0]])),
-        purpose=Purpose.READOUT_CALIBRATION,
-        repetitions=min(_READOUT_WEIGHT * repetitions, MAX_SHOTS),
-        detail=JobDetail(calibration=detail.calibration, calibrates=detail.calibrates),
-    )
-    return lambda: None if backend.is_dry_run else ReadoutErrors.from_counts(counts())
-
-
-def _warn_if_lost(name: str, values: Reals) -> None:
-    if np.isnan(values).any():
-        warnings.warn(
-            f"Noise left too little signal to mitigate {name}, so it is NaN and only raw_{name} is "
-            "given. Use more shots, fewer qubits or a smaller depth.",
-            RuntimeWarning,
-            stacklevel=2,
+    qubits, prepared = figure.qubits, None
+    if backend.target.is_as_in_0_2:
+        names, bits, each = ["bit"] * len(qubits), np.array([[0.0], [1.0]]), _READOUT_WEIGHT
+    else:
+        # With their opposites, so that each qubit is 0 as often as it is 1.
+        drawn = np.random.default_rng(0).integers(2, size=(_READOUT_WEIGHT, len(qubits)))
+        names, bits, each = (
+            [f"bit_{i}" for i in range(len(qubits))],
+            1.0 * np.vstack([drawn, 1 - drawn]),
+            1,
         )
+        prepared = bits.astype(int).tolist()
+    counts = backend.start(
+        measured(
+            [pulse(sympy.Symbol(name)).on(q) for name, q in zip(names, qubits, strict=True)], qubits
+        ),
+        Table(tuple(dict.fromkeys(names)), bits),
+        purpose=Purpose.READOUT_CALIBRATION,
+        repetitions=min(each * repetitions, MAX_SHOTS),
+        detail=JobDetail(
+            calibration=detail.calibration, calibrates=detail.calibrates, prepared=prepared
+        ),
+    )
+
+    def collect() -> ReadoutErrors | None:
+        if backend.is_dry_run:
+            return None
+        errors, chip = ReadoutErrors.from_counts(counts(), prepared), backend.target.calibrated_chip
+        for qubit, rates, stderr in zip(qubits, errors.rates, errors.stderr, strict=True):
+            calibrated = chip.readout_error[chip.qubits.index(qubit)]
+            if not is_ok("readout", rates.mean(), stderr.mean(), calibrated):
+                warnings.warn(
+                    f"Qubit {name_of([cast(cirq.GridQubit, qubit)])} was misread in {rates.mean():.0%} of a calibration's "
+                    f"shots, against {calibrated:.1%} by the chip's own. {_CHECK_AGAIN}",
+                    RuntimeWarning,
+                    stacklevel=2,
+                )
+        return errors
+
+    return collect
+
+
+def _warn_if_lost(figure: FigureCircuit, name: str, values: Reals) -> None:
+    if not np.isnan(values).any():
+        return
+    advice = "Use more shots, fewer qubits or a smaller depth."
+    chance, n_shots = figure.error_free
+    if chance > _AMPLE_CHANCE and n_shots > _FEWEST_REPETITIONS:
+        advice = f"By the chip's calibration, {chance:.0%} of shots meet no error. {_CHECK_AGAIN}"
+    warnings.warn(
+        f"Noise left too little signal to mitigate {name}, so it is NaN and only raw_{name} is "
+        f"given. {advice}",
+        RuntimeWarning,
+        stacklevel=2,
+    )
