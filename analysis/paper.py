@@ -63,7 +63,7 @@ def worst_images(runs: pd.DataFrame, checks: pd.DataFrame) -> pd.DataFrame:
 def entangled_data(runs: pd.DataFrame) -> pd.DataFrame:
     scrambled = runs[runs["data"].str.startswith("scrambled")]
     return scrambled.groupby("data").agg(
-        input_purity=("input_purity", mean_and_error),
+        input_purity=("input_purity", lambda purity: mean_and_error(purity, runs)),
         seeds_solved=("purity", lambda purity: f"{(purity >= 1 - 1e-6).sum()} of {len(purity)}"),
     )
 

@@ -1,5 +1,6 @@
 """Formatting that the analysis scripts share."""
 
+import numpy as np
 import pandas as pd
 
 ACCURACIES = {
@@ -10,12 +11,18 @@ ACCURACIES = {
 }
 
 
-def mean_and_error(values: pd.Series) -> str:
-    """The mean over seeds, with its standard error in units of the last digit: 0.9541(5)."""
+def mean_and_error(values: pd.Series, runs: pd.DataFrame | None = None) -> str:
+    """The mean over seeds, with its standard error in units of the last digit: 0.9541(5).
+
+    A mitigated purity needs the `runs` that it is a column of, for the error that seeds share.
+    """
     values = values.dropna()
     if values.empty:
         return "–"
-    error = f"({1e4 * values.sem():.0f})" if len(values) > 1 else ""
+    shared, column = 0.0, f"{values.name}_shared_stderr"
+    if runs is not None and column in runs:
+        shared = runs.loc[values.index, column].astype(float).fillna(0).mean()
+    error = f"({1e4 * np.hypot(values.sem(), shared):.0f})" if len(values) > 1 else ""
     return f"{values.mean():.4f}{error}"
 
 

@@ -77,7 +77,7 @@ FIGURES = {
         7,
         per_sample=True,
         costs="",
-        companions=("gates_per_decode", "copies_per_decode"),
+        companions=("two_qubit_gates", "gates_per_decode", "copies_per_decode"),
         baselines={
             "autoencoder_fidelity": "trash-qubit autoencoder",
             "fold_fidelity": "fold",
@@ -145,6 +145,9 @@ FIGURES = {
     "n_train": _PLAIN,
     "n_test": _PLAIN,
     "encoder_run_id": _PLAIN,
+    # The part of a mitigated purity's error that no mean over seeds removes.
+    "input_purity_shared_stderr": _PLAIN,
+    "purity_shared_stderr": _PLAIN,
     "verdict": _PLAIN,
     "notes": _PLAIN,
 }

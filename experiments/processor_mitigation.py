@@ -5,6 +5,10 @@
 Each family is drawn once for each seed, on 4 + 4 qubits, and measured with its ansatz trained
 exactly and with it untrained. Every measurement has its own shots, frames and calibration. The
 truth is the exact backend's. Coverage is the share of true purities inside the 95% interval.
+
+    python experiments/processor_mitigation.py --runs digits scrambled:7 --seeds 0 10
+
+This makes whole runs in their place, trained exactly, and tests the report's mean over seeds.
 """
 
 import argparse
@@ -18,8 +22,11 @@ import sympy
 
 import cirq_subpure as sp
 from cirq_subpure.estimates.counts import ERRORS_IN_INTERVAL
+from cirq_subpure.plotting.drawing import means
 
 SAMPLES = 6
+PURITIES = ["purity", "input_purity"]
+RUN_SETTINGS = {"digits": {"loader_infidelity": 0.01}}
 LINE = A, B, C, D = cirq.LineQubit.range(4)
 BONDS = [(A, B), (C, D), (B, C)]
 LADDER, BRICK = sp.ladder_ansatz(4, 3), sp.brick_ansatz(4, 2)
@@ -119,19 +126,38 @@ def measure(drawn, backend):
     }
 
 
-def main():
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--processor", default="willow_pink")
-    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
-    parser.add_argument("--repetitions", nargs="+", type=int, default=[1000, 20_000, 200_000])
-    parser.add_argument("--seeds", nargs=2, type=int, default=[100, 108], metavar=("FIRST", "STOP"))
-    parser.add_argument("--twirl", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--spin-echoes", action="store_true")
-    parser.add_argument("--store", default="processors.db")
-    options = parser.parse_args()
-    rows, shot_seeds = [], itertools.count(100 * options.seeds[0])
+def over_seeds(data, options):
+    """The mean of each purity over whole runs, beside the exact one on the same samples."""
+    settings = {"data": data, "backend": f"qvm:{options.processor}", "train_on": "exact"}
+    settings |= {"baselines": False, "decode": False, **RUN_SETTINGS.get(data, {})}
+    rows, truths = [], []
+    for seed in range(*options.seeds):
+        rows.append(sp.run(settings | {"seed": seed}, options.store))
+        dataset = sp.datasets.resolve(data, seed=seed)
+        _, held_out, _ = sp.datasets.split(dataset, seed=seed)
+        model = sp.load_model(options.store, rows[-1]["run_id"])
+        encoder = getattr(model, "encoder_", model)
+        truths.append(encoder.evaluate(dataset.X[held_out], backend=sp.Exact(), figures=PURITIES))
+    runs = pd.DataFrame(rows)
+    for name in PURITIES:
+        truth = np.array([each[name].mean() for each in truths])
+        misses = runs.assign(**{name: runs[name] - truth})
+        # Seeds differ in their true purity too, which widens the report's interval.
+        mean, miss = (means(each, name, [np.zeros(len(runs))]).iloc[0] for each in (runs, misses))
+        yield {
+            "data": data,
+            "figure": name,
+            "truth": truth.mean(),
+            "raw": runs[f"raw_{name}"].mean(),
+            "bias": miss["mean"],
+            "half_width": ERRORS_IN_INTERVAL * mean["stderr"],
+            "paired_half_width": ERRORS_IN_INTERVAL * miss["stderr"],
+        }
+
+
+def by_family(options):
+    """A row for each family and number of shots."""
+    shot_seeds = itertools.count(100 * options.seeds[0])
     switches = {"twirl": options.twirl, "spin_echoes": options.spin_echoes}
     for name in options.families:
         drawn = list(cases(FAMILIES[name], range(*options.seeds)))
@@ -144,7 +170,24 @@ def main():
             with sp.experiment("mitigation", options.store, backend=backend, **settings) as run:
                 figures = measure(drawn, run.backend)
                 run.record(**figures)
-            rows.append(row | figures)
+            yield row | figures
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--processor", default="willow_pink")
+    parser.add_argument("--runs", nargs="+", default=[], metavar="DATA")
+    parser.add_argument("--families", nargs="+", choices=FAMILIES, default=list(FAMILIES))
+    parser.add_argument("--repetitions", nargs="+", type=int, default=[1000, 20_000, 200_000])
+    parser.add_argument("--seeds", nargs=2, type=int, default=[100, 108], metavar=("FIRST", "STOP"))
+    parser.add_argument("--twirl", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--spin-echoes", action="store_true")
+    parser.add_argument("--store", default="processors.db")
+    options = parser.parse_args()
+    rows = [row for data in options.runs for row in over_seeds(data, options)]
+    rows = rows or list(by_family(options))
     print(pd.DataFrame(rows).round(4).to_string(index=False))
 
 

@@ -245,6 +245,7 @@ _AS_INPUT = {
     "purity": "input_purity",
     "stderr": "input_purity_stderr",
     "common_stderr": "input_purity_common_stderr",
+    "shared_stderr": "input_purity_shared_stderr",
     "raw_purity": "raw_input_purity",
     "raw_stderr": "raw_input_purity_stderr",
 }

@@ -49,6 +49,7 @@ class JobDetail:
         outcome: For each row, the g that it is postselected on.
         flip: For each row, the bits that the remedy for disjoint supports flips.
         stabilizers: For each row of a purity calibration, the stabilizers of its reference state.
+        infidelity: In a purity calibration, the mean share of a sample that its loader lost.
         frame_seed: What the twirling frames of its request were drawn from.
     """
 
@@ -68,6 +69,7 @@ class JobDetail:
     frames: int | None = None
     rounds: int | None = None
     frame_seed: int | None = None
+    infidelity: float | None = None
     sample: Sequence[int] | None = None
     outcome: Sequence[int] | None = None
     flip: Sequence[int] | None = None

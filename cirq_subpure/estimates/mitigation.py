@@ -141,12 +141,17 @@ def ratio(counts: Counts, numerator: Reals, denominator: Reals) -> Estimate:
     return Estimate(value, np.sqrt(squares + _PSEUDO_VARIANCE) / total)
 
 
-# Three steps. Readout errors are undone. The whole register is pure, so a shot whose pairs score −1
-# altogether has suffered an error and is discarded. What noise remains is fitted as a line through
-# the references, which are the same circuit at Clifford angles. For mixed samples nothing is
-# discarded, and the references are made without the channels.
+# Four steps. Readout errors are undone. The whole register is pure, so a shot whose pairs score −1
+# altogether has suffered an error and is discarded. What noise remains is fitted as a curve through
+# the references, which are the same circuit at Clifford angles. Last, the whole register's purity
+# shows whether the samples suffered more noise than they did. Mixed samples skip the second step
+# and the last, and their references are made without the channels.
 
 _PAIR_SCORE = np.array([[1.0, 1.0], [1.0, -1.0]])
+# Errors spread otherwise in the samples than in any reference, which their scatter cannot show.
+# This is the RMS share of the correction that it cost, over a range of data on three noise models.
+_UNSURE_SHARE = 0.05
+_NO_SHIFT = Estimate(np.zeros(()), np.zeros(()))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -159,18 +164,20 @@ class PurityCalibration:
             again after them. Release 0.1 took them only once.
         stabilizers: Each reference state, as `stabilizer_purities` takes it.
         is_mixed: Whether the samples may be.
+        infidelity: The mean share of a sample that its loader lost.
     """
 
     readout: ReadoutErrors
     visits: Sequence[Counts]
     stabilizers: Integers
     is_mixed: bool = False
+    infidelity: float = 0.0
 
 
 def mitigated_purity(
     shots: Shots, blocks: Sequence[range], calibration: PurityCalibration
-) -> tuple[Estimate, Reals]:
-    """Each sample's purity, and the part of its error that all samples share.
+) -> tuple[Estimate, Reals, Reals]:
+    """Each sample's purity, the part of its error that all samples share, and that all seeds do.
 
     Purities are not clipped to 1, which would bias their mean. They are NaN if noise has left the
     references no signal.
@@ -182,15 +189,51 @@ def mitigated_purity(
         corrected, floor = _unverified_purity, float(np.mean([0.5 ** len(each) for each in blocks]))
     scatter = shots.scatter(lambda rounds, _: corrected(rounds, blocks, readout))
 
-    def calibrated(errors: ReadoutErrors) -> tuple[Estimate, Reals]:
+    def calibrated(errors: ReadoutErrors) -> tuple[Estimate, Reals, Reals]:
         visits = [corrected(visit, blocks, errors) for visit in calibration.visits]
         measured = widened(corrected(counts, blocks, errors), scatter)
-        return _invert(measured, visits, truth, floor)
+        return _Curve(visits, truth, floor).invert(measured)
 
-    own, from_line = calibrated(readout)
-    common = np.hypot(from_line, readout.error_in(lambda errors: calibrated(errors)[0].value))
+    own, from_curve, misfit = calibrated(readout)
+    shift = _NO_SHIFT
+    if not calibration.is_mixed and np.isfinite(own.value).any():
+        shift = _for_other_noise(own.value, counts, calibration, truth, floor)
+    value = own.value + shift.value
+    correction = value - _unverified_purity(counts, blocks, readout).value
+    # To lose a share ε of a state's weight moves its purity by up to about 2ε, alike in all.
+    shared = np.hypot(np.maximum(misfit, _UNSURE_SHARE * abs(correction)), calibration.infidelity)
+    from_readout = readout.error_in(lambda errors: calibrated(errors)[0].value)
+    common = np.sqrt(shared**2 + from_curve**2 + shift.stderr**2 + from_readout**2)
     stderr = np.hypot(own.stderr, common)
-    return Estimate(np.where(np.isnan(stderr), np.nan, own.value), stderr), common
+    return Estimate(np.where(np.isnan(stderr), np.nan, value), stderr), common, shared
+
+
+def _for_other_noise(
+    purities: Reals, counts: Counts, calibration: PurityCalibration, truth: Reals, floor: float
+) -> Estimate:
+    """What to add to purities because the samples kept less of the whole's than references did.
+
+    The gap is pooled over the samples, since each one's own would add more noise than it removes.
+    """
+    register, is_given = [range(counts.n_bits // 2)], np.isfinite(purities)
+    own, *visits = (
+        _unverified_purity(each, register, calibration.readout)
+        for each in (counts, *calibration.visits)
+    )
+    curve = _Curve(visits, truth, 0, most_terms=2)
+    at = curve.terms(np.clip(purities[is_given], truth.min(), truth.max())).mean(
+        axis=0, keepdims=True
+    )
+    whole = (at @ curve.weights).item()
+    variance = curve.variance * curve.leverage(at).item() + np.mean(own.stderr**2) / is_given.sum()
+    if whole < LEAST_SIGNIFICANCE * np.sqrt(variance):
+        return _NO_SHIFT
+    gap = whole - own.value[is_given].mean()
+    # The signal goes as the whole's purity W, and discarding has divided it by 1 + W.
+    weight = (purities - floor) / (whole * (1 + whole))
+    # Shrunk as by James and Stein, so that a gap within its noise adds none.
+    shrunk = gap - variance / gap if gap**2 > variance else 0.0
+    return Estimate(weight * shrunk, abs(weight) * np.sqrt(variance))
 
 
 def verified_purity(counts: Counts, blocks: Sequence[range], readout: ReadoutErrors) -> Estimate:
@@ -234,38 +277,69 @@ def stabilizer_purities(stabilizers: Integers, blocks: Sequence[range]) -> Reals
     return purities / len(blocks)
 
 
-def _invert(
-    measured: Estimate, visits: Sequence[Estimate], truth: Reals, floor: float
-) -> tuple[Estimate, Reals]:
-    """Inverts a linear fit to the references. Returns the purities, and the error of the fit."""
-    if np.ptp(truth):
-        design, base = np.column_stack([truth, np.ones_like(truth)]), 0.0
-    else:
-        # All references have one purity, so the line is drawn through the fully mixed value.
-        design, base = truth[:, None] - floor, floor
-    inverse = np.linalg.inv(design.T @ design)
+class _Curve:
+    """A figure of the references, fitted against their true purities.
 
-    def fit(values: Reals) -> tuple[Reals, float]:
-        line = inverse @ design.T @ values
-        residuals = values - design @ line
-        return line, residuals @ residuals / (len(truth) - len(line))
+    If they have one purity, it is a line through the fully mixed value, `floor`. Two give any line.
+    A third shows a bend: an error that turns the phase between Schmidt terms harms an entangled
+    state but not its halves' purity, and a product has no such phase.
 
-    line, scatter = fit(np.mean([visit.value for visit in visits], axis=0) - base)
-    # Half the change between the visits has the noise of their mean, from shots and from frames.
-    drift, unrepeatable = fit((visits[-1].value - visits[0].value) / 2)
-    from_shots = np.mean([visit.stderr**2 for visit in visits]) / len(visits)
-    noise = max(unrepeatable, from_shots)
-    variance = max(scatter, noise)
+    Attributes:
+        weights: Of the `terms`.
+        variance: Of a reference about the curve.
+        noise: The part of that which shots and frames explain.
+    """
 
-    has_signal = line[0] > LEAST_SIGNIFICANCE * np.sqrt(variance * inverse[0, 0])
-    slope = line[0] if has_signal else np.nan
-    above = (measured.value - base - line[1:].sum()) / slope
-    at = np.column_stack([above, np.ones_like(above)])[:, : len(line)]
-    leverage = np.einsum("pi,ij,pj->p", at, inverse, at)
-    # The drift may have come at any time between the visits, so it all counts as error.
-    of_drift = np.maximum((at @ drift) ** 2 - noise * leverage, 0)
-    common = np.sqrt(variance * leverage + variance - noise + of_drift) / slope
-    return Estimate(base + above, measured.stderr / slope), common
+    def __init__(
+        self, visits: Sequence[Estimate], truth: Reals, floor: float, most_terms: int = 3
+    ) -> None:
+        self._truth, self._n_terms = truth, min(len(np.unique(truth)), most_terms)
+        self._base = floor if self._n_terms == 1 else 0.0
+        self._chord = np.polyfit(truth, truth**2, 1) if self._n_terms == 3 else np.zeros(1)
+        design = self.terms(truth)
+        self._inverse, self._freedom = np.linalg.inv(design.T @ design), len(truth) - self._n_terms
+
+        def fit(values: Reals) -> tuple[Reals, float]:
+            weights = self._inverse @ design.T @ values
+            residuals = values - design @ weights
+            return weights, float(residuals @ residuals) / self._freedom
+
+        self.weights, scatter = fit(np.mean([visit.value for visit in visits], axis=0) - self._base)
+        # Half the change between the visits has the noise of their mean, from shots and frames.
+        self._drift, unrepeatable = fit((visits[-1].value - visits[0].value) / 2)
+        from_shots = np.mean([visit.stderr**2 for visit in visits]) / len(visits)
+        self.noise = max(unrepeatable, from_shots)
+        self.variance = max(scatter, self.noise)
+
+    def terms(self, purities: Reals) -> Reals:
+        """A row for each purity. The bend is not continued beyond the references."""
+        within = np.clip(purities, self._truth.min(), self._truth.max())
+        bend = within**2 - np.polyval(self._chord, within)
+        terms = np.column_stack([purities - self._base, np.ones_like(purities), bend])
+        return terms[:, : self._n_terms]
+
+    def leverage(self, terms: Reals) -> Reals:
+        """The curve's variance at rows of `terms`, in units of one reference's."""
+        leverage: Reals = np.einsum("pi,ij,pj->p", terms, self._inverse, terms)
+        return leverage
+
+    def invert(self, measured: Estimate) -> tuple[Estimate, Reals, Reals]:
+        """The purities, and the curve's errors: what another seed would change, and the rest."""
+        least = LEAST_SIGNIFICANCE * np.sqrt(self.variance * self._inverse[0, 0])
+        slope = self.weights[0] if self.weights[0] > least else np.nan
+        above = measured.value - self._base
+        # The bend is slight, so it is read where the line alone puts each sample.
+        at = self.terms(self._base + (above - self.weights[1:2].sum()) / slope)
+        purities = self._base + (above - at[:, 1:] @ self.weights[1:]) / slope
+        leverage = self.leverage(at)
+        # The drift may have come at any time between the visits, so it all counts as error.
+        of_drift = np.maximum((at @ self._drift) ** 2 - self.noise * leverage, 0)
+        # Chance alone often puts the scatter one standard error above the noise, so only what
+        # lies beyond that is taken to come back with every seed.
+        excess = self.variance - self.noise
+        misfit = max(excess - self.noise * np.sqrt(2 / self._freedom), 0)
+        from_fit = np.sqrt(self.variance * leverage + of_drift + excess - misfit) / slope
+        return Estimate(purities, measured.stderr / slope), from_fit, np.sqrt(misfit) / slope
 
 
 def _fully_mixed(blocks: Sequence[range]) -> float:
@@ -284,7 +358,8 @@ def purity_frame(
 
     With a calibration they are mitigated, and the raw ones follow as `raw_<column>`. Unless the
     samples are mixed, `purity_b` is then `purity` and `purity_whole` is not given.
-    `common_stderr` is the part of `stderr` that no mean over samples removes.
+    `common_stderr` is the part of `stderr` that no mean over samples removes, and
+    `shared_stderr` the part of that which no mean over seeds does.
     """
 
     def raw_columns(name: str, of: Sequence[range]) -> Columns:
@@ -300,8 +375,10 @@ def purity_frame(
     if calibration is None:
         return raw_frame
     has_own_b = calibration.is_mixed and len(blocks) == 2
-    purity, common = mitigated_purity(shots, blocks[:1] if has_own_b else blocks, calibration)
-    columns = {"purity": purity.value, "stderr": purity.stderr, "common_stderr": common}
+    measured = blocks[:1] if has_own_b else blocks
+    purity, common, shared = mitigated_purity(shots, measured, calibration)
+    columns = {"purity": purity.value, "stderr": purity.stderr}
+    columns |= {"common_stderr": common, "shared_stderr": shared}
     if len(blocks) == 2:
         of_b = mitigated_purity(shots, blocks[1:], calibration)[0] if has_own_b else purity
         columns |= _columns("purity_b", of_b)

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -85,15 +86,17 @@ def accuracy(predicted: ArrayLike, truth: ArrayLike) -> Figure:
     return Figure(*share_with_error(float(is_right.sum() * n_samples / is_right.size), n_samples))
 
 
-def figures_of(samples: pd.DataFrame) -> dict[str, Figure]:
+def figures_of(samples: pd.DataFrame) -> dict[str, Any]:
     """What `summarize` gives, before it is spread over columns."""
-    figures = {}
+    figures: dict[str, Any] = {}
     for name in (*_MEANS, *(f"raw_{name}" for name in _MEANS)):
         if name not in samples:
             continue
         is_measured = samples[name].notna().all()
         mean = mean_with_error(samples[name], *_errors(samples, name))
         figures[name] = mean if is_measured else Figure()
+        if is_measured and (shared := f"{error_prefix(name)}shared_stderr") in samples:
+            figures[f"{name}_shared_stderr"] = float(samples[shared].mean())
     if "predicted" in samples and "label" in samples:
         figures["accuracy"] = accuracy(samples["predicted"], samples["label"])
     return figures
@@ -103,15 +106,19 @@ def summarize(samples: pd.DataFrame) -> dict[str, float | None]:
     """Each figure in the result of `SubsystemEncoder.evaluate`, raw ones too, with its error.
 
     A figure that was not measured is None. Columns `predicted` and `label` give an `accuracy`.
+    A mitigated purity also has `<name>_shared_stderr`, which no mean over seeds removes.
     """
     return as_columns(figures_of(samples))
 
 
-def as_columns(figures: Mapping[str, Figure]) -> dict[str, float | None]:
-    """Each value under its name, and its error under `<name>_stderr`."""
-    columns = {}
+def as_columns(figures: Mapping[str, Figure | float]) -> dict[str, float | None]:
+    """Each value under its name, and a `Figure`'s error under `<name>_stderr`."""
+    columns: dict[str, float | None] = {}
     for name, figure in figures.items():
-        columns[name], columns[f"{name}_stderr"] = figure
+        if isinstance(figure, Figure):
+            columns[name], columns[f"{name}_stderr"] = figure
+        else:
+            columns[name] = figure
     return columns
 
 

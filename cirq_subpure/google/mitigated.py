@@ -20,7 +20,7 @@ from cirq_subpure.backends.sampled.purity import SwapTest
 from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.circuits.written import has_waits, without_channels
+from cirq_subpure.circuits.written import has_waits, homes_in, with_homes, without_channels
 from cirq_subpure.errors import LimitError
 from cirq_subpure.estimates.details import JobDetail, Purpose
 from cirq_subpure.estimates.mitigation import (
@@ -331,10 +331,13 @@ def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: st
         circuit = swap_test(
             first.operations(), second.operations(), loaded.n_qubits, loaded.n_pairs
         )
-        table = table.times(first.constants)
+        circuit, table = with_homes(circuit, homes_in(loaded.circuit)), table.times(first.constants)
     figure = FigureCircuit(backend, circuit)
     references, stabilizers = _references(backend, loaded.blocks, first, second, table)
-    of_references = dataclasses.replace(detail, sample=None, stabilizers=stabilizers.tolist())
+    lost = float(1 - test.states.preparation(backend.loader_infidelity).fidelities.mean())
+    of_references = dataclasses.replace(
+        detail, sample=None, stabilizers=stabilizers.tolist(), infidelity=lost
+    )
     repetitions = _repetitions(backend, _REFERENCES + 2 * _READOUT_WEIGHT)
     visit = references, Purpose.PURITY_CALIBRATION, max(repetitions // 2, 1), of_references
 
@@ -349,7 +352,8 @@ def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: st
         errors = readout()
         if errors is None:
             return loaded.frame(shots())
-        calibration = PurityCalibration(errors, (before(), after()), stabilizers, loaded.is_mixed)
+        visits = before(), after()
+        calibration = PurityCalibration(errors, visits, stabilizers, loaded.is_mixed, lost)
         frame = loaded.frame(shots(), calibration)
         _warn_if_lost("purity", frame["purity"].to_numpy())
         return frame

@@ -93,9 +93,9 @@ def measured(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
     return frame.iloc[np.flatnonzero(keep)]
 
 
-def errors(frame: pd.DataFrame, name: str) -> Reals:
+def errors(frame: pd.DataFrame, name: str, kind: str = "stderr") -> Reals:
     """The standard errors of a column, or zeros. A bare `stderr` is the purity's."""
-    for column in (f"{name}_stderr", f"{error_prefix(name)}stderr"):
+    for column in (f"{name}_{kind}", f"{error_prefix(name)}{kind}"):
         if column in frame:
             return np.nan_to_num(numbers(frame, column))
     return np.zeros(len(frame))
@@ -175,7 +175,8 @@ def means(frame: pd.DataFrame, name: str, keys: Sequence[Reals | Codes]) -> pd.D
     """The `mean`, `stderr` and `count` of a column, over the rows that agree in all `keys`.
 
     The spread of repeats already holds their shot noise, so the two are not added. A few repeats
-    can agree by chance, though, so the error is never less than their own errors imply.
+    can agree by chance, though, so the error is never less than their own errors imply. What all
+    repeats share, `<name>_shared_stderr`, is not in their spread, and is added whole.
 
     Args:
         frame: The rows.
@@ -183,11 +184,14 @@ def means(frame: pd.DataFrame, name: str, keys: Sequence[Reals | Codes]) -> pd.D
         keys: Arrays with a value for each row. Their sorted values index the result.
     """
     values = numbers(frame, name)
-    variances = np.where(np.isnan(values), 0, errors(frame, name) ** 2)
-    grouped = pd.DataFrame({"value": values, "variance": variances}).groupby(list(keys))
+    shared = np.where(np.isnan(values), np.nan, errors(frame, name, "shared_stderr"))
+    variances = np.maximum(errors(frame, name) ** 2 - shared**2, 0)
+    columns = {"value": values, "variance": variances, "shared": shared}
+    grouped = pd.DataFrame(columns).groupby(list(keys))
     repeats = grouped["value"]
     count = repeats.count()
-    stderr = np.fmax(repeats.sem(), grouped["variance"].sum() ** 0.5 / count)
+    own = np.fmax(repeats.sem(), grouped["variance"].sum() ** 0.5 / count)
+    stderr = np.hypot(own, grouped["shared"].mean())
     return pd.DataFrame({"mean": repeats.mean(), "stderr": stderr, "count": count})
 
 

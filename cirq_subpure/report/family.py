@@ -231,7 +231,8 @@ def rows_of(runs: pd.DataFrame) -> list[Run]:
 def families(runs: pd.DataFrame) -> list[Family]:
     """The families of `Store.runs()`, largest first."""
     settings, metrics = list(runs.attrs["settings"]), runs.attrs["metrics"]
-    never_listed = {"notes", "verdict", *(f"{name}_stderr" for name in metrics)}
+    errors = (f"{name}{part}_stderr" for name in metrics for part in ("", "_shared"))
+    never_listed = {"notes", "verdict", *errors}
     kinds = _kinds(runs[settings])
     names = [
         _FAMILY_NAMES.get(kind) or drawing.name_of(runs.at[row, kind])

@@ -103,7 +103,7 @@ def latest_evaluation(store: Store, run_id: str) -> Evaluation:
             job
             for job in _jobs_used(store, candidate)
             if job.purpose in list(Purpose)
-            and job.detail.get("expects") != {}
+            and any(job.detail.get("expects", {"all": 1}).values())
             and not job.stage.startswith(CONTROL)
         ]
         if any(
@@ -189,7 +189,8 @@ def reanalyse(
 
     Returns:
         A row a sample: the purities and `acceptance` with their errors, the `outcome`, and the
-        number of shots `kept` by postselecting on it. What took no shots is left out.
+        number of shots `kept` by postselecting on it. What was not asked for is left out, and
+        a fold with any outcome has neither of the last two.
 
     Raises:
         ValueError: If the run has no such shots, or no calibration to mitigate with.
@@ -210,6 +211,8 @@ def reanalyse(
     ]
     if folds:
         parts.append(pd.concat(_acceptance(evaluation, each, outcome, mitigate) for each in folds))
+    elif Purpose.FOLD in (evaluation.requests[0].detail.expects or ()):
+        parts[-1] = parts[-1].assign(acceptance=1.0, acceptance_stderr=0.0)
     return functools.reduce(pd.DataFrame.join, parts)
 
 
@@ -250,6 +253,7 @@ def _calibration(evaluation: Evaluation, swap_test: StoredRequest) -> PurityCali
         [visit.counts for visit in visits],
         np.array(visits[0].detail.stabilizers),
         bool(swap_test.detail.is_mixed),
+        visits[0].detail.infidelity or 0.0,
     )
 
 
