@@ -50,6 +50,7 @@ class JobDetail:
         prepared: For each row of a readout calibration, its bits.
         flip: For each row, the bits that the remedy for disjoint supports flips.
         stabilizers: For each row of a purity calibration, the stabilizers of its reference state.
+        infidelity: In a mitigated swap test, the mean share of a sample that its loader lost.
         frame_seed: What the twirling frames of its request were drawn from.
     """
 
@@ -69,6 +70,7 @@ class JobDetail:
     frames: int | None = None
     rounds: int | None = None
     frame_seed: int | None = None
+    infidelity: float | None = None
     sample: Sequence[int] | None = None
     outcome: Sequence[int] | None = None
     flip: Sequence[int] | None = None

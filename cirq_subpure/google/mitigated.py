@@ -21,7 +21,7 @@ from cirq_subpure.backends.sampled.purity import SwapTest
 from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.circuits.written import has_waits, without_channels
+from cirq_subpure.circuits.written import has_waits, homes_in, with_homes, without_channels
 from cirq_subpure.errors import LimitError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail, Purpose
@@ -457,8 +457,10 @@ def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: st
         circuit = swap_test(
             first.operations(), second.operations(), loaded.n_qubits, loaded.n_pairs
         )
-        table = table.times(first.constants)
+        circuit, table = with_homes(circuit, homes_in(loaded.circuit)), table.times(first.constants)
     figure = FigureCircuit(backend, circuit)
+    lost = float(1 - test.states.preparation(backend.loader_infidelity).fidelities.mean())
+    detail = dataclasses.replace(detail, infidelity=lost)
     calibration = Calibration.of(backend, figure, detail, loaded.blocks)
     if calibration.references is None:
         # What a wait does is part of the state, so the references must not calibrate it away.
@@ -471,7 +473,7 @@ def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: st
         if errors is None or calibration.references is None:
             return loaded.frame(shots)
         stabilizers = calibration.references[2]
-        own = PurityCalibration(errors, calibration.visits, stabilizers, loaded.is_mixed)
+        own = PurityCalibration(errors, calibration.visits, stabilizers, loaded.is_mixed, lost)
         frame = loaded.frame(shots, own)
         _warn_if_lost(figure, "purity", frame["purity"].to_numpy())
         return frame
@@ -578,8 +580,9 @@ def _start_readout(
         for qubit, rates, stderr in zip(qubits, errors.rates, errors.stderr, strict=True):
             calibrated = chip.readout_error[chip.qubits.index(qubit)]
             if not is_ok("readout", rates.mean(), stderr.mean(), calibrated):
+                name = name_of([cast(cirq.GridQubit, qubit)])
                 warnings.warn(
-                    f"Qubit {name_of([cast(cirq.GridQubit, qubit)])} was misread in {rates.mean():.0%} of a calibration's "
+                    f"Qubit {name} was misread in {rates.mean():.0%} of a calibration's "
                     f"shots, against {calibrated:.1%} by the chip's own. {_CHECK_AGAIN}",
                     RuntimeWarning,
                     stacklevel=2,
