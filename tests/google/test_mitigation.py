@@ -19,7 +19,9 @@ from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.mitigation import ReadoutErrors, Share, Shots, stabilizer_purities
 from cirq_subpure.google.backend import ChipTarget
 from cirq_subpure.google.mitigated import CliffordForm
+from cirq_subpure.report.family import families
 from tests.google.circuits import states
+from tests.google.test_twirling import AfterEachCZ, measured, willow_on
 from tests.store.stores import query
 
 LADDER = sp.ladder_ansatz(4, 3)
@@ -180,15 +182,47 @@ def test_mitigation_holds_for_other_circuits(ansatz, blocks, product):
     assert before.circuit is samples.circuit is after.circuit
 
 
+def test_samples_that_suffer_more_noise_than_their_references_are_corrected_for_it():
+    X, _ = sp.datasets.scrambled_products(4, 3, 8, random_state=0)
+    angles = sp.SubsystemEncoder(LADDER, random_state=0).fit(X).angles_
+    # The jobs are the references, the samples, and the references again.
+    noise = AfterEachCZ(lambda job: cirq.depolarize(0.003 + 0.004 * (job == 1), n_qubits=2))
+    frame = measured(LADDER, X, angles, willow_on(noise, 20_000))
+    # The references alone would leave it 0.03 low.
+    assert abs(frame["miss"].mean()) < 0.01
+    assert abs(frame["miss"].mean()) < 1.96 * frame["common_stderr"].mean()
+
+
+def test_a_runs_row_keeps_what_seeds_share_with_the_loaders_loss(tmp_path):
+    store, settings = sp.Store(tmp_path / "runs.db"), {"data": "digits", "resize": 4, "depth": 1}
+    settings |= {"backend": "qvm:willow_pink", "train_on": "exact", "n_samples": 60}
+    settings |= {"baselines": False, "decode": False, "restarts": 1}
+    exact, rough = (sp.run(settings | {"loader_infidelity": each}, store) for each in (1e-9, 0.1))
+    lost = 1 - rough["loader_fidelity"]
+    samples, again = store.samples(rough["run_id"]), sp.reanalyse(store, rough["run_id"])
+    for name, column in (
+        ("purity", "shared_stderr"),
+        ("input_purity", "input_purity_shared_stderr"),
+    ):
+        shared = rough[f"{name}_shared_stderr"]
+        assert 0 < exact[f"{name}_shared_stderr"] < lost <= shared < rough[f"{name}_stderr"]
+        assert shared == pytest.approx(samples[column].mean())
+        assert shared == pytest.approx(again[column].mean())
+    (family,) = families(store.runs())
+    assert "purity" in family.metrics
+    assert not [name for name in family.metrics if "stderr" in name]
+
+
 def test_stage_two_is_corrected_for_readout():
-    X, encoder = states(2, 4, product=True), cirq.Circuit()
-    frame = willow_with(readout_noise_only()).fold(X, encoder, Cut.of(2), amplify=True, decode=True)
-    ideal = willow_with(None).fold(X, encoder, Cut.of(2), amplify=False, decode=False)
+    X, figures = states(2, 4, product=True), ["acceptance", "fidelity", "amplified"]
+    encoder = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit(X)
+    frame = encoder.evaluate(X, backend=willow_with(readout_noise_only()), figures=figures)
+    ideal = encoder.evaluate(X, backend=willow_with(None), figures=["acceptance"])
     assert (frame["raw_fidelity"] < 0.97).all()
     assert ((frame["fidelity"] - 1).abs() < 3.5 * frame["fidelity_stderr"]).all()
     # The pilot is noisy too, so the ancilla is a little off balance.
     np.testing.assert_allclose(frame["acceptance"], ideal["acceptance"], atol=0.05)
-    for name in ("acceptance", "fidelity", "amplified"):
+    for name in figures:
         assert (frame[f"{name}_stderr"] > frame[f"raw_{name}_stderr"]).all()
         assert (frame[f"{name}_common_stderr"] > 0).all()
 
@@ -254,14 +288,20 @@ def test_stored_jobs_give_the_same_figures_in_any_order(tmp_path, monkeypatch, s
     assert other["stderr"].max() < 0.03
 
 
-def test_a_run_with_no_frames_and_one_set_of_references_gives_its_stored_figures(tmp_path):
+def test_a_run_with_no_frames_and_one_set_of_references_is_analysed_again(tmp_path):
     # Written by release 0.1: eight random states of two qubits, for one step on willow_pink.
     store = sp.Store(shutil.copy(Path(__file__).with_name("release_0_1.db"), tmp_path))
     (run_id,) = store.runs()["run_id"]
     again = sp.reanalyse(store, run_id).drop(columns="kept")
-    stored = store.samples(run_id).set_index("sample")[again.columns]
-    assert again["common_stderr"].gt(0).all()
-    np.testing.assert_allclose(again, stored.astype(float), rtol=1e-9)
+    stored = store.samples(run_id).set_index("sample")
+    same = [name for name in again if name.startswith(("raw_", "acceptance", "outcome"))]
+    assert len(same) > 10
+    np.testing.assert_allclose(again[same], stored[same].astype(float), rtol=1e-9)
+    # The release fitted a plain line to the same references.
+    for name, error in (("purity", "stderr"), ("input_purity", "input_purity_stderr")):
+        assert (abs(again[name] - stored[name]) < stored[error] / 2).all()
+        np.testing.assert_allclose(again[error], stored[error], rtol=0.2)
+    assert again["shared_stderr"].gt(0).all()
 
 
 def test_googles_virtual_engine_agrees():
