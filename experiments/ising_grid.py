@@ -11,7 +11,7 @@ import cirq_subpure as sp
 
 def ising_states(rows, columns, n_times):
     """Two Trotter steps of a quench from |0…0⟩, at several lengths t of a step."""
-    qubits, t = cirq.GridQubit.rect(rows, columns), sympy.Symbol("t")
+    qubits, t = cirq.GridQubit.rect(rows, columns, top=4, left=3), sympy.Symbol("t")
     bonds = [(a, b) for a, b in itertools.combinations(qubits, 2) if a.is_adjacent(b)]
     step = [(cirq.X**t).on_each(qubits), (cirq.ZZ**t).on_each(bonds)]
     return sp.PreparedStates(cirq.Circuit(step, step), cirq.Linspace("t", 0.1, 0.3, n_times))

@@ -26,7 +26,7 @@ from cirq_subpure.backends.states import PreparedStates, States
 from cirq_subpure.backends.wide_alignment import brick_alignment
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.codec import FittedEncoder
-from cirq_subpure.circuits.cut import Cut, LightCone
+from cirq_subpure.circuits.cut import Cut, LightCone, couplers_in
 from cirq_subpure.circuits.measuring import shifted
 from cirq_subpure.circuits.readout import Readout
 from cirq_subpure.circuits.stage_2 import Trash
@@ -111,13 +111,14 @@ class Exact(Backend):
             mps_list = list(EncodedMPS(some, encoder).mps_list())
             for half in blocks:
                 if len(half) > _ALIGNED_QUBITS:
-                    operations += brick_alignment(mps_list, half)
+                    operations += brick_alignment(mps_list, half, states.couplers)
             blocks = [half for half in blocks if len(half) <= _ALIGNED_QUBITS]
         encoded = Encoded.of(states, encoder)
         for block in blocks:
             for piece in _pieces(encoded, block):
                 rho = _summed(encoded.factors(piece))
-                operations += shifted(shallow_alignment(rho), piece.start)
+                gates = shallow_alignment(rho, couplers_in(states.couplers, piece))
+                operations += shifted(gates, piece.start)
         return cirq.Circuit(operations)
 
     def marginals(

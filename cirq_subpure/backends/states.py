@@ -18,7 +18,7 @@ from cirq_subpure.arrays import Amplitudes, Integers
 from cirq_subpure.checks import counted, listed
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
-from cirq_subpure.circuits.cut import Order
+from cirq_subpure.circuits.cut import Couplers, Order, couplers_of
 from cirq_subpure.circuits.loader import Preparation
 from cirq_subpure.circuits.lowering import RotationForm
 from cirq_subpure.circuits.table import Table
@@ -28,6 +28,7 @@ from cirq_subpure.circuits.written import (
     marked,
     padded,
     unmarked,
+    with_homes,
     without_channels,
     without_waits,
 )
@@ -36,6 +37,7 @@ from cirq_subpure.datasets.encoding import as_numbers, check_columns, padded_sha
 from cirq_subpure.digests import to_hash
 from cirq_subpure.errors import LimitError
 from cirq_subpure.loading.loaders import Loader, loader_for
+from cirq_subpure.options.option import spell_qubits
 from cirq_subpure.simulation.mps.state import MPS, each_after, site_gates, swept_gates
 from cirq_subpure.simulation.statevector.program import Program
 
@@ -126,6 +128,22 @@ class States(abc.ABC):
     def qubits(self) -> Sequence[cirq.Qid]:
         """The user's own qubits, in the order of their numbers."""
         return cirq.LineQubit.range(self.n_qubits)
+
+    @property
+    def homes(self) -> dict[cirq.Qid, cirq.Qid]:
+        """The grid qubit that each line qubit stands for, if they were written on such."""
+        return {cirq.q(x): q for x, q in enumerate(self.qubits) if isinstance(q, cirq.GridQubit)}
+
+    @property
+    def place(self) -> dict[str, str]:
+        """Any grid qubits as a run's setting, since the fingerprint is the same on every patch."""
+        homes = list(self.homes.values())
+        return {"data_qubits": spell_qubits("data_qubits", homes)} if homes else {}
+
+    @property
+    def couplers(self) -> Couplers | None:
+        """The neighbours among their qubits, unless those are taken for a line."""
+        return couplers_of(self.qubits)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -291,7 +309,8 @@ class PreparedStates(States):
     Args:
         circuit: A symbolic circuit. Its qubits are numbered as for `Ansatz`. With channels, the
             states are mixed, and only a sampled backend can have them. A wait acts wherever
-            there is noise, and what it does counts as part of the state.
+            there is noise, and what it does counts as part of the state. Grid qubits are where a
+            processor prepares the states, and the named ansätze follow their couplers.
         sweep: The values of its symbols, a point a sample. A DataFrame has a column a symbol.
 
     Raises:
@@ -342,6 +361,10 @@ class PreparedStates(States):
         return RotationForm(marked(padded(self.circuit)), self._source.names, "x")
 
     @functools.cached_property
+    def _loader(self) -> cirq.FrozenCircuit:
+        return with_homes(self._rotation_form.circuit, self.homes)
+
+    @functools.cached_property
     def _program(self) -> Program:
         qubits = cirq.LineQubit.range(self.n_qubits)
         return Program(self.gates, qubits, self._source.names)
@@ -385,7 +408,7 @@ class PreparedStates(States):
     def preparation(self, infidelity: float | None = None) -> Preparation:
         form = self._whole._rotation_form
         table = Table(form.names, form.angles(self._table.values))
-        return Preparation(form.circuit, table, self.n_qubits, np.ones(len(table)))
+        return Preparation(self._whole._loader, table, self.n_qubits, np.ones(len(table)))
 
     @property
     def is_real(self) -> bool:
@@ -472,7 +495,9 @@ class Reordered(States):
 
     @functools.cached_property
     def _circuit(self) -> cirq.FrozenCircuit:
-        return self.order.circuit(self.given.preparation().circuit.unfreeze()).freeze()
+        circuit = self.order.circuit(self.given.preparation().circuit.unfreeze())
+        # A subcircuit lists its qubits in sorted order, which the new numbers change.
+        return with_homes(circuit.freeze(), self.homes)
 
     @property
     def qubits(self) -> list[cirq.Qid]:

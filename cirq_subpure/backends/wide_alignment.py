@@ -3,12 +3,13 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.circuits.cut import Couplers, couplers_in
 from cirq_subpure.circuits.measuring import shifted
 from cirq_subpure.loading.alignment import shallow_alignment
 from cirq_subpure.simulation.mps.state import MPS, SiteGate, Sites, greedy, inverse, overlap
@@ -27,11 +28,13 @@ _NUDGE = 0.1
 _Place = tuple[int, int]
 
 
-def brick_alignment(encoded: Sequence[MPS], half: range) -> list[cirq.Operation]:
+def brick_alignment(
+    encoded: Sequence[MPS], half: range, couplers: Couplers | None
+) -> list[cirq.Operation]:
     """Gates on a half of at least two qubits. There are none if no state is common.
 
     The sample that most resembles the others stands for the commonest state. Each wall is fitted
-    to that one, and judged on them all.
+    to that one, and judged on them all. Of a patch's `couplers`, it uses those along the line.
     """
     states = [_schmidt_vector(mps, half) for mps in encoded]
     likeness = np.zeros(len(states))
@@ -42,8 +45,9 @@ def brick_alignment(encoded: Sequence[MPS], half: range) -> list[cirq.Operation]
     # With no gates, each sample is postselected on its own likeliest outcome.
     best_score = np.mean([greedy([state])[1] for state in states])
     best: list[list[SiteGate]] = [[]]
+    gaps = set(range(len(half) - 1)) - {a for a, b in couplers_in(couplers, half) if b == a + 1}
     for offset in (0, 1):
-        for layers in itertools.islice(deepening_walls(commonest, offset), _MOST_LAYERS):
+        for layers in itertools.islice(deepening_walls(commonest, offset, gaps), _MOST_LAYERS):
             gates = list(itertools.chain(*layers))
             to_zero = MPS.zero(len(half)).after(inverse(gates)).sites
             weight = np.mean([abs(overlap(to_zero, state)) ** 2 for state in states])
@@ -91,17 +95,20 @@ class _Contraction:
         return tensor.reshape(self.n_before, self.matrix.shape[axis], -1)
 
 
-def deepening_walls(state: Sites, offset: int) -> Iterator[list[list[SiteGate]]]:
+def deepening_walls(
+    state: Sites, offset: int, gaps: Collection[int] = ()
+) -> Iterator[list[list[SiteGate]]]:
     """The layers of the best wall found with one, two, and so on. They are real if the state is.
 
     Args:
         state: A unit vector.
         offset: 0 if the last layer starts with a pair, and 1 if with a single qubit.
+        gaps: The sites that have no coupler to the next.
     """
     rng = np.random.default_rng(0)
     gates: dict[_Place, Amplitudes] = {}
     for n_layers in itertools.count(1):
-        steps = list(_steps(state, offset, n_layers))
+        steps = list(_steps(state, offset, n_layers, gaps))
         bricks = [(step.place, step) for step in steps if step.place is not None]
         for place, step in bricks:
             start = gates.get(place, step.matrix)
@@ -115,7 +122,9 @@ def deepening_walls(state: Sites, offset: int) -> Iterator[list[list[SiteGate]]]
         yield [_layer(gates, layer, len(state)) for layer in reversed(range(n_layers))]
 
 
-def _steps(state: Sites, offset: int, n_layers: int) -> Iterator[_Contraction]:
+def _steps(
+    state: Sites, offset: int, n_layers: int, gaps: Collection[int]
+) -> Iterator[_Contraction]:
     def size(start: int, stop: int) -> int:
         return 1 << len(range(max(start, 0), min(stop, len(state))))
 
@@ -125,7 +134,7 @@ def _steps(state: Sites, offset: int, n_layers: int) -> Iterator[_Contraction]:
                 yield _Contraction(size(first, site), state[site].reshape(len(state[site]), -1).T)
         for layer in reversed(range(n_layers)):
             site = first + layer
-            if size(site, site + 2) > 1:
+            if size(site, site + 2) > 1 and site not in gaps:
                 yield _Contraction(size(first, site), np.eye(size(site, site + 2)), (layer, site))
         yield _Contraction(1, np.eye(size(first, first + 2))[:1])
 

@@ -3,19 +3,22 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 import cirq
+import networkx as nx
 import numpy as np
 import sympy
 from numpy.typing import ArrayLike
 
-from cirq_subpure import limits
 from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import whole_number
-from cirq_subpure.circuits.cut import Cut, LightCone, Order
+from cirq_subpure.circuits.cut import Couplers, Cut, LightCone, Order, on_a_line
 from cirq_subpure.circuits.lowering import RotationForm
 from cirq_subpure.circuits.table import natural_order, symbol_names
 from cirq_subpure.circuits.written import is_channel
+
+_Pair = tuple[cirq.LineQubit, cirq.LineQubit]
 
 
 class Ansatz:
@@ -127,32 +130,41 @@ def reordered_ansatz(order: Order, ansatz: Ansatz) -> Ansatz:
     return ansatz if order.is_unchanged else Ansatz(order.circuit(ansatz.circuit))
 
 
-def ladder_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) -> Ansatz:
+def ladder_ansatz(
+    n_qubits: int, depth: int = 3, *, complex_gates: bool = False, couplers: Couplers | None = None
+) -> Ansatz:
     """The paper's Fig. 1: `depth` layers of Ry on every qubit, then CNOTs down the line.
 
     Args:
         n_qubits: The length of the line.
         depth: The number of layers.
         complex_gates: Put an Rz before every Ry, which complex data needs.
+        couplers: Pairs of qubits' numbers to join in place of the line's, such as the `couplers` of
+            `PreparedStates` on a patch of the grid.
     """
-    line = cirq.LineQubit.range(whole_number("n_qubits", n_qubits))
-    cnots = [cirq.CNOT(*pair) for pair in itertools.pairwise(line)]
-    return _layered(line, depth, complex_gates, [cnots])
+    cnots = [cirq.CNOT(*pair) for pair in _pairs(n_qubits, couplers)]
+    return _layered(n_qubits, depth, complex_gates, [cnots])
 
 
-def brick_ansatz(n_qubits: int, depth: int = 3, *, complex_gates: bool = False) -> Ansatz:
+def brick_ansatz(
+    n_qubits: int, depth: int = 3, *, complex_gates: bool = False, couplers: Couplers | None = None
+) -> Ansatz:
     """A brick wall in Google's native gates: each layer is Ry, CZ on even pairs, Ry, CZ on odd.
 
     It has the ladder's CZ count and twice its angles, and lasts four moments a layer at any width.
-    The arguments are those of `ladder_ansatz`.
+    A patch's couplers take about four such rounds of CZs. The arguments are those of
+    `ladder_ansatz`.
     """
-    line = cirq.LineQubit.range(whole_number("n_qubits", n_qubits))
-    czs = [cirq.CZ(*pair) for pair in itertools.pairwise(line)]
-    return _layered(line, depth, complex_gates, [czs[::2], czs[1::2]])
+    return _layered(n_qubits, depth, complex_gates, _rounds(_pairs(n_qubits, couplers), least=2))
 
 
 def wall_ansatz(
-    n_qubits: int, depth: int = 3, *, trash: Sequence[int] = (), complex_gates: bool = False
+    n_qubits: int,
+    depth: int = 3,
+    *,
+    trash: Sequence[int] = (),
+    complex_gates: bool = False,
+    couplers: Couplers | None = None,
 ) -> Ansatz:
     """A brick wall that ends in rotations, so that it can choose what each qubit then reads.
 
@@ -163,22 +175,29 @@ def wall_ansatz(
         depth: The number of layers.
         trash: If any qubits are given, the gates that cannot change their state are left out.
         complex_gates: Put an Rz before every Ry, which complex data needs.
+        couplers: As for `ladder_ansatz`.
     """
-    line = cirq.LineQubit.range(whole_number("n_qubits", n_qubits))
-    czs = [cirq.CZ(*pair) for pair in itertools.pairwise(line)]
-    wall = _layered(line, depth, complex_gates, [czs[1::2], czs[::2]]).circuit
-    gates = [*wall.all_operations(), *_rotations(2 * depth, line, complex_gates)]
+    rounds = _rounds(_pairs(n_qubits, couplers), least=2)
+    wall = _layered(n_qubits, depth, complex_gates, rounds[::-1]).circuit
+    last = _rotations(len(rounds) * depth, cirq.LineQubit.range(n_qubits), complex_gates)
+    gates = [*wall.all_operations(), *last]
     cone = LightCone.of(gates, [range(n_qubits)], reached=trash or range(n_qubits))
     return _sized(list(cone.kept), n_qubits)
 
 
 def cone_ansatz(
-    n_qubits: int, depth: int = 3, *, n_a: int | None = None, complex_gates: bool = False
+    n_qubits: int,
+    depth: int = 3,
+    *,
+    n_a: int | None = None,
+    complex_gates: bool = False,
+    couplers: Couplers | None = None,
 ) -> Ansatz:
     """Layers of two-qubit gates that narrow on the cut, so that all are in its light cone.
 
-    The last layer has one gate, across the cut, and each earlier layer has one more. So the cone
-    touches 2 * depth qubits at any width. A gate is Ry on both qubits and a CZ, twice.
+    The last layer has a gate on each coupler across the cut, and each earlier layer reaches one
+    qubit further from it. So on a line the cone touches 2 * depth qubits at any width. A gate is Ry
+    on both qubits and a CZ, twice.
 
     Args:
         n_qubits: The length of the line. Gates that would pass its ends are left out.
@@ -186,41 +205,52 @@ def cone_ansatz(
         n_a: The qubits before the cut; half by default, rounded down.
         complex_gates: Put an Rz before every Ry and a third CZ in each gate, which can then be any
             two-qubit gate. Without them its determinant is +1, so it cannot undo a CNOT or a CZ.
+        couplers: As for `ladder_ansatz`.
     """
     cut = Cut.of(whole_number("n_qubits", n_qubits, least=2), n_a)
-    depth = whole_number("depth", depth, least=0)
-    n_czs = 3 if complex_gates else 2
+    pairs = _pairs(n_qubits, couplers)
+    seam = {(a, b) for a, b in pairs if (a.x < cut.n_a) != (b.x < cut.n_a)}
+    if not seam:
+        raise ValueError(f"No coupler joins the first {cut.n_a} qubits to the others.")
+    hops = nx.multi_source_dijkstra_path_length(nx.Graph(pairs), set(itertools.chain(*seam)))
+    # The fewest layers, less one, that reach each coupler.
+    level = {(a, b): min(hops[a], hops[b]) + ((a, b) not in seam) for a, b in pairs if a in hops}
+    rounds = [
+        czs
+        for reach in reversed(range(whole_number("depth", depth, least=0)))
+        for czs in _rounds([pair for pair in level if level[pair] in range(reach, -1, -2)], least=1)
+        for _ in range(3 if complex_gates else 2)
+    ]
     operations: list[cirq.Operation] = []
-    for layer in range(depth * n_czs):
-        reach = depth - layer // n_czs
-        for first in range(cut.n_a - reach, cut.n_a + reach, 2):
-            if 0 <= first < cut.n_qubits - 1:
-                pair = cirq.LineQubit.range(first, first + 2)
-                operations += [*_rotations(layer, pair, complex_gates), cirq.CZ(*pair)]
+    for layer, czs in enumerate(rounds):
+        for cz in czs:
+            operations += [*_rotations(layer, cz.qubits, complex_gates), cz]
     return _sized(operations, cut.n_qubits)
 
 
-def named_ansatzes(name: str, cut: Cut, depth: int, *, is_real: bool) -> list[Ansatz]:
+def named_ansatzes(
+    name: str, cut: Cut, depth: int, *, is_real: bool, couplers: Couplers | None = None
+) -> list[Ansatz]:
     """The circuits that an option names, from the shortest to the most general.
 
     Args:
-        name: One of `NAMED_ANSATZES`, "wall", "cone", or "auto".
+        name: One of `NAMED_ANSATZES`, "wall", "cone", or "auto" for a ladder.
         cut: Where the register is divided.
         depth: The number of layers.
         is_real: Whether the data is, which the last three follow.
+        couplers: Those of the data, unless it is on a line.
     """
-    # A ladder's light cone takes in the whole of A.
-    if name == "cone" or (name == "auto" and limits.is_wide(cut.n_qubits)):
+    if name == "cone":
         # Real data may need complex gates too: no real angle leads from the identity to a CNOT.
-        kinds = [False, True] if is_real else [True]
-        return [cone_ansatz(cut.n_qubits, depth, n_a=cut.n_a, complex_gates=each) for each in kinds]
+        cone = functools.partial(cone_ansatz, cut.n_qubits, depth, n_a=cut.n_a, couplers=couplers)
+        return [cone(complex_gates=each) for each in ([False, True] if is_real else [True])]
     if name in ("auto", "wall"):
         build = ladder_ansatz if name == "auto" else wall_ansatz
-        return [build(cut.n_qubits, depth, complex_gates=not is_real)]
-    return [NAMED_ANSATZES[name](cut.n_qubits, depth)]
+        return [build(cut.n_qubits, depth, complex_gates=not is_real, couplers=couplers)]
+    return [NAMED_ANSATZES[name](cut.n_qubits, depth, couplers=couplers)]
 
 
-NAMED_ANSATZES: dict[str, Callable[[int, int], Ansatz]] = {
+NAMED_ANSATZES: dict[str, Callable[..., Ansatz]] = {
     "ladder": ladder_ansatz,
     "brick": brick_ansatz,
     "complex-ladder": functools.partial(ladder_ansatz, complex_gates=True),
@@ -228,24 +258,42 @@ NAMED_ANSATZES: dict[str, Callable[[int, int], Ansatz]] = {
 }
 
 
+def _pairs(n_qubits: int, couplers: Couplers | None) -> list[_Pair]:
+    line = dict(enumerate(cirq.LineQubit.range(whole_number("n_qubits", n_qubits))))
+    couplers = on_a_line(n_qubits) if couplers is None else couplers
+    for pair in couplers:
+        if len(pair) != 2 or len(line.keys() & pair) != 2:
+            raise ValueError(f"A coupler is two numbers from 0 to {n_qubits - 1}, got {pair!r}.")
+    return [(line[a], line[b]) for a, b in couplers]
+
+
+def _rounds(pairs: Iterable[_Pair], least: int) -> list[list[cirq.Operation]]:
+    """A CZ on each pair, in the first round that has both qubits free. A line's alternate."""
+    rounds: list[list[cirq.Operation]] = [[] for _ in range(least)]
+    for pair in pairs:
+        free = [czs for czs in rounds if all(set(pair).isdisjoint(cz.qubits) for cz in czs)]
+        if not free:
+            rounds += (free := [[]])
+        free[0].append(cirq.CZ(*pair))
+    return rounds
+
+
 def _layered(
-    line: list[cirq.LineQubit],
-    depth: int,
-    complex_gates: bool,
-    entanglers: list[list[cirq.Operation]],
+    n_qubits: int, depth: int, complex_gates: bool, entanglers: list[list[cirq.Operation]]
 ) -> Ansatz:
     """Rotations on every qubit before each of the `entanglers`, `depth` times over."""
+    line = cirq.LineQubit.range(n_qubits)
     operations: list[cirq.Operation] = []
     for layer, entangler in enumerate(entanglers * whole_number("depth", depth, least=0)):
         operations += [*_rotations(layer, line, complex_gates), *entangler]
-    return _sized(operations, len(line))
+    return _sized(operations, n_qubits)
 
 
 def _rotations(
-    layer: int, qubits: list[cirq.LineQubit], complex_gates: bool
+    layer: int, qubits: Sequence[cirq.Qid], complex_gates: bool
 ) -> Iterable[cirq.Operation]:
     for qubit in qubits:
-        name = f"theta_{layer}_{qubit.x}"
+        name = f"theta_{layer}_{cast(cirq.LineQubit, qubit).x}"
         if complex_gates:
             yield cirq.rz(sympy.Symbol(f"{name}_z")).on(qubit)
         yield cirq.ry(sympy.Symbol(name)).on(qubit)

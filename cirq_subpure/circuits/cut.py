@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import cast
 
 import cirq
+import networkx as nx
 import numpy as np
 
 from cirq_subpure.arrays import Amplitudes
@@ -14,6 +15,8 @@ from cirq_subpure.checks import listed
 from cirq_subpure.circuits.written import is_channel, split_dependents
 
 Subsystem = Iterable[int | cirq.Qid] | str
+# The pairs of qubits that may have gates between them, by their numbers.
+Couplers = Sequence[tuple[int, int]]
 
 # A register of up to this many qubits is run and measured whole. That costs little, and gives
 # purity_whole and the purity at other cuts.
@@ -103,6 +106,33 @@ class Cut:
 def subdivide(blocks: Sequence[range], size: int) -> tuple[range, ...]:
     """Divides each block into runs of at most `size` qubits."""
     return tuple(block[i : i + size] for block in blocks for i in range(0, len(block), size))
+
+
+def on_a_line(n_qubits: int) -> Couplers:
+    """Each qubit with the next."""
+    return list(itertools.pairwise(range(n_qubits)))
+
+
+def couplers_of(qubits: Sequence[cirq.Qid]) -> Couplers | None:
+    """The neighbours in a connected patch of grid qubits. None for any others, or for a line."""
+    place = {(q.row, q.col): x for x, q in enumerate(qubits) if isinstance(q, cirq.GridQubit)}
+    # Parallel couplers come together, so that they fill few layers.
+    pairs = [
+        (min(x, other), max(x, other))
+        for down, right in ((0, 1), (1, 0))
+        for (row, col), x in sorted(place.items())
+        if (other := place.get((row + down, col + right))) is not None
+    ]
+    graph = nx.Graph(pairs)
+    is_patch = len(graph) == len(qubits) and nx.is_connected(graph)
+    return pairs if is_patch and sorted(pairs) != on_a_line(len(qubits)) else None
+
+
+def couplers_in(couplers: Couplers | None, block: range) -> Couplers:
+    """Those of a run of qubits, counted from its first."""
+    if couplers is None:
+        return on_a_line(len(block))
+    return [(a - block.start, b - block.start) for a, b in couplers if a in block and b in block]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,6 +18,7 @@ import sympy
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.checks import counted
+from cirq_subpure.circuits.cut import Couplers, on_a_line
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.circuits.written import scheduled
 from cirq_subpure.errors import LimitError
@@ -49,10 +50,10 @@ class Preparation:
 
 
 class WallGate(NamedTuple):
-    """A gate of a wall: "ry" or "rx" on a qubit, or "cz" between it and the next."""
+    """A gate of a wall: "ry" or "rx" on a qubit, or "cz" on two."""
 
     gate: str
-    qubit: int
+    qubits: tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,17 +62,25 @@ class Wall:
 
     Attributes:
         n_qubits: The length of the line.
-        bonds: The first qubit of each CZ, in order.
+        bonds: The coupler of each CZ, in order. On a line, that is its first qubit.
         is_complex: Whether an Rx follows each Ry.
+        couplers: The pairs that `bonds` number, if not those of the line.
     """
 
     n_qubits: int
     bonds: tuple[int, ...]
     is_complex: bool
+    couplers: Couplers | None = None
 
     @classmethod
     def brick(
-        cls, n_qubits: int, n_czs: int, *, is_complex: bool, crossings: int | None = None
+        cls,
+        n_qubits: int,
+        n_czs: int,
+        *,
+        is_complex: bool,
+        crossings: int | None = None,
+        couplers: Couplers | None = None,
     ) -> "Wall":
         """Rounds of CZs that run from the middle out to both ends. The last may be incomplete.
 
@@ -84,14 +93,16 @@ class Wall:
             is_complex: Whether it can make complex amplitudes.
             crossings: If given, only the first so many CZs across the middle are there. That suits
                 states of low Schmidt rank.
+            couplers: The pairs to join, if not those of the line.
         """
         middle = n_qubits // 2 - 1
-        outwards = sorted(range(n_qubits - 1), key=lambda bond: abs(bond - middle))
+        pairs = tuple(on_a_line(n_qubits) if couplers is None else couplers)
+        outwards = sorted(range(len(pairs)), key=lambda bond: abs(pairs[bond][0] - middle))
         endless: Iterator[int] = itertools.cycle(outwards)
         if crossings is not None:
             endless = itertools.chain(outwards * crossings, itertools.cycle(outwards[1:]))
         bonds = tuple(itertools.islice(endless, n_czs))
-        return cls(n_qubits, bonds, is_complex)
+        return cls(n_qubits, bonds, is_complex, pairs)
 
     @property
     def n_angles(self) -> int:
@@ -105,23 +116,24 @@ class Wall:
     def steps(self) -> Iterator[WallGate]:
         """The gates in order."""
         for qubit in range(self.n_qubits):
-            yield from (WallGate(gate, qubit) for gate in self._rotations)
+            yield from (WallGate(gate, (qubit,)) for gate in self._rotations)
+        pairs = self.couplers or on_a_line(self.n_qubits)
         for bond in self.bonds:
-            yield WallGate("cz", bond)
-            for qubit in (bond, bond + 1):
-                yield from (WallGate(gate, qubit) for gate in self._rotations)
+            yield WallGate("cz", pairs[bond])
+            for qubit in pairs[bond]:
+                yield from (WallGate(gate, (qubit,)) for gate in self._rotations)
 
     def operations(
         self, angles: Iterator[cirq.TParamVal], start: int = 0
     ) -> Iterator[cirq.Operation]:
         """The gates from line qubit `start` on. Each rotation takes the next of `angles`."""
         for step in self.steps():
-            qubit = cirq.LineQubit(start + step.qubit)
+            qubits = [cirq.LineQubit(start + x) for x in step.qubits]
             if step.gate == "cz":
-                yield cirq.CZ(qubit, qubit + 1)
+                yield cirq.CZ(*qubits)
             else:
                 rotation = cirq.ry if step.gate == "ry" else cirq.rx
-                yield rotation(next(angles)).on(qubit)
+                yield rotation(next(angles)).on(*qubits)
 
 
 def wall_circuit(walls: Sequence[Wall]) -> tuple[cirq.FrozenCircuit, tuple[str, ...]]:

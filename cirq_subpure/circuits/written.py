@@ -1,12 +1,12 @@
 """What a user wrote, kept apart while it is built into other circuits, and passes over gates.
 
-A list of operations has no moments, and a compiler cannot tell whose gates it merges. So both are
-marked here, and no mark is left in a circuit that is sent.
+A list of operations has no moments, line qubits have no place on a chip, and a compiler cannot tell
+whose gates it merges. So all three are marked here, and no mark is left in a circuit that is sent.
 """
 
 import collections
 import dataclasses
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import cirq
@@ -34,6 +34,13 @@ class Written:
 
     place: tuple[int, ...]
     is_fixed_pair: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Home:
+    """The tag of a gate that prepares data: the grid qubit that each wire was written on."""
+
+    qubits: tuple[cirq.Qid | None, ...]
 
 
 class Idle(cirq.WaitGate):
@@ -118,11 +125,40 @@ def kept_tags(operation: cirq.Operation) -> list[Hashable]:
     return [tag for tag in operation.tags if tag == NO_COMPILE or isinstance(tag, Written)]
 
 
+def with_homes(
+    circuit: cirq.FrozenCircuit, homes: Mapping[cirq.Qid, cirq.Qid]
+) -> cirq.FrozenCircuit:
+    """The circuit with a new `Home` on each gate, if any wire has one."""
+
+    def tagged(operation: cirq.Operation) -> cirq.Operation:
+        if isinstance(operation.gate, cirq.MeasurementGate):
+            return operation
+        tags = [tag for tag in operation.tags if not isinstance(tag, Home)]
+        return operation.untagged.with_tags(*tags, Home(tuple(map(homes.get, operation.qubits))))
+
+    moments = (cirq.Moment(map(tagged, each)) for each in circuit)
+    return cirq.FrozenCircuit.from_moments(*moments) if homes else circuit
+
+
+def homes_in(circuit: cirq.AbstractCircuit) -> dict[cirq.Qid, cirq.Qid]:
+    """The grid qubit that each wire is to start on. Of two copies of the data, the first has it."""
+    claims = {
+        (wire, home)
+        for operation in circuit.all_operations()
+        for tag in operation.tags
+        if isinstance(tag, Home)
+        for wire, home in zip(operation.qubits, tag.qubits, strict=True)
+        if home is not None
+    }
+    owners = {home: wire for wire, home in sorted(claims, reverse=True)}
+    return {wire: home for home, wire in owners.items()}
+
+
 def unmarked(circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
-    """The circuit without its own tags, and without any `Written`."""
+    """The circuit without its own tags, and without any `Written` or `Home`."""
 
     def plain(operation: cirq.Operation) -> cirq.Operation:
-        tags = [tag for tag in operation.tags if not isinstance(tag, Written)]
+        tags = [tag for tag in operation.tags if not isinstance(tag, Written | Home)]
         return operation.untagged.with_tags(*tags)
 
     if not any(operation.tags for operation in circuit.all_operations()):

@@ -7,6 +7,7 @@ import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.circuits.cut import Couplers
 from cirq_subpure.circuits.loader import Wall
 from cirq_subpure.loading import fitting, loaders
 from cirq_subpure.simulation import threads
@@ -21,7 +22,7 @@ _MOST_REFINEMENTS, _LEAST_GAIN = 30, 1e-4
 _ROUNDING = 1e-12
 
 
-def shallow_alignment(rho: Amplitudes) -> cirq.Circuit:
+def shallow_alignment(rho: Amplitudes, couplers: Couplers | None = None) -> cirq.Circuit:
     """Gates without symbols, on `cirq.LineQubit.range(k)`, that move the most weight to |0⟩.
 
     They are a short wall run backwards, and are real if `rho` is. A qubit may have none, and there
@@ -29,6 +30,7 @@ def shallow_alignment(rho: Amplitudes) -> cirq.Circuit:
 
     Args:
         rho: The block's mean density matrix. Noise may have left it with negative eigenvalues.
+        couplers: The pairs that may have CZs, if not those of the line.
 
     Raises:
         ValueError: If it is not a Hermitian matrix of side 2**k with a positive trace.
@@ -44,11 +46,11 @@ def shallow_alignment(rho: Amplitudes) -> cirq.Circuit:
             return cirq.Circuit()
         # Only differences of eigenvalues matter, and the power method needs them positive.
         excess = rho - weights[0] * np.eye(len(rho))
-        for n_czs in range(_most_czs(n_qubits) + 1):
+        for n_czs in range(_most_czs(n_qubits, couplers) + 1):
             discount = (1 - _CZ_COST) ** n_czs
             if weights[-1] * discount <= best_score + _ROUNDING:
                 break
-            wall = Wall.brick(n_qubits, n_czs, is_complex=np.iscomplexobj(rho))
+            wall = Wall.brick(n_qubits, n_czs, is_complex=np.iscomplexobj(rho), couplers=couplers)
             angles, state = _maximise_weight(wall, excess, eigenvectors[:, -1])
             score = np.vdot(state, rho @ state).real * discount
             if score > best_score + _ROUNDING:
@@ -56,15 +58,17 @@ def shallow_alignment(rho: Amplitudes) -> cirq.Circuit:
     return cirq.Circuit(cirq.inverse(operations))
 
 
-def longest_alignment(rho: Amplitudes) -> cirq.Circuit:
+def longest_alignment(rho: Amplitudes, couplers: Couplers | None = None) -> cirq.Circuit:
     """As many gates as `shallow_alignment` could give for a matrix of this size and type."""
     n_qubits = loaders.qubits_of(rho)
-    wall = Wall.brick(n_qubits, _most_czs(n_qubits), is_complex=np.iscomplexobj(rho))
+    n_czs = _most_czs(n_qubits, couplers)
+    wall = Wall.brick(n_qubits, n_czs, is_complex=np.iscomplexobj(rho), couplers=couplers)
     return cirq.Circuit(cirq.inverse(list(wall.operations(itertools.repeat(1.0)))))
 
 
-def _most_czs(n_qubits: int) -> int:
-    return min(loaders.ample_length(n_qubits), _CZS_PER_BOND * (n_qubits - 1))
+def _most_czs(n_qubits: int, couplers: Couplers | None) -> int:
+    n_bonds = n_qubits - 1 if couplers is None else len(couplers)
+    return min(loaders.ample_length(n_qubits), _CZS_PER_BOND * n_bonds)
 
 
 def _maximise_weight(wall: Wall, rho: Amplitudes, dominant: Amplitudes) -> tuple[Reals, Amplitudes]:

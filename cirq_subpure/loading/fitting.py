@@ -263,10 +263,10 @@ def _rotations(wall: Wall) -> tuple[Integers, Integers]:
     bits = [1 << (position + imaginary) for position in reversed(range(wall.n_qubits))]
     controls = [0] * wall.n_qubits
     masks = []
-    for gate, qubit in reversed(list(wall.steps())):
+    for gate, (qubit, *others) in reversed(list(wall.steps())):
         if gate == "cz":
-            controls[qubit] ^= bits[qubit + 1]
-            controls[qubit + 1] ^= bits[qubit]
+            controls[qubit] ^= bits[others[0]]
+            controls[others[0]] ^= bits[qubit]
         else:
             flip = bits[qubit] if gate == "ry" else bits[qubit] | imaginary
             masks.append((flip, controls[qubit]))

@@ -32,8 +32,9 @@ class SubsystemEncoder(Compressor):
     Args:
         ansatz: "ladder" (the paper's), "brick", "complex-ladder", "complex-brick", "wall", "cone",
             "dense" (the best unitary of any depth), an `Ansatz`, or a symbolic circuit. "auto" is
-            the ladder, or past 30 qubits the cone, or for the fidelity cost the wall, and is
-            complex for complex data. So is the cone from shots, or where that is clearly purer.
+            the ladder, or on a patch of grid qubits or past 30 qubits the cone, or for the fidelity
+            cost the wall, and is complex for complex data. So is the cone from shots, or where that
+            is clearly purer. On a patch, all but "dense" keep to its couplers.
             "dense" is a matrix on up to 11 qubits, and needs the exact backend.
         fold: "one-outcome" keeps the shots where B reads one fitted outcome. "any-outcome" keeps
             them all, and a decoded state takes three copies. "auto" is the first unless that takes
@@ -43,7 +44,7 @@ class SubsystemEncoder(Compressor):
             improving. By default "auto", but 3 from shots, past 30 qubits, with `initial_angles`
             and with an `optimizer` that is a function. "auto" tries 1 to 6, 8, 10, 12, 16, 20 and
             24 layers on four fifths of the data, until the rest is pure or three depths gain under
-            0.002.
+            0.002. In place of 3, a cone gets 2 if two couplers cross the cut, and 1 if more do.
         n_a: The qubits in A; half by default, rounded down.
         subsystem: The qubits of A, if not the first: numbers, or the data's own qubits. A named
             ansatz and `blocks` then run along A's qubits and on along B's, each in rising order.

@@ -96,8 +96,8 @@ class Settings:
     ansatz: str = _option(
         "auto",
         "Encoder",
-        "One of {choices}. auto is a ladder, or past 30 qubits a cone, or for the autoencoder and "
-        "the fidelity cost a wall. Or a .json file with a Cirq circuit.",
+        "One of {choices}. auto is a ladder, or on grid qubits or past 30 a cone, or for the "
+        "autoencoder and the fidelity cost a wall. Or a .json file with a Cirq circuit.",
         file_suffix=".json",
         choices=(
             "auto",

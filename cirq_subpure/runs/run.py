@@ -49,6 +49,8 @@ def spec_of(
     dataset = settings.data.value if isinstance(settings.data, NamedObject) else None
     if paid and dataset and dataset.feature_names:
         shown["column_names"] = short_digest(dataset.feature_names)
+    if dataset and is_prepared(dataset.X):
+        shown |= dataset.X.place
     has_prepared = is_prepared(dataset.X) if dataset else settings.data.lower().endswith(".json")
     return RunSpec(
         kind="run",

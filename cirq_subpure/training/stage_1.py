@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import cast
@@ -63,7 +64,7 @@ _CLEAR_GAIN = 0.01
 _DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24)
 # The paper's, and the default where trying several depths would take several times the shots.
 _USUAL_DEPTH = 3
-# Each layer of a wide autoencoder makes its light cones four qubits wider.
+# Each layer of a wide autoencoder makes its light cones four qubits wider. A patch gets one.
 _WIDE_WALL_DEPTH = 2
 _NO_TRASH: Sequence[Trash | None] = (None,)
 _MOST_HELD_OUT = 256
@@ -151,9 +152,9 @@ def choose_circuit(task: Task, own: Ansatz | None) -> Task:
         return dataclasses.replace(task, settings=settings)
     depth, is_wide = settings.depth, limits.is_wide(n_qubits)
     if depth is None and task.trashes and (is_wide or task.states.are_mps):
-        depth = _WIDE_WALL_DEPTH
+        depth = 1 if task.states.couplers else _WIDE_WALL_DEPTH
     elif depth is None and (backend.takes_shots or is_wide or task.hooks.steers_search):
-        depth = _USUAL_DEPTH
+        depth = _usual_depth(task)
     if own is not None:
         candidates = [task.untrained(own, trash) for trash in task.trashes or _NO_TRASH]
         task = dataclasses.replace(task, candidates=candidates)
@@ -177,20 +178,37 @@ def choose_circuit(task: Task, own: Ansatz | None) -> Task:
     return dataclasses.replace(task, initial_angles=angles)
 
 
+def _ansatz_name(task: Task) -> str:
+    """What "auto" stands for, unless that is a ladder."""
+    if task.settings.ansatz != "auto":
+        return task.settings.ansatz
+    if task.figure == "fidelity":
+        return "wall"
+    # A ladder's light cone takes in the whole of A, and on a patch it purifies far less.
+    has_seam = task.states.couplers and len(task.blocks) == 2
+    return "cone" if has_seam or limits.is_wide(task.cut.n_qubits) else "auto"
+
+
+def _usual_depth(task: Task) -> int:
+    """Each layer of a cone grows with the seam, so along a longer one it gets fewer."""
+    couplers, n_a = task.states.couplers, task.cut.n_a
+    if couplers is None or _ansatz_name(task) != "cone":
+        return _USUAL_DEPTH
+    return math.ceil(_USUAL_DEPTH / sum(a < n_a <= b for a, b in couplers))
+
+
 def _named(task: Task, depth: int) -> list[FittedEncoder]:
     """The encoders to try for a named ansatz."""
-    name, is_real, named = task.settings.ansatz, task.states.is_real, []
-    if name == "auto" and task.figure == "fidelity":
-        name = "wall"
+    name, is_real, couplers = _ansatz_name(task), task.states.is_real, task.states.couplers
+    named = []
     for trash in task.trashes or _NO_TRASH:
         if trash is not None and name == "wall":
             # With no trash, there is nothing to train.
             layers = depth if trash.qubits else 0
-            ansatzes = [
-                wall_ansatz(trash.n_qubits, layers, trash=trash.qubits, complex_gates=not is_real)
-            ]
+            wall = functools.partial(wall_ansatz, complex_gates=not is_real, couplers=couplers)
+            ansatzes = [wall(trash.n_qubits, layers, trash=trash.qubits)]
         else:
-            ansatzes = named_ansatzes(name, task.cut, depth, is_real=is_real)
+            ansatzes = named_ansatzes(name, task.cut, depth, is_real=is_real, couplers=couplers)
         named += [task.untrained(ansatz, trash, depth) for ansatz in ansatzes]
     if task.hooks.initial_angles is None:
         # A second search would cost shots, so only the most general circuit gets any.

@@ -5,18 +5,19 @@ import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import cirq
 import networkx as nx
 import numpy as np
 
-from cirq_subpure.arrays import Integers
+from cirq_subpure.arrays import Integers, Reals
+from cirq_subpure.checks import listed
 from cirq_subpure.circuits.cirq_internals import hashable
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.measuring import measured, require_qubits, swap_test
 from cirq_subpure.circuits.stage_2 import Fold
-from cirq_subpure.circuits.written import depths, is_channel, is_wait, marked, padded
+from cirq_subpure.circuits.written import depths, homes_in, is_channel, is_wait, marked, padded
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google.chip import Chip, check_circuit, check_duration
 from cirq_subpure.google.compiler.native import Layer, Pulses, native_layers, twirled_layers
@@ -34,7 +35,8 @@ def compile_for(
 ) -> cirq.FrozenCircuit:
     """Routes, places and schedules a circuit that starts from |0⟩ and ends in one measurement.
 
-    A circuit on usable qubits of the chip stays on them, unless moving it saves gates.
+    A circuit on usable qubits of the chip stays on them, unless moving it saves gates. A wire
+    with a `Home` starts there, or else a warning says why not.
 
     Args:
         chip: The processor.
@@ -82,17 +84,47 @@ def _laid_out(
     # Routing only adds to this, and takes long on a circuit that is far too deep.
     check_duration(depth * chip.entangler_nanos, count_gates(steps))
 
+    homes = {wire[qubit]: home for qubit, home in homes_in(circuit).items()}
+    if homes and (at_home := _at_home(chip, steps, len(wire), homes)):
+        return chip, at_home
     rooms = [chip]
     on_chip = np.array([qubit in wire for qubit in chip.qubits])
     if on_chip.sum() == len(qubits):
         own = chip.keeping(on_chip)
         pairs = [step.wires for step in steps if len(step.wires) > 1]
         if all(len(pair) == 2 and own.hops[pair] == 1 for pair in pairs):
-            return own, Routed(steps, range(len(wire)), np.arange(len(wire)), is_pinned=True)
+            return own, Routed(steps, range(len(wire)), np.arange(len(wire)), range(len(wire)))
         if own.most_connected == len(qubits):
             rooms = [own, chip]
     found = [(room, _routed(room, steps, len(wire))) for room in rooms]
     return min(found, key=lambda each: count_gates(each[1].steps))
+
+
+def _at_home(
+    chip: Chip, steps: list[WireGate], n_wires: int, homes: Mapping[int, cirq.Qid]
+) -> Routed | None:
+    """Routes a circuit with these wires starting on these qubits, or warns that they cannot."""
+    if absent := set(homes.values()) - chip.device.metadata.qubit_set:
+        reason = f"the device has no {listed(sorted(absent), 4)}"
+    elif unusable := set(homes.values()).difference(chip.qubits):
+        reason = f"{listed(sorted(unusable), 4)} may not be used (excluded, or out of service)"
+    else:
+        held = np.zeros((n_wires, len(chip.qubits)))
+        for wire, home in homes.items():
+            held[wire] = [0 if qubit == home else np.inf for qubit in chip.qubits]
+        ways = [_without_routing(chip, steps, n_wires, held)]
+        if ways[0] is None:
+            ways = [_folds_apart(chip, steps, n_wires, held)] * (n_wires <= 2 * _MOST_KEPT_APART)
+        if way := _shortest(ways if any(ways) else _in_one_register(chip, steps, n_wires, held)):
+            return dataclasses.replace(way, pinned=list(homes))
+        reason = f"no way was found to connect the circuit's {n_wires} qubits there"
+    warnings.warn(
+        f"The data was moved from the qubits that it was written on, since {reason}. Write it on "
+        "other qubits, or on cirq.LineQubits to have it placed wherever errors are least.",
+        RuntimeWarning,
+        stacklevel=2,
+    )
+    return None
 
 
 def _routed(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed:
@@ -103,17 +135,28 @@ def _routed(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed:
     if n_wires <= 2 * _MOST_KEPT_APART:
         ways = [on_lines or _folds_apart(chip, steps, n_wires) or route(steps, n_wires, chip.hops)]
     else:
-        ways = [on_lines, route(steps, n_wires, chip.hops)]
-        if all(len(step.wires) < 3 for step in steps):
-            ways.append(route(steps, n_wires, chip.hops, join_last=True))
-    shortest = [dataclasses.replace(way, steps=shortened(way.steps)) for way in ways if way]
-    if not shortest:
+        ways = [on_lines, *_in_one_register(chip, steps, n_wires)]
+    shortest = _shortest(ways)
+    if shortest is None:
         raise LimitError(
             f"The circuit needs {n_wires} connected qubits, and the usable part of the processor "
             f"has {chip.most_connected}. Use smaller data or a larger "
             f"processor, pin more qubits, or exclude fewer. {_widest(chip)}".strip()
         )
-    return min(shortest, key=lambda way: count_gates(way.steps))
+    return shortest
+
+
+def _in_one_register(
+    chip: Chip, steps: list[WireGate], n_wires: int, held: Reals | None = None
+) -> list[Routed | None]:
+    has_cswaps = any(len(step.wires) == 3 for step in steps)
+    choices = [False] if has_cswaps else [False, True]
+    return [route(steps, n_wires, chip.hops, held, join_last=each) for each in choices]
+
+
+def _shortest(ways: list[Routed | None]) -> Routed | None:
+    short = (dataclasses.replace(way, steps=shortened(way.steps)) for way in ways if way)
+    return min(short, key=lambda way: count_gates(way.steps), default=None)
 
 
 @functools.lru_cache(maxsize=8)
@@ -153,7 +196,7 @@ def _placed(
     """The layers on the best qubits, and then the circuit's measurement."""
     wires, ending = sorted(circuit.all_qubits()), circuit[-1].operations[0]
     read = [routed.final[wires.index(qubit)] for qubit in ending.qubits]
-    sites = routed.sites if routed.is_pinned else _place(chip, layers, read, routed.sites)
+    sites = _place(chip, layers, read, routed)
     qubits = [chip.qubits[site] for site in sites]
     moments = [
         cirq.Moment(hashable(gate.on(*(qubits[slot] for slot in slots))) for slots, gate in layer)
@@ -224,11 +267,13 @@ def _fits(
     return is_usable and all(map(fits, circuit[:-1].all_operations()))
 
 
-def _without_routing(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed | None:
+def _without_routing(
+    chip: Chip, steps: list[WireGate], n_wires: int, held: Reals | None = None
+) -> Routed | None:
     """The circuit unchanged, if the chip has the couplers for it."""
     if n_wires > len(chip.qubits) or any(len(step.wires) > 2 for step in steps):
         return None
-    no_errors = np.zeros((n_wires, len(chip.qubits)))
+    no_errors = np.zeros((n_wires, len(chip.qubits))) if held is None else held
     sites = best_placement(chip, pair_weights(steps, n_wires), no_errors)
     return None if sites is None else Routed(steps, range(n_wires), sites)
 
@@ -267,12 +312,14 @@ def _on_two_lines(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed | N
     return None
 
 
-def _folds_apart(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed | None:
+def _folds_apart(
+    chip: Chip, steps: list[WireGate], n_wires: int, held: Reals | None = None
+) -> Routed | None:
     """Routes the two folds of a round trip so that they meet only in its decoder."""
     controls = {step.wires[0] for step in steps if len(step.wires) == 3}
     if len(controls) != 2 or n_wires <= _MOST_KEPT_APART:
         return None
-    return route(steps, n_wires, chip.hops, apart=True)
+    return route(steps, n_wires, chip.hops, held, apart=True)
 
 
 def _two_copies(
@@ -295,9 +342,9 @@ def _two_copies(
     return [sorted(first), second]
 
 
-def _place(chip: Chip, layers: list[Layer], read: list[int], fallback: Integers) -> Integers:
+def _place(chip: Chip, layers: list[Layer], read: list[int], routed: Routed) -> Integers:
     """The sites with the least expected error: from gates, from waiting and from readout."""
-    n_slots = len(fallback)
+    n_slots = len(routed.sites)
     pulses, nanos, started = np.zeros(n_slots), np.zeros(n_slots), np.zeros(n_slots, bool)
     for layer in layers:
         slots = [slot for wires, _ in layer for slot in wires]
@@ -310,6 +357,8 @@ def _place(chip: Chip, layers: list[Layer], read: list[int], fallback: Integers)
         pulses[slots] += is_pulse
     site_errors = np.outer(pulses, chip.pulse_error) + np.outer(nanos, chip.idle_error)
     site_errors[read] += chip.readout_error
+    for slot in routed.pinned:
+        site_errors[slot, np.arange(len(chip.qubits)) != routed.sites[slot]] = np.inf
     gates = pair_weights([gate for layer in layers for gate in layer], n_slots)
     sites = best_placement(chip, gates, site_errors)
-    return fallback if sites is None else sites
+    return routed.sites if sites is None else sites

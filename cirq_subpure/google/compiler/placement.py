@@ -30,7 +30,8 @@ def best_placement(chip: Chip, gates: Reals, site_errors: Reals) -> Integers | N
     Args:
         chip: The processor.
         gates: The number of two-qubit gates between each two wires.
-        site_errors: The other errors that each wire (a row) would suffer at each site.
+        site_errors: The other errors that each wire (a row) would suffer at each site. A wire
+            is held to a site if they are infinite at all the others.
     """
     placements = _search(_breadth_first(gates), gates, chip.coupler_error, site_errors)
     if len(placements):
@@ -43,7 +44,7 @@ def best_placement(chip: Chip, gates: Reals, site_errors: Reals) -> Integers | N
         return float(on_couplers + site_errors[np.arange(len(sites)), sites].sum())
 
     found = itertools.islice(embeddings(gates > 0, chip.hops == 1), _TIGHT_FITS)
-    return min(found, key=error, default=None)
+    return min((each for each in found if error(each) < np.inf), key=error, default=None)
 
 
 @functools.lru_cache(maxsize=32)
@@ -53,41 +54,45 @@ def has_two_lines(chip: Chip, length: int) -> bool:
     return best_placement(chip, ladder, np.zeros((len(ladder), len(chip.qubits)))) is not None
 
 
-def compact_layouts(hops: Reals, weights: Reals, count: int) -> Integers:
+def compact_layouts(hops: Reals, weights: Reals, held: Reals, count: int) -> Integers:
     """Connected layouts of different shapes that keep wires near those they have gates with.
 
     Args:
         hops: The distance between each two sites.
         weights: How much each two wires need to be neighbours.
+        held: For each wire, 0 at the sites that it may have, and infinite at the others.
         count: The most layouts to return.
     """
     orders = _heaviest_first(weights), _breadth_first(weights)
-    found = [_search(order, weights, hops - 1, _off_centre(hops, order), hops) for order in orders]
+    found = [_search(order, weights, hops - 1, held + _off_centre(hops), hops) for order in orders]
     return np.vstack([layouts[: count // 2] for layouts in found])
 
 
-def piecewise_layouts(hops: Reals, within: Reals, between: Reals, count: int) -> Integers:
+def piecewise_layouts(
+    hops: Reals, within: Reals, between: Reals, held: Reals, count: int
+) -> Integers:
     """As `compact_layouts`, one piece after another, so that each keeps its own shape.
 
     Args:
         hops: The distance between each two sites.
         within: The gates between each two wires. They join the wires into pieces.
         between: The gates that come after those, and choose only among equally good shapes.
+        held: As for `compact_layouts`.
         count: The most layouts to return.
     """
     order, weights = _breadth_first(within), len(hops) * within + between
     # Hops alone would take a corner for a straight line, and only a corner can close a square.
     adjacent = (hops == 1).astype(float)
     apart = hops - (hops == 2) * (adjacent @ adjacent > 1) / 2
-    found = _search(order, weights, hops - 1, _off_centre(hops, order), apart, is_connected=False)
+    found = _search(order, weights, hops - 1, held + _off_centre(hops), apart, is_connected=False)
     whole = (each for each in found if connected_components(hops[np.ix_(each, each)] == 1)[0] == 1)
     return np.array(list(itertools.islice(whole, count)), np.int64).reshape(-1, len(order))
 
 
-def _off_centre(hops: Reals, wires: list[int]) -> Reals:
+def _off_centre(hops: Reals) -> Reals:
     """Of equal shapes, the one farthest from an edge has the most room to grow."""
-    remoteness = np.minimum(hops, len(hops)).mean(axis=0) / len(hops)
-    return np.tile(1e-3 * remoteness, (len(wires), 1))
+    remoteness: Reals = np.minimum(hops, len(hops)).mean(axis=0) / len(hops)
+    return 1e-3 * remoteness
 
 
 def _search(
@@ -101,8 +106,11 @@ def _search(
 ) -> Integers:
     """Placements of finite cost, best first.
 
-    With `hops`, no two have one shape, and if `is_connected` each wire is beside an earlier one.
+    With `hops`, no two have one shape, and if `is_connected` each wire is beside an earlier one,
+    unless it is held to a site.
     """
+    is_free = [bool(np.isfinite(row).all()) for row in site_costs]
+    order = sorted(order, key=is_free.__getitem__)
     sites = np.zeros((1, 0), np.int64)
     costs, shapes = np.zeros(1), np.zeros(1)
     # A shape is known by a hash of its distances. Whole numbers make equal hashes exactly equal.
@@ -112,7 +120,7 @@ def _search(
         for column in np.flatnonzero(weights[wire, order[:placed]]):
             grown += weights[wire, order[column]] * pair_costs[sites[:, column]]
         grown[np.arange(len(sites))[:, None], sites] = np.inf
-        if hops is not None and is_connected and placed:
+        if hops is not None and is_connected and placed and is_free[wire]:
             grown[~(hops == 1)[sites].any(axis=1)] = np.inf
         parent, site = np.nonzero(np.isfinite(grown))
         costs = grown[parent, site]

@@ -48,13 +48,13 @@ class Routed:
         steps: The circuit.
         final: The slot that each wire ends in.
         sites: A site for each slot at which every CZ is between neighbours.
-        is_pinned: Whether it must run on those very sites.
+        pinned: The slots that must have those very sites.
     """
 
     steps: list[WireGate]
     final: Sequence[int]
     sites: Integers
-    is_pinned: bool = False
+    pinned: Sequence[int] = ()
 
 
 class _Layout:
@@ -102,6 +102,7 @@ def route(
     steps: Sequence[WireGate],
     n_wires: int,
     hops: Reals,
+    held: Reals | None = None,
     *,
     join_last: bool = False,
     apart: bool = False,
@@ -112,6 +113,7 @@ def route(
         steps: The circuit.
         n_wires: Its width.
         hops: The distance between each two sites of the graph.
+        held: For each wire, 0 at the sites where it may start, and infinite at the others.
         join_last: Put off the gates that end both of their wires, as those of a swap test do, and
             lay the wires out for the others. Two copies of a lattice then each keep their shape.
             The circuit must have no CSWAP.
@@ -135,8 +137,9 @@ def route(
     before = pair_weights(steps, n_wires) - joining
     # Lines can bend to run beside each other, so only pieces that branch are laid out in turn.
     is_rigid = join_last and np.count_nonzero(before, axis=1).max() > 2
-    layouts = list(piecewise_layouts(hops, before, joining, width)) if is_rigid else []
-    layouts = layouts or list(compact_layouts(hops, before + _JOIN_SHARE * joining, width))
+    held = np.zeros((n_wires, len(hops))) if held is None else held
+    layouts = list(piecewise_layouts(hops, before, joining, held, width)) if is_rigid else []
+    layouts = layouts or list(compact_layouts(hops, before + _JOIN_SHARE * joining, held, width))
     beam = [_State(0, _Layout(sites, hops), start, 0, None) for sites in layouts]
     last_gate = [-1 - wire for wire in start]
     for number, wires in enumerate(gates):
