@@ -19,6 +19,8 @@ class Purpose(enum.StrEnum):
     INPUT_PURITY = "input purity"
     PURITY = "purity"
     FOLD = "fold"
+    ROUND_TRIP = "round trip"
+    OBSERVABLE = "observable"
     READOUT_CALIBRATION = "readout calibration"
     PURITY_CALIBRATION = "purity calibration"
     FRAME_SCATTER = "frame scatter"
@@ -41,6 +43,8 @@ class JobDetail:
             were left out.
         is_mixed: Whether its measured qubits may be mixed: by channels, or because only A's are.
         width: The qubits in each half of a fold or a read-out.
+        n_decoded: In a round trip, the first bits, which are the decoded register's.
+        terms: For observables, each one's weights and the places of the bits that they multiply.
         keys: In a user's own circuit, each measurement's key and number of bits, in order.
         readout: The kind of read-out.
         frames: How many consecutive rows of the request each sample has, one a twirling frame.
@@ -65,6 +69,8 @@ class JobDetail:
     spoilt_cuts: Sequence[int] | None = None
     is_mixed: bool | None = None
     width: int | None = None
+    n_decoded: int | None = None
+    terms: Mapping[str, Sequence[tuple[float, Sequence[int]]]] | None = None
     keys: Sequence[tuple[str, int]] | None = None
     readout: str | None = None
     frames: int | None = None

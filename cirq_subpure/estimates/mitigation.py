@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ from cirq_subpure.estimates.counts import (
     frequency,
     mean_score,
 )
+from cirq_subpure.estimates.details import JobDetail
 
 # A sample's frames come in rounds. Those of one round balance each other, so only whole rounds are
 # independent, and the scatter between a sample's rounds is what measures that error.
@@ -354,6 +356,7 @@ def _fully_mixed(blocks: Sequence[range]) -> float:
 
 
 Columns = dict[str, Reals]
+_BASIS = r" \(basis \d+\)"
 
 
 def purity_frame(
@@ -412,7 +415,7 @@ class Share:
         n_given: Only shots whose last `n_given` bits are right count at all. With none, the figure
             is NaN.
         terms: If there are any, the figure is the mean of a sum of products of Z instead. Each has
-            a weight and the places of its bits, and the weights' sizes add up to 1.
+            a weight and the places of its bits.
     """
 
     name: str
@@ -423,6 +426,12 @@ class Share:
 
     def columns(self, shots: Shots, readout: ReadoutErrors | None = None) -> Columns:
         """The figure and its error. With `readout` they are corrected, and the raw ones follow."""
+        # Errors allow for scores of size 1, so an observable is measured in units of its largest.
+        unit = sum(abs(weight) for weight, _ in self.terms) or 1
+        scaled = dataclasses.replace(self, terms=[(w / unit, places) for w, places in self.terms])
+        return {name: unit * each for name, each in scaled._columns(shots, readout).items()}
+
+    def _columns(self, shots: Shots, readout: ReadoutErrors | None) -> Columns:
         raw = _columns(self.name, shots.estimate(self._raw))
         if readout is None:
             return raw
@@ -464,6 +473,30 @@ class Share:
             for weight, places in self.terms
         )
         return given * sum(products), given
+
+
+def shares_in(detail: JobDetail, n_bits: int) -> list[Share]:
+    """The figures of a round trip or of some observables, from the `detail` of their samples."""
+    width, outcome = detail["width"], as_outcomes(detail["outcome"][:: detail.frames], n_bits)
+    if detail.terms is not None:
+        return [Share(name, outcome, width, width, each) for name, each in detail.terms.items()]
+    # A fold's second copy must read the same. An autoencoder's outcome is 0.
+    return [Share("fidelity", outcome << width | outcome, n_bits, n_bits - detail["n_decoded"])]
+
+
+def in_basis(name: str, number: int) -> str:
+    """The name of the part of an observable that one basis gives."""
+    return f"{name} (basis {number})"
+
+
+def summed_over_bases(frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame with each observable in place of its parts, whose shots are independent."""
+    parts = frame.filter(regex=_BASIS)
+    sums = {
+        name: np.linalg.norm(own, axis=0) if str(name).endswith("stderr") else own.sum(skipna=False)
+        for name, own in parts.T.groupby(lambda part: re.sub(_BASIS, "", str(part)), sort=False)
+    }
+    return frame.drop(columns=parts.columns).join(pd.DataFrame(sums, frame.index))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -20,7 +20,7 @@ from cirq_subpure.backends.sampled.fold import PendingColumns, ShareCircuit
 from cirq_subpure.backends.sampled.purity import SwapTest
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.circuits.written import NO_COMPILE, OURS, without_channels
+from cirq_subpure.circuits.written import NO_COMPILE, OURS, homes_in, without_channels
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail
@@ -168,7 +168,7 @@ class Processor(Sampled):
             Two rows a qubit and one a coupler: the `part` as `exclude` spells it, its `qubits`, the
             `kind` of error, the measured `error` and its `stderr`, the `calibrated_error`, and
             whether it is `ok`. A readout error is the chance of a wrong bit, and the others are
-            Pauli errors of one gate. A part fails if its error is clearly past three times the
+            Pauli errors of one gate, to first order. A part fails if its error is clearly past three times the
             calibrated one, plus 5%, 0.5% or 3% by kind.
         """
         chip = self.target.calibrated_chip
@@ -367,7 +367,9 @@ class ChipTarget(Target):
         """Raises a `SamplerError` if the user has tied a circuit to a part that has failed."""
         failed = self.health.failed
         if failed and not self._options["qubits"]:
-            failed = failed & health.parts_in(circuit).keys()
+            homes = homes_in(circuit)
+            at_home = circuit.unfreeze().transform_qubits(lambda qubit: homes.get(qubit, qubit))
+            failed = failed & health.parts_in(at_home).keys()
         if failed:
             raise SamplerError(
                 f"The check of the chip failed {', '.join(sorted(failed))}, which you have chosen "

@@ -21,12 +21,15 @@ from cirq_subpure.estimates.mitigation import (
     Share,
     Shots,
     purity_frame,
+    shares_in,
+    summed_over_bases,
     without_unmeasured,
 )
 from cirq_subpure.store import Store, StoredJob, database
 from cirq_subpure.store.jobs import used_by
 
 _FIGURES = Purpose.INPUT_PURITY, Purpose.PURITY, Purpose.FOLD
+_CALIBRATIONS = Purpose.READOUT_CALIBRATION, Purpose.PURITY_CALIBRATION
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -45,21 +48,22 @@ class StoredRequest:
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """The requests of one call of `evaluate`."""
+    """The requests of one call of `evaluate`, and the run's calibrations up to its end."""
 
     requests: Sequence[StoredRequest]
+    so_far: Sequence[StoredRequest]
 
     def find(self, purpose: Purpose) -> list[StoredRequest]:
         """Those of one purpose."""
         return [request for request in self.requests if request.purpose == purpose]
 
     def calibrations(self, figure: StoredRequest, purpose: Purpose) -> list[StoredRequest]:
-        """The requests of one purpose that calibrate another.
+        """The requests of one purpose that calibrate another, the latest last.
 
         Raises:
             ValueError: If there is none.
         """
-        found = self._beside(figure, purpose)
+        found = _beside(figure, purpose, self.so_far)
         if not found:
             raise ValueError(
                 "These shots have no calibration to mitigate them with. Only a Google processor "
@@ -69,65 +73,64 @@ class Evaluation:
 
     def shots(self, figure: StoredRequest) -> Shots:
         """A figure's counts, with what shows the scatter between its frames."""
-        repeats = next((each.counts for each in self._beside(figure, Purpose.FRAME_SCATTER)), None)
+        scatter = _beside(figure, Purpose.FRAME_SCATTER, self.requests)
+        repeats = scatter[0].counts if scatter else None
         return Shots(figure.counts, figure.detail.frames or 1, figure.detail.rounds or 1, repeats)
 
     @property
     def is_whole(self) -> bool:
         """Whether every sample was measured to the end."""
-        n_samples = {
-            purpose: sum(
-                each.counts.n_points // (each.detail.frames or 1) for each in self.find(purpose)
-            )
-            for purpose in _FIGURES
-        }
+        n_samples = collections.Counter[str]()
+        for each in self.requests:
+            n_samples[each.purpose] += each.counts.n_points // (each.detail.frames or 1)
         # Releases 0.1 and 0.2 measured all three.
-        expected = next((each.detail.expects for each in self.requests), None)
-        expected = expected or dict.fromkeys(_FIGURES, max(1, *n_samples.values()))
-        return all(n_samples[Purpose(purpose)] == count for purpose, count in expected.items())
-
-    def _beside(self, figure: StoredRequest, purpose: Purpose) -> list[StoredRequest]:
-        label = figure.detail.calibration
-        return [request for request in self.find(purpose) if request.detail.calibration == label]
+        most = max(1, *(n_samples[purpose] for purpose in _FIGURES))
+        expected = self.requests[0].detail.expects or dict.fromkeys(_FIGURES, most)
+        return all(n_samples[purpose] == count for purpose, count in expected.items())
 
 
-def latest_evaluation(store: Store, run_id: str) -> Evaluation:
-    """The last evaluation that a run began, or if it has none, its model's latest.
+def _beside(
+    figure: StoredRequest, purpose: Purpose, requests: Iterable[StoredRequest]
+) -> list[StoredRequest]:
+    own = purpose, figure.detail.calibration
+    return [each for each in requests if (each.purpose, each.detail.calibration) == own]
+
+
+def evaluations(store: Store, run_id: str) -> list[Evaluation]:
+    """Those that a run finished, or if it began none, those of its model's latest measurement.
+
+    A run's own controls, and its round trip of a few samples, are left out.
 
     Raises:
-        ValueError: If there is none from shots, or it was not finished.
+        ValueError: If there is none from shots.
     """
-    run_id = store.run(run_id)["run_id"]
+    run_id, parts = store.run(run_id)["run_id"], collections.defaultdict(list)
     for candidate in _itself_then_its_children(store, run_id):
-        used = [
-            job
+        # A job that was an earlier run's has this run's labels in the list.
+        jobs = [
+            dataclasses.replace(job, counts=store.job(job.run_id, job.job_id).counts)
             for job in _jobs_used(store, candidate)
             if job.purpose in list(Purpose)
             and any(job.detail.get("expects", {"all": 1}).values())
-            and not job.stage.startswith(CONTROL)
+            and not job.stage.startswith((CONTROL, Purpose.ROUND_TRIP))
         ]
-        if any(
-            job.purpose in _FIGURES
-            and (job.detail.get("evaluation") or job.purpose == Purpose.INPUT_PURITY)
-            for job in used
-        ):
+        for part in _labelled(jobs):
+            if part.detail.evaluation is not None:
+                parts[part.detail.evaluation].append(part)
+        if parts:
             run_id = candidate
             break
-    # A job that was an earlier run's has this run's labels in the list.
-    jobs = [
-        dataclasses.replace(job, counts=store.job(job.run_id, job.job_id).counts) for job in used
-    ]
-    parts: dict[str | None, list[StoredRequest]] = collections.defaultdict(list)
-    for part in _labelled(jobs):
-        if part.detail.evaluation is not None:
-            parts[part.detail.evaluation].append(part)
-    evaluation = Evaluation(list(_joined(next(reversed(parts.values()), []))))
-    if not evaluation.is_whole:
+    found, so_far = [], list[StoredRequest]()
+    for own in parts.values():
+        requests = list(_joined(own))
+        so_far = so_far + [each for each in requests if each.purpose in _CALIBRATIONS]
+        found.append(Evaluation(requests, so_far))
+    if not (found := [each for each in found if each.is_whole]):
         raise ValueError(
             f"Run {run_id} has no finished evaluation from shots to analyse again. To measure a "
             "stored model anew, use load_model."
         )
-    return evaluation
+    return found
 
 
 def _jobs_used(store: Store, run_id: str) -> list[StoredJob]:
@@ -178,26 +181,36 @@ def reanalyse(
     outcome: int | None = None,
     mitigate: bool | None = None,
 ) -> pd.DataFrame:
-    """Recomputes the last `evaluate` of a sampled run. By default it gives the same figures.
+    """Recomputes each `evaluate` of a sampled run. By default it gives the same figures.
 
     Args:
         store: A `Store` or its path.
         run_id: The run, or a unique prefix.
         n_a: Another cut for the purities. They are those after the ansatz, before alignment.
-        outcome: Another g for every sample. The ancilla stays as it was set for the pilot's g.
+        outcome: Another g for every sample's acceptance. The index qubit stays as it was set.
         mitigate: Whether to mitigate; by default, if the run measured a calibration.
 
     Returns:
-        A row a sample: the purities and `acceptance` with their errors, the `outcome`, and the
-        number of shots `kept` by postselecting on it. What was not asked for is left out, and
-        a fold with any outcome has neither of the last two.
+        A row a sample: its figures and observables with their errors, the `outcome`, and the
+        number of shots `kept` by postselecting on it. What was not asked for is left out, and a
+        fold with any outcome has neither of the last two. If the run measured several times, the
+        column `measurement` counts them from 0.
 
     Raises:
         ValueError: If the run has no such shots, or no calibration to mitigate with.
     """
-    evaluation = latest_evaluation(Store(store), run_id)
+    frames = [_again(each, n_a, outcome, mitigate) for each in evaluations(Store(store), run_id)]
+    if len(frames) == 1:
+        return frames[0]
+    return pd.concat(frames, keys=range(len(frames)), names=["measurement"]).reset_index(0)
+
+
+def _again(
+    evaluation: Evaluation, n_a: int | None, outcome: int | None, mitigate: bool | None
+) -> pd.DataFrame:
     if mitigate is None:
-        mitigate = bool(evaluation.find(Purpose.READOUT_CALIBRATION))
+        labels = {each.detail.calibration for each in evaluation.requests}
+        mitigate = any(each.detail.calibration in labels for each in evaluation.so_far)
     folds = evaluation.find(Purpose.FOLD)
     if outcome is not None and not folds:
         raise ValueError(
@@ -209,6 +222,10 @@ def reanalyse(
         for purpose, rename in ((Purpose.INPUT_PURITY, as_input), (Purpose.PURITY, pd.DataFrame))
         if evaluation.find(purpose)
     ]
+    others = [*evaluation.find(Purpose.ROUND_TRIP), *evaluation.find(Purpose.OBSERVABLE)]
+    shares = [_shares(evaluation, each, mitigate) for each in others if each.detail.expects]
+    if shares:
+        parts.append(summed_over_bases(functools.reduce(pd.DataFrame.combine_first, shares)))
     if folds:
         parts.append(pd.concat(_acceptance(evaluation, each, outcome, mitigate) for each in folds))
     elif Purpose.FOLD in (evaluation.requests[0].detail.expects or ()):
@@ -247,13 +264,13 @@ def _purity(
 
 
 def _calibration(evaluation: Evaluation, swap_test: StoredRequest) -> PurityCalibration:
-    visits = evaluation.calibrations(swap_test, Purpose.PURITY_CALIBRATION)
+    visits = evaluation.calibrations(swap_test, Purpose.PURITY_CALIBRATION)[-2:]
     return PurityCalibration(
         _readout_errors(evaluation, swap_test),
         [visit.counts for visit in visits],
         np.array(visits[0].detail.stabilizers),
         bool(swap_test.detail.is_mixed),
-        visits[0].detail.infidelity or 0.0,
+        swap_test.detail.infidelity or 0.0,
     )
 
 
@@ -270,9 +287,18 @@ def _acceptance(
     return pd.DataFrame({"outcome": wanted, "kept": kept.astype(int), **columns}, _samples(fold))
 
 
+def _shares(evaluation: Evaluation, request: StoredRequest, mitigate: bool) -> pd.DataFrame:
+    shots = evaluation.shots(request)
+    readout = _readout_errors(evaluation, request) if mitigate else None
+    columns = (
+        each.columns(shots, readout) for each in shares_in(request.detail, shots.by_frame.n_bits)
+    )
+    return pd.DataFrame(dict(collections.ChainMap(*columns)), _samples(request))
+
+
 def _readout_errors(evaluation: Evaluation, figure: StoredRequest) -> ReadoutErrors:
-    calibration = evaluation.calibrations(figure, Purpose.READOUT_CALIBRATION)[0]
-    return ReadoutErrors.from_counts(calibration.counts)
+    calibration = evaluation.calibrations(figure, Purpose.READOUT_CALIBRATION)[-1]
+    return ReadoutErrors.from_counts(calibration.counts, calibration.detail.prepared)
 
 
 def _samples(request: StoredRequest) -> "pd.Index[int]":

@@ -2,7 +2,9 @@
 
 import cirq
 import numpy as np
+import pandas as pd
 import pytest
+import sympy
 
 import cirq_subpure as sp
 from cirq_subpure.google import mitigated
@@ -28,9 +30,9 @@ def test_a_healthy_patch_of_14_qubits_passes_in_20_seconds_and_reads_as_calibrat
     frames = [backend.check(G.rect(2, 7, top=5, left=3)) for _ in range(20)]
     assert sum(not frame["ok"].all() for frame in frames) <= 1
     assert backend.used.seconds / 20 <= 20 and len(frames[0]) == 2 * 14 + 19
-    # The gate's figure also holds the pulses round it.
+    # A gate's figure also holds four pulses, and its coherent errors add up, so it reads high.
     means = sum(frame.groupby("kind")[["error", "calibrated_error"]].mean() for frame in frames)
-    np.testing.assert_allclose(means["error"], means["calibrated_error"], rtol=0.35)
+    np.testing.assert_allclose(means["error"], means["calibrated_error"], rtol=0.5)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,8 @@ def test_a_named_processor_resumes_without_paying_again_or_checking_again(tmp_pa
 
     chip, samplers = bad_chip.willow(), [Interrupted(), bad_chip.BadChip(), bad_chip.BadChip()]
     first, second, whole = (
-        sp.google.Processor(each, chip.chip.device, chip.calibration, name="lab") for each in samplers
+        sp.google.Processor(each, chip.chip.device, chip.calibration, name="lab")
+        for each in samplers
     )
     with pytest.raises(KeyboardInterrupt):
         sp.run({**settings, "backend": first}, tmp_path / "a.db")
@@ -126,7 +129,7 @@ def test_readout_is_calibrated_on_strings_that_have_each_bit_both_ways(encoder):
 
 def take_turns(store, backend, encoder, n_turns=3):
     control = sp.SubsystemEncoder(depth=0).fit(X)
-    with sp.experiment(store, "turns", backend=backend) as run:
+    with sp.experiment("turns", store, backend=backend) as run:
         frames = [
             each.evaluate(X[:4], backend=run.backend, figures=["purity"])
             for _ in range(n_turns)
@@ -144,7 +147,7 @@ def test_turns_share_calibrations_for_a_time_and_are_all_reanalysed(
     assert counts["purity calibration"] == n_visits
     again = sp.reanalyse(tmp_path / "runs.db", run_id)
     for number, frame in enumerate(frames):
-        own = again.query("measurement == @number")
+        own = again[again["measurement"] == number]
         np.testing.assert_allclose(own[["purity", "stderr"]], frame[["purity", "stderr"]])
 
 
@@ -170,8 +173,12 @@ def test_a_plan_is_made_at_a_width_that_no_simulator_reaches(monkeypatch):
 def test_the_chance_of_no_error_is_near_the_share_of_right_shots():
     line = cirq.LineQubit.range(4)
     # Every error in this circuit but a rare few shows in its bits.
-    forward = [[cirq.ry(1 + i).on_each(line), [cirq.CZ(a, a + 1) for a in line[:-1]]] for i in range(6)]
-    circuit = cirq.Circuit(forward, cirq.inverse(cirq.Circuit(forward)), cirq.measure(*line, key="k"))
+    forward = [
+        [cirq.ry(1 + i).on_each(line), [cirq.CZ(a, a + 1) for a in line[:-1]]] for i in range(6)
+    ]
+    circuit = cirq.Circuit(
+        forward, cirq.inverse(cirq.Circuit(forward)), cirq.measure(*line, key="k")
+    )
     backend = sp.google.virtual(seed=0)
     plan = sp.plan(lambda each: each.run(circuit), backend=backend)
     right = 1 - backend.run(circuit, repetitions=20_000).measurements["k"].any(axis=1).mean()
@@ -183,7 +190,9 @@ def test_trajectories_agree_with_the_density_matrix_and_say_how_long_they_take(m
 
     line, angle = cirq.LineQubit.range(10), sympy.Symbol("t")
     gates = [cirq.ry(angle)(line[0]), [cirq.CNOT(a, a + 1) for a in line[:-1]]]
-    circuit = cirq.Circuit(gates, cirq.amplitude_damp(0.2).on_each(line[::3]), cirq.measure(*line[::-1], key="k"))
+    circuit = cirq.Circuit(
+        gates, cirq.amplitude_damp(0.2).on_each(line[::3]), cirq.measure(*line[::-1], key="k")
+    )
     chances = sp.SweepSimulator(noise=cirq.depolarize(0.004)).probabilities(circuit, {"t": 1.0})[0]
     monkeypatch.setattr(outcomes, "_MOST_FOR_DENSITY_MATRICES", 0)
     simulator = sp.SweepSimulator(0, cirq.depolarize(0.004))
@@ -191,3 +200,22 @@ def test_trajectories_agree_with_the_density_matrix_and_say_how_long_they_take(m
     assert "qsim simulates each of 10,000 shots. That takes about" in caplog.text
     expected = chances @ (np.arange(1024)[:, None] >> np.arange(10)[::-1] & 1)
     np.testing.assert_allclose(bits.mean(axis=0), expected, atol=4 * 0.5 / 100)
+
+
+def test_a_fidelity_and_an_observable_in_two_bases_are_reanalysed(tmp_path):
+    a, b = cirq.LineQubit.range(2)
+    asked = {"figures": ["fidelity"], "observables": {"h": 2 * cirq.X(a) - cirq.Z(a) * cirq.Z(b)}}
+    encoder = sp.SubsystemEncoder(depth=0, fold="one-outcome").fit(X + 0.5)
+    with sp.experiment("twice", tmp_path / "runs.db", backend=sp.google.virtual(seed=0)) as run:
+        frames = [encoder.evaluate(X[:3] + 0.5, backend=run.backend, **asked) for _ in range(2)]
+    columns = ["fidelity", "fidelity_stderr", "h", "h_stderr", "raw_h"]
+    again = sp.reanalyse(tmp_path / "runs.db", run.run_id)
+    np.testing.assert_allclose(again[columns], pd.concat(frames)[columns])
+
+
+def test_data_on_a_qubit_that_fails_is_not_moved():
+    circuit = cirq.Circuit(cirq.ry(sympy.Symbol("t")).on_each(PATCH), cirq.CZ(PATCH[0], PATCH[2]))
+    states = sp.PreparedStates(circuit, cirq.Linspace("t", 0, 1, 3))
+    encoder = sp.SubsystemEncoder(depth=0).fit(states)
+    with pytest.warns(RuntimeWarning), pytest.raises(sp.SamplerError, match="failed 5_5, which"):
+        encoder.score(states, backend=backend_with(Stuck(PATCH[0])))

@@ -23,6 +23,7 @@ from cirq_subpure.backends.sampled.fold import (
     ShareCircuit,
     measure_alignment,
     measure_marginals,
+    pauli_bases,
 )
 from cirq_subpure.backends.sampled.purity import SampledPurity, SampledTrash, SwapTest
 from cirq_subpure.backends.states import States
@@ -439,6 +440,11 @@ class Sampled(Backend, cirq.Sampler):
 
         has_fold = "acceptance" in request.figures and bool(encoder.stage_2.heralds)
         expects = dict.fromkeys(map(str, [*tests, *[Purpose.FOLD] * has_fold]), len(states))
+
+        if "fidelity" in request.figures:
+            expects[str(Purpose.ROUND_TRIP)] = len(states)
+        if request.observables:
+            expects[str(Purpose.OBSERVABLE)] = len(states) * len(pauli_bases(request.observables))
 
         def measure(backend: Self) -> pd.DataFrame:
             labels = {"evaluation": backend.executor.new_label(), "expects": expects}

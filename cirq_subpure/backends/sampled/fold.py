@@ -1,11 +1,9 @@
 """What follows Stage 1 from shots: the alignment, the fold and the classifier's read-out."""
 
-import collections
 import dataclasses
-import itertools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import cast
+from typing import Any, cast
 
 import cirq
 import numpy as np
@@ -41,7 +39,16 @@ from cirq_subpure.estimates.counts import (
     z_expectation,
 )
 from cirq_subpure.estimates.details import JobDetail, Purpose
-from cirq_subpure.estimates.mitigation import Columns, Copies, ReadoutErrors, Share, Shots
+from cirq_subpure.estimates.mitigation import (
+    Columns,
+    Copies,
+    ReadoutErrors,
+    Share,
+    Shots,
+    in_basis,
+    shares_in,
+    summed_over_bases,
+)
 from cirq_subpure.estimates.postselection import Marginals
 from cirq_subpure.loading.alignment import longest_alignment, shallow_alignment
 
@@ -52,7 +59,6 @@ _SAMPLES_ON_A_PROCESSOR, _SAMPLES_ON_A_SIMULATOR = 6, 32
 _REPETITIONS = 100
 # What a fold for every sample is fitted to.
 _PILOT_SAMPLES, _LIKELY_OUTCOMES = 32, 64
-_ERRORS = ("", "_stderr", "_common_stderr")
 
 
 def measure_alignment(
@@ -286,7 +292,7 @@ class SampledStage2:
             frame["rounds"] = rounds = postselection.amplification_rounds(self._expected())
             jobs += [self._amplified(rows, rounds[rows[0]]) for rows in self._groups(rounds)]
         bases = pauli_bases(request.observables)
-        jobs += [self._in_basis(rows, then, i, b) for i, b in enumerate(bases) for rows in groups]
+        jobs += [self._in_basis(rows, then, basis) for basis in bases for rows in groups]
         # All are compiled first, so that one which does not fit costs nothing more.
         starts = [starter(job) for job in jobs]
         pending = [start() for start in starts]
@@ -295,7 +301,7 @@ class SampledStage2:
             for job, columns in zip(jobs, pending, strict=True):
                 for name, values in columns().items():
                     frame.loc[frame.index[job.rows], name] = values
-            result = summed_over_bases(frame, bases)
+            result = summed_over_bases(frame)
             for name in [*request.figures & {"fidelity"}, *request.observables]:
                 n_lost = result.get(f"raw_{name}", result[name]).isna().sum()
                 if n_lost and not self._backend.is_dry_run:
@@ -360,23 +366,20 @@ class SampledStage2:
     def _fidelity(self, rows: Integers, then: cirq.OP_TREE) -> ShareCircuit:
         loader, encoder, gates = self.operations(rows)
         circuit = self._stage_2.round_trip(list(opened_operations(loader)), encoder, [gates, then])
-        n_bits = len(circuit[-1].qubits)
-        # A fold's second copy must read the same. An autoencoder's outcome is 0.
-        outcome = as_outcomes(self.outcome[rows], n_bits)
-        both = outcome << self._n_heralds | outcome
-        share = Share("fidelity", both, n_bits, n_given=n_bits - self._states.n_qubits)
-        return self._job("round trip", rows, circuit, share)
+        return self._described(Purpose.ROUND_TRIP, rows, circuit, n_decoded=self._states.n_qubits)
 
-    def _in_basis(
-        self, rows: Integers, then: cirq.OP_TREE, number: int, basis: "PauliBasis"
+    def _in_basis(self, rows: Integers, then: cirq.OP_TREE, basis: "PauliBasis") -> ShareCircuit:
+        turns = placed(cirq.PauliString(basis.paulis).to_z_basis_ops(), self._stage_2.compact)
+        circuit = self._measured([self.operations(rows), then, turns])
+        return self._described(Purpose.OBSERVABLE, rows, circuit, terms=basis.terms)
+
+    def _described(
+        self, purpose: str, rows: Integers, circuit: cirq.FrozenCircuit, **details: Any
     ) -> ShareCircuit:
-        turns = cirq.PauliString(basis.paulis).to_z_basis_ops()
-        circuit = self._measured(
-            [self.operations(rows), then, placed(turns, self._stage_2.compact)]
-        )
-        kept = self.outcome[rows], self._n_heralds, self._n_heralds
-        figures = (Share(f"{name} {number}", *kept, basis.scaled(name)) for name in basis.terms)
-        return self._job("observable", rows, circuit, *figures)
+        """A job whose record says what its figures are, so that `reanalyse` finds the same."""
+        detail = dataclasses.replace(self._detail(rows), **details)
+        figures = shares_in(detail, len(circuit[-1].qubits))
+        return ShareCircuit(figures, purpose, rows, circuit, self.table(rows), detail)
 
 
 def _without_heralds(stage_2: Stage2, request: Request) -> dict[str, float]:
@@ -395,20 +398,12 @@ def _without_heralds(stage_2: Stage2, request: Request) -> dict[str, float]:
     return columns
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class PauliBasis:
     """The Pauli operator that each qubit is read in, and the terms of each observable it gives."""
 
     paulis: dict[cirq.Qid, cirq.Pauli] = dataclasses.field(default_factory=dict)
     terms: dict[str, list[tuple[float, list[int]]]] = dataclasses.field(default_factory=dict)
-
-    def scale(self, name: str) -> float:
-        """The most that an observable's terms can add up to."""
-        return sum(abs(weight) for weight, _ in self.terms[name])
-
-    def scaled(self, name: str) -> list[tuple[float, list[int]]]:
-        """Those terms, as `Share` takes them."""
-        return [(weight / self.scale(name), places) for weight, places in self.terms[name]]
 
 
 def pauli_bases(observables: Mapping[str, cirq.PauliSum]) -> list[PauliBasis]:
@@ -421,22 +416,10 @@ def pauli_bases(observables: Mapping[str, cirq.PauliSum]) -> list[PauliBasis]:
                 bases.append(basis := PauliBasis())
             basis.paulis.update(term.items())
             places = [cast(cirq.LineQubit, qubit).x for qubit in term.qubits]
-            basis.terms.setdefault(name, []).append((complex(term.coefficient).real, places))
+            basis.terms.setdefault(in_basis(name, bases.index(basis)), []).append(
+                (complex(term.coefficient).real, places)
+            )
     return bases
-
-
-def summed_over_bases(frame: pd.DataFrame, bases: Sequence[PauliBasis]) -> pd.DataFrame:
-    """The frame with each observable in place of its parts, whose shots are independent."""
-    parts: dict[str, list[pd.Series[float]]] = collections.defaultdict(list)
-    for number, basis in enumerate(bases):
-        for name, raw, error in itertools.product(basis.terms, ("", "raw_"), _ERRORS):
-            if (column := f"{raw}{name} {number}{error}") in frame:
-                parts[f"{raw}{name}{error}"].append(basis.scale(name) * frame.pop(column))
-    for name, own in parts.items():
-        frame[name] = (
-            np.linalg.norm(own, axis=0) if name.endswith("stderr") else np.sum(own, axis=0)
-        )
-    return frame
 
 
 def _choice(pilot: Counts, cut: Cut, repetitions: int) -> postselection.FoldChoice:
