@@ -81,6 +81,15 @@ class Fit:
     stored: dict[str, Any] | None = None
     trace: Trace | None = None
 
+    def has_paid_for(self, name: str, *values: object) -> bool:
+        """Whether its own run was interrupted in this fit, after a job with such a detail."""
+        run = self.backend.open_run
+        if run is None or run.name.spec.is_scripted or not self.backend.is_paid:
+            return False
+        stage = run.stage.path if run.name.spec.kind == "run" else ""
+        own = (job for job in run.record.jobs if job.stage.startswith(stage))
+        return any(job.detail.get(name) in values for job in own)
+
     @property
     def warning(self) -> str | None:
         return self.trace.warning if self.trace else None
@@ -241,7 +250,7 @@ def measured(
     is_own_run = not run and store is not None and backend.takes_shots and not backend.is_dry_run
     if not (is_own_run or (run and run.name.spec.is_scripted and backend.is_paid)):
         return _kept_in(run, asked["measurement"], measure(backend))
-    own = {**backend.describe(), **asked, "fitted": model.fingerprint(rounded=True)}
+    own = {**backend.describe(), **asked, **states.place, "fitted": model.fingerprint(rounded=True)}
     fingerprint = short_digest(states.fingerprint(rounded=True), states.rows, *also_hashed)
     if run is not None:
         name = run_id_of(own | dict.fromkeys(BUDGETS), fingerprint)
@@ -352,7 +361,7 @@ def _spec_of_fit(
     own = {"model": type(model).__name__, **model.settings()}
     return RunSpec(
         kind="fit",
-        settings={**own, **backend.describe(), "seed": seed, **named},
+        settings={**own, **backend.describe(), "seed": seed, **named, **states.place},
         fingerprint=fingerprint,
         is_paid=is_paid,
         defaults={name: each.default for name, each in parameters.items()} | backend.defaults(),

@@ -190,6 +190,11 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
             if fit.stored:
                 self.restore(fit.stored["classifier"], encoder)
             else:
+                is_open = start is None and settings.readout == "auto"
+                if is_open and fit.has_paid_for("readout", "indexed", "split"):
+                    # Release 0.2 began it with its own default, and those shots must not be lost.
+                    begun = dataclasses.replace(settings, readout="indexed")
+                    readout = _readout(begun, stage_2, len(classes), where, is_real=is_real)
                 training = training_backend(fit.backend, settings)
                 fit.trace = Trace(self.stage_name, training, hooks.callback)
                 circuit, rng = encoder.fitted_.circuit, np.random.default_rng(seed)

@@ -5,6 +5,8 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from cirq_subpure.cost import Cost
 from cirq_subpure.options.settings import OPTIONS
 from cirq_subpure.store import Record
@@ -25,6 +27,11 @@ def stored_settings(run: RunSummary) -> Mapping[str, Any]:
     if "loader_infidelity" in (run.chosen or ()) and settings["loader_infidelity"] is None:
         settings["loader_infidelity"] = 0.0
     return settings
+
+
+def unstored(run: RunSummary) -> set[str]:
+    """The settings that name a run today, and that its release did not know."""
+    return {"data_qubits"} if run.release in _RELEASES else set()
 
 
 def defaults_of_0_1(settings: Mapping[str, object]) -> dict[str, object]:
@@ -69,9 +76,17 @@ def progress(record: Record) -> tuple[dict[str, Any], dict[str, Any]]:
                 s for s in record.steps if s[0].startswith("classifier") == (path == "classifier")
             ]
             of_fit = {"model": {path: result}, "warning": " ".join(notes), "steps": steps}
-            of_evaluation = {"samples": result, "notes": notes}
-            checkpoints[path] = {"jobs": own, **(of_evaluation if path == "evaluation" else of_fit)}
+            kept = _evaluation(result, notes) if path == "evaluation" else of_fit
+            checkpoints[path] = {"jobs": own, **kept}
     return checkpoints, best
+
+
+def _evaluation(columns: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+    """With the copies that a decode takes, for a fold whose branches are balanced."""
+    acceptance = np.maximum(columns["acceptance"], 0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        copies, stderr = 3 / acceptance, 3 * columns["acceptance_stderr"] / acceptance**2
+    return {"samples": {**columns, "copies": copies, "copies_stderr": stderr}, "notes": notes}
 
 
 def _stage(path: str) -> str:

@@ -137,7 +137,7 @@ def _name(spec: RunSpec, stored: Sequence[RunSummary]) -> RunName:
         is_paid = run.is_paid or spec.is_paid
         if is_paid or (is_experiment and run.release == release):
             differences = _differences(spec, chosen, run)
-            if is_paid and _may_share_jobs(spec, differences):
+            if is_paid and _may_share_jobs(spec, differences, is_upgrade=run.release != release):
                 paid.append(run)
             if not differences:
                 same.append(run)
@@ -186,6 +186,7 @@ def _differences(
         own = {**own, **spec.unrounded}
         their_chosen = spec.chosen(theirs, earlier_releases.defaults_of_0_1(own))
     unnamed = {*BUDGETS, "version", "after_stopped"}.difference(spec.also)
+    unnamed |= earlier_releases.unstored(run)
     pairs = {name: (own.get(name), theirs.get(name)) for name in {*chosen, *their_chosen} - unnamed}
     if spec.kind == "measurement" and "fitted" not in theirs:
         # Only its parent says which model release 0.2 applied.
@@ -197,9 +198,12 @@ def _differences(
     }
 
 
-def _may_share_jobs(spec: RunSpec, differences: Mapping[str, tuple[object, object]]) -> bool:
+def _may_share_jobs(
+    spec: RunSpec, differences: Mapping[str, tuple[object, object]], *, is_upgrade: bool
+) -> bool:
     """Whether a run that differs so is the same work, written otherwise."""
-    ignored = {"column_names", "parent_run_id"}
+    # Under a new release, the same script may fit another model for free, and then measure that.
+    ignored = {"column_names", "parent_run_id", *["fitted"] * is_upgrade}
     if spec.is_scripted and "backend" in differences:
         # A job names its own backend, which may have come in by `using`.
         ignored |= _OF_A_BACKEND

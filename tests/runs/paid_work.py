@@ -1,7 +1,8 @@
 """Each documented way to pay for shots. Run under release 0.2.0, this wrote paid_0_2.db.gz.
 
 The store has each way twice: finished on the sampler or in the project "finished", and on
-"interrupted" stopped by a fault in the job numbered `FAULT`.
+"interrupted" stopped by a fault in the job numbered `FAULT`. paid_0_2_late.db.gz has those of
+`LATE_FAULTS`, stopped while their classifier trained.
 """
 
 import contextlib
@@ -19,6 +20,7 @@ import cirq_subpure as sp
 from tests.google.engine_service import PROCESSOR, Service, engine_at
 
 FIXTURE = Path(__file__).with_name("paid_0_2.db.gz")
+LATE_FIXTURE = FIXTURE.with_name("paid_0_2_late.db.gz")
 FAULT = 3
 X, y = sp.datasets.bars_and_stripes(2, n_samples=6, noise=0.1, random_state=0)
 QUICK = {"depth": 1, "restarts": 1, "max_steps": 3}
@@ -88,6 +90,9 @@ def function_sweep(store, backend):
 ON_A_SAMPLER = [run, run_sweep, fit, evaluate, apply, experiment, using, function_sweep]
 
 
+LATE_FAULTS = {run: 12, fit: 8}
+
+
 def engine_run(store, service, seed):
     settings = {"backend": f"engine:lab/{PROCESSOR}", "repetitions": 200, "seed": seed}
     with mock.patch.object(sp.google, "connect", lambda project: engine_at(service.port)):
@@ -114,8 +119,15 @@ def _write(store):
     return totals
 
 
+def _write_late(store):
+    for way, fault in LATE_FAULTS.items():
+        with contextlib.suppress(sp.SamplerError):
+            way(store, sp.Sampled(Lab([fault]), 50, name="interrupted"))
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        store = sp.Store(Path(folder, "runs.db"))
-        print(json.dumps(_write(store)))
-        FIXTURE.write_bytes(gzip.compress(store.path.read_bytes()))
+    for fixture, write in (FIXTURE, _write), (LATE_FIXTURE, _write_late):
+        with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+            store = sp.Store(Path(folder, "runs.db"))
+            print(json.dumps(write(store)))
+            fixture.write_bytes(gzip.compress(store.path.read_bytes()))
