@@ -7,7 +7,9 @@ import matplotlib.pyplot as plt
 
 import cirq_subpure as sp
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.measuring import Readout, fold, shifted
+from cirq_subpure.circuits.measuring import shifted
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Fold, symbolic_fold
 
 CUT = Cut.of(4)
 NAMES = ["A₀", "A₁", "B₀", "B₁"]
@@ -81,9 +83,9 @@ def main():
 
     wires = {CUT.index: "index"} | dict(zip(CUT.a + CUT.b, NAMES, strict=True))
     title = "Stage 2: the fold, after the encoder"
-    draw(axes["F"], title, [fold(CUT)], wires, ["compact state"] * 3 + ["keep if g"] * 2)
+    draw(axes["F"], title, [symbolic_fold(CUT)], wires, ["compact state"] * 3 + ["keep if g"] * 2)
 
-    readout = Readout("indexed", CUT, depth=1).circuit
+    readout = Readout("indexed", Fold(CUT), depth=1).circuit
     title = "The classifier: its read-out, after the encoder"
     draw(axes["C"], title, [readout.all_operations()], wires, ["read"] * 3 + ["ignored"] * 2)
 

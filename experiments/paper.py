@@ -27,7 +27,7 @@ def check_every_image(store: sp.Store, run_id: str) -> None:
 
 def record(store: Path, jobs: int) -> None:
     """Records the runs that analysis/paper.py reads."""
-    shared = {"store": store, "jobs": jobs}
+    shared = {"store": store, "jobs": jobs, "fold": "per-sample"}
     for data, depth in IMAGES.items():
         fixed = {"data": data, "depth": depth, **shared}
         sp.sweep({"seed": SEEDS}, **AS_PUBLISHED, **fixed)

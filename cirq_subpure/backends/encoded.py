@@ -224,7 +224,7 @@ class EncodedVectors(Encoded):
         cut = stage_2.cut
         matrices = self.factors(cut.halves[0])
         if stage_2.kind == ANY_OUTCOME:
-            limits.check_states(n_samples, 2 * cut.width + 1, 64)
+            limits.check_states(n_samples, 2 * cut.width + 1, 4 * matrices.itemsize)
             square = stacked(list(matrices), (2**cut.width,) * 2)
             return np.asarray(np.hstack([square, square.swapaxes(1, 2)]) / np.sqrt(2))
         (outcome, flip, angle), every = self.choice(stage_2), np.arange(n_samples)
@@ -343,7 +343,8 @@ class _FoldedMPS:
                 weights[:] = balanced_acceptance(*weights) / 2
             else:
                 weights *= np.cos(fold.angle / 2) ** 2, np.sin(fold.angle / 2) ** 2
-        truncation = _magnified(encoded, weights.sum())
+        is_lost = fold.kind == ONE_OUTCOME and weights.sum() <= _NEVER
+        truncation = encoded.truncation if is_lost else _magnified(encoded, weights.sum())
         column, row_start = _unit(column[None])[0], _unit(row_start)
         fidelity = abs(np.vdot(row_start, np.tensordot(column.conj(), b[0], 1))) ** 2
         branches = (
@@ -353,7 +354,9 @@ class _FoldedMPS:
         is_turned = fold.kind != ONE_OUTCOME
         return cls(of_b, of_a ^ of_b, weights, fidelity, truncation, branches, is_turned)
 
-    def compact(self, *, index_last: bool = False) -> MPS:
+    def compact(self, *, index_last: bool = False) -> MPS | None:
+        if self.weights.sum() <= _NEVER:
+            return None
         column, row = self.branches
         turn = np.real_if_close(turn_of(np.array(overlap(row, column)))) if self.is_turned else 1
         zero, one = np.diag(np.sqrt(self.weights)).reshape(2, 1, 2, 1)
@@ -470,7 +473,9 @@ class EncodedMPS(Encoded):
             qubits = [*line]
         gates, rows = site_gates(without_waits(request.between), qubits), []
         for encoded in self.mps_list():
-            kept = self._kept(encoded, stage_2)
+            if (kept := self._kept(encoded, stage_2)) is None:
+                rows.append({"fidelity": 0.0} | dict.fromkeys(request.observables, np.nan))
+                continue
             acted = kept.after(gates)
             if isinstance(stage_2, Fold):
                 row = {"fidelity": _fidelity_of_halves(acted, encoded, stage_2.cut)}
@@ -482,14 +487,23 @@ class EncodedMPS(Encoded):
         return pd.DataFrame(rows)
 
     def compact(self, stage_2: Stage2) -> "list[MatrixProductState]":
-        if isinstance(stage_2, Fold):
-            return [_FoldedMPS.of(mps, stage_2).compact().state for mps in self.mps_list()]
-        return [self._kept(mps, stage_2).state for mps in self.mps_list()]
+        states = []
+        for row, mps in enumerate(self.mps_list()):
+            if isinstance(stage_2, Fold):
+                kept = _FoldedMPS.of(mps, stage_2).compact()
+            else:
+                kept = self._kept(mps, stage_2)
+            if kept is None:
+                raise PostselectionError(_NEVER_KEPT.format(row, stage_2.outcome))
+            states.append(kept.state)
+        return states
 
     def compact_factors(self, stage_2: Stage2, width: int) -> Amplitudes:
-        factors = []
+        factors: list[Amplitudes] = []
         for encoded in self.mps_list():
-            kept = self._kept(encoded, stage_2)
+            if (kept := self._kept(encoded, stage_2)) is None:
+                factors.append(np.zeros((2 << width, 1)))
+                continue
             last = kept.window(range(kept.n_qubits - width - 1, kept.n_qubits))
             if isinstance(stage_2, Fold):
                 last = last.reshape(len(last), -1, 2).swapaxes(1, 2).reshape(last.shape)
@@ -497,12 +511,12 @@ class EncodedMPS(Encoded):
         return stacked(factors)
 
     @staticmethod
-    def _kept(encoded: MPS, stage_2: Stage2) -> MPS:
-        """The compact state with any index qubit last. A mixed one follows the qubits of B."""
+    def _kept(encoded: MPS, stage_2: Stage2) -> MPS | None:
+        """The compact state, if one is kept, with any index qubit last. A mixed one follows B."""
         if not isinstance(stage_2, Fold):
             sites = _without_trash(encoded, stage_2)
-            truncation = _magnified(encoded, overlap(sites, sites).real)
-            return MPS.of(sites, truncation)
+            weight = overlap(sites, sites).real
+            return MPS.of(sites, _magnified(encoded, weight)) if weight > _NEVER else None
         if stage_2.heralds:
             return _FoldedMPS.of(encoded, stage_2).compact(index_last=True)
         cut, (zero, one) = stage_2.cut, np.eye(2).reshape(2, 1, 2, 1)

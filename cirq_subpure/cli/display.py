@@ -36,14 +36,17 @@ def _metrics_table(metrics: Mapping[str, Any]) -> Table:
         pad_edge=False,
         collapse_padding=True,
     )
-    for title in ("Copies a\ndecode", "Two-qubit\ngates a\ndecode"):
+    titles = {"copies": "Copies a\ndecode", "gates": "Two-qubit\ngates a\ndecode"}
+    if all(metrics.get(name) is None for name in FIGURES if name.endswith("_per_decode")):
+        titles.clear()
+    for title in titles.values():
         table.add_column(title, justify="right", no_wrap=True)
     is_sampled = bool(metrics.get("total_repetitions"))
     if metrics.get("n_qubits") is not None:
         table.add_row("Qubits", f"{metrics['n_qubits']} → {metrics['n_qubits_out']}")
     for name, spec in sorted(FIGURES.items(), key=lambda item: item[1].line):
         if spec.label and (text := _figure_text(name, spec, metrics)):
-            costs = (metrics.get(f"{spec.costs}{each}_per_decode") for each in ("copies", "gates"))
+            costs = (metrics.get(f"{spec.costs}{each}_per_decode") for each in titles)
             text += ", noiseless" if spec.noiseless and is_sampled else ""
             table.add_row(spec.label.format_map(metrics), text, *map(_cost_text, costs))
     if metrics.get("fitted_readout") is not None:
@@ -83,7 +86,7 @@ def _figure_text(name: str, spec: FigureSpec, metrics: Mapping[str, Any]) -> str
         return format(value, spec.format)
     if stderr is None:
         return f"{value:.4f} (one sample)"
-    digits = 4 if stderr > 1e-4 else min(8, 1 - math.floor(math.log10(max(stderr, 1e-12))))
+    digits = min(8, 1 - math.floor(math.log10(stderr))) if 0 < stderr <= 1e-4 else 4
     style = spec.format or f".{digits}f"
     return f"{value:{style}} ± {stderr:{style}}"
 

@@ -13,9 +13,10 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, SupportsIndex, cast
 
+import cirq
 import numpy as np
 
-from cirq_subpure.circuits.table import Table, natural_order
+from cirq_subpure.circuits.table import ONE_POINT, Table, natural_order
 from cirq_subpure.cost import NOTHING, UNLIMITED, Cost
 from cirq_subpure.errors import (
     AllowanceError,
@@ -25,6 +26,7 @@ from cirq_subpure.errors import (
     SubpureError,
 )
 from cirq_subpure.estimates.counts import Counts, as_outcomes
+from cirq_subpure.estimates.details import JobDetail
 from cirq_subpure.execution.target import Collect, Compiled, Job, Target, chunks
 from cirq_subpure.recording.open_run import OpenRun, clock
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
@@ -311,6 +313,13 @@ class Executor:
             is_clone=self.is_clone,
             planned=[],
         )
+
+    def list_unsent(self, circuit: cirq.FrozenCircuit, purpose: str) -> None:
+        """In a dry run, lists a circuit that takes no shots, so that a plan gives its size."""
+        if self.planned is not None:
+            self.planned.append(
+                Job("", str(purpose), circuit, ONE_POINT, ONE_POINT, 0, JobDetail())
+            )
 
     def skip(self, n_jobs: int) -> None:
         """Moves a simulator past stored jobs, so that later ones get the shots that they would."""

@@ -47,8 +47,9 @@ class Plan:
         repetitions_for_error: The shots that reach it, at any purity.
         stages: A row for each purpose that circuits are run for: the `qubits`, `gates` and
             `two_qubit_gates` of its largest, and its total `jobs`, `circuits` (points),
-            `repetitions` and `seconds`. Each control has one row. Seconds are the processor's by
-            Google's estimator, and otherwise this machine's.
+            `repetitions` and `seconds`. Each control has one row, and a fold with any outcome has
+            its sizes and no jobs. Seconds are the processor's by Google's estimator, and otherwise
+            this machine's.
         other_way: On a sampled backend, the plan with the other choice of `train_on`.
         trains_exactly: Whether this one trains by simulation.
     """
@@ -200,10 +201,15 @@ def _sampled_stages(dry: Sampled) -> pd.DataFrame:
     """Of the jobs since it was last asked."""
     assert dry.executor.planned is not None
     jobs, dry.executor.planned[:] = dry.executor.planned[:], []
-    sizes = {circuit: _size(opened(circuit)) for circuit in {job.circuit for job in jobs}}
+    sizes = {each: _size(opened(each)) for each in {job.circuit for job in jobs if job.repetitions}}
     simulated_rates: dict[tuple[cirq.FrozenCircuit, int], float] = {}
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for job in jobs:
+        if not job.repetitions:
+            with contextlib.suppress(LimitError):
+                compiled = dry.target.compiled(job.circuit).circuit
+                rows.append((job.purpose, *_size(opened(compiled)), 0, 0, 0, 0.0))
+            continue
         cost = dry.target.cost(job)
         kind = job.circuit, job.repetitions.bit_length()
         if not cost.seconds and kind not in simulated_rates:

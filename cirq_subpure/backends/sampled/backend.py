@@ -430,8 +430,9 @@ class Sampled(Backend, cirq.Sampler):
             for purpose, (arguments, angles) in purity_tests(states, encoder, request).items()
         }
 
-        has_fold = "acceptance" in request.figures and bool(encoder.stage_2.heralds)
-        expects = dict.fromkeys(map(str, [*tests, *[Purpose.FOLD] * has_fold]), len(states))
+        expects = dict.fromkeys(map(str, tests), len(states))
+        if "acceptance" in request.figures:
+            expects[str(Purpose.FOLD)] = len(states) * bool(encoder.stage_2.heralds)
 
         def measure(backend: Self) -> pd.DataFrame:
             labels = {"evaluation": backend.executor.new_label(), "expects": expects}

@@ -16,7 +16,7 @@ from cirq_subpure.backends.protocol import Batch, ShotSource
 from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States
 from cirq_subpure.checks import counted
-from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut, LightCone, subdivide
+from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut, LightCone, couplers_in, subdivide
 from cirq_subpure.circuits.loader import Preparation, opened_operations
 from cirq_subpure.circuits.lowering import RotationForm, is_real_circuit, shifted_angles
 from cirq_subpure.circuits.measuring import basis_change, basis_table, measured, placed, shifted
@@ -32,6 +32,7 @@ from cirq_subpure.circuits.stage_2 import (
 )
 from cirq_subpure.circuits.table import ONE_POINT, Table
 from cirq_subpure.cost import Cost, Prices
+from cirq_subpure.errors import LimitError
 from cirq_subpure.estimates import postselection
 from cirq_subpure.estimates.counts import (
     Counts,
@@ -79,7 +80,8 @@ def measure_alignment(
         share = backend.left * (1 / (len(batches) - done))
         rhos = _tomography(backend, states, encoder, batch, share, rng)
         for piece, rho in zip(batch, rhos, strict=True):
-            circuit.append(shifted(align(rho.real if is_real else rho), piece.start))
+            gates = align(rho.real if is_real else rho, couplers_in(states.couplers, piece))
+            circuit.append(shifted(gates, piece.start))
     return circuit
 
 
@@ -162,7 +164,12 @@ def measure_marginals(
     backend: ShotSource, states: States, encoder: cirq.Circuit, cut: Cut, rng: np.random.Generator
 ) -> Marginals:
     """`Backend.marginals` from pilot shots of some of the samples."""
-    prices = backend.target.prices(_pilot_circuit(backend, states[0], encoder))
+    try:
+        prices = backend.target.prices(_pilot_circuit(backend, states[0], encoder))
+    except LimitError:
+        # A register that ran only by its light cones. No outcome is then known to be likely.
+        unknown = np.zeros((1, 1))
+        return Marginals(as_outcomes([0], cut.width), unknown, unknown, 0.5 / backend.repetitions)
     n_samples, repetitions = prices.affordable(
         backend.left, min(_PILOT_SAMPLES, len(states)), 1, backend.repetitions, _REPETITIONS
     )
@@ -278,6 +285,9 @@ class SampledStage2:
         if not self._n_heralds:
             frame["outcome"] = self._stage_2.outcome if self._stage_2.outcome == 0 else np.nan
             frame = frame.assign(**_without_heralds(self._stage_2, request))
+            if "acceptance" in request.figures and self._stage_2.gates:
+                circuit = self._measured(self.operations(self._every))
+                self._backend.executor.list_unsent(circuit, Purpose.FOLD)
         elif "acceptance" in request.figures:
             jobs += [self._acceptance(rows) for rows in groups]
         if "fidelity" in request.figures:

@@ -281,7 +281,7 @@ class SampledTrash:
 
     def prices(self) -> Prices:
         loader = self._states[0].preparation(self._backend.loader_infidelity).circuit
-        return self._backend.target.prices(self._after(loader))
+        return self._backend.target.prices(self._after(loader)) if self._trash.qubits else Prices()
 
     def point_values(self, angles: Reals, samples: Integers, repetitions: int | None) -> Reals:
         own = Table(self._form.names, self._form.angles(angles))
@@ -296,6 +296,8 @@ class SampledTrash:
     def _chances(
         self, states: States, own: Table | None, settings: Table, repetitions: int | None
     ) -> Reals:
+        if not self._trash.qubits:
+            return np.ones(len(states) * len(settings))
         preparation = states.preparation(self._backend.loader_infidelity)
         counts = self._backend.start(
             self._after(preparation.circuit),
