@@ -16,7 +16,8 @@ import sympy
 import cirq_subpure as sp
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Fold
 from tests.reference import (
     as_matrix_product,
     as_vectors,
@@ -123,11 +124,16 @@ def test_quantum_data_from_a_circuit_and_a_sweep(backend):
     assert_close(frame["purity"], np.cos(t) ** 4 + np.sin(t) ** 4, frame["stderr"])
 
 
+def folded(backend, states, figure):
+    encoder = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit(states)
+    return encoder.evaluate(states, backend=backend, figures=["acceptance", figure])
+
+
 def test_fold_and_decoder(backend):
     # By hand: c = 4/5 and r = 9/10 at g = 0; then disjoint supports; then a column and a row of
     # a matrix with Schmidt weights 9/10 and 1/10.
     states = States.of([np.kron([3, 1], [2, -1]), [0, 1, 0, 0], [3, 0, 0, 1]])
-    frame = backend.fold(states, cirq.Circuit(), Cut.of(2), amplify=False, decode=True)
+    frame = folded(backend, states, "fidelity")
     assert frame[["outcome", "flip"]].to_numpy().tolist() == [[0, 0], [1, 1], [0, 0]]
     expected = [2 * 0.8 * 0.9 / 1.7, 1, 0.9]
     assert_close(frame["acceptance"], expected, frame["acceptance_stderr"])
@@ -136,7 +142,7 @@ def test_fold_and_decoder(backend):
 
 def test_amplified_acceptance(backend):
     states = States.of([np.ones(64), np.kron([1, 1, 1, 1, 0, 0, 0, 0], [1, 1, 1, 1, 0, 0, 0, 0])])
-    frame = backend.fold(states, cirq.Circuit(), Cut.of(6), amplify=True, decode=False)
+    frame = folded(backend, states, "amplified")
     assert frame["rounds"].tolist() == [2, 1]
     expected = np.sin((2 * frame["rounds"] + 1) * np.arcsin(np.sqrt([1 / 8, 1 / 4]))) ** 2
     assert_close(frame["amplified"], expected, frame["amplified_stderr"])
@@ -155,7 +161,7 @@ def test_alignment_turns_the_common_state_to_zero(backend, is_complex):
 @pytest.mark.parametrize("kind", ["split", "indexed", "joint"])
 def test_readouts_and_their_gradients(backend, kind):
     states = States.of([np.kron([3, 1j], [2, -1]), np.kron([1, 4], [1j, 2])])
-    readout = Readout(kind, Cut.of(2), 1, complex_gates=True)
+    readout = Readout(kind, Fold(Cut.of(2)), 1, complex_gates=True)
     rng = np.random.default_rng(0)
     angles, weights = rng.uniform(0, 6, len(readout.names)), rng.uniform(-1, 1, (2, 4))
     exact, probe = (
@@ -177,12 +183,14 @@ def test_a_readout_of_some_qubits_sees_their_reduced_state(backend, kind):
     # Products, whose compact state does not depend on the outcome that a pilot chooses.
     pairs = zip(abs(random_states(2, 2, 3)), abs(random_states(2, 3, 4)), strict=True)
     vectors, cut = [np.kron(*pair) for pair in pairs], Cut.of(5)
-    readout = Readout(kind, cut, 1, width=1)
+    readout = Readout(kind, Fold(cut), 1, width=1)
     angles = np.random.default_rng(0).uniform(0, 6, len(readout.names))
     expected = []
     for vector in vectors:
         if kind == "joint":
-            compact = sp.SubsystemEncoder(depth=0, align=False).fit_transform([vector])
+            compact = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit_transform(
+                [vector]
+            )
             v = readout.ansatz.resolve(angles).transform_qubits({a: a, b: cirq.LineQubit(3)})
             expected.append(reduced(final_state(v, 4, compact[0]), [0, 3]).diagonal().real)
         else:
@@ -248,13 +256,16 @@ def test_matrix_products_give_the_entropy_of_vectors(both):
     assert_same(*(np.hstack(each.value_and_gradient(angles)) for each in objectives))
 
 
-def test_matrix_products_give_the_whole_protocol_of_vectors(both):
+@pytest.mark.parametrize("fold", ["per-sample", "one-outcome", "any-outcome"])
+def test_matrix_products_give_the_whole_protocol_of_vectors(both, fold):
     cut, mps_list, vectors = both
     circuit = scattered_encoder(cut, mps_list.is_real)
-    encoder = sp.SubsystemEncoder(circuit, n_a=cut.n_a, align=False).fit(mps_list)
+    encoder = sp.SubsystemEncoder(circuit, n_a=cut.n_a, align=False, fold=fold).fit(mps_list)
     assert_same(*(encoder.evaluate(X, amplify=True) for X in (mps_list, vectors)))
     compact, expected = encoder.transform(mps_list), encoder.transform(vectors)
-    assert_same(as_vectors(compact), expected)
+    # A heaviest state, as a fold with any outcome gives, has no phase of its own.
+    phases = np.vecdot(expected, as_vectors(compact))[:, None] if fold == "any-outcome" else 1
+    assert_same(as_vectors(compact), phases * expected)
     assert_same(as_vectors(encoder.inverse_transform(compact)), encoder.inverse_transform(expected))
     found, spectra = (encoder.schmidt_spectra(X) for X in (mps_list, vectors))
     assert_same(found, spectra[spectra["rank"] <= found["rank"].max()].reset_index(drop=True))
@@ -262,7 +273,9 @@ def test_matrix_products_give_the_whole_protocol_of_vectors(both):
 
 def test_matrix_products_are_aligned_as_vectors_are():
     given = [qtn.MPS_rand_state(8, 2, seed=seed) for seed in range(3)]
-    encoders = [sp.SubsystemEncoder(depth=0).fit(X) for X in (given, as_vectors(given))]
+    encoders = [
+        sp.SubsystemEncoder(depth=0, fold="per-sample").fit(X) for X in (given, as_vectors(given))
+    ]
     assert encoders[0].gate_counts()["two_qubit"] > 0
     assert_same(encoders[0].evaluate(given), encoders[1].evaluate(as_vectors(given)))
 
@@ -270,14 +283,14 @@ def test_matrix_products_are_aligned_as_vectors_are():
 def test_alignment_does_not_part_an_entangled_pair():
     singlets = functools.reduce(np.kron, [[0, 1, -1, 0]] * 5)
     for X in ([singlets], [as_matrix_product(singlets.astype(float))]):
-        frame = sp.SubsystemEncoder(depth=0, n_a=8).fit(X).evaluate(X)
+        frame = sp.SubsystemEncoder(depth=0, n_a=8, fold="per-sample").fit(X).evaluate(X)
         assert_close(frame["acceptance"], 1, 0)
 
 
 @pytest.mark.parametrize(("kind", "width"), [("split", 3), ("indexed", 2), ("joint", 3)])
 def test_matrix_products_give_the_readouts_of_vectors(both, kind, width):
     cut, *forms = both
-    readout = Readout(kind, cut, 1, complex_gates=not forms[0].is_real, width=width)
+    readout = Readout(kind, Fold(cut), 1, complex_gates=not forms[0].is_real, width=width)
     rng, encoder = np.random.default_rng(0), scattered_encoder(cut, forms[0].is_real)
     angles, weights = rng.uniform(0, 6, len(readout.names)), rng.random((2, readout.n_outcomes))
     probes = [sp.Exact().readout_probe(states, encoder, readout) for states in forms]
@@ -289,7 +302,7 @@ def test_matrix_products_break_ties_and_use_the_remedy_as_vectors_do():
     plus, ghz = np.ones(256), np.eye(256)[0] + np.eye(256)[255]
     disjoint = [np.eye(256)[0b0101_1100], np.eye(256)[0b0001_0110] - np.eye(256)[0b1000_0110]]
     vectors = [plus, ghz, *disjoint]
-    encoder = sp.SubsystemEncoder(depth=0, align=False).fit(vectors)
+    encoder = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit(vectors)
     expected = encoder.evaluate(vectors)
     assert expected["flip"].tolist() == [0, 0, 0b1001, 0b0111]
     assert_same(encoder.evaluate([as_matrix_product(vector) for vector in vectors]), expected)

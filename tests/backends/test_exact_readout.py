@@ -10,7 +10,8 @@ from cirq_subpure.backends.encoded import thinned
 from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Fold
 
 
 def of_rank(rank, n_rows, n_columns, rng, is_complex):
@@ -36,7 +37,7 @@ def test_thinning_keeps_each_reduced_state_in_as_many_columns_as_the_rank(ranks,
 def test_distributions_and_gradients_of_batches_in_any_order(is_complex):
     rng = np.random.default_rng(1)
     X = np.array([of_rank(rank, 32, 32, rng, is_complex).ravel() for rank in (1, 3, 2)])
-    readout = Readout("split", Cut.of(10), 1, complex_gates=is_complex)
+    readout = Readout("split", Fold(Cut.of(10)), 1, complex_gates=is_complex)
     probe = Exact().readout_probe(States.of(X), cirq.Circuit(), readout)
     angles, nudge = rng.normal(size=(2, len(readout.names)))
     circuit = cirq.resolve_parameters(
