@@ -43,8 +43,9 @@ def test_the_default_run_is_the_papers_experiment(subpure, tmp_path):
     assert len(sp.Store("runs.db").runs()) == 1
 
 
-def test_shots_classify_8x8_and_leave_fidelity_unmeasured(subpure):
-    row = json.loads(subpure("run", "--backend", "shots", "--json")[1])
+def test_shots_classify_8x8_and_can_leave_fidelity_unmeasured(subpure):
+    flags = "--backend", "shots", "--no-decode", "--no-baselines", "--json"
+    row = json.loads(subpure("run", *flags)[1])
     assert row["test_accuracy"] >= 0.97
     assert row["fidelity"] is None
     assert "autoencoder_fidelity" not in row
