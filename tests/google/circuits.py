@@ -8,11 +8,12 @@ import scipy.stats
 import cirq_subpure as sp
 from cirq_subpure.backends.sampled.purity import SwapTest
 from cirq_subpure.backends.states import States
-from cirq_subpure.circuits import measuring
 from cirq_subpure.circuits.ansatz import ladder_ansatz
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.lowering import RotationForm
-from cirq_subpure.circuits.measuring import Readout, basis_change, measured
+from cirq_subpure.circuits.measuring import basis_change, measured
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Fold, amplified, symbolic_fold
 from cirq_subpure.circuits.written import OURS
 
 
@@ -48,19 +49,19 @@ def encoding(n_qubits, depth=2, *, matrices=False):
 
 def stage_two(before, cut):
     """The circuits that follow an encoder, by name."""
-    qubits, folded = cirq.LineQubit.range(cut.n_qubits), measuring.folded_qubits(cut)
-    fold = [before, measuring.fold(cut)]
+    qubits, folded = cirq.LineQubit.range(cut.n_qubits), [cut.index, *cut.a, *cut.b]
+    fold = [before, symbolic_fold(cut)]
     circuits = {
         "pilot": measured(before, qubits),
         "alignment": measured([before, basis_change(qubits)], qubits),
         "fold": measured(fold, folded),
-        "remedy": measured([before, measuring.fold(cut, remedy=True)], folded),
+        "remedy": measured([before, symbolic_fold(cut, remedy=True)], folded),
         "phase": measured([fold, basis_change([cut.index])], folded),
-        "amplified": measured(measuring.amplified(fold, cut, 1), folded),
-        "round trip": measuring.round_trip(before, cut),
+        "amplified": measured(amplified(fold, Fold(cut), 1), folded),
+        "round trip": Fold(cut).round_trip(before, [], symbolic_fold(cut)),
     }
     for kind in ("split", "indexed", "joint"):
-        readout = Readout(kind, cut, 2)
+        readout = Readout(kind, Fold(cut), 2)
         form = RotationForm(readout.circuit, readout.names, "v")
         circuits[kind] = measured(
             [fold if kind == "joint" else before, form.circuit], readout.qubits

@@ -364,7 +364,7 @@ def test_a_preparation_keeps_its_gates_and_none_cancels_against_the_encoder(
     circuit = cirq.Circuit(cirq.ry(T).on_each(A, B), cirq.T(A), czs.to_op() if nested else czs)
     states = sp.PreparedStates(circuit, cirq.Points("t", [0.5, 1]))
     ansatz = cirq.Circuit(cirq.CZ(A, B), cirq.ry(U).on(A))
-    encoder = sp.SubsystemEncoder(ansatz, random_state=0).fit(states)
+    encoder = sp.SubsystemEncoder(ansatz, fold="per-sample", random_state=0).fit(states)
     backend = willow(repetitions=100, optimize=optimize)
     encoder.evaluate(states, backend=backend)
     gates = {job.purpose: n_pairs(job.circuit) for job, _ in backend.jobs}

@@ -9,9 +9,9 @@ import pytest
 import sympy
 
 import cirq_subpure as sp
-from cirq_subpure.circuits import measuring
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.measuring import measured
+from cirq_subpure.circuits.stage_2 import symbolic_fold
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google.compiler.steps import WALKS, fredkin, unitary
 from cirq_subpure.simulation.sampler.structure import Part, two_copies
@@ -77,7 +77,7 @@ def test_a_swap_test_on_lines_needs_no_routing(willow, n_qubits, depth, general,
 @pytest.mark.parametrize(("width", "most"), [(2, 20), (3, 31), (4, 42)])
 def test_stage_two_costs_no_more_than_a_walking_ancilla(willow, width, most):
     cut = Cut.of(2 * width)
-    alone = measured(measuring.fold(cut), measuring.folded_qubits(cut))
+    alone = measured(symbolic_fold(cut), [cut.index, *cut.a, *cut.b])
     assert willow.figures(alone).two_qubit_gates == 8 * width
     circuits = stage_two(encoding(2 * width, 3), cut)
     before, after = (willow.figures(circuits[key]).two_qubit_gates for key in ("pilot", "fold"))

@@ -147,7 +147,12 @@ def test_finished_stages_are_not_run_again_after_an_upgrade(service, store, monk
 
     assert_all_accounted_for(service, store)
     assert store.jobs()["stage"][n_before] == stage
-    assert set(store.jobs()["stage"][n_before:]) <= {stage, "classifier", "prediction"}
+    assert set(store.jobs()["stage"][n_before:]) <= {
+        stage,
+        "classifier",
+        "prediction",
+        "round trip",
+    }
     assert sp.reanalyse(store, row["run_id"])["purity"].mean() == pytest.approx(row["purity"])
 
 
@@ -184,7 +189,7 @@ def test_a_measurement_is_resumed_then_read_back_and_taken_anew_if_asked_twice(s
     def backend():
         return backend_at(service.port, 1_000_000, mitigate=False, twirl=False)
 
-    with failing_at(service, lambda call: call == 3):
+    with failing_at(service, lambda call: call == 2):
         encoder.evaluate(X, backend=backend())
     first, shots = encoder.evaluate(X, backend=backend()), service.shots
     assert (store.jobs()["status"] == "failed").sum() == 1
@@ -192,7 +197,8 @@ def test_a_measurement_is_resumed_then_read_back_and_taken_anew_if_asked_twice(s
     with pytest.warns(UserWarning, match="stored shots"):
         pd.testing.assert_frame_equal(encoder.evaluate(X, backend=later), first)
     assert service.shots == shots
-    assert not encoder.evaluate(X, backend=later).equals(first)
+    encoder.evaluate(X, backend=later)
+    assert service.shots == shots + store.counts(first.attrs["run_id"])["count"].sum()
     assert_all_accounted_for(service, store)
 
 

@@ -10,7 +10,8 @@ import sympy
 
 import cirq_subpure as sp
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Fold
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google import chip
@@ -235,9 +236,9 @@ def test_drift_shows_in_the_error():
     steady = measure(np.inf)
     # The jobs are the references, the samples, and the references again.
     for drifting in (measure(1), measure(2)):
-        bias = abs(drifting["miss"].mean())
-        assert bias > 2 * steady["common_stderr"].mean()
-        assert bias == pytest.approx(drifting["common_stderr"].mean(), rel=0.4)
+        assert drifting["common_stderr"].mean() > 2 * steady["common_stderr"].mean()
+        # The whole register's purity, from the samples' own shots, takes the bias itself away.
+        assert abs(drifting["miss"].mean()) < 2 * steady["common_stderr"].mean()
 
 
 def test_each_sample_and_each_measurement_has_new_frames_that_a_seed_repeats():
@@ -254,7 +255,7 @@ def test_each_sample_and_each_measurement_has_new_frames_that_a_seed_repeats():
 @pytest.mark.parametrize("twirl", [True, False])
 def test_only_reported_figures_are_twirled(twirl):
     backend, X = sp.google.virtual("willow_pink", seed=0, twirl=twirl), states(2, 3)
-    readout = Readout("indexed", Cut.of(2), 1)
+    readout = Readout("indexed", Fold(Cut.of(2)), 1)
     angles = np.random.default_rng(0).uniform(0, 7, (2, len(readout.names)))
     probe, exact = (b.readout_probe(X, cirq.Circuit(), readout) for b in (backend, sp.Exact()))
     reported = probe.distributions(angles, None, None)
@@ -289,7 +290,7 @@ def test_spin_echoes_undo_a_steady_detuning():
 
 def test_a_whole_evaluation_is_in_flight_together_after_the_pilot(monkeypatch):
     X = states(2, 3)
-    encoder = sp.SubsystemEncoder(depth=1, random_state=0).fit(X)
+    encoder = sp.SubsystemEncoder(depth=1, fold="per-sample", random_state=0).fit(X)
     backend, finished_before = sp.google.virtual("willow_pink", seed=0), []
     backend.target.jobs_in_flight, submit = 100, ChipTarget.submit
 
@@ -298,18 +299,19 @@ def test_a_whole_evaluation_is_in_flight_together_after_the_pilot(monkeypatch):
         return submit(self, *arguments, **options)
 
     monkeypatch.setattr(ChipTarget, "submit", noting)
-    backend.evaluate(X, encoder.fitted_, amplify=True, decode=True)
+    encoder.evaluate(X, backend=backend, amplify=True, decode=True)
     assert finished_before == [0] + [1] * (len(backend.jobs) - 1)
     assert len(backend.jobs) >= 15
 
 
 def test_a_circuit_of_stage_two_that_does_not_fit_costs_only_the_pilot(monkeypatch):
     backend = sp.google.virtual("willow_pink", seed=0)
-    X, cut = states(2, 3), Cut.of(2)
-    backend.fold(X, cirq.Circuit(), cut, amplify=False, decode=False)
+    X = states(2, 3)
+    encoder = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit(X)
+    encoder.evaluate(X, backend=backend, figures=["acceptance"])
     longest = max(backend.figures(job.circuit).nanos for job, _ in backend.jobs)
     monkeypatch.setattr(chip, "MAX_NANOS", longest + 1)
     backend.jobs.clear()
     with pytest.raises(LimitError):
-        backend.start_fold(X, cirq.Circuit(), cut, amplify=True, decode=True)
+        encoder.evaluate(X, backend=backend, amplify=True, decode=True)
     assert [job.purpose for job, _ in backend.jobs] == ["pilot"]

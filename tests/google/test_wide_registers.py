@@ -6,8 +6,9 @@ import pytest
 import sympy
 
 import cirq_subpure as sp
-from cirq_subpure.backends.sampled.fold import SampledFold
+from cirq_subpure.backends.sampled.fold import SampledStage2
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.stage_2 import Fold
 from cirq_subpure.google.compiler import pipeline
 from tests.google.engine_service import PROCESSOR
 from tests.reference import final_state, purity
@@ -101,7 +102,18 @@ def test_a_wide_register_is_trained_and_aligned_from_shots():
     assert frame["purity"].item() > 0.95 > 0.8 > frame["input_purity"].item()
     # Unaligned, an outcome of eight qubits in |+⟩ has a probability of 0.004.
     assert frame["acceptance"].item() > 0.5
-    assert encoder.n_qubits_run_ == max(len(job.circuit.all_qubits()) for job, _ in backend.jobs)
+    widths = {(job.purpose == "pilot", len(job.circuit.all_qubits())) for job, _ in backend.jobs}
+    # The fold is fitted to shots of the whole register.
+    assert max(widths) == (True, 16)
+    assert encoder.n_qubits_run_ == max(width for is_pilot, width in widths if not is_pilot)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_register_that_noise_cannot_follow_whole_is_still_fitted():
+    backend = sp.Sampled(sp.SweepSimulator(0, cirq.depolarize(0.001)), 100)
+    options = {"depth": 1, "restarts": 1, "max_steps": 1, "align": False, "random_state": 0}
+    encoder = sp.SubsystemEncoder("brick", backend=backend, **options).fit(trotter_step(40))
+    assert encoder.fold_ == "any-outcome" and backend.spent > 0
 
 
 def test_forty_qubits_have_their_exact_purity_on_willow(encoder):
@@ -125,7 +137,7 @@ def test_the_pilot_chooses_among_outcomes_past_63_bits():
     line = cirq.LineQubit.range(128)
     circuit = cirq.Circuit(cirq.rx(T).on(line[0]), cirq.X(line[-1]))
     states = sp.PreparedStates(circuit, cirq.Points("t", [np.pi, 0]))
-    choice = SampledFold(shots(50), states, cirq.Circuit(), Cut.of(128)).choice
+    choice = SampledStage2(shots(50), states, cirq.Circuit(), Fold(Cut.of(128))).choice
     assert choice.outcome.tolist() == [1, 1]
     assert choice.flip.tolist() == [2**63 + 1, 1]
 
@@ -135,7 +147,7 @@ def test_what_noise_cannot_follow_is_refused_before_any_job(encoder, monkeypatch
     monkeypatch.setattr(pipeline, "_laid_out", lambda *_: pytest.fail("It was compiled."))
     backend = sp.Sampled(sp.SweepSimulator(noise=cirq.depolarize(0.01)))
     backend = sp.google.virtual(name) if name == "willow_pink" else backend
-    with pytest.raises(sp.LimitError, match=r"noisy state of 40 qubits.*light cone"):
+    with pytest.raises(sp.LimitError, match=r"noisy state of 41 qubits.*light cone"):
         encoder.evaluate(trotter_step(40), backend=backend)
     assert backend.spent == 0
 
