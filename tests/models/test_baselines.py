@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import cirq_subpure as sp
-from cirq_subpure.baselines import quantum
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.training import matrices
 from tests.reference import random_states
 
 
@@ -49,30 +49,17 @@ def test_the_autoencoder_is_searched_for_each_way_to_share_its_trash():
     assert sp.baselines.autoencoder_fidelity(X[train], X[test], encoder).mean() > 0.82
 
 
-def test_an_autoencoder_that_sees_only_a_sketch_still_solves_what_it_can(monkeypatch):
-    monkeypatch.setattr(quantum, "_JOINT_AMPLITUDES", 8 * 64)
-    monkeypatch.setattr(quantum, "_SEARCH_AMPLITUDES", 4 * 64)
+def test_the_autoencoder_finds_trash_that_a_ladder_hides():
     corner = np.pad(random_states(70, 4).reshape(70, 4, 4), ((0, 0), (0, 4), (0, 4)))
     X = corner.reshape(70, 64) @ sp.ladder_ansatz(6, 1).resolve(np.arange(6.0)).unitary().real
     encoder = sp.SubsystemEncoder(depth=1, restarts=1, random_state=0).fit(X[:60])
     assert sp.baselines.autoencoder_fidelity(X[:60], X[60:], encoder).min() > 1 - 1e-6
 
 
-@pytest.mark.parametrize("n_samples", [6, 40])
-def test_sketches_have_the_mean_density_matrix_on_average(n_samples):
-    X, rng = random_states(n_samples, 4, is_complex=True), np.random.default_rng(0)
-    rho = X.T @ X.conj() / n_samples
-    whole = quantum.sketch(X, 16, rng)
-    assert whole.T @ whole.conj() == pytest.approx(rho)
-    rows = np.vstack([quantum.sketch(X, 4, rng) for _ in range(1000)])
-    # One sketch errs by about 0.04 an entry, so this is five standard errors.
-    assert len(rows) == 4000 and rows.T @ rows.conj() / 1000 == pytest.approx(rho, abs=0.007)
-
-
 @pytest.mark.parametrize("largest_gram", [0, 2048])
 @pytest.mark.parametrize("shape", [(30, 3), (300, 9)])
 def test_the_constant_state_is_the_top_principal_direction(shape, largest_gram, monkeypatch):
-    monkeypatch.setattr(quantum, "_LARGEST_GRAM", largest_gram)
+    monkeypatch.setattr(matrices, "_LARGEST_GRAM", largest_gram)
     X = sp.amplitude_encode(random_states(*shape, is_complex=True) + 0.1)
     best = np.linalg.svd(X, full_matrices=False)[2][0]
     assert sp.baselines.constant_fidelity(X, X[:5]) == pytest.approx(abs(X[:5] @ best.conj()) ** 2)

@@ -38,8 +38,9 @@ def test_scrambled_products_are_purified_on_held_out_data():
     ],
     ids=str,
 )
-def test_figures_are_those_of_the_fitted_circuit(settings):
-    X = random_states(12, 5, is_complex=True)
+@pytest.mark.parametrize("fold", ["per-sample", "one-outcome"])
+def test_figures_are_those_of_the_fitted_circuit(settings, fold):
+    X, settings = random_states(12, 5, is_complex=True), {**settings, "fold": fold}
     encoder = sp.SubsystemEncoder(depth=1, restarts=1, max_steps=20, random_state=0, **settings)
     frame, half = encoder.fit(X[:9]).evaluate(X[9:]), range(settings.get("n_a", 2))
     assert encoder.circuit_.all_qubits() == set(cirq.LineQubit.range(5))
@@ -53,7 +54,8 @@ def test_figures_are_those_of_the_fitted_circuit(settings):
 
 
 def test_disjoint_supports_round_trip():
-    encoder = sp.SubsystemEncoder(depth=0).fit([[1, 0, 0, 0], [2, 0, 0, 0], [0, 1, 0, 0]])
+    encoder = sp.SubsystemEncoder(depth=0, fold="per-sample")
+    encoder.fit([[1, 0, 0, 0], [2, 0, 0, 0], [0, 1, 0, 0]])
     assert encoder.evaluate([0, 1, 0, 0])["flip"].tolist() == [1]
     assert encoder.inverse_transform(encoder.transform([0, 1, 0, 0]))[0] == pytest.approx(
         [0, 1, 0, 0]

@@ -160,7 +160,8 @@ def test_an_interrupted_optimizer_resumes_without_paying_again(store):
     def fit(**settings):
         spy = Spy(sp.SweepSimulator(0))
         spies.append(spy)
-        return encoder(optimizer=cobyla, backend=sp.Sampled(spy, 100, name="a"), **settings).fit(X)
+        backend = sp.Sampled(spy, 100, name="a")
+        return encoder(optimizer=cobyla, fold="per-sample", backend=backend, **settings).fit(X)
 
     spies = []
     with pytest.raises(KeyboardInterrupt):

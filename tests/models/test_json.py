@@ -81,7 +81,7 @@ def test_a_file_may_be_saved_again_by_an_editor(text, encoding, tmp_path):
 @pytest.mark.parametrize(
     ("keys", "value", "message"),
     [
-        (["version"], 2, "version 2 of the format"),
+        (["version"], 3, "version 3 of the format"),
         (["model"], {}, "lacks 'encoder'"),
         (["model", "clasifier"], {}, "has a part 'clasifier'"),
         (["model", "encoder", "angles", "real"], [1.0], "4 symbols, got 1 angles"),

@@ -4,14 +4,15 @@ import pytest
 import cirq_subpure as sp
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Fold
 from cirq_subpure.models.readout_fit import frequencies_like
 from cirq_subpure.training.classification import LogLoss
 from tests.reference import finite_differences, random_states
 
 
 def test_the_log_loss_has_its_gradient():
-    rng, readout = np.random.default_rng(0), Readout("split", Cut.of(3), 1)
+    rng, readout = np.random.default_rng(0), Readout("split", Fold(Cut.of(3)), 1)
     probe = sp.Exact().readout_probe(States.of(random_states(9, 3)), [], readout)
     angles, weights = rng.normal(size=len(readout.names)), np.linspace(0.2, 1.8, 9)
     loss = LogLoss(probe, angles, np.arange(9) % 3, weights, 100, rng)

@@ -32,7 +32,7 @@ def test_the_same_fit_on_a_used_backend_is_the_same_run_and_free(store):
 def test_each_evaluation_after_a_fit_takes_new_shots(store):
     backend = sp.Sampled(sp.SweepSimulator(0), 200)
     frames = [
-        sp.SubsystemEncoder(depth=1, store=store, random_state=0)
+        sp.SubsystemEncoder(depth=1, fold="per-sample", store=store, random_state=0)
         .fit(X)
         .evaluate(X[:5], backend=backend)
         for _ in range(2)
@@ -61,7 +61,7 @@ def test_a_small_budget_ends_training_with_a_model_and_a_warning(settings, budge
 def test_a_warm_start_cannot_change_the_circuit():
     encoder = sp.SubsystemEncoder(depth=1, restarts=1, warm_start=True).fit(X)
     model = sp.CompressedClassifier(encoder, restarts=1, warm_start=True).fit(X, Y)
-    with pytest.raises(ValueError, match="readout cannot change from 'indexed' to 'joint'"):
+    with pytest.raises(ValueError, match="readout cannot change from 'auto' to 'joint'"):
         model.set_params(readout="joint").fit(X, Y)
     with pytest.raises(ValueError, match="depth cannot change from 1 to 2"):
         encoder.set_params(depth=2).fit(X)

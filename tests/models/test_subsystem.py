@@ -37,7 +37,8 @@ def prepared(qubits):
 @given(st.sets(st.integers(0, 4), min_size=1, max_size=4))
 def test_purity_and_spectrum_are_those_of_the_qubits_named(subsystem):
     states, qubits = reference.random_states(3, 5, is_complex=True), sorted(subsystem)
-    encoder = sp.SubsystemEncoder(subsystem=subsystem, align=False, **QUICK).fit(states)
+    encoder = sp.SubsystemEncoder(subsystem=subsystem, align=False, fold="per-sample", **QUICK)
+    encoder.fit(states)
     samples, after = encoder.evaluate(states), purities(encoder.circuit_, states, qubits)
     assert encoder.subsystem_ == tuple(qubits)
     assert samples["input_purity"].to_numpy() == pytest.approx(purities([], states, qubits))
@@ -135,8 +136,10 @@ def test_a_runs_baselines_have_the_same_subsystem(tmp_path):
         sp.run({"data": data, "depth": 1, **cut}, tmp_path / "runs.db")
         for data, cut in ((X, {"subsystem": A}), (PLAIN, {"n_a": 2}))
     )
-    for column in ("no_encoder_fidelity", "autoencoder_fidelity", "autoencoder_gates"):
-        assert ours[column] == pytest.approx(theirs[column], abs=1e-4)
+    assert ours["no_encoder_fidelity"] == pytest.approx(theirs["no_encoder_fidelity"], abs=1e-4)
+    # The autoencoder has no halves, so it is the one that a run of its own would fit.
+    alone = sp.run({"data": X, "method": "autoencoder", "baselines": False}, tmp_path / "runs.db")
+    assert ours["autoencoder_fidelity"] == alone["fidelity"]
 
 
 def test_it_is_an_option_of_a_run(tmp_path):

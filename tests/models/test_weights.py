@@ -52,7 +52,7 @@ def test_the_loss_of_v_is_that_of_samples_repeated_by_their_weights():
     found = []
 
     def look(objective, angles):
-        found.append(np.append(*objective.value_and_gradient(np.arange(4.0))))
+        found.append(np.append(*objective.value_and_gradient(np.arange(len(angles)))))
         return angles
 
     classifier(optimizer=look, depth=1).fit(X, y, weights)

@@ -12,7 +12,7 @@ import sympy
 import cirq_subpure as sp
 from cirq_subpure import limits
 from cirq_subpure.backends.states import States
-from cirq_subpure.baselines import classical
+from cirq_subpure.baselines import quantum
 from cirq_subpure.circuits.cut import LightCone
 from tests.reference import as_vectors, final_state, purity
 
@@ -43,12 +43,8 @@ def test_a_run_compresses_and_says_what_it_left_out(run):
     assert row["no_encoder_fidelity"] == pytest.approx(0.5, abs=0.01)
     assert row["test_accuracy"] == 1
     assert 0 < row["truncation"] == sp.Store(store).samples()["truncation"].max() < 1e-8
-    assert row.get("autoencoder_fidelity") is None and row.get("baseline_accuracy") is None
-    for said in (
-        "ran 12 qubits in place of 34",
-        "Left out, since they need state",
-        "last 4 qubits",
-    ):
+    assert 0.5 < row["autoencoder_fidelity"] <= 1 and row.get("baseline_accuracy") is None
+    for said in ("ran 12 qubits in place of 34", "read the middle 10 qubits", "last 4 qubits"):
         assert said in row["notes"]
 
 
@@ -151,9 +147,9 @@ def test_what_does_not_scale_is_refused(options, message):
 
 def test_a_hopeless_acceptance_gives_no_fidelity():
     plus = [qtn.MPS_computational_state("+" * 160)]
-    encoder = sp.SubsystemEncoder(depth=0, align=False).fit(plus)
+    encoder = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit(plus)
     assert encoder.score(plus) == pytest.approx(1)
-    with pytest.raises(sp.LimitError, match=r"acceptance found is 8\.3e-25"):
+    with pytest.raises(sp.LimitError, match=r"acceptance is 8\.3e-25"):
         encoder.evaluate(plus)
 
 
@@ -188,10 +184,13 @@ def test_the_same_state_in_another_gauge_stays_on_one_side_of_a_split():
     assert abs(test[0] - test[1]) == 3 and "3 duplicate rows" in notes[0]
 
 
-def test_the_constant_state_is_that_of_vectors():
+def test_the_constant_state_and_the_ceiling_are_those_of_vectors():
     states = States.of([qtn.MPS_rand_state(4, 2, seed=i, dtype=complex) for i in range(6)])
     expected = sp.baselines.constant_fidelity(states[:4].vectors, states[4:].vectors)
-    np.testing.assert_allclose(classical.wide_constant_fidelity(states[:4], states[4:]), expected)
+    constant, ceiling = quantum.wide_ceilings(states[:4], states[4:], 1)
+    np.testing.assert_allclose(constant, expected)
+    expected = sp.baselines.autoencoder_ceiling(states[:4].vectors, states[4:].vectors, 1)
+    np.testing.assert_allclose(ceiling, expected)
 
 
 def test_without_quimb_only_its_own_states_fail_and_say_what_to_install(monkeypatch, tmp_path):
@@ -258,12 +257,29 @@ def test_a_run_takes_a_half_of_one_qubit_in_seventeen(tmp_path):
     )
     # A qubit of a random state is all but maximally mixed.
     assert one["purity"] == other["purity"] == pytest.approx(0.5, abs=1e-3)
-    assert "autoencoder was left out" in one["notes"]
+    assert "No qubit is saved" in one["notes"] and one["autoencoder_fidelity"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "encoder",
+    [sp.SubsystemEncoder(depth=0, align=False), sp.TrashAutoencoder(ansatz="ladder", depth=0)],
+)
+def test_a_sample_that_is_never_kept_fares_as_its_vector_does(encoder):
+    states = [qtn.MPS_computational_state(bits) for bits in ("0000", "0101")]
+    encoder.fit(states[:1])
+    for X in states, as_vectors(states):
+        frame = encoder.evaluate(X, observables={"z": cirq.Z(cirq.q(2))})
+        np.testing.assert_allclose(frame[["acceptance", "fidelity"]], [[1, 1], [0, 0]], atol=1e-12)
+        np.testing.assert_allclose(frame["z"], [1, np.nan])
+        with pytest.raises(sp.PostselectionError, match="Row 1 never"):
+            encoder.transform(X)
+        with pytest.warns(RuntimeWarning, match="could only guess"):
+            sp.CompressedClassifier(encoder, max_steps=1, random_state=0).fit(X, [0, 1])
 
 
 def test_one_state_needs_no_list():
     states = [qtn.MPS_computational_state(bits) for bits in ("0000", "0101")]
-    encoder = sp.SubsystemEncoder(depth=0, align=False).fit(states[0])
+    encoder = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit(states[0])
     model = sp.CompressedClassifier(encoder, random_state=0).fit(states, [0, 1])
     assert model.predict(states[1]) == [1]
     assert (model.score(states[1], [1]), model.score(states[1], [0])) == (1, 0)
