@@ -12,19 +12,27 @@ from cirq_subpure.training.objectives import COSTS
 
 
 def test_every_choice_has_its_code_and_all_code_is_a_choice():
-    assert set(OPTIONS["ansatz"].choices) == {"auto", *NAMED_ANSATZES, "cone", "dense"}
-    assert set(OPTIONS["cost"].choices) == set(COSTS)
+    assert set(OPTIONS["ansatz"].choices) == {"auto", *NAMED_ANSATZES, "wall", "cone", "dense"}
+    assert set(OPTIONS["cost"].choices) == {*COSTS, "fidelity"}
     assert set(OPTIONS["optimizer"].choices) == {"auto", *schedules.EXACT, *schedules.SAMPLED}
 
 
 @pytest.mark.parametrize(
-    ("group", "estimator"),
-    [("Encoder", sp.SubsystemEncoder), ("Classifier", sp.CompressedClassifier)],
+    ("group", "estimators"),
+    [
+        ("Encoder", [sp.SubsystemEncoder, sp.TrashAutoencoder]),
+        ("Classifier", [sp.CompressedClassifier]),
+    ],
 )
-def test_the_estimators_have_the_options_and_their_defaults(group, estimator):
-    parameters = inspect.signature(estimator).parameters
+def test_the_estimators_have_the_options_and_their_defaults(group, estimators):
     defaults = sp.Settings().arguments(group)
-    assert {name: parameters[name].default for name in defaults} == defaults
+    found = {
+        (name, parameter.default)
+        for estimator in estimators
+        for name, parameter in inspect.signature(estimator).parameters.items()
+        if name in defaults
+    }
+    assert found == set(defaults.items())
 
 
 @pytest.mark.parametrize(
