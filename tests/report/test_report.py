@@ -92,7 +92,7 @@ def test_says_where_we_lose(store):
     assert verdicts == [
         f"0.9000 {v}" for v in ("we lose", "we lose, within error", "tie", "we win")
     ]
-    assert "output size only" in page.text
+    assert "decoder consumes several copies" in page.text
     assert "several copies" in page.text
 
 
@@ -287,7 +287,7 @@ def test_fidelity_never_stands_without_its_costs(store):
         {"ours": "0.9500"} | shown | {"one constant state": "0.9900 we lose"}
     ]
     assert "One constant state, 4 runs: we lose 4 by up to 0.04" in page.text
-    assert "g and the ancilla are chosen for each sample" in page.text
+    assert "and ancilla for each sample, from pilot copies" in page.text
     assert [image["alt"] for image in page.images] == [
         f"{name} against depth" for name in ("fidelity", "two qubit gates", "copies per decode")
     ]
@@ -302,13 +302,13 @@ def test_accuracy_from_shots_and_its_rivals_beside_an_old_run_without_them(store
     assert [[cell.strip() for cell in row] for row in page.rows[-3:]] == [
         [
             *("run", "seed", "ours", "test accuracy at repetitions"),
-            *("classical baseline", "baseline model", "regression with no circuit"),
+            *("classical baseline", "baseline model", "no compression"),
         ],
         [first, "0", "0.9700", "0.5600", "0.6700 we win", "<i>SVM", "0.9900 we lose"],
         [second, "1", "0.9700", "–", "0.6700 we win", "–", "–"],
     ]
     assert ["2", "0.9700", "0.5600 (of 1)"] in page.rows
-    assert "Regression with no circuit, 1 run: we lose 1" in page.text
+    assert "No compression, 1 run: we lose 1" in page.text
 
 
 def test_loading_and_processor_costs(store):
