@@ -30,7 +30,9 @@ def test_a_table_of_mixed_units_is_standardised_and_has_a_real_baseline(store, w
     assert "Standardised the features" in row["notes"]
     assert row["constant_fidelity"] < 0.6
     assert row["test_accuracy_at_repetitions"] >= row["test_accuracy"] - 0.03
-    assert row["copies_per_decode"] == pytest.approx((3 / store.samples()["acceptance"]).mean())
+    assert row["copies_per_decode"] == pytest.approx(store.samples()["copies"].mean())
+    # Branches of equal weight would take the fewest.
+    assert 1 <= row["copies_per_decode"] / (3 / store.samples()["acceptance"]).mean() < 1.1
 
 
 def test_unscaled_rows_show_that_they_are_nearly_one_state(store, wine):
@@ -66,7 +68,7 @@ def test_weights_fitted_for_few_shots_do_better_with_few_shots():
 @pytest.mark.parametrize(("data", "depth"), [("scrambled:4:2", 2), ("scrambled:6:1", 1)])
 def test_easy_data_is_solved_at_its_own_depth(store, data, depth):
     row = sp.run({"data": data, "baselines": False}, store)
-    assert (row["fitted_depth"], row["readout"]) == (depth, "indexed")
+    assert (row["fitted_depth"], row["classifier_reads"]) == (depth, "compact state")
     assert row["fidelity"] > 1 - 1e-6
 
 

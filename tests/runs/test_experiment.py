@@ -135,7 +135,8 @@ def test_other_shots_are_kept_though_nothing_else_tells_the_runs_apart(store):
 def test_another_model_is_kept_though_it_took_no_step(store):
     def fit(data):
         with sp.experiment("fit", store) as run:
-            encoder = sp.SubsystemEncoder(depth=0, backend=run.backend, random_state=0).fit(data)
+            encoder = sp.SubsystemEncoder(depth=0, fold="per-sample", backend=run.backend)
+            encoder.set_params(random_state=0).fit(data)
         assert sp.load_model(store, run.run_id).circuit_ == encoder.circuit_
         return run.run_id
 

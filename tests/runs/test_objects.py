@@ -87,7 +87,7 @@ def test_without_state_vectors_the_baselines_say_what_was_left_out(store):
     settings = {"data": mixed, "labels": PHASES, "ansatz": UNDO, "backend": shots()}
     row = sp.run(settings | QUICK | {"baselines": True}, store)
     assert (row["baseline_accuracy"], row["constant_fidelity"]) == (1, None)
-    assert "Left out, since they need state vectors: the one constant state" in row["notes"]
+    assert "Left out, since they need the states simulated: the constant state" in row["notes"]
 
 
 def test_matrix_product_states_give_the_run_of_their_vectors(store):

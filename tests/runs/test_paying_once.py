@@ -178,8 +178,8 @@ def test_a_paid_fit_with_no_seed_resumes(store):
 
 
 def test_an_interrupted_measurement_resumes_on_the_same_backend(store):
-    encoder, lab = sp.SubsystemEncoder(**QUICK, store=store, random_state=0).fit(X), Lab([3])
-    backend = named(lab)
+    encoder = sp.SubsystemEncoder(**QUICK, fold="per-sample", store=store, random_state=0).fit(X)
+    backend = named(lab := Lab([3]))
     with pytest.raises(sp.SamplerError):
         encoder.evaluate(X, backend=backend)
     encoder.evaluate(X, backend=backend)

@@ -49,7 +49,7 @@ def test_a_run_keeps_to_its_budget_of_seconds(store):
 
 def test_nothing_of_an_evaluation_is_sent_unless_all_of_it_fits():
     X, spy = random_states(5, 4), Spy(sp.SweepSimulator(0))
-    encoder = sp.SubsystemEncoder(depth=1, restarts=1).fit(X)
+    encoder = sp.SubsystemEncoder(depth=1, restarts=1, fold="per-sample").fit(X)
     with pytest.raises(sp.BudgetError):
         encoder.evaluate(X, backend=sp.Sampled(spy, 100, max_repetitions=1999))
     assert spy.calls == 0
@@ -70,8 +70,8 @@ def test_each_samples_loading_fidelity_is_reported():
 
 def test_a_model_fitted_exactly_on_ten_qubits_fits_the_processor():
     X, _ = sp.datasets.bars_and_stripes(32, n_samples=20, random_state=0)
-    encoder = sp.SubsystemEncoder(depth=1, restarts=1, random_state=0).fit(X)
-    bare = sp.SubsystemEncoder(depth=1, restarts=1, align=False, random_state=0).fit(X)
+    options = {"depth": 1, "restarts": 1, "fold": "one-outcome", "random_state": 0}
+    encoder, bare = (sp.SubsystemEncoder(align=each, **options).fit(X) for each in (True, False))
     assert bare.gate_counts()["two_qubit"] == 9 < encoder.gate_counts()["two_qubit"] + 1 <= 34
     assert encoder.evaluate(X)["acceptance"].mean() > bare.evaluate(X)["acceptance"].mean()
     rehearsal = sp.google.virtual("willow_pink").dry_run()

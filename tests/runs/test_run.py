@@ -89,7 +89,7 @@ def test_the_plan_counts_the_shots_of_a_run_that_never_stops_early(store):
     plan, row = sp.plan(settings), sp.run(settings, store)
     assert row["total_repetitions"] == store.counts()["count"].sum()
     assert row["total_repetitions"] == pytest.approx(plan.repetitions, rel=0.02)
-    assert (plan.n_qubits, plan.n_angles, plan.stages["qubits"].max()) == (6, 6, 12)
+    assert (plan.n_qubits, plan.n_angles, plan.stages["qubits"].max()) == (6, 6, 14)
 
 
 def test_the_papers_full_batch_gradient():
@@ -102,9 +102,17 @@ def test_the_plan_allows_for_shots_that_grow(store):
     assert sp.run(settings, store)["total_repetitions"] < sp.plan(settings).repetitions
 
 
-@pytest.mark.parametrize("backend", ["shots", "qvm:willow_pink"])
-def test_analysing_again_gives_the_same_figures(store, backend):
-    run_id = sp.run({**SHOTS, "backend": backend, "restarts": 1, "max_steps": 2}, store)["run_id"]
+@pytest.mark.parametrize(
+    ("backend", "fold"),
+    [
+        ("shots", "any-outcome"),
+        ("shots", "per-sample"),
+        ("qvm:willow_pink", "one-outcome"),
+    ],
+)
+def test_analysing_again_gives_the_same_figures(store, backend, fold):
+    settings = {"backend": backend, "fold": fold, "baselines": backend == "shots"}
+    run_id = sp.run({**SHOTS, **settings, "restarts": 1, "max_steps": 2}, store)["run_id"]
     stored, again = store.samples().set_index("sample"), sp.reanalyse(store, run_id)
     columns = ["input_purity", "purity", "stderr", "acceptance", "acceptance_stderr"]
     pd.testing.assert_frame_equal(again[columns], stored[columns])
@@ -116,8 +124,20 @@ def test_analysing_again_gives_the_same_figures(store, backend):
         assert raw["purity"].tolist() == stored["raw_purity"].tolist()
 
 
+def test_a_plan_sizes_a_fold_that_takes_no_shots():
+    stages = sp.plan({**SHOTS, "fold": "any-outcome", "baselines": False}).stages
+    fold = stages.set_index("purpose").loc["fold"]
+    assert fold[["qubits", "jobs", "repetitions"]].tolist() == [5, 0, 0]
+
+
+def test_an_autoencoder_with_no_trash_keeps_every_shot(store):
+    settings = {"data": "noisy-bas:2", "method": "autoencoder", "baselines": False, "depth": None}
+    row = sp.run({**SHOTS, **settings, "max_steps": 2}, store)
+    assert (row["n_qubits_out"], row["acceptance"], row["fidelity"]) == (2, 1, 1)
+
+
 def test_another_cut_and_another_outcome_need_no_new_shots(store):
-    run_id = sp.run({**SHOTS, "light_cone": False}, store)["run_id"]
+    run_id = sp.run({**SHOTS, "light_cone": False, "fold": "one-outcome"}, store)["run_id"]
     n_jobs, encoder = len(store.jobs()), sp.load_model(store, run_id).encoder_
     frame = sp.reanalyse(store, run_id, n_a=1)
     X = sp.datasets.resolve("scrambled:4:1", n_samples=60).X[frame.index]
@@ -179,6 +199,7 @@ def test_a_budget_keeps_back_what_the_held_out_samples_need(store, backend):
     settings = {
         **SMALL,
         "backend": backend,
+        "fold": "per-sample",
         "readout": "joint",
         "max_repetitions": 220_000,
         "seed": 1,
