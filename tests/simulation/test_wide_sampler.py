@@ -9,8 +9,8 @@ import sympy
 
 import cirq_subpure as sp
 from cirq_subpure import limits
-from cirq_subpure.circuits import measuring
 from cirq_subpure.circuits.cut import Cut
+from cirq_subpure.circuits.stage_2 import indexed_swap
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.simulation.sampler.structure import Part
 from cirq_subpure.simulation.sampler.wide import MPSOutcomes
@@ -44,7 +44,7 @@ def test_a_fold_with_gates_before_and_after_it(seed, n_a, is_index_entangled):
     rng, cut = np.random.RandomState(seed), Cut.of(5, n_a)
     line = [*cirq.LineQubit.range(5), *[cut.index] * is_index_entangled]
     before = [scramble(line, rng), cirq.ry(T).on(cut.index)]
-    assert_follows_cirq([before, measuring.indexed_swap(cut), scramble([cut.index, *cut.a], rng)])
+    assert_follows_cirq([before, indexed_swap(cut), scramble([cut.index, *cut.a], rng)])
 
 
 def test_two_folds_of_one_entangled_state():
@@ -81,6 +81,6 @@ def test_too_much_entanglement_is_an_error(monkeypatch, depth, message):
     monkeypatch.setattr(limits, "MAX_BOND", 8)
     cut, rng = Cut.of(40), np.random.RandomState(0)
     gates = [scramble(cirq.LineQubit.range(40), rng) for _ in range(depth)]
-    circuit = cirq.Circuit(gates, measuring.indexed_swap(cut), cirq.measure(cut.b))
+    circuit = cirq.Circuit(gates, indexed_swap(cut), cirq.measure(cut.b))
     with pytest.raises(sp.LimitError, match=message):
         sp.SweepSimulator(0).run(circuit)
