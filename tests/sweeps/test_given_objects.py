@@ -56,8 +56,10 @@ def test_points_have_equal_parts_of_a_backend_s_budget():
 def test_processes_give_the_same_shots_and_no_two_points_do():
     grid = {"data": prepared(), "backend": shots(), "repeat": [0, 1], **QUICK}
     here, apart = sp.sweep(grid), sp.sweep(grid, jobs=2)
-    assert list(here["input_purity"]) == list(apart["input_purity"])
-    assert here["input_purity"].is_unique
+    # One mean of few shots can agree by chance.
+    figures = ["input_purity", "input_purity_stderr", "purity"]
+    assert here[figures].equals(apart[figures])
+    assert not here[figures].duplicated().any()
 
 
 @pytest.mark.parametrize(
