@@ -9,11 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cirq_subpure as sp
-from cirq_subpure.backends.encoded import fold_vectors
+from cirq_subpure.backends.encoded import EncodedVectors
 from cirq_subpure.backends.exact import compile_ansatz
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Fold
 from cirq_subpure.training.classification import ClassifierObjective
 from cirq_subpure.training.matrices import MatrixCircuit, infidelity
 from tests.reference import final_state, finite_differences, random_states, reduced
@@ -47,7 +48,7 @@ def test_entropy_of_a_product_is_zero_with_a_finite_gradient():
 
 
 def _classifier_objective(backend, kind, observable, codes, states):
-    readout = Readout(kind, Cut.of(states.n_qubits), 2, complex_gates=not states.is_real)
+    readout = Readout(kind, Fold(Cut.of(states.n_qubits)), 2, complex_gates=not states.is_real)
     probe = backend.readout_probe(states, cirq.Circuit(), readout)
     weights, anchor = np.linspace(0.2, 1.8, len(codes)), np.arange(len(codes))
     return ClassifierObjective(backend, probe, readout, codes, weights, observable, anchor)
@@ -86,12 +87,13 @@ def test_fidelity_gradient_through_angles_and_matrices(is_complex):
     unitaries = [random(size, random_state=size) for size in (2, 4)]
     program = compile_ansatz(sp.ladder_ansatz(3, 1), 3)
     circuit = MatrixCircuit(program, rng.uniform(0, 6, 3), cut.halves, unitaries)
-    folded = fold_vectors(circuit.apply(states), cut)
-    loss = functools.partial(
-        infidelity, cut, folded.choice.outcome, folded.choice.outcome ^ folded.choice.flip
-    )
+    encoded = circuit.apply(states)
+    outcome, flip, _ = EncodedVectors(encoded).choice(Fold(cut))
+    folded = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit(encoded)
+    fidelity = folded.evaluate(encoded)["fidelity"]
+    loss = functools.partial(infidelity, cut, outcome, outcome ^ flip)
     evaluate = functools.partial(circuit.loss_and_gradient, states, loss)
-    assert evaluate(np.zeros(23))[0] == pytest.approx(1 - folded.fidelity.mean())
+    assert evaluate(np.zeros(23))[0] == pytest.approx(1 - fidelity.mean())
     move = rng.normal(0, 0.3, 23)
     slope = finite_differences(lambda point: evaluate(point)[0], move)
     assert evaluate(move)[1] == pytest.approx(slope, abs=1e-7)

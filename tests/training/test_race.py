@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 import cirq_subpure as sp
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.measuring import Readout
+from cirq_subpure.circuits.readout import Readout
+from cirq_subpure.circuits.stage_2 import Fold
 from cirq_subpure.execution.target import Target
 from cirq_subpure.training.optimizers import survivors
 from cirq_subpure.training.search import race_sizes
@@ -64,7 +65,7 @@ def test_each_sample_is_measured_at_its_own_angles(blocks):
 
 @pytest.mark.parametrize("kind", ["split", "indexed", "joint"])
 def test_each_sample_is_read_out_at_its_own_angles(kind):
-    states, readout = States.of(random_states(3, 2, seed=4)), Readout(kind, Cut.of(2), 1)
+    states, readout = States.of(random_states(3, 2, seed=4)), Readout(kind, Fold(Cut.of(2)), 1)
     angles = np.random.default_rng(0).uniform(0, 6, (4, len(readout.names)))
     samples = np.array([2, 0, 2, 1])
     probe = sp.Sampled(sp.SweepSimulator(seed=0), 40_000).readout_probe(
@@ -125,7 +126,12 @@ def test_points_that_take_time_get_more_shots(optimizer):
 def test_the_search_fits_itself_into_a_budget_of_seconds(optimizer, seconds):
     backend = Timed(sp.SweepSimulator(seed=0), max_seconds=seconds)
     encoder = sp.SubsystemEncoder(
-        depth=2, optimizer=optimizer, align=False, backend=backend, random_state=0
+        depth=2,
+        optimizer=optimizer,
+        align=False,
+        fold="per-sample",
+        backend=backend,
+        random_state=0,
     )
     with pytest.warns(ConvergenceWarning, match="max_seconds"):
         encoder.fit(HOPELESS)
@@ -171,7 +177,7 @@ def test_a_shot_on_a_processor_is_at_most_25_frames_deep(options, tmp_path):
         Recording(seed=0), willow.chip.device, willow.calibration, 100, name="own"
     )
     settings = {"data": X[:12], "labels": Y[:12], "backend": backend, "restarts": 2, "max_steps": 2}
-    sp.run(settings | options, tmp_path / "runs.db")
+    sp.run(settings | options | {"baselines": False}, tmp_path / "runs.db")
     assert max(depths) - len(inspect.stack(0)) <= 25
 
 
