@@ -7,7 +7,9 @@ from cirq_subpure.figures import FIGURES, HEADLINES, Figure, FigureSpec, to_colu
 def test_the_table_refers_only_to_its_own_rows():
     named = set(HEADLINES)
     for spec in FIGURES.values():
-        named |= {spec.gates, *spec.companions, *spec.baselines} - {None}
+        named |= {*spec.companions, *spec.baselines}
+        if spec.costs is not None:
+            named |= {f"{spec.costs}{each}_per_decode" for each in ("copies", "gates")}
     assert named <= FIGURES.keys()
 
 
@@ -15,14 +17,14 @@ def test_columns_come_in_the_order_of_the_table():
     columns = to_columns(
         {"n_qubits": 4, "fidelity": Figure(), "purity": Figure(0.9, 0.1), "accuracy": None}
     )
-    assert list(columns.items())[:6] == [
+    assert list(columns.items())[:4] == [
         ("purity", 0.9),
         ("purity_stderr", 0.1),
         ("fidelity", None),
         ("fidelity_stderr", None),
-        ("evaluated_on", None),
-        ("n_qubits", 4),
     ]
+    assert list(columns).index("evaluated_on") + 1 == list(columns).index("n_qubits")
+    assert (columns["evaluated_on"], columns["n_qubits"]) == (None, 4)
 
 
 def test_a_figure_with_no_row_is_refused():

@@ -156,14 +156,12 @@ def test_the_classical_baselines_peak_is_checked(monkeypatch, n_samples, n_qubit
     assert_checked_near_its_peak(monkeypatch, lambda: None, work)
 
 
-def test_the_autoencoders_peak_is_checked(monkeypatch):
-    states, _ = data(12, 15)
-    encoder = sp.SubsystemEncoder(depth=0, align=False).fit(states)
-    X = states.vectors
+@pytest.mark.parametrize(("n_samples", "n_qubits"), [(12, 14), (150, 12)])
+def test_the_autoencoders_peak_is_checked(monkeypatch, n_samples, n_qubits):
+    states, _ = data(n_samples, n_qubits)
+    model = sp.TrashAutoencoder(max_steps=3, random_state=0)
     assert_checked_near_its_peak(
-        monkeypatch,
-        lambda: baselines.autoencoder_fidelity(X[:1], X[:1], encoder),
-        lambda: baselines.autoencoder_fidelity(X, X[:2], encoder),
+        monkeypatch, lambda: model.fit(states[:2]), lambda: model.fit(states)
     )
 
 
