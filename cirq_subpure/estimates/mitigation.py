@@ -142,7 +142,7 @@ def ratio(counts: Counts, numerator: Reals, denominator: Reals) -> Estimate:
 
 
 # Four steps. Readout errors are undone. The whole register is pure, so a shot whose pairs score −1
-# altogether has suffered an error and is discarded. What noise remains is fitted as a curve through
+# altogether has suffered an error and is discarded. What noise remains is fitted as a line through
 # the references, which are the same circuit at Clifford angles. Last, the whole register's purity
 # shows whether the samples suffered more noise than they did. Mixed samples skip the second step
 # and the last, and their references are made without the channels.
@@ -192,9 +192,9 @@ def mitigated_purity(
     def calibrated(errors: ReadoutErrors) -> tuple[Estimate, Reals, Reals]:
         visits = [corrected(visit, blocks, errors) for visit in calibration.visits]
         measured = widened(corrected(counts, blocks, errors), scatter)
-        return _Curve(visits, truth, floor).invert(measured)
+        return _Line(visits, truth, floor).invert(measured)
 
-    own, from_curve, misfit = calibrated(readout)
+    own, from_line, misfit = calibrated(readout)
     shift = _NO_SHIFT
     if not calibration.is_mixed and np.isfinite(own.value).any():
         shift = _for_other_noise(own.value, counts, calibration, truth, floor)
@@ -203,7 +203,7 @@ def mitigated_purity(
     # To lose a share ε of a state's weight moves its purity by up to about 2ε, alike in all.
     shared = np.hypot(np.maximum(misfit, _UNSURE_SHARE * abs(correction)), calibration.infidelity)
     from_readout = readout.error_in(lambda errors: calibrated(errors)[0].value)
-    common = np.sqrt(shared**2 + from_curve**2 + shift.stderr**2 + from_readout**2)
+    common = np.sqrt(shared**2 + from_line**2 + shift.stderr**2 + from_readout**2)
     stderr = np.hypot(own.stderr, common)
     return Estimate(np.where(np.isnan(stderr), np.nan, value), stderr), common, shared
 
@@ -220,20 +220,17 @@ def _for_other_noise(
         _unverified_purity(each, register, calibration.readout)
         for each in (counts, *calibration.visits)
     )
-    curve = _Curve(visits, truth, 0, most_terms=2)
-    at = curve.terms(np.clip(purities[is_given], truth.min(), truth.max())).mean(
-        axis=0, keepdims=True
-    )
-    whole = (at @ curve.weights).item()
-    variance = curve.variance * curve.leverage(at).item() + np.mean(own.stderr**2) / is_given.sum()
+    line = _Line(visits, truth, 0)
+    within = np.clip(purities[is_given], truth.min(), truth.max())
+    at = line.terms(within.mean(keepdims=True))
+    whole = (at @ line.weights).item()
+    variance = line.variance * line.leverage(at).item() + np.mean(own.stderr**2) / is_given.sum()
     if whole < LEAST_SIGNIFICANCE * np.sqrt(variance):
         return _NO_SHIFT
     gap = whole - own.value[is_given].mean()
     # The signal goes as the whole's purity W, and discarding has divided it by 1 + W.
     weight = (purities - floor) / (whole * (1 + whole))
-    # Shrunk as by James and Stein, so that a gap within its noise adds none.
-    shrunk = gap - variance / gap if gap**2 > variance else 0.0
-    return Estimate(weight * shrunk, abs(weight) * np.sqrt(variance))
+    return Estimate(weight * gap, abs(weight) * np.sqrt(variance))
 
 
 def verified_purity(counts: Counts, blocks: Sequence[range], readout: ReadoutErrors) -> Estimate:
@@ -277,25 +274,18 @@ def stabilizer_purities(stabilizers: Integers, blocks: Sequence[range]) -> Reals
     return purities / len(blocks)
 
 
-class _Curve:
-    """A figure of the references, fitted against their true purities.
+class _Line:
+    """A figure of the references, fitted as a line against their true purities.
 
-    If they have one purity, it is a line through the fully mixed value, `floor`. Two give any line.
-    A third shows a bend: an error that turns the phase between Schmidt terms harms an entangled
-    state but not its halves' purity, and a product has no such phase.
+    If they all have one purity, it is drawn through the fully mixed value, `floor`.
 
     Attributes:
         weights: Of the `terms`.
-        variance: Of a reference about the curve.
-        noise: The part of that which shots and frames explain.
+        variance: Of a reference about the line.
     """
 
-    def __init__(
-        self, visits: Sequence[Estimate], truth: Reals, floor: float, most_terms: int = 3
-    ) -> None:
-        self._truth, self._n_terms = truth, min(len(np.unique(truth)), most_terms)
-        self._base = floor if self._n_terms == 1 else 0.0
-        self._chord = np.polyfit(truth, truth**2, 1) if self._n_terms == 3 else np.zeros(1)
+    def __init__(self, visits: Sequence[Estimate], truth: Reals, floor: float) -> None:
+        self._n_terms, self._base = (2, 0.0) if np.ptp(truth) else (1, floor)
         design = self.terms(truth)
         self._inverse, self._freedom = np.linalg.inv(design.T @ design), len(truth) - self._n_terms
 
@@ -308,36 +298,31 @@ class _Curve:
         # Half the change between the visits has the noise of their mean, from shots and frames.
         self._drift, unrepeatable = fit((visits[-1].value - visits[0].value) / 2)
         from_shots = np.mean([visit.stderr**2 for visit in visits]) / len(visits)
-        self.noise = max(unrepeatable, from_shots)
-        self.variance = max(scatter, self.noise)
+        self._noise = max(unrepeatable, from_shots)
+        self.variance = max(scatter, self._noise)
 
     def terms(self, purities: Reals) -> Reals:
-        """A row for each purity. The bend is not continued beyond the references."""
-        within = np.clip(purities, self._truth.min(), self._truth.max())
-        bend = within**2 - np.polyval(self._chord, within)
-        terms = np.column_stack([purities - self._base, np.ones_like(purities), bend])
-        return terms[:, : self._n_terms]
+        """A row for each purity."""
+        return np.column_stack([purities - self._base, np.ones_like(purities)])[:, : self._n_terms]
 
     def leverage(self, terms: Reals) -> Reals:
-        """The curve's variance at rows of `terms`, in units of one reference's."""
+        """The line's variance at rows of `terms`, in units of one reference's."""
         leverage: Reals = np.einsum("pi,ij,pj->p", terms, self._inverse, terms)
         return leverage
 
     def invert(self, measured: Estimate) -> tuple[Estimate, Reals, Reals]:
-        """The purities, and the curve's errors: what another seed would change, and the rest."""
+        """The purities, and the line's errors: what another seed would change, and the rest."""
         least = LEAST_SIGNIFICANCE * np.sqrt(self.variance * self._inverse[0, 0])
         slope = self.weights[0] if self.weights[0] > least else np.nan
-        above = measured.value - self._base
-        # The bend is slight, so it is read where the line alone puts each sample.
-        at = self.terms(self._base + (above - self.weights[1:2].sum()) / slope)
-        purities = self._base + (above - at[:, 1:] @ self.weights[1:]) / slope
+        purities = self._base + (measured.value - self._base - self.weights[1:].sum()) / slope
+        at = self.terms(purities)
         leverage = self.leverage(at)
         # The drift may have come at any time between the visits, so it all counts as error.
-        of_drift = np.maximum((at @ self._drift) ** 2 - self.noise * leverage, 0)
+        of_drift = np.maximum((at @ self._drift) ** 2 - self._noise * leverage, 0)
         # Chance alone often puts the scatter one standard error above the noise, so only what
         # lies beyond that is taken to come back with every seed.
-        excess = self.variance - self.noise
-        misfit = max(excess - self.noise * np.sqrt(2 / self._freedom), 0)
+        excess = self.variance - self._noise
+        misfit = max(excess - self._noise * np.sqrt(2 / self._freedom), 0)
         from_fit = np.sqrt(self.variance * leverage + of_drift + excess - misfit) / slope
         return Estimate(purities, measured.stderr / slope), from_fit, np.sqrt(misfit) / slope
 

@@ -1,4 +1,4 @@
-"""The bias of a mitigated purity, and what is left of it in means over seeds."""
+"""The error of a mitigated purity that no mean over seeds removes."""
 
 import runpy
 from pathlib import Path
@@ -28,7 +28,8 @@ def swap_tests(scores, shots=10**8):
     return Counts(len(odd), 8, points, outcomes, np.column_stack([shots - odd, odd]).ravel())
 
 
-def mitigated(response, purities, references=(1, 0.25, 1, 0.5) * 12):
+def mitigated(response, purities):
+    references = (1, 0.25, 1, 0.5) * 12
     visit = swap_tests(response(np.array(references)))
     readout = ReadoutErrors(np.zeros((8, 2)), np.zeros((8, 2)))
     stabilizers = np.array([STABILIZERS[each] for each in references])
@@ -36,16 +37,9 @@ def mitigated(response, purities, references=(1, 0.25, 1, 0.5) * 12):
     return purity_frame(Shots(swap_tests(response(purities))), HALVES, calibration)
 
 
-def test_a_bend_between_the_references_purities_is_undone():
-    truth = np.array([0.25, 0.4, 0.7, 0.85, 1])
-    frame = mitigated(lambda p: 0.05 + 0.85 * p + 0.08 * p * (1 - p), truth)
-    # A line would read 0.7 as 0.709.
-    np.testing.assert_allclose(frame["purity"], truth, atol=5e-4)
-
-
-def test_references_of_two_purities_give_a_line():
+def test_a_linear_response_is_undone():
     truth = np.array([0.3, 0.7, 1])
-    frame = mitigated(lambda p: 0.05 + 0.85 * p, truth, (1, 0.5) * 24)
+    frame = mitigated(lambda p: 0.05 + 0.85 * p, truth)
     np.testing.assert_allclose(frame["purity"], truth, atol=1e-6)
 
 
