@@ -156,13 +156,11 @@ def test_the_classical_baselines_peak_is_checked(monkeypatch, n_samples, n_qubit
     assert_checked_near_its_peak(monkeypatch, lambda: None, work)
 
 
-@pytest.mark.parametrize(("n_samples", "n_qubits"), [(12, 14), (150, 12)])
-def test_the_autoencoders_peak_is_checked(monkeypatch, n_samples, n_qubits):
-    states, _ = data(n_samples, n_qubits)
+def test_the_autoencoders_peak_is_checked(monkeypatch):
+    states, _ = data(150, 12)
     model = sp.TrashAutoencoder(max_steps=3, random_state=0)
-    assert_checked_near_its_peak(
-        monkeypatch, lambda: model.fit(states[:2]), lambda: model.fit(states)
-    )
+    # Fewer samples would leave kernels and circuits still to be compiled.
+    assert_checked_near_its_peak(monkeypatch, lambda: model.fit(states), lambda: model.fit(states))
 
 
 def test_a_run_whose_baselines_will_not_fit_is_refused_before_it_trains(monkeypatch, tmp_path):

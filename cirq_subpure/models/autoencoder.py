@@ -21,8 +21,6 @@ from cirq_subpure.training.stage_1 import Task
 
 # Up to here, a shallow wall reaches from the ends of the line to its middle.
 _SHORT_LINE = 8
-# At the peak of a search: copies of the samples, and the circuits' own arrays in state vectors.
-_COPIES_IN_TRAINING, _VECTORS_IN_CIRCUITS = 7, 80
 
 
 class TrashAutoencoder(Compressor):
@@ -39,8 +37,7 @@ class TrashAutoencoder(Compressor):
             past 8 qubits the spread.
         ansatz: "auto" is "wall", without the gates that cannot change the trash. "dense" takes the
             data's principal directions, which no autoencoder passes on the training data.
-        depth: As for `SubsystemEncoder`, but judged by fidelity, and by default 2 past 30 qubits,
-            or 1 on so wide a patch of grid qubits.
+        depth: As for `SubsystemEncoder`, but judged by fidelity, and by default 2 past 30 qubits.
 
     Attributes:
         trash_: The numbers of the trash qubits.
@@ -109,10 +106,6 @@ class TrashAutoencoder(Compressor):
 
     def _divided(self, task: Task) -> Task:
         trashes, settings = self._trashes(task.states), task.settings
-        if task.backend.has_state_vectors and not task.states.are_mps:
-            n_vectors = _COPIES_IN_TRAINING * len(task.states) + _VECTORS_IN_CIRCUITS
-            n_bytes = n_vectors * limits.itemsize(task.states.is_real) << task.cut.n_qubits
-            limits.check_memory(n_bytes, f"Training an autoencoder on {task.cut.n_qubits} qubits")
         # Trash between the compact qubits would take a processor SWAPs to decode or to read.
         is_dear = task.backend.takes_shots or task.gate_error or task.states.are_mps
         if is_dear or task.hooks.steers_search:
