@@ -21,6 +21,8 @@ from cirq_subpure.training.stage_1 import Task
 
 # Up to here, a shallow wall reaches from the ends of the line to its middle.
 _SHORT_LINE = 8
+# Of the samples. The peak of one search is from six to nine.
+_COPIES_IN_TRAINING = 9
 
 
 class TrashAutoencoder(Compressor):
@@ -106,6 +108,9 @@ class TrashAutoencoder(Compressor):
 
     def _divided(self, task: Task) -> Task:
         trashes, settings = self._trashes(task.states), task.settings
+        if task.backend.has_state_vectors and not task.states.are_mps:
+            n_bytes = _COPIES_IN_TRAINING * limits.itemsize(task.states.is_real)
+            limits.check_states(len(task.states), task.cut.n_qubits, n_bytes)
         # Trash between the compact qubits would take a processor SWAPs to decode or to read.
         is_dear = task.backend.takes_shots or task.gate_error or task.states.are_mps
         if is_dear or task.hooks.steers_search:
