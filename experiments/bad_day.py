@@ -27,7 +27,7 @@ def digits(method: str, *faults: cirq.NoiseModel, **options: bool) -> tuple[dict
     with tempfile.TemporaryDirectory() as folder:
         store = sp.Store(Path(folder, "runs.db"))
         row = sp.run({**DIGITS, "method": method, "depth": 3, "backend": backend}, store)
-        return row, store.circuit(store.jobs()["circuit_id"].iloc[-1])
+        return row, store.job(row["run_id"], store.jobs()["job_id"].iloc[-1]).to_circuit()
 
 
 def dead_parts(method: str) -> pd.DataFrame:

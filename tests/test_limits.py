@@ -157,14 +157,10 @@ def test_the_classical_baselines_peak_is_checked(monkeypatch, n_samples, n_qubit
 
 
 def test_the_autoencoders_peak_is_checked(monkeypatch):
-    states, _ = data(12, 15)
-    encoder = sp.SubsystemEncoder(depth=0, align=False).fit(states)
-    X = states.vectors
-    assert_checked_near_its_peak(
-        monkeypatch,
-        lambda: baselines.autoencoder_fidelity(X[:1], X[:1], encoder),
-        lambda: baselines.autoencoder_fidelity(X, X[:2], encoder),
-    )
+    states, _ = data(150, 12)
+    model = sp.TrashAutoencoder(max_steps=3, random_state=0)
+    # Fewer samples would leave kernels and circuits still to be compiled.
+    assert_checked_near_its_peak(monkeypatch, lambda: model.fit(states), lambda: model.fit(states))
 
 
 def test_a_run_whose_baselines_will_not_fit_is_refused_before_it_trains(monkeypatch, tmp_path):

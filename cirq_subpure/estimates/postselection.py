@@ -9,8 +9,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.checks import counted
-from cirq_subpure.circuits.cut import Cut
-from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, ONE_OUTCOME, Fold
 from cirq_subpure.errors import PostselectionError
 from cirq_subpure.estimates.counts import (
     Counts,
@@ -23,8 +21,6 @@ from cirq_subpure.estimates.counts import (
 
 # The remedy costs two-qubit gates, so it is used only where it multiplies acceptance by this.
 REMEDY_GAIN = 2.0
-# Any outcome takes three copies a decoded state. One outcome is worth up to three times that.
-MOST_COPIES = 9
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,25 +75,6 @@ def choose_fold(in_a: Reals, in_b: Reals) -> FoldChoice:
     row, column = in_a[every, outcome ^ flip], in_b[every, outcome]
     angle = 2 * np.arctan2(np.sqrt(column), np.sqrt(row))
     return FoldChoice(outcome, flip, angle, balanced_acceptance(row, column))
-
-
-def shared_fold(cut: Cut, marginals: Marginals, kind: str) -> Fold:
-    """One fold for every sample.
-
-    Args:
-        cut: Where the register is divided.
-        marginals: Those of the training samples.
-        kind: `ONE_OUTCOME`, or "auto" for any outcome if one would take too many copies.
-    """
-    in_a, in_b = np.maximum([marginals.in_a, marginals.in_b], marginals.least)
-    # Copies go as 1 / probability, so their mean follows from the harmonic means.
-    choice = choose_fold(*(1 / np.mean(1 / each, axis=0, keepdims=True) for each in (in_a, in_b)))
-    of_b, of_a, angle = choice.outcome[0], (choice.outcome ^ choice.flip)[0], float(choice.angle[0])
-    weights = np.cos(angle / 2) ** 2 * in_b[:, of_b], np.sin(angle / 2) ** 2 * in_a[:, of_a]
-    if kind != ONE_OUTCOME and copies_per_decode(np.column_stack(weights)).mean() > MOST_COPIES:
-        return Fold(cut, ANY_OUTCOME)
-    outcome, other = (int(marginals.outcomes[place]) for place in (of_b, of_a))
-    return Fold(cut, ONE_OUTCOME, outcome, outcome ^ other, angle)
 
 
 def copies_per_decode(weights: Reals) -> Reals:

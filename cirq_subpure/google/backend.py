@@ -168,8 +168,8 @@ class Processor(Sampled):
             Two rows a qubit and one a coupler: the `part` as `exclude` spells it, its `qubits`, the
             `kind` of error, the measured `error` and its `stderr`, the `calibrated_error`, and
             whether it is `ok`. A readout error is the chance of a wrong bit, and the others are
-            Pauli errors of one gate, to first order. A part fails if its error is clearly past three times the
-            calibrated one, plus 5%, 0.5% or 3% by kind.
+            Pauli errors of one gate, to first order. A part fails if its error is clearly past
+            three times the calibrated one, plus 5%, 0.5% or 3% by kind.
         """
         chip = self.target.calibrated_chip
         if qubits is not None:

@@ -20,7 +20,8 @@ def run_figures(store: Store, run_id: str) -> dict[str, Plot]:
         steps = all_steps[all_steps["stage"] == stage]
         if drawing.is_measured(steps, "loss"):
             # A stage is named by the user, so only a simple name is trusted in a file's.
-            name = stage if re.fullmatch(r"[a-z][a-z_-]{0,40}", stage) else f"stage{index}"
+            is_simple = re.fullmatch(r"[a-z][a-z _-]{0,40}", stage)
+            name = stage.replace(" ", "_") if is_simple else f"stage{index}"
             draw = partial(curves.training_curves, steps)
             plots[f"training_{name}"] = Plot(f"Training: {stage}", draw)
     rows = store.samples(run_id)

@@ -170,7 +170,9 @@ class Controls:
                 f"compare them without noise: {_command(Settings(**_of_data(own)))}"
             )
         gates = {
-            method: metrics[f"{prefix}gates_per_decode"].value or math.inf
+            method: math.inf
+            if (cost := metrics[f"{prefix}gates_per_decode"].value) is None
+            else cost
             for method, prefix in prefixes.items()
         }
         comparison = Comparison.of(ours.value, ours.stderr, theirs.value, theirs.stderr)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import time
 from collections.abc import Callable, Mapping
@@ -45,10 +46,10 @@ class Plan:
         repetitions_for_error: The shots that reach it, at any purity.
         stages: A row for each purpose that circuits are run for: the `qubits`, `gates` and
             `two_qubit_gates` of its largest, and its total `jobs`, `circuits` (points),
-            `repetitions` and `seconds`. Each control has one row. Seconds are the processor's by
-            Google's estimator, and otherwise a rough guess at this machine's. On a processor,
-            `error_free` is the chance by the calibration that a shot of its worst circuit meets no
-            error.
+            `repetitions` and `seconds`. Each control has one row, and a fold with any outcome has
+            its sizes and no jobs. Seconds are the processor's by Google's estimator, and otherwise
+            a rough guess at this machine's. On a processor, `error_free` is the chance by the
+            calibration that a shot of its worst circuit meets no error.
         other_way: On a sampled backend, the plan with the other choice of `train_on`.
         trains_exactly: Whether this one trains by simulation.
     """
@@ -200,13 +201,21 @@ def _sampled_stages(dry: Sampled) -> pd.DataFrame:
     """Of the jobs since it was last asked."""
     assert dry.executor.planned is not None
     jobs, dry.executor.planned[:] = dry.executor.planned[:], []
-    circuits, target, rows = {job.circuit for job in jobs}, dry.target, []
-    sizes = {circuit: _size(opened(circuit)) for circuit in circuits}
-    chances = {circuit: target.error_free(circuit) for circuit in circuits}
+    target, rows = dry.target, []
+
+    @functools.cache
+    def described(circuit: cirq.FrozenCircuit) -> tuple[tuple[int, int, int], float]:
+        return _size(opened(circuit)), target.error_free(circuit)
+
     for job in jobs:
-        cost = target.cost(job)
-        totals = 1, job.points, cost.shots, cost.seconds or target.simulated_seconds(job)
-        rows.append((job.purpose, *sizes[job.circuit], *totals, chances[job.circuit]))
+        if job.repetitions:
+            cost, (sizes, chance) = target.cost(job), described(job.circuit)
+            seconds = cost.seconds or target.simulated_seconds(job)
+            rows.append((job.purpose, *sizes, 1, job.points, cost.shots, seconds, chance))
+            continue
+        with contextlib.suppress(LimitError):
+            sizes, chance = described(target.compiled(job.circuit).circuit)
+            rows.append((job.purpose, *sizes, 0, 0, 0, 0.0, chance))
     return _totals(pd.DataFrame(rows, columns=_STAGE_COLUMNS))
 
 

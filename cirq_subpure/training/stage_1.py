@@ -28,9 +28,9 @@ from cirq_subpure.circuits.codec import FittedEncoder
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.lowering import most_two_qubit_gates
 from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, ONE_OUTCOME, PER_SAMPLE, Fold, Stage2, Trash
-from cirq_subpure.errors import AllowanceError
+from cirq_subpure.errors import AllowanceError, LimitError
 from cirq_subpure.estimates.details import Purpose
-from cirq_subpure.estimates.postselection import Marginals, shared_fold
+from cirq_subpure.estimates.postselection import Marginals, choose_fold, copies_per_decode
 from cirq_subpure.estimates.summary import shot_error
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.simulation.statevector.program import Program
@@ -68,6 +68,8 @@ _USUAL_DEPTH = 3
 _WIDE_WALL_DEPTH = 2
 _NO_TRASH: Sequence[Trash | None] = (None,)
 _MOST_HELD_OUT = 256
+# Any outcome takes three copies a decoded state. One outcome is worth up to three times that.
+_MOST_COPIES = 9
 _LEAST_GAIN = 2e-3
 # Purity can stand still for a layer or two before the depth that solves the data.
 _PATIENCE, _WIDE_GAP = 3, 0.05
@@ -409,15 +411,40 @@ def with_fold(task: Task, trained: FittedEncoder) -> FittedEncoder:
     if kind == PER_SAMPLE:
         return dataclasses.replace(aligned, stage_2=Fold(task.cut, kind))
     arguments = task.states, aligned.circuit, task.cut, task.rng
-    marginals = task.backend.within_share(_ALIGNMENT_SHARE, lambda each: each.marginals(*arguments))
+    try:
+        marginals = task.backend.within_share(_ALIGNMENT_SHARE, lambda b: b.marginals(*arguments))
+    except LimitError:
+        # The register has run only by its light cones, so no outcome can be fitted.
+        if kind == ONE_OUTCOME:
+            raise
+        return dataclasses.replace(trained, stage_2=Fold(task.cut, ANY_OUTCOME))
     if is_for_zero:
         marginals = Marginals(marginals.outcomes[:1], marginals.in_a[:, :1], marginals.in_b[:, :1])
-    fold = shared_fold(task.cut, marginals, kind)
+    fold = _shared_fold(task.cut, marginals, kind)
     if task.backend.is_dry_run:
         # Made-up counts cannot choose, so a plan has the fold with more to measure.
         fold = Fold(task.cut, ONE_OUTCOME, 0, int(task.backend.assumes_longest))
     # With any outcome, the alignment would be gates for nothing.
     return dataclasses.replace(trained if fold.kind == ANY_OUTCOME else aligned, stage_2=fold)
+
+
+def _shared_fold(cut: Cut, marginals: Marginals, kind: str) -> Fold:
+    """One fold for every sample.
+
+    Args:
+        cut: Where the register is divided.
+        marginals: Those of the training samples.
+        kind: `ONE_OUTCOME`, or "auto" for any outcome if one would take too many copies.
+    """
+    in_a, in_b = np.maximum([marginals.in_a, marginals.in_b], marginals.least)
+    # Copies go as 1 / probability, so their mean follows from the harmonic means.
+    choice = choose_fold(*(1 / np.mean(1 / each, axis=0, keepdims=True) for each in (in_a, in_b)))
+    of_b, of_a, angle = choice.outcome[0], (choice.outcome ^ choice.flip)[0], float(choice.angle[0])
+    weights = np.cos(angle / 2) ** 2 * in_b[:, of_b], np.sin(angle / 2) ** 2 * in_a[:, of_a]
+    if kind != ONE_OUTCOME and copies_per_decode(np.column_stack(weights)).mean() > _MOST_COPIES:
+        return Fold(cut, ANY_OUTCOME)
+    outcome, other = (int(marginals.outcomes[place]) for place in (of_b, of_a))
+    return Fold(cut, ONE_OUTCOME, outcome, outcome ^ other, angle)
 
 
 def align(task: Task, fitted: FittedEncoder) -> FittedEncoder:

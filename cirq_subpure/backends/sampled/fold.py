@@ -14,7 +14,7 @@ from cirq_subpure.backends.protocol import Batch, ShotSource
 from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States
 from cirq_subpure.checks import counted
-from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut, LightCone, subdivide
+from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut, LightCone, couplers_in, subdivide
 from cirq_subpure.circuits.loader import Preparation, opened_operations
 from cirq_subpure.circuits.lowering import RotationForm, is_real_circuit, shifted_angles
 from cirq_subpure.circuits.measuring import basis_change, basis_table, measured, placed, shifted
@@ -85,7 +85,8 @@ def measure_alignment(
         share = backend.left * (1 / (len(batches) - done))
         rhos = _tomography(backend, states, encoder, batch, share, rng)
         for piece, rho in zip(batch, rhos, strict=True):
-            circuit.append(shifted(align(rho.real if is_real else rho), piece.start))
+            gates = align(rho.real if is_real else rho, couplers_in(states.couplers, piece))
+            circuit.append(shifted(gates, piece.start))
     return circuit
 
 
@@ -284,6 +285,9 @@ class SampledStage2:
         if not self._n_heralds:
             frame["outcome"] = self._stage_2.outcome if self._stage_2.outcome == 0 else np.nan
             frame = frame.assign(**_without_heralds(self._stage_2, request))
+            if "acceptance" in request.figures and self._stage_2.gates:
+                circuit = self._measured(self.operations(self._every))
+                self._backend.executor.list_unsent(circuit, Purpose.FOLD)
         elif "acceptance" in request.figures:
             jobs += [self._acceptance(rows) for rows in groups]
         if "fidelity" in request.figures:
