@@ -32,13 +32,11 @@ def on_a_line(states):
 def noiseless(repetitions=100, **options):
     device, sampler = WILLOW.chip.device, sp.SweepSimulator(seed=0)
     options = {"name": "lab", "check": False, "twirl": False} | options
-    if "check" not in WILLOW.options:
-        del options["check"]
     return sp.google.Processor(sampler, device, WILLOW.calibration, repetitions, **options)
 
 
 def where_it_is_loaded(circuit):
-    """The qubits whose first pulse has each of the preparation's symbols."""
+    """The qubits whose gates have each symbol."""
     found = {}
     for operation in circuit.all_operations():
         for name in cirq.parameter_names(operation):
@@ -177,7 +175,7 @@ def test_couplers_that_make_no_cone_are_refused(couplers, message):
 
 
 @pytest.mark.parametrize(
-    ("shape", "subsystem"), [((4, 2), None), ((3, 3), [0, 1, 3]), ((11, 3), None)]
+    ("shape", "subsystem"), [((4, 3), None), ((3, 3), [0, 1, 3]), ((11, 3), None)]
 )
 def test_a_default_fit_undoes_a_trotter_step_along_the_seam(shape, subsystem):
     patch = cirq.GridQubit.rect(*shape)
