@@ -93,6 +93,30 @@ class Prices:
         return int(max(1, min(n_samples, 1 / share if share else n_samples))), repetitions
 
 
+@dataclasses.dataclass
+class Pace:
+    """The seconds of the jobs that a processor has timed, as estimated and by its clock."""
+
+    estimated: float = 0
+    real: float = 0
+    _counted: set[str] = dataclasses.field(default_factory=set)
+
+    def add(self, name: str, estimated: float, real: float) -> None:
+        """Counts a job, unless it has been counted."""
+        if name not in self._counted:
+            self._counted.add(name)
+            self.estimated, self.real = self.estimated + estimated, self.real + real
+
+    @property
+    def slowness(self) -> float:
+        """What to multiply an estimate by. Short jobs that were quick say little of long ones."""
+        return max(1, self.real / self.estimated) if self.estimated else 1
+
+    def worth(self, seconds: float) -> float:
+        """The estimated seconds, those timed so far included, that fit in so many real ones."""
+        return self.estimated + (seconds - self.real) / self.slowness
+
+
 def limit_of(max_repetitions: int | None, max_seconds: float | None) -> Cost:
     """What the two budget options allow. None is no limit."""
     return Cost(max_repetitions or math.inf, max_seconds or math.inf, math.inf, math.inf)

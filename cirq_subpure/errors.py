@@ -21,6 +21,10 @@ class LostJobError(SamplerError):
     """A try at a job will never give a usable result."""
 
 
+class OutOfTimeError(LostJobError):
+    """A processor stopped a job for its length. The next try is in shorter parts."""
+
+
 class PostselectionError(SubpureError, ValueError):
     """Postselection kept no shot."""
 

@@ -65,6 +65,8 @@ def show(plan: "Plan", out: Console) -> None:
         cells = [*(f"{count:,}" for count in counts), duration(seconds)]
         table.add_row(purpose, *cells, *[f"{chance:.0%}"] * has_chances)
     table.add_row("Total", *_totals(plan), style="bold")
+    if plan.calibration_hours is not None:
+        out.print(f"The processor was calibrated {plan.calibration_hours:,.1f} hours ago.")
     if plan.n_train is None:
         out.print(table)
         return

@@ -16,16 +16,17 @@ from typing import Any, SupportsIndex, cast
 import numpy as np
 
 from cirq_subpure.circuits.table import Table, natural_order
-from cirq_subpure.cost import NOTHING, UNLIMITED, Cost
+from cirq_subpure.cost import NOTHING, UNLIMITED, Cost, Pace
 from cirq_subpure.errors import (
     AllowanceError,
     BudgetError,
     LostJobError,
+    OutOfTimeError,
     SamplerError,
     SubpureError,
 )
 from cirq_subpure.estimates.counts import Counts, as_outcomes
-from cirq_subpure.execution.target import Collect, Compiled, Job, Target, chunks
+from cirq_subpure.execution.target import Collect, Compiled, Job, Target, Try, chunks
 from cirq_subpure.recording.open_run import OpenRun, clock
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from cirq_subpure.store import packing
@@ -41,7 +42,8 @@ class Budget:
 
     Attributes:
         limit: The most that may be used.
-        used: What has been.
+        used: What has been, with seconds by Google's estimator.
+        pace: How long those jobs really took, where the processor says.
         made: When it was made, by `clock`. One that is made inside a run is that run's alone.
         has_failed_a_clone: Whether it has run out in the middle of a search over estimators.
     """
@@ -49,6 +51,7 @@ class Budget:
     def __init__(self, limit: Cost) -> None:
         self.limit, self._allowed, self.used = limit, limit, Cost()
         self.made: float = next(clock)
+        self.pace = Pace()
         self.has_failed_a_clone = False
         self._process: int | None = os.getpid()
         self._by_run: dict[object, Cost] = collections.defaultdict(Cost)
@@ -59,7 +62,15 @@ class Budget:
 
     @property
     def left(self) -> Cost:
-        return Cost() if self._is_copy else self._allowed - self.used
+        return Cost() if self._is_copy else self._allowed - self.taken
+
+    @property
+    def taken(self) -> Cost:
+        """`used`, and the seconds by which the processor's real pace shortens the budget."""
+        seconds = self._allowed.seconds
+        if math.isinf(seconds):
+            return self.used
+        return self.used + Cost(seconds=seconds - self.pace.worth(seconds))
 
     def like(self, left: Cost) -> "Budget":
         """Another budget with this limit, of which nothing is used and so much is left."""
@@ -246,7 +257,7 @@ class Executor:
         if self.run is None or not self.budget.limit.is_limited:
             return self.budget.left
         spent = self._spent_apart(self.run) + self.run.jobs.asked[self.account]
-        return self.budget.left + self.budget.used - spent
+        return self.budget.left + self.budget.taken - spent
 
     def _spent_apart(self, run: OpenRun) -> Cost:
         """The part of the budget that went on anything but what the run has asked for so far.
@@ -259,7 +270,7 @@ class Executor:
             for job in run.jobs.unused(self.account):
                 if job.run_id == run.record.run_id or not has_diverged:
                     return Cost(*job.detail["spent_apart"])
-            return self.budget.used - run.jobs.asked[self.account]
+            return self.budget.taken - run.jobs.asked[self.account]
 
     def keeping(self, reserve: Cost) -> "Executor":
         """A view that leaves so much for later work."""
@@ -288,6 +299,7 @@ class Executor:
                 spending |= {each: cost for each, cost in stored if is_shared or each in sources}
         for run_id, cost in spending.items():
             self.budget.count((record.place, run_id), cost)
+            target.recall(record, run_id)
         before = self.budget.used - run.jobs.cost(account)
         return dataclasses.replace(
             self, target=target, run=run, account=account, used_before=before
@@ -441,6 +453,8 @@ class Executor:
         """Sends a job, unless its counts are known already."""
         run, row, stored = self.run, None, None
         if run is None:
+            if self.planned is None:
+                self.target.admit(job)
             self.budget.charge(None, self.target.cost(job), job.purpose)
         else:
             with run.jobs.lock:
@@ -448,38 +462,56 @@ class Executor:
                 stored = run.jobs.find(row) if run.is_open else None
                 if stored is None:
                     run.check_new_job()
+                    self.target.admit(job)
                     self.budget.charge((run.record.place, run.record.run_id), row.cost, job.purpose)
                 row = run.jobs.take(row, stored, durable=not self.target.is_repeatable)
         job = dataclasses.replace(job, job_id=row.job_id if row else secrets.token_hex(12))
         if self.planned is not None:
             self.planned.append(job)
             return functools.partial(_half_pure_counts, job)
-        if row is not None and (counts := row.counts) is not None:
+        if row is not None and row.counts is not None:
             self.skip(1)
-            return lambda: counts
-        with self._noting_failure(job):
+            return functools.partial(self._collect, job, row, None, is_resumed=True)
+        with self._noting_failure(job, row):
             collect = self.target.submit(job) if stored is None else self.target.resume(job)
             collect = collect or self._send_again(job, row)
         return functools.partial(self._collect, job, row, collect, is_resumed=stored is not None)
 
     def _send_again(self, job: Job, row: StoredJob | None) -> Collect:
+        self.target.admit(job)
+        lost = [each for each in self.target.tries(job) if each.is_lost]
+        lost = lost or [Try(job, self.target.cost(job).seconds)]
         key = self.run and (self.run.record.place, self.run.record.run_id)
-        self.budget.charge(key, self.target.cost(job), job.purpose)
+        self.budget.charge(key, sum((each.cost for each in lost), Cost()), job.purpose)
         if self.run is not None and row is not None:
-            self.run.jobs.add_try(row)
+            for each in lost:
+                own = dataclasses.replace(
+                    row,
+                    points=each.part.points,
+                    processor_seconds=each.seconds,
+                    detail=row.detail | each.part.detail.to_dict(),
+                    sweep=each.part.stored_sweep(),
+                )
+                failed = self.run.jobs.add_try(own)
+                self._end(failed, str(failed.error), [each])
         return self.target.submit(job)
 
     def _collect(
-        self, job: Job, row: StoredJob | None, collect: Collect, *, is_resumed: bool
+        self, job: Job, row: StoredJob | None, collect: Collect | None, *, is_resumed: bool
     ) -> Counts:
+        if self.run is not None and row is not None:
+            self.run.jobs.count_tries(row)
+            if row.counts is not None:
+                return row.counts
+        assert collect is not None
         pauses = list(_PAUSES if self.target.is_paid else ())
-        with self._noting_failure(job):
+        with self._noting_failure(job, row):
             while True:
                 try:
                     counts = job.count(collect())
                     break
-                except LostJobError:
-                    if not is_resumed:
+                except LostJobError as error:
+                    if not (is_resumed or isinstance(error, OutOfTimeError)):
                         raise
                     is_resumed = False
                 except OSError:
@@ -488,21 +520,32 @@ class Executor:
                         raise
                     time.sleep(pauses.pop(0))
                 collect = self._send_again(job, row)
-        if self.run is None:
+        if row is None:
             self.kept.keep(job, counts, is_paid=self.target.is_paid)
         else:
-            self.run.record.end_job(job.job_id, counts, durable=not self.target.is_repeatable)
+            self._end(row, counts, self.target.tries(job))
         return counts
 
+    def _end(self, row: StoredJob, result: Counts | str, tries: Sequence[Try]) -> None:
+        assert self.run is not None
+        snapshots = ",".join(sorted({each.snapshot for each in tries} - {""}))
+        self.run.record.end_job(
+            row.job_id,
+            result,
+            durable=isinstance(result, str) or not self.target.is_repeatable,
+            times=[moment for each in tries for moment in each.times],
+            detail=row.detail | {"snapshot": snapshots} if snapshots else None,
+        )
+
     @contextlib.contextmanager
-    def _noting_failure(self, job: Job) -> Iterator[None]:
+    def _noting_failure(self, job: Job, row: StoredJob | None) -> Iterator[None]:
         try:
             yield
         except Exception as error:
             is_explained = isinstance(error, SubpureError)
             message = f"The sampler failed in the {job.purpose} job: {error!r}"
-            if self.run is not None:
-                self.run.record.end_job(job.job_id, str(error) if is_explained else message)
+            if row is not None:
+                self._end(row, str(error) if is_explained else message, self.target.tries(job))
             if is_explained:
                 raise
             raise SamplerError(message) from error

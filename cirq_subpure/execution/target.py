@@ -2,12 +2,13 @@
 
 import copy
 import dataclasses
+import datetime
 import functools
 import itertools
 import math
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Self, cast
+from typing import NamedTuple, Self, cast
 
 import cirq
 import numpy as np
@@ -29,7 +30,7 @@ from cirq_subpure.simulation.sampler.simulator import (
     check_practical,
     seconds_a_point,
 )
-from cirq_subpure.store import packing
+from cirq_subpure.store import Record, packing
 from cirq_subpure.store.jobs import StoredTable
 from cirq_subpure.store.packing import LONG_ROW, SharedRows
 
@@ -148,6 +149,28 @@ class Job:
 
     def _fault(self, what: str) -> SamplerError:
         return SamplerError(f"The sampler returned {what} in the {self.purpose} job {self.job_id}.")
+
+
+class Try(NamedTuple):
+    """What a processor has said of a try at a job, or at a part of one.
+
+    Attributes:
+        part: The points that were tried.
+        seconds: Their share of the job's estimated time.
+        is_lost: Whether they must be tried again.
+        times: When it started and finished, if that is known.
+        snapshot: The calibration that it ran under, if that has a name.
+    """
+
+    part: Job
+    seconds: float
+    is_lost: bool = True
+    times: Sequence[float] = ()
+    snapshot: str = ""
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.part.points * self.part.repetitions, self.seconds, 1, self.part.points)
 
 
 def _stored(table: Table) -> Reals:
@@ -351,6 +374,21 @@ class Target:
         shot = (seconds(10, 2) - seconds(10, 1)) / 10
         point = (seconds(20, 1) - seconds(10, 1)) / 10 - shot
         return Prices(job=seconds(10, 1) - 10 * (point + shot), point=point, shot=shot)
+
+    @property
+    def calibration_age(self) -> datetime.timedelta | None:
+        """How long ago a real processor was calibrated, if it says."""
+        return None
+
+    def recall(self, record: Record, run_id: str) -> None:
+        """Learns how long the jobs of a stored run really took."""
+
+    def admit(self, job: Job) -> None:
+        """Raises a `SamplerError` if a job that is about to be paid for cannot run now."""
+
+    def tries(self, job: Job) -> list[Try]:
+        """The latest at each part of a job that has been collected, if the processor tells."""
+        return []
 
     def submit(self, job: Job) -> Collect:
         """Sends one try at a job, without waiting for it."""

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import datetime
 import functools
 import numbers
 import warnings
@@ -149,6 +150,11 @@ class Processor(Sampled):
     @property
     def calibration(self) -> cirq_google.Calibration | None:
         return self.target.calibration
+
+    @property
+    def calibration_age(self) -> datetime.timedelta | None:
+        """On the Quantum Engine, the age of the calibration that new jobs run under."""
+        return self.target.calibration_age
 
     @property
     def gate_error(self) -> float:
@@ -430,6 +436,10 @@ class ChipTarget(Target):
 
 @functools.lru_cache(maxsize=16)
 def _without(chip: Chip, failed: frozenset[str]) -> Chip:
+    # A newer calibration may be of a device that no longer has them.
+    failed &= {health.name_of(pair) for pair in chip.device.metadata.qubit_pairs} | {
+        health.name_of([qubit]) for qubit in chip.qubits
+    }
     if not failed:
         return chip
     try:

@@ -278,7 +278,7 @@ MAX_MOMENTS = 10_000
 # For one job, outside a reservation.
 MAX_SHOTS, MAX_SECONDS = 1_500_000, 300
 # The estimate of a job's time is rough, so a request is cut into jobs with room to spare.
-_SECONDS_AIMED_AT = 0.8 * MAX_SECONDS
+SECONDS_AIMED_AT = 0.8 * MAX_SECONDS
 # A message may have 10 MB, and a streamed request carries both the circuit and the sweep.
 MAX_BYTES = 5_000_000
 _SHALLOWER = "Use fewer qubits, a smaller depth, the brick ansatz, or no amplification."
@@ -405,8 +405,8 @@ def points_that_fit(job: Job, most: int) -> int:
             f"{seconds(1):,.0f} s. Lower repetitions."
         )
     points = min(most, max(1, job.points), MAX_SHOTS // job.repetitions)
-    if seconds(points) > _SECONDS_AIMED_AT:
-        points = max(1, bisect.bisect(range(1, points), _SECONDS_AIMED_AT, key=seconds))
+    if seconds(points) > SECONDS_AIMED_AT:
+        points = max(1, bisect.bisect(range(1, points), SECONDS_AIMED_AT, key=seconds))
     while points > 1 and _sweep_bytes(job, points) > MAX_BYTES:
         points //= 2
     return points

@@ -34,6 +34,10 @@ def _is_on_a_processor(settings: "Settings") -> bool:
     return settings.backend_kind in ("qvm", "engine")
 
 
+def _is_on_an_engine(settings: "Settings") -> bool:
+    return settings.backend_kind == "engine"
+
+
 def _folds(settings: "Settings") -> bool:
     return settings.method == "fold"
 
@@ -264,7 +268,7 @@ class Settings:
         None,
         "Backend",
         "An Engine processor's configuration.",
-        has_effect=lambda settings: settings.backend_kind == "engine",
+        has_effect=_is_on_an_engine,
     )
     yes: bool = _option(
         False, "Backend", "Spend shots on an Engine without asking.", names_run=False
@@ -305,6 +309,20 @@ class Settings:
     )
     trash: str | None = _option(
         None, "Encoder", "Those qubits, such as 0,5.", is_list=True, has_effect=_has_trash
+    )
+    deadline: float = _option(
+        3600.0,
+        "Backend",
+        "On an Engine, the most seconds to wait for one job.",
+        names_run=False,
+        has_effect=_is_on_an_engine,
+    )
+    jobs_in_flight: int = _option(
+        100,
+        "Backend",
+        "On an Engine, the most jobs that are sent and not yet collected.",
+        names_run=False,
+        has_effect=_is_on_an_engine,
     )
 
     def __post_init__(self) -> None:

@@ -129,7 +129,10 @@ class JobLog:
         else:
             status = "done" if _has_counts(stored) else "submitted"
             ids: dict[str, Any] = {"run_id": stored.run_id, "job_id": stored.job_id}
-            job = dataclasses.replace(job, **ids, status=status, counts=stored.counts)
+            detail = job.detail | {k: v for k, v in stored.detail.items() if k == "snapshot"}
+            job = dataclasses.replace(
+                job, **ids, status=status, counts=stored.counts, detail=detail
+            )
         if job.run_id == run_id:
             if stored is None or job.counts is None or _labels(stored) != _labels(job):
                 self._record.save_job(job, durable=durable and job.counts is None)
@@ -137,15 +140,21 @@ class JobLog:
         self._use(job)
         return job
 
-    def add_try(self, job: StoredJob) -> None:
+    def add_try(self, job: StoredJob) -> StoredJob:
         """Records a try that gave no result. It may have run, so it gets a row of its own."""
         with self.lock:
-            try_id = f"{job.job_id}-{self._n_tries(job)}"
+            try_id = f"{job.job_id}-{len(self._tries(job)) + 1}"
             error = f"This try at {job.job_id} gave no result."
             failed = dataclasses.replace(job, job_id=try_id, status="failed", error=error)
             self._record.save_job(failed)
             self._own[try_id] = _summary(failed)
             self.asked[_account(job)] += job.cost
+            return failed
+
+    def count_tries(self, job: StoredJob) -> None:
+        """Counts a job's stored failures once it is collected, as they were the first time."""
+        with self.lock:
+            self.asked[_account(job)] += sum((each.cost for each in self._tries(job)), Cost())
 
     def skip(self, is_meant: Callable[[StoredJob], bool]) -> list[StoredJob]:
         """Counts some stored jobs as asked for, since what they were for is not done again."""
@@ -153,6 +162,7 @@ class JobLog:
             skipped = list(filter(is_meant, self._unused.values()))
             for job in skipped:
                 self._use(job)
+                self.count_tries(job)
             return skipped
 
     def abandon(self, is_meant: Callable[[StoredJob], bool]) -> None:
@@ -166,10 +176,11 @@ class JobLog:
         if self._unused.pop(_key(job), None):
             del self._by_shape[_shape(job)][_key(job)]
         self.used[_key(job)] = _summary(job)
-        self.asked[_account(job)] += job.cost * self._n_tries(job)
+        self.asked[_account(job)] += job.cost
 
-    def _n_tries(self, job: StoredJob) -> int:
-        return next(n for n in itertools.count(1) if f"{job.job_id}-{n}" not in self._own)
+    def _tries(self, job: StoredJob) -> list[StoredJob]:
+        ids = (f"{job.job_id}-{number}" for number in itertools.count(1))
+        return [self._own[each] for each in itertools.takewhile(self._own.__contains__, ids)]
 
 
 def _key(job: StoredJob) -> JobKey:

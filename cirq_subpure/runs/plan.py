@@ -51,6 +51,7 @@ class Plan:
             error.
         other_way: On a sampled backend, the plan with the other choice of `train_on`.
         trains_exactly: Whether this one trains by simulation.
+        calibration_hours: On the Quantum Engine, the age of the calibration that jobs would use.
     """
 
     n_qubits: int | None = None
@@ -63,6 +64,7 @@ class Plan:
     stages: pd.DataFrame
     trains_exactly: bool = False
     other_way: "Plan | None" = None
+    calibration_hours: float | None = None
 
     def __repr__(self) -> str:
         sizes = f"jobs={self.jobs:,} circuits={self.circuits:,} repetitions={self.repetitions:,}"
@@ -161,6 +163,7 @@ def plan_on(backend: Backend, settings: Settings, split: Split, error: float = 0
         repetitions_for_error=repetitions_for_error,
         stages=stages,
         trains_exactly=not task.backend.takes_shots,
+        calibration_hours=_calibration_hours(dry),
     )
 
 
@@ -172,8 +175,17 @@ def _plan_of_function(
     dry = backend.for_plan()
     with dry.undo:
         function(dry)
-    stages = _sampled_stages(dry)
-    return Plan(error=error, repetitions_for_error=shots_for_error(error), stages=stages)
+    return Plan(
+        error=error,
+        repetitions_for_error=shots_for_error(error),
+        stages=_sampled_stages(dry),
+        calibration_hours=_calibration_hours(dry),
+    )
+
+
+def _calibration_hours(backend: Backend) -> float | None:
+    age = backend.target.calibration_age if isinstance(backend, Sampled) else None
+    return None if age is None else age.total_seconds() / 3600
 
 
 def _exact_stages(task: stage_1.Task) -> pd.DataFrame:

@@ -68,10 +68,12 @@ JOB_COLUMNS = {
     "started": "float64",
     "finished": "float64",
     "qubits": "str",
+    "snapshot": "str",
 }
 _DERIVED = {
     "finished": "jobs.started + jobs.seconds",
     "qubits": "json_extract(jobs.detail, '$.qubits')",
+    "snapshot": "json_extract(jobs.detail, '$.snapshot')",
 }
 CIRCUIT_COLUMNS = {"circuit_id": "str", "json": "str"}
 COUNT_COLUMNS = {

@@ -5,6 +5,7 @@ import json
 import sqlite3
 import sys
 import time
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from cirq_subpure.arrays import Reals
@@ -159,16 +160,26 @@ def begin(job: StoredJob) -> list[Write]:
     return [*arrays, circuit, (_BEGIN, vars(job) | columns)]
 
 
-def end(run_id: str, job_id: str, result: Counts | str) -> list[Write]:
+def end(
+    run_id: str,
+    job_id: str,
+    result: Counts | str,
+    times: Sequence[float],
+    detail: Mapping[str, object] | None,
+) -> list[Write]:
     """The writes that mark a job as done with its counts, or as failed with an error."""
     counts, error = (None, result) if isinstance(result, str) else (result, None)
     status = "done" if error is None else "failed"
     n_bits = None if counts is None else int(counts.n_bits)
     update = (
         "UPDATE jobs SET status = ?, error = ?, n_bits = coalesce(?, n_bits), "
-        "seconds = ? - started WHERE run_id = ? AND job_id = ?"
+        "detail = coalesce(?, detail), started = coalesce(?, started), "
+        "seconds = ? - coalesce(?, started) WHERE run_id = ? AND job_id = ?"
     )
-    writes: list[Write] = [(update, [status, error, n_bits, time.time(), run_id, job_id])]
+    text = None if detail is None else packing.to_json(detail)
+    started, finished = min(times, default=None), max(times, default=time.time())
+    values = [status, error, n_bits, text, started, finished, started, run_id, job_id]
+    writes: list[Write] = [(update, values)]
     if counts is not None:
         writes.append(Blob("counts", (run_id, job_id), packing.pack_counts(counts)))
     return writes

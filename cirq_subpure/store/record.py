@@ -10,7 +10,7 @@ import re
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -280,10 +280,26 @@ class Record:
         self._writer.check_fits(what, columns["detail"], columns["sweep"])
         self._writer.write(*writes, durable=durable)
 
-    def end_job(self, job_id: str, result: Counts | str, *, durable: bool = True) -> None:
-        """Keeps the raw counts of a job that was saved, or why it has failed."""
+    def end_job(
+        self,
+        job_id: str,
+        result: Counts | str,
+        *,
+        durable: bool = True,
+        times: Sequence[float] = (),
+        detail: Mapping[str, object] | None = None,
+    ) -> None:
+        """Keeps the raw counts of a job that was saved, or why it has failed.
+
+        Args:
+            job_id: The job.
+            result: The counts or the error.
+            durable: As for `attach`.
+            times: When its parts started and finished, if the processor has said.
+            detail: In place of what was saved.
+        """
         self._refuse_if_done()
-        self._writer.write(*jobs.end(self.run_id, job_id, result), durable=durable)
+        self._writer.write(*jobs.end(self.run_id, job_id, result, times, detail), durable=durable)
 
     def outdate_job(self, job_id: str) -> None:
         """Notes that the run no longer uses a job that has its counts."""

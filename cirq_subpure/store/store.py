@@ -173,9 +173,9 @@ class Store:
 
         The columns are `sequence`, `purpose`, `status`, `circuit_id`, `points`, `repetitions`,
         `n_bits`, `detail` (JSON), `error`, `seconds`, `backend`, `stage`, `attempt`,
-        `processor_seconds`, `started`, `finished` and `qubits`. The times are as in `runs`, and on
-        the Quantum Engine they are its own. A job that a later attempt no longer asks for is
-        `outdated`, and its shots still count.
+        `processor_seconds`, `started`, `finished`, `qubits` and the Quantum Engine's `snapshot`.
+        The times are as in `runs`, and on the Engine they are its own. A job that a later attempt
+        no longer asks for is `outdated`, and its shots still count.
         """
         return self._listed(frames.JOBS, run_id)
 

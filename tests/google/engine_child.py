@@ -9,7 +9,8 @@ X, y = sp.datasets.bars_and_stripes(2, n_samples=4, random_state=0)
 
 
 def backend_at(port, max_repetitions=100_000, **options):
-    options = {"deadline": 20, **options}
+    # The check's jobs would come first, and most tests count jobs.
+    options = {"deadline": 20, "check": False, **options}
     return sp.google.processor(engine_at(port), PROCESSOR, 100, max_repetitions, **options)
 
 

@@ -4,19 +4,25 @@ It follows Cirq's docs and source, and not this package:
 
 - docs/google/calibration.md: the names of the metrics, and that a snapshot never changes.
 - docs/google/best_practices.ipynb: a pair with no two-qubit metric supports no gate.
-- docs/google/concepts.ipynb: 5 minutes and 1,500,000 shots a job; many jobs to a program.
+- docs/google/concepts.ipynb: 5 minutes and 1,500,000 shots a job; many jobs to a program; the
+  kinds of time slot.
+- cloud/quantum_v1alpha1/types/quantum.py: a job's timing, and a processor's health.
+- engine/engine_processor.py: the filter on time slots.
 - engine/processor_config.py: the reply about a configuration names its snapshot.
 - engine/engine_client.py: the default run and configuration are both called "default".
 - engine/engine_validator.py: 10 MB a message.
 
-They do not say how the service words a refusal, so those replies are guesses.
+They do not say how the service words a refusal, or how it ends a job at the time limit, so those
+replies are guesses.
 """
 
 import collections
 import concurrent.futures
 import dataclasses
+import datetime
 import functools
 import gzip
+import itertools
 import threading
 import time
 
@@ -47,6 +53,7 @@ _MAX_SECONDS, _MAX_SHOTS, _MAX_BYTES = 300, 1_500_000, 10_000_000
 _METHODS = {
     "GetQuantumProcessor": "_get_processor",
     "GetQuantumProcessorConfig": "_get_config",
+    "ListQuantumTimeSlots": "_list_time_slots",
     "GetQuantumCalibration": "_get_calibration",
     "CreateQuantumProgram": "_create_program",
     "CreateQuantumJob": "_create_job",
@@ -79,6 +86,10 @@ def _chip():
     return specification, cirq_google.GridDevice.from_proto(specification), calibration
 
 
+def moment(seconds):
+    return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+
+
 class Refusal(Exception):
     """Raised in a handler or a fault to answer with a gRPC status."""
 
@@ -97,6 +108,8 @@ class Execution:
     result: v2.result_pb2.Result
     snapshot_id: str
     ready_at: float
+    started: float
+    seconds: float
 
     @property
     def job_id(self):
@@ -112,11 +125,12 @@ class Execution:
 
     def fail(self, code="SYSTEM_ERROR", message="the fridge\nwarmed up"):
         failure = {"error_code": code, "error_message": message}
-        self.job.execution_status = {"state": State.FAILURE, "failure": failure}
+        self.job.execution_status.state = State.FAILURE
+        self.job.execution_status.failure = failure
 
 
 class Service:
-    """Runs jobs without noise, after checking them against the device.
+    """Runs jobs one after another on a clock of its own, after checking them against the device.
 
     Args:
         latency: The seconds from a job's submission to its result. Jobs wait side by side.
@@ -129,13 +143,19 @@ class Service:
         configs: The names of the device configurations; the first is the default.
         default_run: The run that the processor names as its own, if any.
         snapshots: Each calibration by its id, oldest first. Every run leads to the last.
+        sampler: Takes the shots; by default without noise.
+        slowness: How many times Google's estimate a job takes.
+        status: The fields of the processor that tell of its health.
+        slots: Its schedule.
         most_in_flight: The most jobs that were ever submitted with their results not yet fetched.
     """
 
     def __init__(self, latency=0.0):
         self.latency = latency
         self.specification, self.device, self._bundled = _chip()
-        self.snapshots = {}
+        self.snapshots, self._numbers = {}, itertools.count(1)
+        self.slowness, self._busy_until = 1.0, 0.0
+        self.status, self.slots = {"health": "OK"}, []
         self.recalibrate()
         self.configs, self.default_run = ["default", "small"], "nightly"
         self.most_in_flight, self._in_flight = 0, set()
@@ -145,18 +165,18 @@ class Service:
         self.before, self.after = {}, {}
         self.port = 0
         self._lock = threading.Lock()
-        self._sampler = SweepSimulator(seed=0)
+        self.sampler = SweepSimulator(seed=0)
         self._circuits = []
         self.start()
 
-    def recalibrate(self, change=None):
+    def recalibrate(self, change=None, timestamp_ms=None):
         """Takes a new snapshot. `change` may edit its metrics, a dict of dicts, in place."""
         metrics = {name: dict(self._bundled[bundled]) for name, bundled in _METRICS.items()}
         if change is not None:
             change(metrics)
-        number = len(self.snapshots) + 1
+        number = next(self._numbers)
         self.snapshots[str(number)] = cirq_google.Calibration(
-            v2.metrics_pb2.MetricsSnapshot(timestamp_ms=number), metrics
+            v2.metrics_pb2.MetricsSnapshot(timestamp_ms=timestamp_ms or number), metrics
         )
 
     def start(self):
@@ -188,6 +208,10 @@ class Service:
     def shots(self):
         return sum(execution.shots for execution in self.executions)
 
+    @property
+    def seconds(self):
+        return sum(execution.seconds for execution in self.executions)
+
     def _answer(self, method, request, context):
         self.calls[method] += 1
         number = self.calls[method]
@@ -207,7 +231,14 @@ class Service:
             name=request.name,
             device_spec=util.pack_any(self.specification),
             default_device_config_key=key,
+            **self.status,
         )
+
+    def _list_time_slots(self, request):
+        _require(request.parent == _PROCESSOR_NAME, request.parent)
+        after = moment(int(request.filter.removeprefix("end_time > ")))
+        slots = [slot for slot in self.slots if slot.end_time > after]
+        return quantum.ListQuantumTimeSlotsResponse(time_slots=slots)
 
     def _get_config(self, request):
         self.config_requests.append(request.name.removeprefix(f"{_PROCESSOR_NAME}/"))
@@ -273,15 +304,23 @@ class Service:
         selector = job.scheduling_config.processor_selector.device_config_selector
         snapshot_id = self._select(selector) if self.configs else list(self.snapshots)[-1]
         shots = len(sweep) * part.repetitions
-        seconds = cirq_google.engine.estimate_run_sweep_time(circuit, sweep, part.repetitions)
-        if shots > _MAX_SHOTS or seconds > _MAX_SECONDS:
-            raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{shots} shots in {seconds:.0f} s")
+        if shots > _MAX_SHOTS:
+            raise Refusal(grpc.StatusCode.INVALID_ARGUMENT, f"{shots} shots")
+        estimate = cirq_google.engine.estimate_run_sweep_time(circuit, sweep, part.repetitions)
+        started, seconds = max(time.time(), self._busy_until), self.slowness * estimate
+        is_too_long, seconds = seconds > _MAX_SECONDS, min(seconds, _MAX_SECONDS)
+        self._busy_until = started + seconds
 
         ready_at = time.monotonic() + self.latency
-        results = self._sampler.run_sweep(circuit, sweep, part.repetitions)
+        results = self.sampler.run_sweep(circuit, sweep, part.repetitions)
         result = v2.results_to_proto([results], v2.find_measurements(circuit))
-        job.execution_status = {"state": State.SUCCESS}
-        execution = Execution(job, circuit, sweep, shots, result, snapshot_id, ready_at)
+        timing = {"started_time": moment(started), "completed_time": moment(self._busy_until)}
+        job.execution_status = {"state": State.SUCCESS, "timing": timing}
+        execution = Execution(
+            job, circuit, sweep, shots, result, snapshot_id, ready_at, started, seconds
+        )
+        if is_too_long:
+            execution.fail(message="stopped")
         if _has_uncalibrated_pair(circuit, self.snapshots[snapshot_id]):
             execution.fail("INVALID_PROGRAM", "no gate between a pair of qubits")
         self.jobs[job.name] = execution
@@ -297,7 +336,10 @@ class Service:
         return self.jobs[name].job.execution_status
 
     def _get_job(self, request):
-        return quantum.QuantumJob(name=request.name, execution_status=self._status(request.name))
+        status, job = self._status(request.name), self.jobs[request.name].job
+        return quantum.QuantumJob(
+            name=request.name, execution_status=status, scheduling_config=job.scheduling_config
+        )
 
     def _get_result(self, request):
         _require(self._status(request.parent).state == State.SUCCESS, request.parent)

@@ -68,6 +68,11 @@ class Client:
             quantum.GetQuantumCalibrationRequest(name=name),
         )
 
+    async def schedule(self, after: float) -> list[quantum.QuantumTimeSlot]:
+        return await self._client.list_time_slots_async(
+            self.project_id, self.processor_id, f"end_time > {int(after)}"
+        )
+
     async def create_program(self, program_id: str, circuit: cirq.AbstractCircuit) -> None:
         code = cirq_google.CIRCUIT_SERIALIZER.serialize(circuit)
         await self._client.create_program_async(self.project_id, program_id, _packed(code))
@@ -90,11 +95,10 @@ class Client:
             device_config_name=selector.device_config_name,
         )
 
-    async def job_status(self, program_id: str, job_id: str) -> quantum.ExecutionStatus:
-        job = await self._client.get_job_async(
+    async def job(self, program_id: str, job_id: str) -> quantum.QuantumJob:
+        return await self._client.get_job_async(
             self.project_id, program_id, job_id, return_run_context=False
         )
-        return job.execution_status
 
     async def job_result(self, program_id: str, job_id: str) -> quantum.QuantumResult:
         return await self._client.get_job_results_async(self.project_id, program_id, job_id)
