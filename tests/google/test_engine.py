@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import time
 
 import cirq
 import cirq_google
@@ -19,7 +20,7 @@ from cirq_subpure.circuits.table import Table
 from cirq_subpure.cli import app
 from cirq_subpure.errors import BudgetError
 from tests.google.engine_child import X, backend_at, fit, y
-from tests.google.engine_service import PROCESSOR, PROJECT, engine_at
+from tests.google.engine_service import PROCESSOR, PROJECT, engine_at, moment
 
 COMMAND = [
     *("run", "bas:4", "--n-samples", "8", "--depth", "1", "--restarts", "1", "--max-steps", "3"),
@@ -70,6 +71,20 @@ def test_the_command_asks_first_then_runs_once(service, cli):
     assert 0 < row["total_repetitions"] == service.shots <= 60_000
     assert json.loads(cli("--yes").stdout) == row
     assert service.shots == row["total_repetitions"]
+
+
+def test_the_command_sets_the_deadline_and_the_jobs_in_flight(service, cli):
+    service.recalibrate(timestamp_ms=int(1000 * (time.time() - 7200)))
+    service.status = {"health": "DOWN", "expected_recovery_time": moment(time.time() + 600)}
+    refused = cli("--deadline", "60", reply="y\n")
+    assert "calibrated 2.0 hours ago" in refused.stderr
+    assert "deadline of 60 s" in str(refused.exception)
+
+    service.status = {}
+    service.after["CreateQuantumJob"] = lambda call: call == 4 and service.executions[-1].fail()
+    assert "fridge" in str(cli("--yes", "--jobs-in-flight", "2").exception)
+    assert service.most_in_flight == 2
+    assert len(sp.Store("runs.db").runs()) == 1
 
 
 def test_bits_follow_their_qubits_and_results_their_points(service):
@@ -218,6 +233,7 @@ def test_a_virtual_engine_is_a_plain_sampler():
         ({"device_config_revision": "7"}, "Run or Snapshot"),
         ({"deadline": float("nan")}, "deadline must be"),
         ({"deadline": None}, "deadline must be"),
+        ({"jobs_in_flight": 0}, "jobs_in_flight must be"),
     ],
 )
 def test_bad_arguments(service, change, message):

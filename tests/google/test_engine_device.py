@@ -66,11 +66,9 @@ def test_a_virtual_engine_keeps_a_calibration_with_the_documented_names(service)
     assert backend.chip.fingerprint == backend_at(service.port).chip.fingerprint
 
 
-def test_a_recalibration_does_not_change_the_device_under_a_run(service):
-    service.after["CreateQuantumJob"] = lambda call: call == 1 and service.recalibrate()
+def test_the_processor_is_not_read_again_for_every_job(service):
     fit(backend_at(service.port))
-    assert len(service.snapshots) == 2
-    assert [each.snapshot_id for each in service.executions] == ["1"] * len(service.executions)
+    assert service.calls["GetQuantumProcessorConfig"] == 1 < len(service.executions)
 
 
 def test_the_default_run_is_called_default(service):

@@ -239,7 +239,7 @@ def test_a_run_held_in_by_its_budget_survives_a_failure_of_every_third_job(
     assert store.run(encoder.run_id_)["total_repetitions"] == service.shots <= 8000
 
 
-def test_a_resumed_run_keeps_its_calibration(service, store, pauses, assert_as_if_faultless):
+def test_a_resumed_run_keeps_its_placement(service, store, pauses, assert_as_if_faultless):
     service.before["GetQuantumResult"] = lambda call: refuse()() if call > 1 else None
     failure_of(backend_at(service.port), store, "Gave up")
     service.before.clear()
@@ -248,12 +248,12 @@ def test_a_resumed_run_keeps_its_calibration(service, store, pauses, assert_as_i
 
     backend = backend_at(service.port)
     fit(backend.dry_run())  # As the command does; it compiles for the new calibration.
-    encoder = fit(backend, store)
+    with pytest.warns(UserWarning, match="recalibrated"):
+        encoder = fit(backend, store)
     assert_as_if_faultless(service, encoder)
     kept = store.attachment(encoder.run_id_, "calibration")["metrics"].tobytes()
     assert v2.metrics_pb2.MetricsSnapshot.FromString(kept).timestamp_ms == 1
 
-    assert {execution.snapshot_id for execution in service.executions} == {"1"}
     assert service.executions[-1].circuit.all_qubits() <= used
     fit(backend, store, max_steps=1)
     assert not service.executions[-1].circuit.all_qubits() & used

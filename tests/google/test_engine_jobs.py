@@ -14,7 +14,6 @@ from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.google import chip
-from cirq_subpure.google.engine.backend import EngineTarget
 from cirq_subpure.store import packing
 from tests.google.engine_child import backend_at, fit
 from tests.google.engine_service import Refusal
@@ -100,17 +99,16 @@ def test_waiting_for_one_job_takes_nothing_from_the_deadline_of_the_next(
 
 @pytest.mark.parametrize("step", ["CreateQuantumJob", "GetQuantumJob", "GetQuantumResult"])
 def test_jobs_left_in_flight_are_collected_and_not_paid_for_again(
-    service, store, a_job_a_point, monkeypatch, step
+    service, store, a_job_a_point, step
 ):
     def refuse(call):
         if call == 5:
             raise Refusal(grpc.StatusCode.PERMISSION_DENIED, "not now")
 
-    monkeypatch.setattr(EngineTarget, "jobs_in_flight", 3)
     service.before[step] = refuse
     with pytest.raises(SamplerError, match="not now"):
-        measure(backend_at(service.port), 12, store)
-    backend = backend_at(service.port)
+        measure(backend_at(service.port, jobs_in_flight=3), 12, store)
+    backend = backend_at(service.port, jobs_in_flight=3)
     measure(backend, 12, store)
     assert backend.spent == service.shots == 1200
     assert list(store.jobs()["status"]) == ["done"] * 12
@@ -119,14 +117,10 @@ def test_jobs_left_in_flight_are_collected_and_not_paid_for_again(
     }
 
 
-def test_new_jobs_may_follow_stored_ones_that_are_not_yet_collected(
-    service, store, a_job_a_point, monkeypatch
-):
-    monkeypatch.setattr(EngineTarget, "jobs_in_flight", 1)
+def test_new_jobs_may_follow_stored_ones_that_are_not_yet_collected(service, store, a_job_a_point):
     service.after["CreateQuantumJob"] = lambda call: call == 3 and service.executions[-1].fail()
     with pytest.raises(SamplerError, match="fridge"):
-        measure(backend_at(service.port), 6, store)
-    monkeypatch.setattr(EngineTarget, "jobs_in_flight", 100)
+        measure(backend_at(service.port, jobs_in_flight=1), 6, store)
     backend = backend_at(service.port)
     measure(backend, 6, store)
     assert backend.spent == service.shots == 700

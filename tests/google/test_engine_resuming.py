@@ -88,14 +88,14 @@ def test_what_release_0_1_paid_for_is_found(service, store):
     shutil.copy(Path(__file__).with_name("release_0_1_engine.db"), store.path)
     before, paid = store.runs(), store.jobs()
     with pytest.warns(UserWarning, match="release 0.1.0"):
-        encoder = fit(backend_at(service.port), store)
+        encoder = fit(backend_at(service.port, check=None), store)
         model = sp.CompressedClassifier(encoder, restarts=1, max_steps=1, random_state=0).fit(X, y)
     assert not service.executions
     assert [encoder.run_id_, model.run_id_] == list(before["run_id"][:2])
     # The read-out that was the default then, whatever the default is now.
     assert model.to_dict()["settings"]["readout"] == "split"
 
-    run_id = fit(backend_at(service.port), store, max_steps=4).run_id_
+    run_id = fit(backend_at(service.port, check=None), store, max_steps=4).run_id_
     assert run_id == before["run_id"][2]
     earlier = paid[paid["run_id"] == run_id].eval("points * repetitions").sum()
     assert store.run(run_id)["total_repetitions"] == earlier + service.shots
@@ -147,7 +147,12 @@ def test_finished_stages_are_not_run_again_after_an_upgrade(service, store, monk
 
     assert_all_accounted_for(service, store)
     assert store.jobs()["stage"][n_before] == stage
-    assert set(store.jobs()["stage"][n_before:]) <= {stage, "classifier", "prediction"}
+    assert set(store.jobs()["stage"][n_before:]) <= {
+        stage,
+        "classifier",
+        "prediction",
+        "round trip",
+    }
     assert sp.reanalyse(store, row["run_id"])["purity"].mean() == pytest.approx(row["purity"])
 
 
@@ -184,7 +189,7 @@ def test_a_measurement_is_resumed_then_read_back_and_taken_anew_if_asked_twice(s
     def backend():
         return backend_at(service.port, 1_000_000, mitigate=False, twirl=False)
 
-    with failing_at(service, lambda call: call == 3):
+    with failing_at(service, lambda call: call == 2):
         encoder.evaluate(X, backend=backend())
     first, shots = encoder.evaluate(X, backend=backend()), service.shots
     assert (store.jobs()["status"] == "failed").sum() == 1
@@ -192,7 +197,8 @@ def test_a_measurement_is_resumed_then_read_back_and_taken_anew_if_asked_twice(s
     with pytest.warns(UserWarning, match="stored shots"):
         pd.testing.assert_frame_equal(encoder.evaluate(X, backend=later), first)
     assert service.shots == shots
-    assert not encoder.evaluate(X, backend=later).equals(first)
+    encoder.evaluate(X, backend=later)
+    assert service.shots == shots + store.counts(first.attrs["run_id"])["count"].sum()
     assert_all_accounted_for(service, store)
 
 
@@ -240,7 +246,7 @@ def test_experiments_that_share_a_tight_budget_are_run_again_for_nothing(service
 @pytest.mark.filterwarnings("ignore:.*stored shots")
 def test_a_calibration_stays_with_the_samples_that_it_was_taken_beside(service, store, encoder):
     def script(*parts):
-        backend = sp.google.processor(service.engine(), PROCESSOR, 100, 10**7)
+        backend = backend_at(service.port, 10**7, calibration_seconds=0)
         with sp.experiment("parts", store, backend=backend) as run:
             return [encoder.evaluate(rows, backend=run.backend) for rows in parts]
 
