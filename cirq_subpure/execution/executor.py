@@ -202,6 +202,7 @@ class Executor:
         account: What they are charged to there.
         used_before: What the backend had used outside the run when it joined.
         ceiling: What `used` may reach in this view.
+        anchor: The seconds that were used, and left of the budget, when that was set.
         reserve: What must be left of the budget afterwards.
         is_minimal: Whether work is to be as small as it can be, and only the budget may refuse it.
         is_clone: Whether it belongs to one of scikit-learn's clones.
@@ -218,6 +219,7 @@ class Executor:
     account: str = ""
     used_before: Cost = NOTHING
     ceiling: Cost = UNLIMITED
+    anchor: tuple[float, float] = 0, math.inf
     reserve: Cost = NOTHING
     is_minimal: bool = False
     is_clone: bool = False
@@ -237,7 +239,7 @@ class Executor:
         """What this view may plan to use."""
         if self.is_minimal:
             return Cost()
-        return (self.ceiling - self.used).at_most(self._left_of_budget).at_least(Cost())
+        return self._allowance.at_most(self._left_of_budget).at_least(Cost())
 
     @property
     def available(self) -> Cost:
@@ -247,7 +249,16 @@ class Executor:
             with self.run.jobs.lock:
                 unused = self.run.jobs.unused(self.account)
                 left = sum((job.cost for job in unused if job.status != "failed"), left)
-        return left.at_most(self.ceiling - self.used)
+        return left.at_most(self._allowance)
+
+    @property
+    def _allowance(self) -> Cost:
+        """What is left under the ceiling, which sinks with the budget on a slow processor."""
+        (start, room), left = self.anchor, self.ceiling - self.used
+        if not (self.budget.pace.real and 0 < room < math.inf):
+            return left
+        lost = 1 - (self.used.seconds - start + self._left_of_budget.seconds) / room
+        return left - Cost(seconds=max(lost, 0) * min(self.ceiling.seconds - start, room))
 
     @property
     def _left_of_budget(self) -> Cost:
@@ -278,7 +289,9 @@ class Executor:
 
     def limited(self, allowance: Cost) -> "Executor":
         """A view that is held to a further `allowance`."""
-        return dataclasses.replace(self, ceiling=self.ceiling.at_most(self.used + allowance))
+        ceiling = self.used + self._allowance.at_most(allowance)
+        anchor = self.used.seconds, self._left_of_budget.seconds
+        return dataclasses.replace(self, ceiling=ceiling, anchor=anchor)
 
     def in_run(self, run: OpenRun) -> "Executor":
         """A view whose jobs belong to a run. The budget then counts what the store holds."""
@@ -314,11 +327,10 @@ class Executor:
             return Executor(self.target.for_dry_run(), Budget(UNLIMITED), planned=[])
         # A clone is refused by its budget alone, once the jobs are real.
         budget = self.budget.like(self.budget.limit if self.is_clone else self._left_of_budget)
-        ceiling = self.ceiling - self.used
         return Executor(
             self.target.for_dry_run(),
             budget,
-            ceiling=ceiling,
+            ceiling=self._allowance,
             is_minimal=self.is_minimal,
             is_clone=self.is_clone,
             planned=[],

@@ -25,7 +25,7 @@ from cirq_subpure.circuits.written import NO_COMPILE, OURS, without_channels
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail
-from cirq_subpure.execution.executor import Pending
+from cirq_subpure.execution.executor import Flight, Pending
 from cirq_subpure.execution.target import Collect, Job, Target
 from cirq_subpure.google import health, mitigated
 from cirq_subpure.google.chip import (
@@ -188,7 +188,10 @@ class Processor(Sampled):
     def _measure_health(self, qubits: Collection[cirq.GridQubit]) -> pd.DataFrame:
         # Only the budget itself may refuse it, and what failed before is measured where it is.
         target = self.target.with_health(Health())
-        view = self._with(self.executor, target=target, is_minimal=True, evaluation={})
+        flight = self.executor.flight or Flight(target.jobs_in_flight)
+        view = self._with(
+            self.executor, target=target, flight=flight, is_minimal=True, evaluation={}
+        )
         start = functools.partial(
             Sampled.start, view, purpose=_CHECK, repetitions=health.REPETITIONS
         )

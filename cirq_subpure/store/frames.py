@@ -152,9 +152,14 @@ def runs_frame(runs: StoredRuns) -> pd.DataFrame:
     """A row for each run. Its `attrs` name the columns that are `settings` and `metrics`."""
     settings, metrics = run_columns(runs)
     frame = _typed_frame(runs.fixed | settings | metrics, RUN_COLUMNS)
+    frame.attrs = {"settings": tuple(_shown(settings)), "metrics": tuple(_shown(metrics))}
+    return with_dates(frame)
+
+
+def with_dates(frame: pd.DataFrame) -> pd.DataFrame:
+    """Turns the Unix times in `started` and `finished` into dates, in place."""
     for name in ("started", "finished"):
         frame[name] = pd.to_datetime(frame[name], unit="s", utc=True).astype("datetime64[us, UTC]")
-    frame.attrs = {"settings": tuple(_shown(settings)), "metrics": tuple(_shown(metrics))}
     return frame
 
 

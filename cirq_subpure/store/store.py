@@ -177,7 +177,7 @@ class Store:
         The times are as in `runs`, and on the Engine they are its own. A job that a later attempt
         no longer asks for is `outdated`, and its shots still count.
         """
-        return self._listed(frames.JOBS, run_id)
+        return frames.with_dates(self._listed(frames.JOBS, run_id))
 
     def counts(self, run_id: str | None = None, job_id: str | None = None) -> pd.DataFrame:
         """Raw counts, before postselection, keyed by `run_id`, `job_id`, `point` and `outcome`.

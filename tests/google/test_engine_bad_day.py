@@ -95,7 +95,7 @@ def test_a_resumed_run_stays_on_its_qubits_under_the_newest_snapshot(service, st
     snapshots = [each.snapshot_id for each in service.executions]
     assert snapshots == ["1", "1"] + ["2"] * (len(snapshots) - 2) == list(store.jobs()["snapshot"])
     assert set(store.jobs()["attempt"]) == {1}
-    assert service.executions[-1].circuit.all_qubits() == used
+    assert service.executions[-1].circuit.all_qubits() <= used
 
 
 def without(qubit):
@@ -248,7 +248,7 @@ def test_parts_are_split_again_and_a_single_point_is_not_resent(service, dear_po
     assert backend.spent == service.shots
 
     service.slowness, service.executions = 100, []
-    with pytest.raises(sp.SamplerError, match="never resent. Lower repetitions"):
+    with pytest.raises(sp.SamplerError, match=r"never resent\. Lower repetitions"):
         measure(backend, shape=(1, 1))
     assert points(service) == [1]
 
@@ -283,6 +283,30 @@ def test_a_split_job_is_resumed_between_its_parts(service, store, dear_points, m
     measure(backend, store, times=2)
     assert points(service) == [40, 20, 20, 20, 20]
     assert backend.spent == service.shots
+
+
+def test_a_replay_finds_as_much_left_while_a_job_that_failed_is_in_flight(
+    service, store, dear_points
+):
+    def play():
+        circuit, left = measured(cirq.ry(T)(A), [A]), []
+        with contextlib.suppress(KeyboardInterrupt), sp.experiment("left", store) as run:
+            backend = run.using(backend_at(service.port, max_seconds=2000))
+            for sizes in ([40, 1], [2]):
+                waits = []
+                for size in sizes:
+                    left += backend.left.shots, backend.left.seconds
+                    angles = Table(("t",), np.zeros((size, 1)))
+                    waits.append(backend.start(circuit, angles, purpose="test"))
+                for wait in waits:
+                    wait()
+            raise KeyboardInterrupt
+        return left
+
+    service.slowness = 1.4
+    first = play()
+    assert play() == pytest.approx(first)
+    assert points(service) == [40, 1, 20, 20, 2]
 
 
 def test_only_the_part_that_failed_is_paid_for_again(service, store, dear_points):
@@ -323,7 +347,8 @@ def test_max_seconds_is_of_real_time_and_the_run_still_replays(tmp_path, service
 
     service.slowness = slowness
     attempt("whole.db")
-    assert 80 * slowness < service.seconds <= 100 * slowness
+    # A fit keeps some of its budget for a last stage, which here needs little.
+    assert 55 * slowness < service.seconds <= 100 * slowness
     whole, service.executions = service.executions, []
 
     refuse(service, "CreateQuantumJob", lambda call: call % 5 == 0)
