@@ -137,6 +137,26 @@ def test_a_qubit_dropped_under_a_run_stops_it_once(service, store, always_lookin
     assert {each.snapshot_id for each in service.executions[2:]} == {"2"}
 
 
+@pytest.mark.filterwarnings("ignore:.*(stored shots|recalibrated)")
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_an_edited_experiment_buys_only_what_is_new(service, store, is_dropped):
+    def script(*parts):
+        backend = backend_at(service.port, mitigate=False, twirl=False)
+        with sp.experiment("parts", store, backend=backend) as run:
+            for rows in parts:
+                encoder.evaluate(rows, backend=run.backend)
+
+    encoder, rows = fit(None), np.random.default_rng(0).normal(size=(2, 2, 4))
+    script(rows[0])
+    n_jobs, qubit = len(service.executions), min(service.executions[-1].circuit.all_qubits())
+    service.recalibrate(without(qubit) if is_dropped else None)
+    if is_dropped:
+        with pytest.raises(sp.SamplerError, match="Run again"):
+            script(*rows)
+    script(*rows)
+    assert [each.snapshot_id for each in service.executions] == ["1"] * n_jobs + ["2"] * n_jobs
+
+
 def test_a_gate_that_is_no_longer_calibrated_is_missed(service):
     backend = backend_at(service.port)
     device = backend.target._watch.device

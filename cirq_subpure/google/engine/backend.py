@@ -39,6 +39,8 @@ _SECONDS_BETWEEN_LOOKS, _SECONDS_TO_LOOK = 120, 5
 # The name of the run, and of the configuration, where the processor gives none.
 _DEFAULT = "default"
 _SNAPSHOT = re.compile(r"/configSnapshots/(?P<id>[^/]+)/")
+# Marks a run whose own placement holds, even if all its jobs so far are an earlier run's.
+_MOVED = "moved"
 _Health = quantum.QuantumProcessor.Health
 _Slot = quantum.QuantumTimeSlot.TimeSlotType
 
@@ -357,7 +359,8 @@ class EngineTarget(ChipTarget):
         run_ids = (
             run_id
             for run_id in (record.run_id, *run.name.sources)
-            if any(map(self._is_of_this_device, record.jobs_of(run_id)))
+            if record.attachment(_MOVED, run_id)
+            or any(map(self._is_of_this_device, record.jobs_of(run_id)))
         )
         kept = (CalibratedDevice.load(record, run_id) for run_id in run_ids)
         own._place_by(next(filter(None, kept), self._watch.device))
@@ -386,6 +389,8 @@ class EngineTarget(ChipTarget):
         if not lost:
             return ""
         self._owner._place_by(self._watch.device)
+        if self._ledger.record is not None:
+            self._ledger.record.attach(_MOVED, True)
         return (
             f"The processor's newest calibration has dropped {', '.join(lost)}, so circuits move. "
             "Finished stages are kept, and a measurement that was under way is paid for again."
