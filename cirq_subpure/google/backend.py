@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import datetime
 import functools
 import numbers
 import warnings
@@ -24,7 +25,7 @@ from cirq_subpure.circuits.written import NO_COMPILE, OURS, homes_in, without_ch
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail
-from cirq_subpure.execution.executor import Pending
+from cirq_subpure.execution.executor import Flight, Pending
 from cirq_subpure.execution.target import Collect, Job, Target
 from cirq_subpure.google import health, mitigated
 from cirq_subpure.google.chip import (
@@ -151,6 +152,11 @@ class Processor(Sampled):
         return self.target.calibration
 
     @property
+    def calibration_age(self) -> datetime.timedelta | None:
+        """On the Quantum Engine, the age of the calibration that new jobs run under."""
+        return self.target.calibration_age
+
+    @property
     def gate_error(self) -> float:
         errors = self.chip.coupler_error[np.isfinite(self.chip.coupler_error)]
         return float(np.median(errors)) if len(errors) else 0.0
@@ -182,7 +188,10 @@ class Processor(Sampled):
     def _measure_health(self, qubits: Collection[cirq.GridQubit]) -> pd.DataFrame:
         # Only the budget itself may refuse it, and what failed before is measured where it is.
         target = self.target.with_health(Health())
-        view = self._with(self.executor, target=target, is_minimal=True, evaluation={})
+        flight = self.executor.flight or Flight(target.jobs_in_flight)
+        view = self._with(
+            self.executor, target=target, flight=flight, is_minimal=True, evaluation={}
+        )
         start = functools.partial(
             Sampled.start, view, purpose=_CHECK, repetitions=health.REPETITIONS
         )
@@ -432,6 +441,10 @@ class ChipTarget(Target):
 
 @functools.lru_cache(maxsize=16)
 def _without(chip: Chip, failed: frozenset[str]) -> Chip:
+    # A newer calibration may be of a device that no longer has them.
+    failed &= {health.name_of(pair) for pair in chip.device.metadata.qubit_pairs} | {
+        health.name_of([qubit]) for qubit in chip.qubits
+    }
     if not failed:
         return chip
     try:

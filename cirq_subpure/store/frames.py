@@ -68,10 +68,12 @@ JOB_COLUMNS = {
     "started": "float64",
     "finished": "float64",
     "qubits": "str",
+    "snapshot": "str",
 }
 _DERIVED = {
     "finished": "jobs.started + jobs.seconds",
     "qubits": "json_extract(jobs.detail, '$.qubits')",
+    "snapshot": "json_extract(jobs.detail, '$.snapshot')",
 }
 CIRCUIT_COLUMNS = {"circuit_id": "str", "json": "str"}
 COUNT_COLUMNS = {
@@ -150,9 +152,14 @@ def runs_frame(runs: StoredRuns) -> pd.DataFrame:
     """A row for each run. Its `attrs` name the columns that are `settings` and `metrics`."""
     settings, metrics = run_columns(runs)
     frame = _typed_frame(runs.fixed | settings | metrics, RUN_COLUMNS)
+    frame.attrs = {"settings": tuple(_shown(settings)), "metrics": tuple(_shown(metrics))}
+    return with_dates(frame)
+
+
+def with_dates(frame: pd.DataFrame) -> pd.DataFrame:
+    """Turns the Unix times in `started` and `finished` into dates, in place."""
     for name in ("started", "finished"):
         frame[name] = pd.to_datetime(frame[name], unit="s", utc=True).astype("datetime64[us, UTC]")
-    frame.attrs = {"settings": tuple(_shown(settings)), "metrics": tuple(_shown(metrics))}
     return frame
 
 
