@@ -9,16 +9,20 @@ from pathlib import Path
 import cirq_subpure as sp
 
 SEEDS = {"seed": [0, 1, 2]}
-DENSE = {"ansatz": "dense"}
+DENSE, AUTOENCODER = {"ansatz": "dense"}, {"method": "autoencoder"}
 BUILT_IN = [
     {"data": "scrambled:8:5", "depth": 5},
     {"data": "ising:8"},
     {"data": "noisy-bas:4"},
     {"data": "noisy-bas:8"},
     {"data": "digits", "depth": 3},
+    {"data": "digits", "depth": 6, "cost": "fidelity"},
     {"data": "digits"},
-    {"data": "digits", **DENSE, "fine_tune": False},
     {"data": "digits", **DENSE},
+    {"data": "noisy-bas:4", "depth": 5, **AUTOENCODER},
+    {"data": "noisy-bas:8", "depth": 12, **AUTOENCODER},
+    {"data": "digits", "depth": 4, **AUTOENCODER},
+    {"data": "spins:100"},
 ]
 
 
@@ -27,8 +31,7 @@ def cases(mnist: Path | None, h2: Path | None, wine: Path | None) -> list[dict[s
     rows = list(BUILT_IN)
     if mnist:
         images = {"data": mnist, "label": -1, "resize": 16, **DENSE}
-        rows += [{**images, "fine_tune": False}, images]
-        rows += [{**images, "classes": pair} for pair in ("0,1", "3,6")]
+        rows += [images, {**images, "classes": "0,1"}]
     if h2:
         rows.append({"data": h2, "test_size": 25})
     if wine:

@@ -22,10 +22,10 @@ from cirq_subpure.backends.sampled.purity import SwapTest
 from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.circuits.written import NO_COMPILE, OURS, homes_in, without_channels
-from cirq_subpure.errors import SamplerError
+from cirq_subpure.errors import BudgetError, SamplerError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail
-from cirq_subpure.execution.executor import Flight, Pending
+from cirq_subpure.execution.executor import Flight
 from cirq_subpure.execution.target import Collect, Job, Target
 from cirq_subpure.google import health, mitigated
 from cirq_subpure.google.chip import (
@@ -49,6 +49,8 @@ from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
 LOADER_INFIDELITY = 1e-9
 _CHECK = "check"
+# Each check that finds a fault moves a circuit to parts that need another.
+_MOST_BAD_ROUNDS = 4
 
 
 class ProcessorOptions(TypedDict, total=False):
@@ -192,9 +194,7 @@ class Processor(Sampled):
         view = self._with(
             self.executor, target=target, flight=flight, is_minimal=True, evaluation={}
         )
-        start = functools.partial(
-            Sampled.start, view, purpose=_CHECK, repetitions=health.REPETITIONS
-        )
+        start = functools.partial(view.start, purpose=_CHECK, repetitions=health.REPETITIONS)
         frame = health.measure(target.chip, qubits, start)
         return frame.assign(ok=True) if self.is_dry_run else frame
 
@@ -216,19 +216,28 @@ class Processor(Sampled):
             circuit: As it was written.
             compiled: Places it on the chip, as that then stands.
         """
-        known = self.target.health
-        while True:
+        known, n_bad_rounds = self.target.health, 0
+        while n_bad_rounds < _MOST_BAD_ROUNDS:
             self.target.refuse_failed(circuit)
             used = health.parts_in(compiled()) if self.target.checks else {}
             new = {qubit for name in used.keys() - known.checked for qubit in used[name]}
             if not new:
                 return
-            frame = self._measure_health(new)
+            try:
+                frame = self._measure_health(new)
+            except BudgetError as error:
+                hint = "That is for the check of the chip, which check=False leaves out."
+                raise type(error)(f"{error} {hint}") from None
             self._note(frame)
+            n_bad_rounds += not frame["ok"].all()
+        raise SamplerError(
+            f"The chip is far worse than its calibration: {len(known.failed)} parts failed its "
+            f"check, in {n_bad_rounds} places. See backend.check(), or set check=False."
+        )
 
-    def start(self, circuit: cirq.FrozenCircuit, *args: Any, **kwargs: Any) -> Pending:
-        self.check_parts(circuit, lambda: self.target.compiled(circuit).circuit)
-        return super().start(circuit, *args, **kwargs)
+    def _before_sending(self, circuit: cirq.FrozenCircuit, purpose: str) -> None:
+        if purpose != _CHECK:
+            self.check_parts(circuit, lambda: self.target.compiled(circuit).circuit)
 
     def compile(self, circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         """The circuit as it is sent, its symbols and bits kept. It must end in one measurement.

@@ -291,6 +291,7 @@ class Settings:
         None,
         "Backend",
         "On a processor, test qubits and couplers before using them; by default if it is paid.",
+        names_run=False,
         has_effect=_is_on_a_processor,
     )
     fold: str = _option(

@@ -22,7 +22,7 @@ from cirq_subpure.store.store import RunSummary, run_id_of
 Kind = Literal["run", "fit", "measurement", "experiment", "function"]
 
 # These change a run's figures, and need not be part of its name.
-UNNAMED_SETTINGS = (*BUDGETS, "baselines")
+UNNAMED_SETTINGS = (*BUDGETS, "baselines", "check")
 _UNNAMED = frozenset(name for name, option in OPTIONS.items() if not option.names_run)
 # Earlier releases did not store these.
 _OPTIONAL = ("column_names", "fitted")

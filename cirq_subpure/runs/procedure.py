@@ -3,21 +3,23 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import cirq
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
 
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.sampled.backend import Sampled
-from cirq_subpure.backends.states import States
+from cirq_subpure.backends.states import PreparedStates, States
 from cirq_subpure.baselines.classical import check_classical
 from cirq_subpure.baselines.quantum import check_ceiling
 from cirq_subpure.checks import counted
-from cirq_subpure.circuits.measuring import measured
+from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.cost import Cost
 from cirq_subpure.datasets.encoding import Labels
 from cirq_subpure.errors import BudgetError, LimitError
@@ -98,9 +100,13 @@ class Procedure:
         settings, split, backend = self.settings, self.split, self.backend
         stage_2 = self.encoder.planned_stage_2(split.train)
         if isinstance(backend, Sampled) and backend.simulates_noise and stage_2.gates:
-            # The fold alone may rule the run out, which fitting a wide loader is slow to show.
+            # Bare gates may rule the run out, which fitting a wide loader is slow to show.
             folding = measured(stage_2.gates, [*stage_2.compact, *stage_2.discarded])
             backend.target.check_simulable(folding, len(split.test), "Stage 2")
+            if settings.trains_from_shots and not isinstance(split.train, PreparedStates):
+                line = cirq.LineQubit.range(split.train.n_qubits)
+                least = [cirq.CZ(a, b) for a, b in itertools.pairwise(line)] * 2
+                backend.target.check_simulable(swap_test(least, least, len(line)), 1, "Stage 1")
         if self.classifier is not None:
             self.classifier.check(split.train_labels, len(split.train), backend)
         if not split.can_simulate or split.train.are_mps:

@@ -103,7 +103,7 @@ def test_a_hahn_echo_decays_as_in_cirq():
 
 
 def test_a_wait_reaches_the_engine(service):
-    backend = sp.google.processor(service.engine(), PROCESSOR, max_repetitions=100)
+    backend = sp.google.processor(service.engine(), PROCESSOR, max_repetitions=100, check=False)
     backend.run_sweep(decay(Q, T), cirq.Points("t", [1, 30]), 10)
     backend.run(decay(A, 30), repetitions=10)
     swept, placed = service.executions

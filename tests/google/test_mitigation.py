@@ -38,7 +38,7 @@ def purity(vector, block):
 def willow_with(noise, repetitions=4000):
     chip = sp.google.virtual("willow_pink")
     sampler = sp.SweepSimulator(seed=0, noise=noise)
-    return sp.google.Processor(sampler, chip.chip.device, chip.calibration, repetitions, name="own")
+    return sp.google.Processor(sampler, chip.chip.device, chip.calibration, repetitions)
 
 
 def readout_noise_only():

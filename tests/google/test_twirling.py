@@ -37,7 +37,7 @@ NO_GATES = sp.ladder_ansatz(2, 0)
 def willow_on(sampler, repetitions, **options):
     willow = sp.google.virtual("willow_pink")
     return sp.google.Processor(
-        sampler, willow.chip.device, willow.calibration, repetitions, name="own", **options
+        sampler, willow.chip.device, willow.calibration, repetitions, **options
     )
 
 
@@ -269,8 +269,8 @@ def test_only_reported_figures_are_twirled(twirl):
 @pytest.mark.parametrize("name", ["willow_pink", "weber"])
 def test_spin_echoes_fill_idle_moments_and_change_no_outcome(name):
     logical = stage_two(encoding(4), Cut.of(4))["fold"]
-    plain = sp.google.virtual(name).compile(logical)
-    echoed = assert_compiles(sp.google.virtual(name, spin_echoes=True), logical)
+    plain = sp.google.virtual(name, spin_echoes=False).compile(logical)
+    echoed = assert_compiles(sp.google.virtual(name), logical)
     assert len(echoed) == len(plain)
     assert len(list(echoed.all_operations())) > 1.2 * len(list(plain.all_operations()))
 

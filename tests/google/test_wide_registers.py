@@ -203,7 +203,7 @@ def test_reanalysis_says_only_what_was_measured(store, monkeypatch, has_b):
 
 
 def on_engine(service, **options):
-    raw = {"mitigate": False, "twirl": False}
+    raw = {"mitigate": False, "twirl": False, "check": False}
     return sp.google.processor(service.engine(), PROCESSOR, 1000, 10_000, **raw, **options)
 
 

@@ -199,7 +199,7 @@ def test_a_model_that_was_only_scored_has_no_evaluation_to_analyse_again(store):
         sp.reanalyse(store, encoder.run_id_)
 
 
-def test_a_noisy_simulation_is_timed_with_its_noise():
+def test_a_plan_simulates_nothing():
     class Watched(cirq.NoiseModel):
         was_asked = False
 
@@ -209,7 +209,9 @@ def test_a_noisy_simulation_is_timed_with_its_noise():
 
     noise = Watched()
     backend = sp.Sampled(sp.SweepSimulator(seed=0, noise=noise))
-    sp.plan(lambda each: each.run(RABI, {"t": 1}, 10), backend=backend)
+    assert sp.plan(lambda each: each.run(RABI, {"t": 1}, 10), backend=backend).repetitions == 10
+    assert not noise.was_asked
+    backend.run(RABI, {"t": 1}, 10)
     assert noise.was_asked
 
 

@@ -213,7 +213,7 @@ def test_a_constant_angle_that_is_not_finite(gate, noise):
         SweepSimulator(noise=noise).run(cirq.Circuit(gate.on(a), READ_A))
 
 
-@pytest.mark.parametrize("n", [22, 1200])
+@pytest.mark.parametrize("n", [30, 1200])
 def test_too_many_noisy_qubits_are_refused_before_allocating(n):
     qubits = cirq.LineQubit.range(n)
     circuit = cirq.Circuit(

@@ -174,7 +174,7 @@ def test_a_shot_on_a_processor_is_at_most_25_frames_deep(options, tmp_path):
 
     willow = sp.google.virtual("willow_pink")
     backend = sp.google.Processor(
-        Recording(seed=0), willow.chip.device, willow.calibration, 100, name="own"
+        Recording(seed=0), willow.chip.device, willow.calibration, 100, name="own", check=False
     )
     settings = {"data": X[:12], "labels": Y[:12], "backend": backend, "restarts": 2, "max_steps": 2}
     sp.run(settings | options | {"baselines": False}, tmp_path / "runs.db")

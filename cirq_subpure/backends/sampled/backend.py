@@ -332,9 +332,13 @@ class Sampled(Backend, cirq.Sampler):
             BudgetError: If the shots would pass the budget. None of them is sent.
             SamplerError: If a job fails or comes back incomplete. Earlier jobs are kept.
         """
+        self._before_sending(circuit, purpose)
         shots = int(repetitions or self.repetitions)
         request = Job("", str(purpose), circuit, data, settings, shots, detail)
         return self.executor.start(request, frames)
+
+    def _before_sending(self, circuit: cirq.FrozenCircuit, purpose: str) -> None:
+        """A processor checks here the parts of its chip that a circuit will use."""
 
     def run_sweep(
         self, program: cirq.AbstractCircuit, params: cirq.Sweepable, repetitions: int = 1
