@@ -10,13 +10,13 @@ from tables import ACCURACIES, markdown, mean_and_error
 import cirq_subpure as sp
 
 STAGES = {"input_purity": "Input purity", "purity": "Purity", "acceptance": "Acceptance"}
-# Each with the column of its two-qubit gates, if it has a circuit.
-FIDELITIES = {
-    "**Round trip**": ("fidelity", "two_qubit_gates"),
-    "Constant state": ("constant_fidelity", None),
-    "No encoder": ("no_encoder_fidelity", "no_encoder_gates"),
-    "Autoencoder": ("autoencoder_fidelity", "autoencoder_gates"),
-    "Ceiling": ("autoencoder_ceiling", "ceiling_gates"),
+# Each method's columns begin so. In a run of the autoencoder, the other method is the fold.
+METHODS = {"Fold": "fold_", "Autoencoder": "autoencoder_", "No encoder": "no_encoder_"}
+USUAL = {"method": "fold", "ansatz": "auto", "cost": "purity"}
+BOUNDS = {
+    "per_sample_fidelity": "Per-sample fold",
+    "autoencoder_ceiling": "Ceiling",
+    "constant_fidelity": "Constant state",
 }
 
 
@@ -27,18 +27,20 @@ def title(run: pd.Series) -> str:
         words.append(f"classes {run['classes']}")
     if pd.notna(run["depth"]):
         words.append(f"depth {run['depth']:.0f}")
-    if run["ansatz"] == "dense":
-        words.append("dense, not fine-tuned" if run["fine_tune"] is False else "dense")
-    return ", ".join([*words, f"{run['n_qubits']:.0f} → {run['n_qubits_out']:.0f}"])
+    words += [run[name] for name, usual in USUAL.items() if run[name] != usual]
+    return ", ".join([*words, f"{run['n_qubits']:.0f}→{run['n_qubits_out']:.0f}"])
 
 
 def fidelities(runs: pd.DataFrame) -> pd.Series:
-    """Each fidelity over the seeds, with the most two-qubit gates that any of them took."""
+    """Each method's fidelity over the seeds, with the copies and gates behind a decoded state."""
     cells = {}
-    for name, (fidelity, gates) in FIDELITIES.items():
-        cost = "" if gates is None else f" [{runs[gates].max():,.0f}]"
-        cells[name] = mean_and_error(runs[fidelity]) + cost
-    return pd.Series(cells)
+    for name, prefix in METHODS.items():
+        prefix = "" if prefix == f"{runs['method'].iloc[0]}_" else prefix
+        columns = [prefix + each for each in ("fidelity", "copies_per_decode", "gates_per_decode")]
+        fidelity, copies, gates = runs.reindex(columns=columns).astype(float).T.to_numpy()
+        cost = f" [{copies.mean():,.1f}; {gates.mean():,.0f}]" * bool(pd.notna(gates).all())
+        cells[name] = mean_and_error(pd.Series(fidelity)) + cost
+    return pd.Series(cells | {name: mean_and_error(runs[each]) for each, name in BOUNDS.items()})
 
 
 def draw_digits(store: sp.Store, runs: pd.DataFrame, path: Path) -> None:
@@ -60,9 +62,9 @@ def main() -> None:
     draw_digits(arguments.store, runs, arguments.picture)
     groups = runs.groupby(runs.apply(title, axis=1).rename("Data, and qubits"), sort=False)
     stages = groups[list(STAGES)].agg(lambda each: mean_and_error(each, runs))
-    print(markdown(stages.rename(columns=STAGES).join(groups.apply(fidelities))), end="\n\n")
+    print(markdown(groups.apply(fidelities).join(stages.rename(columns=STAGES))), end="\n\n")
     print(markdown(groups[list(ACCURACIES)].agg(mean_and_error).rename(columns=ACCURACIES)))
-    print("\nFitted depths:", groups["fitted_depth"].agg(list).to_string(), sep="\n")
+    print("", groups[["fitted_fold", "fitted_depth", "two_qubit_gates"]].agg(list).to_string())
     print("\nAfter two rounds of the repeated protocol:")
     print(everything[["nested_fidelity", "digits_fidelity"]].apply(mean_and_error).to_string())
 

@@ -8,7 +8,7 @@ from tables import ACCURACIES, markdown, mean_and_error
 import cirq_subpure as sp
 
 FIGURES = {
-    "fidelity": "**Round trip**",
+    "fidelity": "Fold",
     "constant_fidelity": "Constant state",
     "autoencoder_fidelity": "Autoencoder",
     **ACCURACIES,

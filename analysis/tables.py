@@ -6,7 +6,8 @@ import pandas as pd
 ACCURACIES = {
     "test_accuracy": "**Accuracy**",
     "test_accuracy_at_repetitions": "At 1000 shots",
-    "no_circuit_accuracy": "No circuit",
+    "no_encoder_accuracy": "No encoder",
+    "no_circuit_accuracy": "No compression",
     "baseline_accuracy": "Classical",
 }
 

@@ -30,7 +30,7 @@ def main(path="results/patch.db", rows=4, columns=3, n_turns=3):
         run.record(exact_purity=encoder.score(states))
         results = take_turns(run.backend)
     ends = sp.Store(path).jobs(run.run_id).query("purpose == 'fold'")["finished"]
-    table = results.set_index(pd.to_datetime(ends, unit="s")).pivot(columns="model")
+    table = results.set_index(ends).pivot(columns="model")
     ax = table["acceptance"].plot(yerr=table["acceptance_stderr"], marker="o")
     ax.set(xlabel="time (UTC)", ylabel="acceptance", ylim=(0, 1))
     ax.figure.savefig(Path(path).with_suffix(".png"))

@@ -187,8 +187,10 @@ def test_the_baselines_are_tabled_for_built_in_data_and_a_file(command, store, m
     printed = command("analysis/baselines.py", "--picture", picture)
     (images, states), accuracies = markdown_tables(printed)
     run = store.runs().iloc[0]
-    assert images["Data, and qubits"] == "digits, classes 0,1, dense, 4 → 3"
-    assert images["**Round trip**"] == f"{run['fidelity']:.4f} [{run['two_qubit_gates']:.0f}]"
+    assert images["Data, and qubits"] == "digits, classes 0,1, dense, 4→3"
+    cost = f"[{run['copies_per_decode']:.1f}; {run['gates_per_decode']:,.0f}]"
+    assert images["Fold"] == f"{run['fidelity']:.4f} {cost}"
+    assert images["Autoencoder"].startswith(f"{run['autoencoder_fidelity']:.4f} [")
     assert states["Data, and qubits"].startswith("h2")
     assert [row["**Accuracy**"] for row in accuracies] == [f"{run['test_accuracy']:.4f}", "–"]
     assert re.search(r"nested_fidelity +1\.0000", printed)
@@ -197,7 +199,7 @@ def test_the_baselines_are_tabled_for_built_in_data_and_a_file(command, store, m
 
 def test_the_full_table_of_baselines_has_valid_settings():
     rows = script("experiments/baselines.py")["cases"](*map(Path, ("m.csv", "h.npz", "w.csv")))
-    assert len({repr(sp.Settings(**row)) for row in rows}) == len(rows) == 14
+    assert len({repr(sp.Settings(**row)) for row in rows}) == len(rows) == 16
 
 
 def test_a_table_is_run_beside_an_svm_on_the_same_split(command, store):
@@ -257,3 +259,36 @@ def test_training_on_a_processor_is_scored_exactly(command, store):
     assert row["n_jobs"] == len(store.jobs()) > 3
     assert row["minutes"] == pytest.approx(store.jobs()["processor_seconds"].sum() / 60, abs=1e-4)
     assert_within_errors(row["mean_purity"], run["purity_stderr"], run["purity"])
+
+
+def test_an_encoder_and_its_control_take_turns_on_one_patch(tmp_path, capsys):
+    store = sp.Store(tmp_path / "patch.db")
+    ax = script("experiments/patch.py")["main"](store.path, rows=2, columns=3)
+    plt.close(ax.figure)
+    assert (tmp_path / "patch.png").exists() and "Plan" in capsys.readouterr().out
+    assert store.runs()["exact_purity"].item() > 0.99
+
+    control, encoder = (bars.lines[0].get_xydata().T for bars in ax.containers)
+    control, encoder = (each[:, ~np.isnan(each[1])] for each in (control, encoder))
+    assert (np.diff(np.column_stack([encoder[0], control[0]]).ravel()) > 0).all()
+    # Each has a standard error of about 0.015.
+    assert encoder.shape == (2, 3) and encoder[1].min() > control[1].max() + 0.1
+
+    jobs = store.jobs()
+    is_fold = jobs["purpose"] == "fold"
+    assert jobs["processor_seconds"][~is_fold].sum() < jobs["processor_seconds"].sum() / 3
+
+
+def test_a_run_on_a_processor_is_tabled_beside_its_controls(command, store):
+    small = {"data": "scrambled:4:1", "n_samples": 20, "depth": 1, "repetitions": 200}
+    printed = command("experiments/processor_controls.py", "--seeds", 2, CASES={"a": small})
+    for name in ("fidelity", "autoencoder_fidelity", "no_circuit_accuracy"):
+        assert float(re.search(rf"^{name} +(\S+)", printed, re.M)[1]) == pytest.approx(
+            store.runs()[name].mean(), abs=1e-4
+        )
+
+
+def test_a_fault_of_the_bad_chip_is_scored_against_the_truth(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    found = script("experiments/bad_day.py")["coverage"]("correlated readout", 1)
+    assert found["withheld"] == 0 and found["mean error"] < 2 * found["mean stderr"] < 0.1
