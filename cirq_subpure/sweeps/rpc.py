@@ -203,8 +203,8 @@ class RemoteRecord:
     def save_job(self, job: StoredJob, *, durable: bool = True) -> None:
         (self._call if durable else self._notify)("save_job", job, durable=durable)
 
-    def end_job(self, job_id: str, result: object, *, durable: bool = True) -> None:
-        (self._call if durable else self._notify)("end_job", job_id, result, durable=durable)
+    def end_job(self, *args: object, durable: bool = True, **kwargs: object) -> None:
+        (self._call if durable else self._notify)("end_job", *args, durable=durable, **kwargs)
 
     def finish(self, *args: object) -> None:
         self._call("finish", *args)
