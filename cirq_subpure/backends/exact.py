@@ -79,6 +79,15 @@ class Exact(Backend):
         probes = [_Purity(window) for window in windows(states, ansatz, blocks)]
         return probes[0] if len(probes) == 1 else _MeanOfProbes(probes)
 
+    def block_purities(self, states: States, encoder: FittedEncoder) -> pd.DataFrame:
+        each = []
+        for window in windows(states, encoder.ansatz, encoder.blocks):
+            encoded = window.program.apply(window.vectors, encoder.angles)
+            each += [halves.purity(halves.as_matrices(encoded, run))[0] for run in window.blocks]
+        frame = pd.DataFrame(np.transpose(each)).add_prefix("block_")
+        errors = (0 * frame).add_suffix("_stderr")
+        return frame.join(errors).assign(purity=frame.mean(axis=1), stderr=0.0)
+
     def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> Probe:
         if not states.are_mps:
             return _TrashAtZero(states.vectors, compile_ansatz(ansatz, states.n_qubits), trash)

@@ -171,6 +171,10 @@ class Backend(abc.ABC):
         """
 
     @abc.abstractmethod
+    def block_purities(self, states: States, encoder: FittedEncoder) -> pd.DataFrame:
+        """A row a sample: `purity` and `stderr`, and `block_<i>` and `block_<i>_stderr` of each."""
+
+    @abc.abstractmethod
     def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> Probe:
         """An autoencoder's measurement: the chance that its trash reads 0.
 

@@ -16,11 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from cirq_subpure import datasets, limits, tracking
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.backends.encoded import Encoded, decoded_mps_list, decoded_vectors
+from cirq_subpure.backends.encoded import Encoded, EncodedMPS, decoded_mps_list, decoded_vectors
 from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.request import Request
-from cirq_subpure.backends.states import Data, InputForm, States, reordered
+from cirq_subpure.backends.states import Data, InputForm, States, as_given, reordered
 from cirq_subpure.circuits import lowering, serialization
 from cirq_subpure.circuits.ansatz import Ansatz, reordered_ansatz
 from cirq_subpure.circuits.codec import Codec, FittedEncoder
@@ -31,6 +31,7 @@ from cirq_subpure.digests import short_digest
 from cirq_subpure.estimates.summary import figures_of
 from cirq_subpure.models.base import TrainedModel, parameters_of, training_backend
 from cirq_subpure.options.settings import Settings
+from cirq_subpure.simulation.statevector.halves import evolve
 from cirq_subpure.training import stage_1
 from cirq_subpure.training.hooks import Hooks, Trace
 from cirq_subpure.training.objectives import as_ansatz
@@ -256,11 +257,26 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
         These are always simulated, since no sampler returns a state vector. On a sampled backend
         a warning says so.
         """
+        states = self._simulated(X, "transform")
+        return Encoded.of(states, self.fitted_.circuit).compact(self.fitted_.stage_2)
+
+    def encode(self, X: Data) -> "Amplitudes | list[MatrixProductState]":
+        """The states on all `n_qubits_` after `circuit_`, before anything is folded or dropped.
+
+        They are simulated, and may be matrix product states, as for `transform`. The circuit ends
+        with the alignment, which acts within each block. To leave that out, fit with `align=False`.
+        """
+        states = as_given(self._simulated(X, "encode"))
+        if states.are_mps:
+            return [mps.state for mps in EncodedMPS(states, self.circuit_).mps_list()]
+        return evolve(self.circuit_, states.vectors)
+
+    def _simulated(self, X: Data, method: str) -> States:
         states = self._states(X)
         if not as_backend(self.backend).has_state_vectors:
-            message = "transform simulates the fitted circuit exactly; it uses none of the shots."
-            warnings.warn(message, stacklevel=3)
-        return Encoded.of(states, self.fitted_.circuit).compact(self.fitted_.stage_2)
+            message = f"{method} simulates the fitted circuit exactly; it uses none of the shots."
+            warnings.warn(message, stacklevel=4 if method == "transform" else 3)
+        return states
 
     def inverse_transform(self, Z: ArrayLike) -> "Amplitudes | list[MatrixProductState]":
         """Unit vectors on `n_qubits_` qubits, decoded from compact states alone.

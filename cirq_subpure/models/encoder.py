@@ -206,6 +206,39 @@ class SubsystemEncoder(Compressor):
         samples = tracking.measured(self, backend, states, measure, {"measurement": "score"})
         return float(samples["purity"].mean())
 
+    def block_purities(self, X: Data, *, backend: Backend | None = None) -> pd.DataFrame:
+        """The purity of each block after encoding. From shots, one swap test gives them all.
+
+        Returns:
+            A row for each `sample` and `block` (from 0): the numbers of the block's `qubits`, its
+            `purity`, and the `stderr` of that. With `blocks=1` a block is a qubit. B's purity is
+            NaN wherever `evaluate` has no `purity_b`.
+        """
+        states, fitted = self._states(X), self.fitted_
+
+        def measure(backend: Backend) -> pd.DataFrame:
+            frame = backend.block_purities(states, fitted)
+            return frame.set_axis(pd.Index(states.rows, name="sample"))
+
+        backend = as_backend(backend or self.backend)
+        asked = {"measurement": "block purities"}
+        samples = tracking.measured(self, backend, states, measure, asked)
+        names = [f"block_{i}" for i in range(len(fitted.blocks))]
+        qubits = [fitted.order.qubits[block.start : block.stop] for block in fitted.blocks]
+        rows = pd.MultiIndex.from_product(
+            [states.rows, range(len(names))], names=["sample", "block"]
+        )
+        columns = {
+            "qubits": qubits * len(states),
+            "purity": samples.reindex(columns=names).to_numpy().ravel(),
+            "stderr": samples.reindex(columns=[f"{name}_stderr" for name in names])
+            .to_numpy()
+            .ravel(),
+        }
+        frame = pd.DataFrame(columns, rows).reset_index()
+        frame.attrs = samples.attrs
+        return frame
+
     def schmidt_spectra(self, X: Data) -> pd.DataFrame:
         """The Schmidt decomposition of each encoded state across the cut, by simulation.
 

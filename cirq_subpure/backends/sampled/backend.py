@@ -395,6 +395,10 @@ class Sampled(Backend, cirq.Sampler):
 
         return SampledPurity(self, test, estimate)
 
+    def block_purities(self, states: States, encoder: FittedEncoder) -> pd.DataFrame:
+        test = SwapTest(self, states, encoder.ansatz, encoder.blocks, by_block=True)
+        return self.atomic(lambda each: each.start_purity(test, encoder.angles, Purpose.PURITY)())
+
     def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> SampledTrash:
         return SampledTrash(self, states, ansatz, trash)
 

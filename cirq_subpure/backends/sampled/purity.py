@@ -43,6 +43,7 @@ class LoadedSwapTest:
         blocks: The runs of qubits whose pairs are measured: one for each block, or A's alone.
         n_qubits: Those that are run of each copy.
         n_in_register: Those that each sample has.
+        by_block: Whether `frame` also has each block's own purity.
     """
 
     circuit: cirq.FrozenCircuit
@@ -52,6 +53,7 @@ class LoadedSwapTest:
     blocks: Sequence[range]
     n_qubits: int
     n_in_register: int
+    by_block: bool = False
 
     @property
     def n_pairs(self) -> int:
@@ -71,6 +73,10 @@ class LoadedSwapTest:
         )
         if self.n_in_register > ALWAYS_WHOLE:
             frame["n_qubits_run"] = 2 * self.n_qubits
+        if self.by_block:
+            for i, block in enumerate(self.blocks):
+                own = purity_frame(shots, [block], calibration)[["purity", "stderr"]]
+                frame = frame.join(own.set_axis([f"block_{i}", f"block_{i}_stderr"], axis=1))
         return frame
 
 
@@ -83,15 +89,22 @@ class SwapTest:
         states: The samples.
         ansatz: What follows their preparation.
         blocks: The runs of qubits whose purity is meant.
+        by_block: Whether reported figures also have each block's own purity.
 
     Attributes:
         forms: The ansatz of each copy. `forms[0].angles` maps its symbols to its rotations.
     """
 
     def __init__(
-        self, backend: ShotSource, states: States, ansatz: Ansatz, blocks: Sequence[range]
+        self,
+        backend: ShotSource,
+        states: States,
+        ansatz: Ansatz,
+        blocks: Sequence[range],
+        *,
+        by_block: bool = False,
     ) -> None:
-        self.states, self.blocks = states, blocks
+        self.states, self.blocks, self._by_block = states, blocks, by_block
         self._backend = backend
         self._cone = self._cone_of(ansatz.circuit)
         kept = cirq.Circuit(self._cone.kept)
@@ -109,7 +122,7 @@ class SwapTest:
         table = preparation.table
         if test.n_qubits < test.n_in_register:
             table = table.select(test.table.names)
-        return dataclasses.replace(test, table=table, detail=detail)
+        return dataclasses.replace(test, table=table, detail=detail, by_block=self._by_block)
 
     def settings(self, first: Reals, second: Reals) -> Table:
         """The symbols of both copies, from rows of each one's rotations."""
