@@ -87,12 +87,14 @@ class FigureCircuit:
     Making one compiles it, and so raises `LimitError` if it does not fit.
 
     Attributes:
-        compiled: As it is sent.
+        written: As it was given.
+        compiled: As it is sent. Once it is twirled, its one-qubit gates are all in the sweep.
         qubits: Those of the processor that it is measured on.
     """
 
     def __init__(self, backend: Mitigating, circuit: cirq.FrozenCircuit) -> None:
         self._backend, self._circuit, self._pulses = backend, circuit, None
+        self.written = circuit
         backend.target.check_simulable(circuit)
 
         def compiled() -> cirq.FrozenCircuit:
@@ -376,7 +378,8 @@ class Calibration:
         run = backend.executor.run
         is_shared = run is not None and run.name.spec.is_scripted and backend.calibration_seconds
         shelf = run.joined if run is not None and is_shared else {}
-        key = backend.executor.budget, figure.compiled, tuple(blocks), detail.is_mixed
+        circuits = figure.written, figure.compiled
+        key = backend.executor.budget, circuits, tuple(blocks), detail.is_mixed
         return shelf.get(key) or cls(figure, detail, (shelf, key))
 
     def start(

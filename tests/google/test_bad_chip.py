@@ -151,6 +151,22 @@ def test_turns_share_calibrations_for_a_time_and_are_all_reanalysed(
         np.testing.assert_allclose(own[["purity", "stderr"]], frame[["purity", "stderr"]])
 
 
+def test_circuits_that_twirling_makes_alike_are_each_measured_as_themselves(tmp_path):
+    # Their one-qubit gates differ, and those are all in the sweep.
+    encoder = sp.SubsystemEncoder(depth=0, fold="one-outcome").fit(X + 0.5)
+    qubit = cirq.LineQubit(1)
+    with sp.experiment("angles", tmp_path / "runs.db", backend=sp.google.virtual(seed=0)) as run:
+        for angle in (0, np.pi, np.pi / 2):
+            asked = {"figures": [], "observables": {"z": cirq.Z(qubit)}}
+            asked["between"] = cirq.Circuit(cirq.ry(angle)(qubit))
+            measured, exact = (
+                encoder.evaluate(X[:3] + 0.5, backend=each, **asked)["z"]
+                for each in (run.backend, sp.Exact())
+            )
+            # Gate errors are not corrected.
+            np.testing.assert_allclose(measured, exact, atol=0.2)
+
+
 def test_a_paid_calibration_also_ages_by_the_clock(tmp_path, encoder, monkeypatch):
     clock = iter(range(0, 10**6, 1000))
     monkeypatch.setattr(mitigated, "time", type("Clock", (), {"time": lambda: next(clock)}))
