@@ -1,5 +1,6 @@
 """DataFrames in, plots out. Each plot takes an optional `ax`, returns it, and shows nothing."""
 
+from cirq_subpure.plotting.costs import fidelity_against_cost
 from cirq_subpure.plotting.curves import (
     cost_against_movement,
     landscape,
@@ -19,6 +20,7 @@ __all__ = [
     "acceptance",
     "confusion_matrix",
     "cost_against_movement",
+    "fidelity_against_cost",
     "landscape",
     "metric_against_setting",
     "placement",

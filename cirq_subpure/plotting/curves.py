@@ -221,7 +221,7 @@ def metric_against_setting(
         hue: A column whose values get a line each.
     """
     drawing.require(runs, metric, setting, hue)
-    runs, left_out = _finished(runs, metric)
+    runs, left_out = drawing.finished(runs, metric)
     ax = drawing.axes(ax)
     numeric = drawing.is_numeric(runs[setting])
     codes, names = drawing.categories(runs[setting])
@@ -290,20 +290,6 @@ def landscape(
     if largest > 0:
         drawing.annotate(ax, [f"standard error up to {largest:.2g}"])
     return ax
-
-
-def _finished(runs: pd.DataFrame, metric: str) -> tuple[pd.DataFrame, list[str]]:
-    left_out = []
-    if "status" in runs:
-        statuses = runs["status"].value_counts().drop("done", errors="ignore")
-        left_out = [f"{count:,} {drawing.plain(status)}" for status, count in statuses.items()]
-        runs = runs[runs["status"] == "done"]
-        if runs.empty:
-            raise ValueError(f"No run is done ({', '.join(left_out)}). See their `error` column.")
-    kept = drawing.measured(runs, metric)
-    if len(kept) < len(runs):
-        left_out.append(f"{len(runs) - len(kept):,} unmeasured")
-    return kept, [f"runs left out: {', '.join(left_out)}"] if left_out else []
 
 
 def _draw_means(

@@ -4,7 +4,7 @@ import io
 import json
 import textwrap
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
@@ -91,6 +91,20 @@ def measured(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
         wanted = " and ".join(map(repr, names))
         raise ValueError(f"No row has a value for {wanted}. Plot a run that measured it.")
     return frame.iloc[np.flatnonzero(keep)]
+
+
+def finished(runs: pd.DataFrame, *names: str) -> tuple[pd.DataFrame, list[str]]:
+    """The runs that are done and measured these figures, and a note that counts any others."""
+    statuses = runs.get("status", pd.Series("done", runs.index))
+    counts = statuses.value_counts().drop("done", errors="ignore")
+    left_out = [f"{count:,} {plain(status)}" for status, count in counts.items()]
+    done = runs[statuses == "done"]
+    if done.empty:
+        raise ValueError(f"No run is done ({', '.join(left_out)}). See their `error` column.")
+    kept = measured(done, *names)
+    if len(kept) < len(done):
+        left_out.append(f"{len(done) - len(kept):,} unmeasured")
+    return kept, [f"runs left out: {', '.join(left_out)}"] if left_out else []
 
 
 def errors(frame: pd.DataFrame, name: str, kind: str = "stderr") -> Reals:
@@ -195,6 +209,41 @@ def means(frame: pd.DataFrame, name: str, keys: Sequence[Reals | Codes]) -> pd.D
     return pd.DataFrame({"mean": repeats.mean(), "stderr": stderr, "count": count})
 
 
+def combinations(frame: pd.DataFrame, names: Iterable[str]) -> Codes:
+    """Each row's combination of those of these columns that exist, numbered in their order."""
+    numbered = np.zeros(len(frame), np.intp)
+    for name in names:
+        if name in frame and (codes := category_codes(frame[name])).any():
+            numbered = pd.factorize(numbered * len(frame) + codes, sort=True)[0]
+    return numbered
+
+
+def averaged(runs: pd.DataFrame, combination: Codes, names: Iterable[str]) -> pd.DataFrame:
+    """The last run of each combination, in their order, with `means` in place of these figures.
+
+    Beside each `<name>` and `<name>_stderr`, `<name>_count` is how many runs measured it.
+    """
+    rows = runs.set_axis(combination)
+    rows = rows[~rows.index.duplicated(keep="last")].sort_index()
+    columns: dict[str, object] = {}
+    for name in names:
+        mean, stderr, count = np.nan, np.nan, 0
+        if name in runs and has_numbers(runs[name]):
+            mean, stderr, count = means(runs, name, [combination]).to_numpy().T
+        columns |= {name: mean, f"{name}_stderr": stderr, f"{name}_count": count}
+    others = rows.drop(columns=list(columns), errors="ignore")
+    return pd.concat([others, pd.DataFrame(columns, rows.index)], axis=1)
+
+
+def assignments(settings: pd.DataFrame) -> pd.Series:
+    """For each row, the values that it has, as in "depth=2, seed=0"."""
+    texts = pd.Series("", settings.index)
+    for name, column in settings.dropna(axis=1, how="all").items():
+        texts += (f", {name}=" + column.astype(object).map(name_of)).where(column.notna(), "")
+    return texts.str[2:]
+
+
+SEEDS = ("seed", "random_state", "sampler's seed")
 ERROR = "± 1 standard error"
 MUTED = "#666666"
 MOST_IN_LEGEND = 10

@@ -43,3 +43,10 @@ def sample_frame(count, labels=None, seed=0):
         right = rng.random(count) < 0.8
         frame["predicted"] = np.where(right, frame["label"], rng.choice(labels, count))
     return frame
+
+
+def method_figures(fidelity, gates, copies, prefix=""):
+    """What a run stores of its own method, or with a prefix, of a control."""
+    figures = {"fidelity": fidelity, "fidelity_stderr": 0.01}
+    figures |= {"gates_per_decode": gates, "copies_per_decode": copies}
+    return {prefix + name: float(value) for name, value in figures.items()}
