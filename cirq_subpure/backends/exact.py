@@ -37,6 +37,7 @@ from cirq_subpure.estimates.details import Purpose
 from cirq_subpure.estimates.postselection import Marginals, amplification_rounds, warn_of_guesses
 from cirq_subpure.loading.alignment import shallow_alignment
 from cirq_subpure.recording.open_run import OpenRun
+from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.statevector import halves
 from cirq_subpure.simulation.statevector.program import Program
 from cirq_subpure.simulation.statevector.purity import MeanPurity, purities
@@ -46,6 +47,8 @@ _ALIGNED_QUBITS = 7
 # Every pair of these is compared, to find the commonest state of a wide half.
 _SAMPLES_FOR_BRICKS = 16
 _AMPLITUDES_AT_ONCE = 2**17
+# Roughly the least work in a gradient, for deciding whether threads will pay.
+_PASSES = 32
 
 # A light cone of up to this many qubits is quick to run as a state vector.
 _FEW_QUBITS = 14
@@ -209,11 +212,16 @@ def _pieces(encoded: Encoded, block: range) -> Iterator[range]:
     yield block
 
 
+def _in_groups(samples: Amplitudes) -> list[Amplitudes]:
+    """A few at a time, so that copies of them stay in the cache."""
+    size = max(1, _AMPLITUDES_AT_ONCE // samples[0].size)
+    return np.split(samples, range(size, len(samples), size))
+
+
 def _summed(factors: Amplitudes) -> Amplitudes:
     """The sum over samples of their reduced states."""
     rho = np.zeros((factors.shape[1],) * 2, factors.dtype)
-    # A few at a time, so that their rearranged copy stays in the cache.
-    for some in np.array_split(factors, min(len(factors), 1 + factors.size // _AMPLITUDES_AT_ONCE)):
+    for some in _in_groups(factors):
         columns = halves.side_by_side(some)
         rho += columns @ halves.dagger(columns)
     return rho
@@ -272,14 +280,26 @@ class _TrashAtZero:
         self._every = np.ascontiguousarray(every / np.sqrt(len(rows)))
 
     def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        rows = self._rows(batch)
-        return np.array([1 - self._lost(self._program.apply(rows, a))[0] for a in angle_sets])
+        def lost(rows: Amplitudes) -> Reals:
+            return np.array([self._lost(self._program.apply(rows, a))[0] for a in angle_sets])
+
+        return 1 - self._summed(lost, batch)
 
     def value_and_gradient(
         self, angles: Reals, batch: Batch, repetitions: int | None
     ) -> tuple[float, Reals]:
-        lost, gradient = self._program.value_and_gradient(self._rows(batch), angles, self._lost)
-        return 1 - lost, -2 * gradient
+        sums = self._summed(
+            lambda rows: np.append(*self._program.value_and_gradient(rows, angles, self._lost)),
+            batch,
+        )
+        return 1 - float(sums[0]), -2 * sums[1:]
+
+    def _summed(self, function: Callable[[Amplitudes], Reals], batch: Batch) -> Reals:
+        """Over groups of rows, each of which stays in the cache from the circuit to its adjoint."""
+        rows = self._rows(batch)
+        groups = _in_groups(rows)
+        sums: Reals = np.sum(threads.share_map(function, groups, _PASSES * rows.size), axis=0)
+        return sums
 
     def _rows(self, batch: Batch) -> Amplitudes:
         if batch is None or self._samples is None or len(batch) >= len(self._every):
