@@ -12,6 +12,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
 
 import cirq_subpure as sp
 
@@ -292,3 +293,32 @@ def test_a_fault_of_the_bad_chip_is_scored_against_the_truth(monkeypatch):
     monkeypatch.syspath_prepend(ROOT)
     found = script("experiments/bad_day.py")["coverage"]("correlated readout", 1)
     assert found["withheld"] == 0 and found["mean error"] < 2 * found["mean stderr"] < 0.1
+
+
+def test_gradients_vanish_more_slowly_on_fewer_qubits(store):
+    plateaus = script("experiments/barren_plateaus.py")
+    X, y = sp.datasets.scrambled_products(2, 1, 4, random_state=0)
+    ladder, gradient = plateaus["classifier_gradient"](X, y)
+
+    def squared_error(angles):
+        outputs = X @ cirq.unitary(ladder.resolve(angles)).T
+        return np.mean((abs(outputs) ** 2 @ [1, 1, -1, -1] - y) ** 2)
+
+    angles = np.arange(len(ladder.names)) / 3
+    differences = scipy.optimize.approx_fprime(angles, squared_error)
+    assert gradient(angles) == pytest.approx(differences, abs=1e-6)
+
+    plateaus["main"](store, sizes=[4, 6], n_seeds=2, n_draws=20)
+    ax = drawn("analysis/barren_plateaus.py", store)
+    uncompressed, compressed, *_ = (bars.lines[0].get_ydata() for bars in ax.containers)
+    assert compressed[1] > 2 * uncompressed[1] and uncompressed[0] > 2 * uncompressed[1]
+
+
+def test_one_state_teaches_shared_angles_to_disentangle(store, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "analysis")
+    script("experiments/disentangling.py")["main"](store, sizes=[4], n_train=[1], n_seeds=1)
+    script("analysis/disentangling.py")["main"](store.path)
+    ((free, shared),) = markdown_tables(capsys.readouterr().out)
+    assert float(shared["test_loss"]) < 1e-8 and float(shared["product_infidelity"]) < 1e-7
+    assert float(shared["no_encoder_loss"]) > 0.1
+    assert (free["shared_angles"], shared["seeds_solved"]) == ("False", "1 of 1")

@@ -13,8 +13,8 @@ from cases import CASES, PEAK_UNIT, Case, Figures, median_seconds
 
 # The modules of the folder `topics`, in the order of their tables.
 TOPICS = (
-    *("commands", "gradients", "models", "files", "loaders", "shots", "processors", "engine"),
-    *("wide", "scripting", "sweeps", "stores", "refusals"),
+    *("commands", "gradients", "compressors", "models", "files", "loaders", "shots"),
+    *("processors", "engine", "wide", "scripting", "sweeps", "stores", "refusals"),
 )
 HEADER = "| Case | Time | Peak MB | Beside it |\n|---|--:|--:|---|"
 

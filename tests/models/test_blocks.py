@@ -31,7 +31,9 @@ def test_encode_gives_the_state_after_the_circuit(encoder):
     encoded = as_vectors(encoder.fit(wide).encode(wide))
     np.testing.assert_allclose(abs(np.vecdot(encoded, by_cirq(encoder))), 1, atol=1e-10)
     with pytest.warns(UserWarning, match="encode simulates"):
-        sp.read_json(encoder.to_json()).set_params(backend=sp.Sampled(cirq.Simulator())).encode(wide)
+        sp.read_json(encoder.to_json()).set_params(backend=sp.Sampled(cirq.Simulator())).encode(
+            wide
+        )
 
 
 @pytest.mark.parametrize(

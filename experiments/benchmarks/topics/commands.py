@@ -21,12 +21,15 @@ def command(line):
 
 @case(TITLE, ("run",), ("run bas:16 --depth 5 --n-samples 131068",))
 @case(TITLE, ("run digits",), target="5 s")
+@case(TITLE, ("run digits --method autoencoder",))
 @case(TITLE, ("run scrambled:14:1 --n-samples 1500 --depth 1",), target="20 s")
 @case(TITLE, ("run --backend shots",))
 @case(TITLE, ("run bas:8 --backend qvm:willow_pink",), target="10 s")
 @case(
     TITLE,
     ("run digits --backend qvm:willow_pink --train-on exact",),
+    ("run scrambled:6:2 --backend qvm:willow_pink --train-on exact",),
+    ("run spins:100",),
     ("run xxz:102 --ansatz cone",),
     slow=True,
 )

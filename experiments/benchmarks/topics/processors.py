@@ -56,3 +56,16 @@ def mitigated_purities(n_qubits, n_samples):
     mitigated = median_seconds(estimate)
     raw = median_seconds(lambda: estimate(mitigate=False, twirl=False))
     return Figures(mitigated, f"{mitigated / raw:.1f}× the raw time")
+
+
+@case("Check {} qubits of willow_pink", (14,), (105,))
+def check_of_the_chip(n_qubits):
+    qubits = sp.google.virtual("willow_pink").chip.qubits[:n_qubits]
+    return lambda: sp.google.virtual("willow_pink", seed=SEED).check(qubits)
+
+
+@case("A noisy cat state of {} qubits, 1000 shots", (20,), target="60 s", slow=True)
+def cat_state(n_qubits):
+    line = cirq.LineQubit.range(n_qubits)
+    cat = cirq.Circuit(cirq.H(line[0]), map(cirq.CNOT, line, line[1:]), cirq.measure(line))
+    return lambda: sp.google.virtual("willow_pink", seed=SEED).run(cat, repetitions=1000)

@@ -83,3 +83,13 @@ def purity_under_noise(n_qubits):
     states, encoder = quenched_line(n_qubits, 1)
     encoder.fit(states)
     return lambda: encoder.score(states, backend=sp.google.virtual("willow_pink", seed=SEED))
+
+
+@case("Plan an evaluation of {} qubits on willow_pink", (100,))
+def plan_under_noise(n_qubits):
+    states, encoder = quenched_line(n_qubits, 1)
+    encoder.fit(states)
+    return lambda: sp.plan(
+        lambda backend: encoder.evaluate(states, backend=backend),
+        backend=sp.google.virtual("willow_pink", seed=SEED),
+    )
