@@ -6,7 +6,6 @@ import time
 from pathlib import Path
 from unittest import mock
 
-import distributed
 from cases import Figures, case, median_seconds, seconds
 from inputs import SEED, new_stores, random_states
 from processes import subpure
@@ -38,6 +37,8 @@ def in_parallel(data, n_runs):
 
 @case("{} runs from shots on one Dask worker", (4,))
 def on_dask(n_runs):
+    import distributed  # Not there in the environment of G and S.
+
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": Path.cwd()}
     grid, stores = {"seed": range(n_runs)}, new_stores()
 
