@@ -1,20 +1,23 @@
 """Tables as files for other programs."""
 
-import array
 import importlib.util
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from cirq_subpure.arrays import Integers
 from cirq_subpure.checks import valid_unicode
 from cirq_subpure.store import database, frames, packing
 from cirq_subpure.store.frames import Listing
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+# What pandas 3 means by "str", with which pandas 2 would spell a missing value "nan".
+_TEXT = pd.StringDtype(na_value=np.nan)
 # As text, a row takes many times the memory that it does in a frame.
 _ROWS_AT_ONCE = 200_000
 BATCH_BYTES = 2**20
@@ -31,10 +34,16 @@ def check_format(format: str) -> None:
 def write(parts: Iterable[pd.DataFrame], path: Path) -> Path:
     """Writes frames with the same types as one file, in the format of its suffix."""
     write_slices = _write_csv if path.suffix.lower() == ".csv" else _write_parquet
+    # An empty frame still has its columns to give.
+    slices = (
+        frame.iloc[start : start + _ROWS_AT_ONCE]
+        for frame in parts
+        for start in range(0, len(frame) or 1, _ROWS_AT_ONCE)
+    )
     # A file that was cut short must not pass for the whole table.
-    partial = path.with_name(f"{path.name}.partial")
+    partial = Path(f"{path}.partial")
     try:
-        write_slices(_slices(parts), partial)
+        write_slices(slices, partial)
         return partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -42,52 +51,27 @@ def write(parts: Iterable[pd.DataFrame], path: Path) -> Path:
 
 def in_batches(path: Path, listing: Listing) -> Iterator[pd.DataFrame]:
     """The frame for all runs, as at least one frame, all with the same columns and types."""
-    batches = _batches(path, listing)
+    table = listing.table
+    with database.reading(path) as connection:
+        sized = database.select(connection, f"{table}.rowid, {listing.size}", table)
+        rowids, sizes = np.fromiter(map(tuple, sized), (np.int64, 2)).T
+    batches = np.split(rowids, np.flatnonzero(np.diff(sizes.cumsum() // BATCH_BYTES)) + 1)
+    query = f"SELECT {listing.columns} FROM {table} WHERE rowid = ?"
+
+    def read(batch: Integers) -> list[pd.DataFrame]:
+        # One transaction for a whole export would keep runs from storing their shots.
+        with database.reading(path) as connection:
+            rows = [row for rowid in batch.tolist() for row in connection.execute(query, [rowid])]
+            return listing.parts(connection, rows)
+
     # A first pass finds the columns and their types, which a file must know before its first row.
     layouts = {
         tuple(part.dtypes.astype(str).items()): part.iloc[:0].copy()
-        for rowids in batches
-        for part in _read_batch(path, listing, rowids)
+        for batch in batches
+        for part in read(batch)
     }
-    dtypes = frames.shared_dtypes(
-        list(layouts.values()), listing.fixed, pools_numbers=listing.pools_numbers
-    )
-    for rowids in batches:
-        yield frames.stacked(_read_batch(path, listing, rowids), dtypes)
-
-
-def _batches(path: Path, listing: Listing) -> Sequence[Sequence[int]]:
-    # Millions of steps would take far more memory in lists.
-    batches, n_bytes = [array.array("q")], 0
-    with database.reading(path) as connection:
-        connection.create_function(
-            "stored_bytes", 1, lambda text: packing.stored_bytes(connection, text)
-        )
-        columns = f"{listing.source}.rowid, {listing.size}"
-        for rowid, size in database.select(connection, columns, listing.source):
-            if size is None:
-                continue
-            if n_bytes >= BATCH_BYTES:
-                batches.append(array.array("q"))
-                n_bytes = 0
-            batches[-1].append(rowid)
-            n_bytes += size
-    return batches
-
-
-def _read_batch(path: Path, listing: Listing, rowids: Sequence[int]) -> list[pd.DataFrame]:
-    # A transaction for each batch: one for a whole export would keep runs from storing their shots.
-    query = f"SELECT {listing.columns} FROM {listing.source} WHERE rowid = ?"
-    with database.reading(path) as connection:
-        rows = [row for rowid in rowids for row in connection.execute(query, [rowid])]
-        return listing.to_parts(connection, rows)
-
-
-def _slices(parts: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    for frame in parts:
-        # An empty frame still has its columns to give.
-        for start in range(0, max(1, len(frame)), _ROWS_AT_ONCE):
-            yield frame.iloc[start : start + _ROWS_AT_ONCE]
+    dtypes = listing.dtypes(list(layouts.values()))
+    return (frames.stacked(read(batch), dtypes) for batch in batches)
 
 
 def _write_csv(parts: Iterator[pd.DataFrame], path: Path) -> None:
@@ -118,14 +102,10 @@ def _as_text(frame: pd.DataFrame, dtypes: list[str], cell: Callable[[object], st
     texts = frame.copy(deep=False)
     for name, column in frame.items():
         if column.dtype.name in dtypes:
-            texts[name] = _mapped(column, cell)
+            # Millions of rows hold few distinct texts, and a category maps each only once.
+            distinct = column if column.dtype == object else column.astype("category")
+            texts[name] = distinct.map(cell, na_action="ignore").astype(_TEXT)
     return texts
-
-
-def _mapped(column: pd.Series, cell: Callable[[object], str]) -> pd.Series:
-    # A column of millions of rows holds few distinct texts, and a category maps each only once.
-    distinct = column if column.dtype == object else column.astype("category")
-    return distinct.map(cell, na_action="ignore").astype("str")
 
 
 def _text(value: object) -> str:

@@ -1,11 +1,12 @@
 """Stored rows as tidy DataFrames, whose fixed columns keep their types even when empty."""
 
+import itertools
 import json
-import sqlite3
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from sqlite3 import Connection, Row
 from types import NoneType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,8 @@ from cirq_subpure import limits
 from cirq_subpure.checks import valid_unicode
 from cirq_subpure.estimates.counts import NARROW_BITS
 from cirq_subpure.figures import HEADLINES, TRAILING
-from cirq_subpure.store import database, packing
-from cirq_subpure.store.database import Rows
+from cirq_subpure.store import packing
+from cirq_subpure.store.database import read_blob
 
 RUN_COLUMNS = {
     "run_id": "str",
@@ -70,11 +71,6 @@ JOB_COLUMNS = {
     "qubits": "str",
     "snapshot": "str",
 }
-_DERIVED = {
-    "finished": "jobs.started + jobs.seconds",
-    "qubits": "json_extract(jobs.detail, '$.qubits')",
-    "snapshot": "json_extract(jobs.detail, '$.snapshot')",
-}
 CIRCUIT_COLUMNS = {"circuit_id": "str", "json": "str"}
 COUNT_COLUMNS = {
     "run_id": "category",
@@ -82,76 +78,41 @@ COUNT_COLUMNS = {
     **dict.fromkeys(("point", "outcome", "count"), "int64"),
 }
 _NULLABLE = {"int64": "Int64", "bool": "boolean"}
+# How the types that can hold a missing value begin.
+_WITH_GAPS = "float", "str", "Int64", "boolean"
 _DTYPES = {bool: "bool", int: "int64", str: "str", float: "float64"}
 
-Row = Mapping[str, object]
-Columns = dict[str, list[object]]
+# The row of a killed run still says `running`.
+STATUS = "CASE WHEN status = 'running' AND NOT is_held(run_id) THEN 'interrupted' ELSE status END"
+# What `run_columns` needs of the table `runs`.
+OF_RUNS = f"""
+    run_id, {STATUS} AS status, error, started, finished, seconds, data_fingerprint, versions,
+    release, parent_run_id, settings, metrics,
+    (SELECT coalesce(group_concat(tag), '')
+        FROM (SELECT tag FROM tags WHERE run_id = runs.run_id ORDER BY tag)) AS tags"""
 # Two ids as codes of at most four bytes, and three numbers of eight.
 _COUNT_ROW_BYTES = 32
-_COUNTS_ADVICE = (
-    "Read one run or one job at a time, with counts(run_id, job_id), or write them to a file with "
-    "`subpure export`."
-)
+
+Columns = dict[str, list[Any]]
 
 
-class StoredRuns(NamedTuple):
-    """Some runs: their `RUN_COLUMNS`, and the settings and the metrics of each."""
-
-    fixed: Columns
-    settings: list[dict[str, object]]
-    metrics: list[dict[str, object]]
-
-
-def _from_rows(rows: Sequence[Row], fixed: Mapping[str, str]) -> pd.DataFrame:
-    """The `fixed` columns with their types, then any others that the rows have."""
-    columns = {name: name for name in _names_in([fixed, *rows])}
-    return _typed_frame(_spread(rows, columns), fixed)
-
-
-def shared_dtypes(
-    parts: Sequence[pd.DataFrame], fixed: Mapping[str, str], *, pools_numbers: bool = False
-) -> dict[str, str]:
-    """The type of each column that holds all of `parts` with no whole number or label changed.
-
-    Args:
-        parts: Frames, of which only the columns and their types matter.
-        fixed: The columns that come first, with their types if no part has them.
-        pools_numbers: Whether whole numbers become floats beside another part's floats.
-    """
-    if not parts:
-        return dict(fixed)
-    dtypes = {}
-    for name in _names_in([fixed, *parts]):
-        found = {str(part[name].dtype) for part in parts if name in part} or {fixed[name]}
-        if pools_numbers and "float64" in found:
-            found -= {"int64", "Int64"}
-        if len(found) > 1 or not all(name in part for part in parts):
-            found = set(map(_with_gaps, found))
-        dtypes[name] = found.pop() if len(found) == 1 else "object"
-    return dtypes
+def run_columns(rows: Sequence[Row]) -> tuple[Columns, Columns, Columns]:
+    """The runs' fixed columns, settings and metrics, renaming any that would clash."""
+    # Parsed as one document, the rows share their keys, which saves time and memory.
+    settings, metrics = (
+        json.loads(f"[{','.join(row[name] for row in rows)}]") for name in ("settings", "metrics")
+    )
+    of_settings = _unclashed(settings, {*RUN_COLUMNS, *HEADLINES, *TRAILING}, "setting_")
+    taken = {*RUN_COLUMNS, *of_settings.values()}
+    of_metrics = _unclashed([HEADLINES, *metrics, TRAILING], taken, "metric_")
+    fixed = {name: [row[name] for row in rows] for name in RUN_COLUMNS}
+    return fixed, _spread(settings, of_settings), _spread(metrics, of_metrics)
 
 
-def stacked(parts: Sequence[pd.DataFrame], dtypes: Mapping[str, str]) -> pd.DataFrame:
-    """`parts` end to end, with the columns and types of `shared_dtypes`."""
-    if not parts:
-        return _from_rows([], dtypes)
-    alike = [part.reindex(columns=list(dtypes)).astype(dtypes) for part in parts]
-    return pd.concat(alike, ignore_index=True)
-
-
-def run_columns(runs: StoredRuns) -> tuple[Columns, Columns]:
-    """Spreads the runs' settings and metrics over columns, renaming any that would clash."""
-    reserved = {*RUN_COLUMNS, *HEADLINES, *TRAILING}
-    settings = _unclashed(_names_in(runs.settings), reserved, "setting_")
-    metric_names = _names_in([HEADLINES, *runs.metrics, TRAILING])
-    metrics = _unclashed(metric_names, {*RUN_COLUMNS, *settings.values()}, "metric_")
-    return _spread(runs.settings, settings), _spread(runs.metrics, metrics)
-
-
-def runs_frame(runs: StoredRuns) -> pd.DataFrame:
+def runs_frame(rows: Sequence[Row]) -> pd.DataFrame:
     """A row for each run. Its `attrs` name the columns that are `settings` and `metrics`."""
-    settings, metrics = run_columns(runs)
-    frame = _typed_frame(runs.fixed | settings | metrics, RUN_COLUMNS)
+    fixed, settings, metrics = run_columns(rows)
+    frame = _typed_frame(fixed | settings | metrics, RUN_COLUMNS)
     frame.attrs = {"settings": tuple(_shown(settings)), "metrics": tuple(_shown(metrics))}
     return with_dates(frame)
 
@@ -163,32 +124,21 @@ def with_dates(frame: pd.DataFrame) -> pd.DataFrame:
     return frame
 
 
-def _names_in(rows: Iterable[Iterable[Hashable]]) -> list[str]:
-    """The keys of all the rows, in the order first met."""
+def _unclashed(
+    rows: Iterable[Iterable[Any]], taken: Collection[str] = (), prefix: str = ""
+) -> dict[str, str]:
+    """A column for each key of the rows, in order. One that is `taken` gains the prefix."""
     # Thousands of rows share a few layouts.
-    layouts = dict.fromkeys(tuple(row) for row in rows)
-    return list(dict.fromkeys(str(name) for layout in layouts for name in layout))
-
-
-def _unclashed(names: Sequence[str], taken: Collection[str], prefix: str) -> dict[str, str]:
-    """A column for each name. One that is `taken` gains the prefix until it is unique."""
-    columns = {name: name for name in names}
-    for name in names:
-        if name in taken:
-            column = prefix + name
-            while column in taken or column in columns or column in columns.values():
-                column = prefix + column
-            columns[name] = column
+    columns = {name: name for layout in dict.fromkeys(map(tuple, rows)) for name in layout}
+    for name in filter(taken.__contains__, columns):
+        column = prefix + name
+        while column in taken or column in columns or column in columns.values():
+            column = prefix + column
+        columns[name] = column
     return columns
 
 
-def _with_gaps(dtype: str) -> str:
-    """A type that holds the same values, and missing ones."""
-    has_gaps = dtype.startswith(("float", "str")) or dtype in _NULLABLE.values()
-    return dtype if has_gaps else _NULLABLE.get(dtype, "object")
-
-
-def _spread(rows: Sequence[Row], columns: Mapping[str, str]) -> Columns:
+def _spread(rows: Sequence[Mapping[str, object]], columns: Mapping[str, str]) -> Columns:
     """The rows' values of each name in `columns`, under that name's column."""
     # Row by row, since visiting every dict again for each column misses the processor's cache.
     cells = [cell for row in rows for cell in map(row.get, columns)]
@@ -208,8 +158,14 @@ def _shown(values: Iterable[object]) -> list[object]:
 
 
 def _column(values: list[object], dtype: str | None) -> pd.Series:
+    """JSON values, by default in the one type that holds them all unchanged."""
     kinds = set(map(type, values))
-    dtype = dtype or _inferred_dtype(values, kinds - {NoneType})
+    if dtype is None:
+        kind, *others = kinds - {NoneType} or {float}
+        dtype = "object" if others else _DTYPES.get(kind, "object")
+        if {kind, *others} == {int, float}:
+            is_exact = all(abs(value) <= 2**53 for value in values if isinstance(value, int))
+            dtype = "float64" if is_exact else "object"
     if NoneType in kinds:
         dtype = _NULLABLE.get(dtype, dtype)
     if str in kinds:
@@ -221,124 +177,72 @@ def _column(values: list[object], dtype: str | None) -> pd.Series:
         return pd.Series(values, dtype=object)
 
 
-def _inferred_dtype(values: Sequence[object], kinds: set[type]) -> str:
-    """The type of a column of JSON values, which have these types or are None."""
-    if kinds == {int, float}:
-        fits_float = all(abs(value) <= 2**53 for value in values if isinstance(value, int))
-        return "float64" if fits_float else "object"
-    if len(kinds) > 1:
-        return "object"
-    return _DTYPES.get(next(iter(kinds), float), "object")
-
-
-def counts_frame(connection: sqlite3.Connection, jobs: Rows) -> pd.DataFrame:
+def counts_frame(connection: Connection, rows: Sequence[Row]) -> pd.DataFrame:
     """A row for each outcome at each point, of jobs given as `run_id`, `job_id` and `n_bits`."""
     # Sized first and filled in place, so that only one job's counts are ever held twice.
-    stored = (
-        database.read_blob(connection, "counts", (run_id, job_id)) for run_id, job_id, _ in jobs
-    )
-    lengths = [0 if data is None else packing.n_entries(data) for data in stored]
-    n_rows, widest = sum(lengths), max((n_bits or 0 for _, _, n_bits in jobs), default=0)
+    jobs = [row for row in rows if row["n_bits"] is not None]
+    lengths = [packing.n_entries(read_blob(connection, "counts", *key)) for *key, _ in jobs]
+    n_rows, widest = sum(lengths), max((job["n_bits"] for job in jobs), default=0)
     is_wide = widest > NARROW_BITS
     row_bytes = _COUNT_ROW_BYTES + is_wide * sys.getsizeof(1 << widest)
-    n_bytes = row_bytes * (n_rows + max(lengths, default=0))
-    limits.check_memory(n_bytes, f"{n_rows:,} rows of counts", _COUNTS_ADVICE)
-
-    point, count = np.empty(n_rows, np.int64), np.empty(n_rows, np.int64)
-    outcome = np.empty(n_rows, object if is_wide else np.int64)
-    start = 0
-    for run_id, job_id, n_bits in jobs:
-        data = database.read_blob(connection, "counts", (run_id, job_id))
-        if data is not None:
-            counts = packing.unpack_counts(data, n_bits)
-            rows = slice(start, start + len(counts.count))
-            point[rows], outcome[rows], count[rows] = counts.point, counts.outcome, counts.count
-            start = rows.stop
-    columns = {
-        "run_id": _repeated([run_id for run_id, _, _ in jobs], lengths),
-        "job_id": _repeated([job_id for _, job_id, _ in jobs], lengths),
-        "point": point,
-        "outcome": pd.Series(outcome, dtype=outcome.dtype, copy=False),
-        "count": count,
-    }
-    return pd.DataFrame(columns, copy=False)
-
-
-def points_frame(connection: sqlite3.Connection, jobs: Rows) -> pd.DataFrame:
-    """A row for each point, of one run's jobs given as `job_id`, `points` and `sweep`."""
-    lengths = [n_points for _, n_points, _ in jobs]
-    sweeps = (packing.unpack(text, connection) for _, _, text in jobs)
-    symbols = _names_in([*each["data"]["names"], *each["settings"]["names"]] for each in sweeps)
-    n_rows = sum(lengths)
     limits.check_memory(
-        8 * n_rows * (len(symbols) + 2),
-        f"{n_rows:,} points of {len(symbols):,} symbols",
+        row_bytes * (n_rows + max(lengths, default=0)),
+        f"{n_rows:,} rows of counts",
+        "Read one run or one job at a time, with counts(run_id, job_id), or write them to a file "
+        "with `subpure export`.",
+    )
+    dtypes = {"point": "int64", "outcome": "object" if is_wide else "int64", "count": "int64"}
+    columns = {name: np.empty(n_rows, dtypes[name]) for name in dtypes}
+    for (*key, n_bits), own in zip(jobs, _slices(lengths), strict=True):
+        counts = packing.unpack_counts(read_blob(connection, "counts", *key), n_bits)
+        for name in columns:
+            columns[name][own] = getattr(counts, name)
+    ids = {name: _repeated(jobs, name, lengths) for name in ("run_id", "job_id")}
+    return pd.DataFrame(ids | columns, copy=False)
+
+
+def points_frame(connection: Connection, jobs: Sequence[Row]) -> pd.DataFrame:
+    """A row for each point, of one run's jobs given with `job_id`, `points` and `sweep`."""
+
+    def tables(job: Row) -> list[Any]:
+        sweep = packing.unpack(job["sweep"], connection)
+        return [sweep["data"], sweep["settings"]]
+
+    lengths = [job["points"] for job in jobs]
+    symbols = (table["names"] for job in jobs for table in tables(job))
+    columns, n_rows = _unclashed(symbols, COUNT_COLUMNS, "symbol_"), sum(lengths)
+    limits.check_memory(
+        8 * n_rows * (len(columns) + 2),
+        f"{n_rows:,} points of {len(columns):,} symbols",
         "Read one job at a time, with points(run_id, job_id).",
     )
-
-    position = {symbol: number for number, symbol in enumerate(symbols)}
-    point, values = np.empty(n_rows, np.int64), np.full((len(symbols), n_rows), np.nan)
-    start = 0
-    for _, n_points, text in jobs:
-        sweep = packing.unpack(text, connection)
-        own = slice(start, start + n_points)
-        point[own] = np.arange(n_points)
-        data_rows, settings_rows = np.divmod(point[own], len(sweep["settings"]["values"]))
-        for table, rows in (sweep["data"], data_rows), (sweep["settings"], settings_rows):
+    position = {symbol: number for number, symbol in enumerate(columns)}
+    point, values = np.empty(n_rows, np.int64), np.full((len(columns), n_rows), np.nan)
+    for job, own in zip(jobs, _slices(lengths), strict=True):
+        point[own], both = np.arange(job["points"]), tables(job)
+        for table, rows in zip(both, divmod(point[own], len(both[1]["values"])), strict=True):
             values[[position[name] for name in table["names"]], own] = table["values"][rows].T
-        start = own.stop
-    names = _unclashed(symbols, COUNT_COLUMNS, "symbol_")
-    keys = {"job_id": _repeated([job_id for job_id, _, _ in jobs], lengths), "point": point}
-    by_symbol = pd.DataFrame(values.T, columns=list(names.values()), copy=False)
-    return pd.concat([pd.DataFrame(keys, copy=False), by_symbol], axis=1)
+    frame = pd.DataFrame(values.T, columns=list(columns.values()), copy=False)
+    frame.insert(0, "point", point)
+    frame.insert(0, "job_id", _repeated(jobs, "job_id", lengths))
+    return frame
 
 
-def _repeated(ids: Sequence[str], lengths: Sequence[int]) -> pd.Categorical:
+def _slices(lengths: list[int]) -> Iterable[slice]:
+    """Of blocks with these lengths, end to end."""
+    return map(slice, itertools.accumulate(lengths, initial=0), itertools.accumulate(lengths))
+
+
+def _repeated(jobs: Sequence[Row], name: str, lengths: list[int]) -> pd.Categorical:
     """As text, an id in every row would take more memory than all the numbers beside it."""
-    return pd.Categorical(pd.array(list(ids), dtype="str")).repeat(np.array(lengths, np.int64))
+    return pd.Categorical(pd.array([job[name] for job in jobs], dtype="str")).repeat(lengths)
 
 
-class Listing(NamedTuple):
-    """One of the frames that a store gives.
-
-    Attributes:
-        source: The SQL table that decides its rows and their order.
-        columns: What is selected from that.
-        size: SQL for about how many stored bytes a selected row stands for; NULL for none.
-        fixed: The columns that the frame always has, with their types.
-        to_parts: Makes frames of selected rows.
-        pools_numbers: Whether a column of whole numbers in some parts and of floats in others is
-            one of floats. If not, each value keeps its type.
-    """
-
-    source: str
-    columns: str
-    size: str
-    fixed: Mapping[str, str]
-    to_parts: Callable[[sqlite3.Connection, Rows], list[pd.DataFrame]]
-    pools_numbers: bool = False
-
-
-def listed(connection: sqlite3.Connection, listing: Listing, run_id: str | None) -> pd.DataFrame:
-    """The frame for one run, or for all."""
-    rows = database.select(connection, listing.columns, listing.source, run_id).fetchall()
-    parts = listing.to_parts(connection, rows)
-    return stacked(parts, shared_dtypes(parts, listing.fixed))
-
-
-def _steps(connection: sqlite3.Connection, rows: Rows) -> list[pd.DataFrame]:
-    steps = [
-        json.loads(value) | {"run_id": run_id, "stage": stage, "attempt": attempt, "step": step}
-        for run_id, stage, attempt, step, value in rows
-    ]
-    return [_from_rows(steps, STEP_COLUMNS)]
-
-
-def _samples(connection: sqlite3.Connection, rows: Rows) -> list[pd.DataFrame]:
+def _samples(connection: Connection, rows: Sequence[Row]) -> list[pd.DataFrame]:
     parts = []
     for run_id, split, value in rows:
         own, keys = packing.unpack(value, connection), {"run_id": run_id, "split": split}
-        columns = _unclashed(list(own), keys, "sample_")
+        columns = _unclashed([own], keys, "sample_")
         for values in own.values():
             if values.dtype == object:
                 values[:] = _shown(values)
@@ -346,35 +250,72 @@ def _samples(connection: sqlite3.Connection, rows: Rows) -> list[pd.DataFrame]:
     return parts
 
 
-def _as_stored(source: str, size: str, fixed: Mapping[str, str]) -> Listing:
-    def to_parts(connection: sqlite3.Connection, rows: Rows) -> list[pd.DataFrame]:
-        return [_from_rows([dict(zip(fixed, row, strict=True)) for row in rows], fixed)]
+class Listing(NamedTuple):
+    """One of the frames that a store gives.
 
-    columns = ", ".join(_DERIVED.get(name, f"{source}.{name}") for name in fixed)
-    return Listing(source, columns, size, fixed, to_parts)
+    Attributes:
+        table: The SQL table that decides its rows and their order.
+        columns: What is selected from that.
+        size: SQL for about how many stored bytes a selected row stands for.
+        fixed: The columns that the frame always has, with their types.
+    """
+
+    table: str
+    columns: str
+    size: str
+    fixed: dict[str, str]
+
+    def parts(self, connection: Connection, rows: Sequence[Row]) -> list[pd.DataFrame]:
+        """At least one frame, of rows that were selected."""
+        if self is COUNTS:
+            return [counts_frame(connection, rows)]
+        if self is SAMPLES and rows:
+            return _samples(connection, rows)
+        flat = list(map(dict, rows))
+        if self is STEPS:
+            flat = [json.loads(row.pop("value")) | row for row in flat]
+        return [_typed_frame(_spread(flat, _unclashed([self.fixed, *flat])), self.fixed)]
+
+    def dtypes(self, parts: Sequence[pd.DataFrame]) -> dict[str, str]:
+        """The type of each column that holds all of `parts` with no number or label changed."""
+        dtypes = {}
+        for name in _unclashed([self.fixed, *parts]):
+            found = {str(part[name].dtype) for part in parts if name in part} or {self.fixed[name]}
+            if self is STEPS and "float64" in found:
+                # Steps have no labels, so whole numbers may become floats.
+                found -= {"int64", "Int64"}
+            if len(found) > 1 or not all(name in part for part in parts):
+                found = {_NULLABLE.get(dtype, dtype) for dtype in found}
+                found = {dtype if dtype.startswith(_WITH_GAPS) else "object" for dtype in found}
+            dtypes[name] = found.pop() if len(found) == 1 else "object"
+        return dtypes
 
 
-STEPS = Listing(
-    "steps",
-    "run_id, stage, attempt, step, value",
-    "length(value) + 32",
-    STEP_COLUMNS,
-    _steps,
-    pools_numbers=True,
+def stacked(parts: Sequence[pd.DataFrame], dtypes: dict[str, str]) -> pd.DataFrame:
+    """`parts` end to end, with these columns and types."""
+    alike = [part.reindex(columns=list(dtypes)).astype(dtypes) for part in parts]
+    return pd.concat(alike, ignore_index=True)
+
+
+STEPS = Listing("steps", "run_id, stage, attempt, step, value", "length(value) + 32", STEP_COLUMNS)
+# The arrays of a split are elsewhere, so it counts as a few thousand samples.
+SAMPLES = Listing("samples", "run_id, split, value", "100000", SAMPLE_COLUMNS)
+JOBS = Listing(
+    "jobs",
+    """run_id, job_id, sequence, purpose, status, circuit_id, points, repetitions, n_bits, detail,
+    error, seconds, backend, stage, attempt, processor_seconds, started,
+    started + seconds AS finished, json_extract(detail, '$.qubits') AS qubits,
+    json_extract(detail, '$.snapshot') AS snapshot""",
+    "length(detail) + 200",
+    JOB_COLUMNS,
 )
-# Each split is a frame of its own, which takes some room however few its rows.
-SAMPLES = Listing(
-    "samples", "run_id, split, value", "stored_bytes(value) + 5000", SAMPLE_COLUMNS, _samples
-)
-JOBS = _as_stored("jobs", "length(detail) + 200", JOB_COLUMNS)
 COUNTS = Listing(
     "jobs",
     "run_id, job_id, n_bits",
-    "(SELECT length(data) FROM counts WHERE run_id = jobs.run_id AND job_id = jobs.job_id)",
+    "(SELECT total(length(data)) FROM counts WHERE run_id = jobs.run_id AND job_id = jobs.job_id)",
     COUNT_COLUMNS,
-    lambda connection, rows: [counts_frame(connection, rows)],
 )
-CIRCUITS = _as_stored("circuits", "length(json)", CIRCUIT_COLUMNS)
+CIRCUITS = Listing("circuits", "circuit_id, json", "length(json)", CIRCUIT_COLUMNS)
 LISTINGS = {
     "steps": STEPS,
     "samples": SAMPLES,

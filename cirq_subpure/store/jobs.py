@@ -2,18 +2,16 @@
 
 import dataclasses
 import json
-import sqlite3
 import sys
-import time
-from collections.abc import Mapping, Sequence
+from sqlite3 import Connection, Row
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import counted
 from cirq_subpure.cost import Cost
 from cirq_subpure.estimates.counts import Counts
-from cirq_subpure.store import database, packing
-from cirq_subpure.store.database import Blob, Write
+from cirq_subpure.store import packing
+from cirq_subpure.store.database import read_blob
 
 if TYPE_CHECKING:
     import cirq
@@ -26,15 +24,6 @@ _SUMMARY = (
     "run_id, job_id, purpose, status, backend, stage, attempt, circuit_id, points, repetitions, "
     "processor_seconds, error, detail"
 )
-# A job that is begun again keeps its place in the sequence.
-_BEGIN = f"""
-INSERT INTO jobs ({_SUMMARY}, sweep, started, sequence)
-VALUES (:{_SUMMARY.replace(", ", ", :")}, :sweep, :started,
-    (SELECT coalesce(max(sequence) + 1, 0) FROM jobs WHERE run_id = :run_id))
-ON CONFLICT (run_id, job_id) DO UPDATE
-SET purpose = :purpose, stage = :stage, attempt = :attempt, detail = :detail, status = :status,
-    error = :error, started = CASE WHEN :status = 'submitted' THEN :started ELSE started END
-"""
 
 
 class StoredTable(TypedDict):
@@ -86,6 +75,11 @@ class StoredJob:
     counts: Counts | None = None
 
     @property
+    def key(self) -> tuple[str, str]:
+        """Its `run_id` and `job_id`."""
+        return self.run_id, self.job_id
+
+    @property
     def cost(self) -> Cost:
         """What it cost, if it ran."""
         return Cost(self.points * self.repetitions, self.processor_seconds, 1, self.points)
@@ -113,32 +107,29 @@ class StoredJob:
         return data * settings
 
 
-def summaries(connection: sqlite3.Connection, run_id: str) -> list[StoredJob]:
+def summaries(connection: Connection, run_id: str) -> list[StoredJob]:
     """A run's jobs in order, without their circuits, sweeps and counts."""
     query = f"SELECT {_SUMMARY} FROM jobs WHERE run_id = ? ORDER BY sequence"
-    return [StoredJob(**fields) for fields in _select(connection, query, run_id)]
+    return [StoredJob(**_fields(row)) for row in connection.execute(query, [run_id])]
 
 
-def read(connection: sqlite3.Connection, run_id: str, job_id: str) -> StoredJob | None:
-    """The whole job, or None if the run has none of that name."""
+def read(connection: Connection, *key: str) -> StoredJob | None:
+    """The whole job of a `run_id` and a `job_id`, or None if there is none."""
     query = (
-        f"SELECT {_SUMMARY}, sweep, n_bits, json AS circuit_json "
+        f"SELECT {_SUMMARY}, sweep, n_bits, json "
         "FROM jobs JOIN circuits USING (circuit_id) WHERE run_id = ? AND job_id = ?"
     )
-    for fields in _select(connection, query, run_id, job_id):
+    for fields in map(_fields, connection.execute(query, key)):
         # Thousands of jobs may be held at once, and they can share the text of their few circuits.
-        fields["circuit_json"] = sys.intern(fields["circuit_json"])
+        fields["circuit_json"] = sys.intern(fields.pop("json"))
         fields["sweep"] = packing.unpack(fields["sweep"], connection)
-        n_bits, data = (
-            fields.pop("n_bits"),
-            database.read_blob(connection, "counts", (run_id, job_id)),
-        )
-        counts = None if data is None else packing.unpack_counts(data, n_bits)
-        return StoredJob(**fields, counts=counts)
+        if (n_bits := fields.pop("n_bits")) is not None:
+            fields["counts"] = packing.unpack_counts(read_blob(connection, "counts", *key), n_bits)
+        return StoredJob(**fields)
     return None
 
 
-def used_by(connection: sqlite3.Connection, run_id: str) -> list[StoredJob]:
+def used_by(connection: Connection, run_id: str) -> list[StoredJob]:
     """The summaries of the jobs that a run's results come from, other runs' included."""
     listed = packing.read_attachment(connection, run_id, JOBS_USED)
     if listed is None:
@@ -146,40 +137,5 @@ def used_by(connection: sqlite3.Connection, run_id: str) -> list[StoredJob]:
     return [StoredJob(**fields) for fields in listed]
 
 
-def _select(connection: sqlite3.Connection, query: str, *keys: str) -> list[dict[str, Any]]:
-    cursor = connection.execute(query, keys)
-    rows = [dict(sqlite3.Row(cursor, row)) for row in cursor]
-    return [row | {"detail": json.loads(row["detail"])} for row in rows]
-
-
-def begin(job: StoredJob) -> list[Write]:
-    """The writes that add a job, or that change the status and the labels of a stored one."""
-    sweep, arrays = packing.pack(job.sweep)
-    columns = {"detail": packing.to_json(job.detail), "sweep": sweep, "started": time.time()}
-    circuit = "INSERT OR IGNORE INTO circuits VALUES (?, ?)", [job.circuit_id, job.circuit_json]
-    return [*arrays, circuit, (_BEGIN, vars(job) | columns)]
-
-
-def end(
-    run_id: str,
-    job_id: str,
-    result: Counts | str,
-    times: Sequence[float],
-    detail: Mapping[str, object] | None,
-) -> list[Write]:
-    """The writes that mark a job as done with its counts, or as failed with an error."""
-    counts, error = (None, result) if isinstance(result, str) else (result, None)
-    status = "done" if error is None else "failed"
-    n_bits = None if counts is None else int(counts.n_bits)
-    update = (
-        "UPDATE jobs SET status = ?, error = ?, n_bits = coalesce(?, n_bits), "
-        "detail = coalesce(?, detail), started = coalesce(?, started), "
-        "seconds = ? - coalesce(?, started) WHERE run_id = ? AND job_id = ?"
-    )
-    text = None if detail is None else packing.to_json(detail)
-    started, finished = min(times, default=None), max(times, default=time.time())
-    values = [status, error, n_bits, text, started, finished, started, run_id, job_id]
-    writes: list[Write] = [(update, values)]
-    if counts is not None:
-        writes.append(Blob("counts", (run_id, job_id), packing.pack_counts(counts)))
-    return writes
+def _fields(row: Row) -> dict[str, Any]:
+    return dict(row, detail=json.loads(row["detail"]))

@@ -1,7 +1,6 @@
 """One run being written to a store: taking it up, batching its writes, and noting how it ends."""
 
 import contextlib
-import dataclasses
 import functools
 import importlib.metadata
 import json
@@ -12,11 +11,11 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from sqlite3 import Connection
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 import cirq_subpure
 from cirq_subpure.arrays import Reals
@@ -25,7 +24,7 @@ from cirq_subpure.cost import Cost
 from cirq_subpure.errors import StoreError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.store import database, jobs, packing
-from cirq_subpure.store.database import Lock, Write
+from cirq_subpure.store.database import Statement, blob_writes, select
 from cirq_subpure.store.jobs import StoredJob
 
 BATCH_SECONDS = 0.5
@@ -48,129 +47,40 @@ SET status = 'running', error = NULL, metrics = '{}', versions = :versions, rele
     parent_run_id = coalesce(:parent_run_id, parent_run_id)
 WHERE status != 'done'
 """
-
-
-class RunWriter:
-    """Gathers a run's writes into batches, since each transaction waits for the disk.
-
-    Args:
-        path: The store.
-        run_id: The run.
-    """
-
-    def __init__(self, path: Path, run_id: str) -> None:
-        self.path = path
-        self.run_id = run_id
-        self._is_open = self._is_timed = True
-        self._flushed_at = time.monotonic()
-        self._mutex = threading.RLock()
-        self._statements: list[Write] = []
-        # Steps and evaluations come by the thousand, and are cheaper to encode in one go.
-        self._steps: list[tuple[str, int, int, Mapping[str, float]]] = []
-        self._evaluations: dict[str, NDArray[np.generic]] = {}
-
-    @functools.cached_property
-    def most_bytes(self) -> int:
-        """The longest value that a row can hold. A longer one would fail its whole batch."""
-        with database.reading(self.path) as connection:
-            return connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH) - _ROW_SPARE_BYTES
-
-    def check_fits(self, what: str, *texts: str) -> None:
-        """Refuses JSON that is too long for one row, before it can join a batch."""
-        length = sum(map(len, texts))
-        if length > self.most_bytes:
-            raise StoreError(
-                f"{what} would take {length:,} bytes of JSON, and SQLite holds "
-                f"{self.most_bytes:,} in a row. It was not stored, and the rest of the run is "
-                "intact. Make it smaller; NumPy arrays in an attachment may have any size."
-            )
-
-    def write(self, *statements: Write, durable: bool = False) -> None:
-        """Adds statements to the batch. If `durable`, it is on the disk before this returns."""
-        with self._adding(durable=durable):
-            self._statements += statements
-
-    def write_step(self, stage: str, attempt: int, step: int, values: Mapping[str, float]) -> None:
-        """Adds a step of training to the batch."""
-        with self._adding():
-            self._steps.append((stage, attempt, step, values))
-
-    def write_evaluation(self, key: str, value: NDArray[np.generic]) -> None:
-        """Adds an exact evaluation to the batch, unless it is too large, and so is done again."""
-        if value.nbytes <= self.most_bytes:
-            with self._adding():
-                self._evaluations[key] = value
-
-    def discard_evaluations(self) -> None:
-        """Takes the evaluations out of the batch."""
-        with self._mutex:
-            self._evaluations.clear()
-
-    def stop_clock(self) -> None:
-        """Adds no more to the run's `seconds`."""
-        self._is_timed = False
-
-    def flush(self) -> None:
-        """Puts the batch on the disk. If that fails, it is kept for the next try."""
-        with self._mutex:
-            if self._statements or self._steps or self._evaluations:
-                with database.writing(self.path) as connection:
-                    self._execute(connection)
-                self._clear()
-
-    @contextlib.contextmanager
-    def closing(self) -> Iterator[sqlite3.Connection]:
-        """The holder's last transaction. The batch is written after the block, as part of it."""
-        with self._mutex:
-            self._is_open = False
-            try:
-                with database.writing(self.path) as connection:
-                    yield connection
-                    self._execute(connection)
-            finally:
-                self._clear()
-
-    @contextlib.contextmanager
-    def _adding(self, *, durable: bool = False) -> Iterator[None]:
-        with self._mutex:
-            if not self._is_open:
-                raise StoreError(f"Run {self.run_id} has ended. Add to it only inside `with`.")
-            yield
-            if durable or time.monotonic() - self._flushed_at > BATCH_SECONDS:
-                self.flush()
-
-    def _execute(self, connection: sqlite3.Connection) -> None:
-        now = time.monotonic()
-        if self._is_timed:
-            update = "UPDATE runs SET seconds = seconds + ? WHERE run_id = ?"
-            connection.execute(update, [now - self._flushed_at, self.run_id])
-        self._flushed_at = now
-        for statement in self._statements:
-            database.execute(connection, statement)
-        steps = [
-            (self.run_id, stage, attempt, step, packing.to_json(values))
-            for stage, attempt, step, values in self._steps
-        ]
-        connection.executemany("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?)", steps)
-        evaluations = [
-            (self.run_id, key, packing.to_npy(value)) for key, value in self._evaluations.items()
-        ]
-        connection.executemany("INSERT OR IGNORE INTO evaluations VALUES (?, ?, ?)", evaluations)
-
-    def _clear(self) -> None:
-        self._statements.clear()
-        self._steps.clear()
-        self._evaluations.clear()
+_STOP = "UPDATE runs SET status = ?, error = ? WHERE run_id = ? AND status = 'running'"
+# A job that is saved again keeps its place in the sequence.
+_SAVE_JOB = """
+INSERT INTO jobs (
+    run_id, job_id, purpose, status, backend, stage, attempt, circuit_id, points, repetitions,
+    processor_seconds, error, detail, sweep, started, sequence)
+VALUES (
+    :run_id, :job_id, :purpose, :status, :backend, :stage, :attempt, :circuit_id, :points,
+    :repetitions, :processor_seconds, :error, :detail, :sweep, :started,
+    (SELECT coalesce(max(sequence) + 1, 0) FROM jobs WHERE run_id = :run_id))
+ON CONFLICT (run_id, job_id) DO UPDATE
+SET purpose = :purpose, stage = :stage, attempt = :attempt, detail = :detail, status = :status,
+    error = :error, started = CASE WHEN :status = 'submitted' THEN :started ELSE started END
+"""
+_END_JOB = """
+UPDATE jobs
+SET status = :status, error = :error, n_bits = coalesce(:n_bits, n_bits),
+    detail = coalesce(:detail, detail), started = coalesce(:started, started),
+    seconds = :finished - coalesce(:started, started)
+WHERE run_id = :run_id AND job_id = :job_id
+"""
+_ADD_EVALUATION = "INSERT OR IGNORE INTO evaluations VALUES (?, ?, ?)"
 
 
 class Record:
     """One run being written, until the `with` block that gave it ends.
 
-    A finished run never changes. Its steps, samples, attachments and metrics are passed over when
-    they are given again, and saving a job raises `StoreError`.
+    Writes go in batches, since each transaction waits for the disk. A finished run never changes.
+    Its steps, samples, attachments and metrics are passed over when they are given again, and
+    saving a job raises `StoreError`.
 
     Args:
-        writer: Takes the run's writes.
+        path: The store.
+        run_id: The run.
         connection: The transaction in which the run was taken up.
 
     Attributes:
@@ -181,23 +91,29 @@ class Record:
         steps: The same of its steps, each a stage and a row with `step` and `attempt`.
     """
 
-    def __init__(self, writer: RunWriter, connection: sqlite3.Connection) -> None:
-        select = functools.partial(database.select, connection, run_id=writer.run_id)
-        self._writer, self.run_id, self.place = writer, writer.run_id, str(writer.path)
-        self.done: bool = select("status", "runs").fetchone() == ("done",)
-        self.jobs = jobs.summaries(connection, self.run_id)
-        self.steps: list[tuple[str, dict[str, float]]] = [
-            (stage, json.loads(value) | {"attempt": attempt, "step": step})
-            for stage, attempt, step, value in select("stage, attempt, step, value", "steps")
+    def __init__(self, path: Path, run_id: str, connection: Connection) -> None:
+        self._path, self.run_id, self.place = path, run_id, str(path)
+        self.done: bool = select(connection, "status", "runs", run_id).fetchone()[0] == "done"
+        self.jobs = jobs.summaries(connection, run_id)
+        self.steps = [
+            (stage, dict(json.loads(value), attempt=attempt, step=step))
+            for stage, attempt, step, value in select(
+                connection, "stage, attempt, step, value", "steps", run_id
+            )
         ]
-        self._evaluations = dict(select("key, data", "evaluations"))
+        self._evaluations = dict(select(connection, "key, data", "evaluations", run_id))
+        self._most_bytes = connection.getlimit(sqlite3.SQLITE_LIMIT_LENGTH) - _ROW_SPARE_BYTES
+        self._batch: list[Statement] = []
+        self._flushed_at = time.monotonic()
+        self._mutex = threading.RLock()
+        self._is_open = True
 
     def add_step(self, stage: str, row: Mapping[str, float]) -> None:
         """Adds a step of training, unless the stage has one of that `attempt` and `step`."""
         values = dict(row)
-        attempt, step = int(values.pop("attempt", 1)), int(values.pop("step"))
-        if not self.done:
-            self._writer.write_step(stage, attempt, step, values)
+        key = self.run_id, stage, int(values.pop("attempt", 1)), int(values.pop("step"))
+        insert = "INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?, ?)"
+        self._write((insert, [*key, packing.to_json(values)]))
 
     def evaluation(self, key: str) -> Reals | None:
         """What was added under `key` before the run was interrupted, or None. It is given once."""
@@ -205,25 +121,28 @@ class Record:
         return None if stored is None else packing.from_npy(stored)[0]
 
     def add_evaluation(self, key: str, value: Reals) -> None:
-        """Keeps the result of an exact evaluation until the run is done."""
-        if not self.done:
-            self._writer.write_evaluation(key, np.array(value))
+        """Keeps the result of an exact evaluation until the run is done, unless it is too large."""
+        if value.nbytes <= self._most_bytes:
+            self._write((_ADD_EVALUATION, [self.run_id, key, packing.to_npy(value)]))
 
     def add_samples(self, split: str, frame: pd.DataFrame) -> None:
         """Sets the rows of one split. `frame` needs a `sample` column."""
-        if self.done:
-            return
         if "sample" not in frame:
             raise ValueError(f"Samples need a `sample` column, and these have {list(frame)}.")
         if frame.columns.has_duplicates:
             raise ValueError(f"Each column needs a name of its own, and these are {list(frame)}.")
-        text, arrays = packing.pack({name: _storable(column) for name, column in frame.items()})
-        self._writer.check_fits(f"The samples of the split {split!r}", text)
+        columns = {name: column.to_numpy() for name, column in frame.items()}
+        for name, values in columns.items():
+            if values.dtype == object:
+                # JSON has only one missing value.
+                columns[name] = np.where(pd.isna(values), np.array(None), values)
+        text, arrays = packing.pack(columns)
+        self._check_fits(f"The samples of the split {split!r}", text)
         upsert = (
             "INSERT INTO samples VALUES (?, ?, ?) "
             "ON CONFLICT (run_id, split) DO UPDATE SET value = excluded.value"
         )
-        self._writer.write(*arrays, (upsert, [self.run_id, valid_unicode(split), text]))
+        self._write(*arrays, (upsert, [self.run_id, valid_unicode(split), text]))
 
     def attach(self, name: str, value: object, *, durable: bool = False) -> None:
         """Keeps a value with the run, in place of any other of that name.
@@ -234,12 +153,10 @@ class Record:
             value: A nest of dicts, lists, JSON scalars and NumPy arrays.
             durable: Whether it must be on the disk before this returns.
         """
-        if self.done:
-            return
         text, arrays = packing.pack(value)
-        self._writer.check_fits(f"The attachment {name!r}", text)
+        self._check_fits(f"The attachment {name!r}", text)
         insert = "INSERT OR REPLACE INTO attachments VALUES (?, ?, ?)"
-        self._writer.write(*arrays, (insert, [self.run_id, name, text]), durable=durable)
+        self._write(*arrays, (insert, [self.run_id, name, text]), durable=durable)
 
     def attachment(self, name: str, run_id: str | None = None) -> Any:
         """What this run or another has attached under `name`, or None."""
@@ -272,13 +189,12 @@ class Record:
             job: A whole job. Its counts are kept by `end_job`.
             durable: As for `attach`. Waiting for the disk can take longer than a simulation.
         """
-        self._refuse_if_done()
-        self._writer.check_fits(f"The circuit of the {job.purpose} job", job.circuit_json)
-        writes = jobs.begin(dataclasses.replace(job, run_id=self.run_id))
-        columns = cast(Mapping[str, str], writes[-1][1])
-        what = f"The detail of the {job.purpose} job"
-        self._writer.check_fits(what, columns["detail"], columns["sweep"])
-        self._writer.write(*writes, durable=durable)
+        (sweep, arrays), detail = packing.pack(job.sweep), packing.to_json(job.detail)
+        self._check_fits(f"The circuit of the {job.purpose} job", job.circuit_json)
+        self._check_fits(f"The detail of the {job.purpose} job", detail + sweep)
+        row = dict(vars(job), run_id=self.run_id, detail=detail, sweep=sweep, started=time.time())
+        circuit = "INSERT OR IGNORE INTO circuits VALUES (:circuit_id, :circuit_json)"
+        self._write_job(*arrays, (circuit, row), (_SAVE_JOB, row), durable=durable)
 
     def end_job(
         self,
@@ -298,114 +214,137 @@ class Record:
             times: When its parts started and finished, if the processor has said.
             detail: In place of what was saved.
         """
-        self._refuse_if_done()
-        self._writer.write(*jobs.end(self.run_id, job_id, result, times, detail), durable=durable)
+        row = {
+            "run_id": self.run_id,
+            "job_id": job_id,
+            "detail": None if detail is None else packing.to_json(detail),
+            "started": min(times, default=None),
+            "finished": max(times, default=time.time()),
+        }
+        if isinstance(result, str):
+            row.update(status="failed", error=result, n_bits=None)
+            counts = []
+        else:
+            row.update(status="done", error=None, n_bits=int(result.n_bits))
+            counts = blob_writes("counts", packing.pack_counts(result), self.run_id, job_id)
+        self._write_job((_END_JOB, row), *counts, durable=durable)
 
     def outdate_job(self, job_id: str) -> None:
         """Notes that the run no longer uses a job that has its counts."""
-        self._refuse_if_done()
         update = "UPDATE jobs SET status = 'outdated' WHERE run_id = ? AND job_id = ?"
-        self._writer.write((update, [self.run_id, job_id]))
+        self._write((update, [self.run_id, job_id]))
 
     def finish(self, metrics: Mapping[str, object], parent_run_id: str | None = None) -> None:
         """Marks the run as done, with its results as JSON values and any run that it built on."""
-        if self.done:
-            return
         update = (
             "UPDATE runs SET status = 'done', error = NULL, metrics = ?, "
             "finished = ?, parent_run_id = coalesce(?, parent_run_id) WHERE run_id = ?"
         )
         text = packing.to_json(metrics)
-        self._writer.check_fits("The metrics", text)
-        # A finished run is never replayed.
-        self._writer.discard_evaluations()
-        self._writer.write(
-            (update, [text, time.time(), parent_run_id, self.run_id]),
-            ("DELETE FROM evaluations WHERE run_id = ?", [self.run_id]),
-            durable=True,
-        )
-        self._writer.stop_clock()
-        self.done = True
-        self._evaluations = {}
+        self._check_fits("The metrics", text)
+        with self._mutex:
+            # A finished run is never replayed.
+            self._batch = [each for each in self._batch if each[0] != _ADD_EVALUATION]
+            self._write(
+                (update, [text, time.time(), parent_run_id, self.run_id]),
+                ("DELETE FROM evaluations WHERE run_id = ?", [self.run_id]),
+                durable=True,
+            )
+            self.done = True
 
-    def fail(self, error: BaseException) -> None:
-        """Marks the run as failed with `error`, unless it is done."""
-        if self.done:
-            return
-        update = "UPDATE runs SET status = 'failed', error = ? WHERE run_id = ?"
-        self._writer.write((update, [packing.error_line(error), self.run_id]), durable=True)
+    def fail(self, message: str) -> None:
+        """Marks the run as failed, unless it is done."""
+        self._write((_STOP, ["failed", message, self.run_id]), durable=True)
 
-    def _reading(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
-        self._writer.flush()
-        return database.reading(self._writer.path)
-
-    def _refuse_if_done(self) -> None:
-        # To pass over a job, as over a replay's other writes, would lose its shots in silence.
-        if self.done:
+    def _check_fits(self, what: str, text: str) -> None:
+        """Refuses JSON that is too long for one row, which would fail its whole batch."""
+        if len(text) > self._most_bytes:
             raise StoreError(
-                f"Run {self.run_id} has finished, so it takes no more jobs. Record them in a new "
-                "run."
+                f"{what} would take {len(text):,} bytes of JSON, and SQLite holds "
+                f"{self._most_bytes:,} in a row. It was not stored, and the rest of the run is "
+                "intact. Make it smaller; NumPy arrays in an attachment may have any size."
             )
 
+    def _write_job(self, *statements: Statement, durable: bool) -> None:
+        with self._mutex:
+            # To pass over a job, as over a replay's other writes, would lose its shots in silence.
+            if self.done:
+                raise StoreError(
+                    f"Run {self.run_id} has finished, so it takes no more jobs. Record them in a "
+                    "new run."
+                )
+            self._write(*statements, durable=durable)
 
-def _storable(column: pd.Series) -> NDArray[np.generic]:
-    """A column as an array. Among objects, each of pandas' missing values becomes None."""
-    values = column.to_numpy()
-    if values.dtype != object:
-        return values
-    return np.where(column.isna(), np.array(None), values)
+    def _write(self, *statements: Statement, durable: bool = False) -> None:
+        """Adds statements to the batch. If `durable`, it is on the disk before this returns."""
+        with self._mutex:
+            if self.done:
+                return
+            if not self._is_open:
+                raise StoreError(f"Run {self.run_id} has ended. Add to it only inside `with`.")
+            self._batch += statements
+            if durable or time.monotonic() - self._flushed_at > BATCH_SECONDS:
+                self._flush()
+
+    def _flush(self, lock: Connection | None = None) -> None:
+        """Puts the batch on the disk, and frees any `lock`. If that fails, the batch is kept."""
+        with database.writing(self._path) as connection:
+            if lock is not None:
+                lock.close()
+                database.remove_lock(self._path, self.run_id)
+            before, self._flushed_at = self._flushed_at, time.monotonic()
+            update = "UPDATE runs SET seconds = seconds + ? WHERE run_id = ? AND status != 'done'"
+            connection.execute(update, [self._flushed_at - before, self.run_id])
+            for statement in self._batch:
+                connection.execute(*statement)
+        self._batch = []
+
+    def _reading(self) -> contextlib.AbstractContextManager[Connection]:
+        with self._mutex:
+            if self._batch and self._is_open:
+                self._flush()
+        return database.reading(self._path)
+
+    def _close(self, lock: Connection, error: BaseException | None = None) -> None:
+        """Writes what is left and frees the run. If it is still running, it gets its status."""
+        ending = ["interrupted", None]
+        if isinstance(error, Exception):
+            ending = ["failed", packing.error_line(error)]
+        with self._mutex, contextlib.closing(lock):
+            self._is_open = False
+            self._batch.append((_STOP, [*ending, self.run_id]))
+            self._flush(lock)
 
 
 @contextlib.contextmanager
-def recording(path: Path, run_id: str, columns: Mapping[str, object]) -> Iterator[Record]:
+def recording(path: Path, run_id: str, **columns: object) -> Iterator[Record]:
     """Holds a run for as long as the block lasts, and notes how the block ended."""
     # The id is part of its lock file's name, and no id may be a prefix of another.
     if not re.fullmatch("[0-9a-f]{16}", run_id):
         raise ValueError(f"run_id must be 16 hexadecimal digits, got {run_id!r}.")
-    while (claim := _claim(path, run_id, columns)) is None:
-        time.sleep(_WAIT_SECONDS)
-    lock, writer, record = claim
-    if record.done:
-        writer.stop_clock()
+    columns.update(run_id=run_id, versions=_versions(), release=cirq_subpure.__version__)
+    lock = None
+    try:
+        while True:
+            with database.writing(path, create=True) as connection:
+                if lock := database.acquire_lock(path, run_id):
+                    connection.execute(_CLAIM, dict(columns, started=time.time()))
+                    record = Record(path, run_id, connection)
+                    break
+            time.sleep(_WAIT_SECONDS)
+    except BaseException:
+        if lock:
+            lock.close()
+            database.remove_leftover_locks(path)
+        raise
     try:
         yield record
     except BaseException as error:
         # The first failure says more than a second one, met while noting it.
         with contextlib.suppress(StoreError, FileNotFoundError):
-            _release(lock, writer, error)
+            record._close(lock, error)
         raise
-    _release(lock, writer, None)
-
-
-def _claim(
-    path: Path, run_id: str, columns: Mapping[str, object]
-) -> tuple[Lock, RunWriter, Record] | None:
-    """Marks the run as running, or returns None if another holds it."""
-    own = {"run_id": run_id, "versions": _versions(), "release": cirq_subpure.__version__}
-    lock = None
-    try:
-        with database.writing(path, create=True) as connection:
-            lock = database.acquire_lock(path, run_id)
-            if lock is None:
-                return None
-            connection.execute(_CLAIM, {**columns, **own, "started": time.time()})
-            writer = RunWriter(path, run_id)
-            return lock, writer, Record(writer, connection)
-    except BaseException:
-        if lock is not None:
-            lock.abandon()
-        raise
-
-
-def _release(lock: Lock, writer: RunWriter, error: BaseException | None) -> None:
-    """Writes what is left and frees the run. If it is still running, it gets its last status."""
-    status, message = "interrupted", None
-    if isinstance(error, Exception):
-        status, message = "failed", packing.error_line(error)
-    with contextlib.closing(lock), writer.closing() as connection:
-        lock.release()
-        update = "UPDATE runs SET status = ?, error = ? WHERE run_id = ? AND status = 'running'"
-        connection.execute(update, [status, message, writer.run_id])
+    record._close(lock)
 
 
 @functools.cache

@@ -1,10 +1,8 @@
 """The tables of the current format, and a store of format 1 seen as those or turned into them."""
 
-import functools
 import json
 import re
-import sqlite3
-from collections.abc import Iterable
+from sqlite3 import Connection
 
 APPLICATION_ID = int.from_bytes(b"SubP")
 FORMAT_VERSION = 2
@@ -43,9 +41,7 @@ TABLES = {
 }
 # Those whose rows belong to one run. Circuits and arrays are shared.
 RUN_TABLES = tuple(name for name, columns in TABLES.items() if "run_id TEXT" in columns)
-# Those that format 1 lacks.
-_NEW_TABLES = ("tags", "pieces")
-_DONE_JOBS = "FROM {jobs} AS job WHERE job.run_id = run.run_id AND job.status = 'done'"
+_DONE_JOBS = "FROM {old}jobs AS job WHERE job.run_id = run.run_id AND job.status = 'done'"
 # Each table that changed, with today's columns in today's order, from the tables of format 1.
 _CHANGED_TABLES = {
     "runs": f"""
@@ -54,16 +50,16 @@ _CHANGED_TABLES = {
             NULL AS chosen, settings,
             with_totals(metrics, (SELECT count(*) {_DONE_JOBS}), (SELECT sum(points) {_DONE_JOBS}))
                 AS metrics
-        FROM {{runs}} AS run""",
-    "steps": "SELECT rowid AS rowid, run_id, stage, 1 AS attempt, step, value FROM {steps}",
+        FROM {{old}}runs AS run""",
+    "steps": "SELECT rowid AS rowid, run_id, stage, 1 AS attempt, step, value FROM {old}steps",
     "jobs": """
         SELECT rowid AS rowid, run_id, job_id, sequence, purpose, status,
             coalesce(
-                (SELECT text_in(settings, 'backend') FROM {runs} WHERE run_id = job.run_id), ''
+                (SELECT text_in(settings, 'backend') FROM {old}runs WHERE run_id = job.run_id), ''
             ) AS backend,
             '' AS stage, 1 AS attempt, circuit_id, points, repetitions, n_bits,
             0.0 AS processor_seconds, started, seconds, error, detail, sweep
-        FROM {jobs} AS job""",
+        FROM {old}jobs AS job""",
 }
 
 
@@ -72,56 +68,43 @@ def column_names(table: str) -> list[str]:
     return re.findall(r"(\w+) (?:TEXT|INTEGER|REAL|BLOB)", TABLES[table])
 
 
-def create(connection: sqlite3.Connection) -> None:
-    """Makes an empty database a store."""
-    _create_tables(connection, TABLES)
-    _finish(connection)
-
-
-def view_format_1(connection: sqlite3.Connection) -> None:
-    """Lets one connection query the store as if it were migrated, and leaves the file alone."""
-    _add_functions(connection)
+def view_as_current(connection: Connection, version: int) -> None:
+    """Lets one connection query the store as if it were upgraded, and leaves the file alone."""
     # SQLite looks for a name among a connection's temporary tables and views first.
-    for name in _NEW_TABLES:
+    for name in ("tags", "pieces") if version else TABLES:
         connection.execute(f"CREATE TEMP TABLE {name} ({TABLES[name]})")
-    old = {name: f"main.{name}" for name in _CHANGED_TABLES}
-    for name, select in _CHANGED_TABLES.items():
-        connection.execute(f"CREATE TEMP VIEW {name} AS {select.format(**old)}")
+    for name, select in _changed_tables(connection, version).items():
+        connection.execute(f"CREATE TEMP VIEW {name} AS {select.format(old='main.')}")
 
 
-def migrate_format_1(connection: sqlite3.Connection) -> None:
-    """Rebuilds the tables that changed, inside the caller's transaction. No count is moved."""
-    _add_functions(connection)
-    old = {name: f"old_{name}" for name in _CHANGED_TABLES}
-    for name in _CHANGED_TABLES:
-        connection.execute(f"ALTER TABLE {name} RENAME TO {old[name]}")
-    _create_tables(connection, [*_CHANGED_TABLES, *_NEW_TABLES])
-    for name, select in _CHANGED_TABLES.items():
-        columns = ", ".join(column_names(name))
-        connection.execute(f"INSERT INTO {name} (rowid, {columns}) {select.format(**old)}")
-    for name in old.values():
-        connection.execute(f"DROP TABLE {name}")
-    _finish(connection)
+def upgrade(connection: Connection, version: int) -> None:
+    """Gives an empty file or a store of format 1 today's tables. No count is moved."""
+    changed = _changed_tables(connection, version)
+    statements = [
+        *(f"ALTER TABLE {name} RENAME TO old_{name}" for name in changed),
+        *(f"CREATE TABLE IF NOT EXISTS {name} ({TABLES[name]})" for name in TABLES),
+        *(
+            f"INSERT INTO {name} (rowid, {', '.join(column_names(name))}) "
+            + select.format(old="old_")
+            for name, select in changed.items()
+        ),
+        *(f"DROP TABLE old_{name}" for name in changed),
+        "CREATE INDEX runs_by_data ON runs (data_fingerprint)",
+        f"PRAGMA application_id = {APPLICATION_ID}",
+        f"PRAGMA user_version = {FORMAT_VERSION}",
+    ]
+    for statement in statements:
+        connection.execute(statement)
 
 
-def _create_tables(connection: sqlite3.Connection, names: Iterable[str]) -> None:
-    for name in names:
-        connection.execute(f"CREATE TABLE {name} ({TABLES[name]})")
-
-
-def _finish(connection: sqlite3.Connection) -> None:
-    connection.execute("CREATE INDEX runs_by_data ON runs (data_fingerprint)")
-    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-    connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-
-
-def _add_functions(connection: sqlite3.Connection) -> None:
+def _changed_tables(connection: Connection, version: int) -> dict[str, str]:
+    """Those of this format, once the connection has the functions that they call."""
     # SQLite's own JSON functions refuse the NaN and Infinity that Python writes.
-    connection.create_function("text_in", 2, _text_in, deterministic=True)
-    connection.create_function("with_totals", 3, _with_totals, deterministic=True)
+    connection.create_function("text_in", 2, _text_in)
+    connection.create_function("with_totals", 3, _with_totals)
+    return _CHANGED_TABLES if version else {}
 
 
-@functools.lru_cache(maxsize=16)
 def _text_in(document: str, key: str) -> str | None:
     value = json.loads(document).get(key)
     return value if isinstance(value, str) else None

@@ -1,19 +1,17 @@
 """The store's public face."""
 
-import collections
 import contextlib
 import json
 import os
-import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from sqlite3 import Connection, Row
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from cirq_subpure.errors import StoreError
 from cirq_subpure.store import database, export, frames, jobs, packing, upkeep
-from cirq_subpure.store.frames import StoredRuns
 from cirq_subpure.store.jobs import StoredJob
 from cirq_subpure.store.record import Record, recording
 
@@ -96,27 +94,25 @@ class Store:
             chosen: The names of the settings that the user changed from their defaults.
             parent_run_id: The run that this one builds on, such as the fit of its model.
         """
-        columns = {
-            "data_fingerprint": data_fingerprint,
-            "settings": packing.to_json(settings),
-            "chosen": None if chosen is None else packing.to_json(list(chosen)),
-            "parent_run_id": parent_run_id,
-        }
-        return recording(self.path, run_id or run_id_of(settings, data_fingerprint), columns)
+        return recording(
+            self.path,
+            run_id or run_id_of(settings, data_fingerprint),
+            data_fingerprint=data_fingerprint,
+            settings=packing.to_json(settings),
+            chosen=None if chosen is None else packing.to_json(chosen),
+            parent_run_id=parent_run_id,
+        )
 
     def runs_on(self, data_fingerprint: str | None) -> list[RunSummary]:
         """The runs on this data, or with None the paid runs on any, in the order that they came."""
         if not self.path.exists():
             return []
-        has = "EXISTS (SELECT 1 FROM attachments WHERE run_id = runs.run_id AND name = '{}')".format
-        where = (
-            f"?1 IS NULL AND {has(PAID)}" if data_fingerprint is None else "data_fingerprint = ?1"
-        )
-        query = (
-            "SELECT settings, chosen, run_id, status = 'done', release, data_fingerprint, "
-            f"parent_run_id, {has(PAID)}, {has(STOPPED)} FROM runs WHERE {where} "
-            "ORDER BY rowid"
-        )
+        attached = "SELECT name FROM attachments WHERE run_id = runs.run_id"
+        where = "?1 IS NULL AND is_paid" if data_fingerprint is None else "data_fingerprint = ?1"
+        query = f"""
+            SELECT settings, chosen, run_id, status = 'done', release, data_fingerprint,
+                parent_run_id, '{PAID}' IN ({attached}) AS is_paid, '{STOPPED}' IN ({attached})
+            FROM runs WHERE {where} ORDER BY rowid"""
         with database.reading(self.path) as connection:
             return [
                 RunSummary(json.loads(settings), json.loads(chosen or "null"), *others)
@@ -134,23 +130,21 @@ class Store:
         (over all attempts), `data_fingerprint`, `versions` and `release` (of the last attempt),
         `parent_run_id` and `tags`. A status is `done`, `running`, `interrupted` or `failed`.
         """
-        return frames.runs_frame(self._runs([run_id] if isinstance(run_id, str) else run_id))
+        run_ids = [run_id] if isinstance(run_id, str | None) else run_id
+        return frames.runs_frame(self._rows(frames.OF_RUNS, "runs", *run_ids))
 
     def run(self, run_id: str) -> dict[str, Any]:
         """One row of `runs` as plain JSON values, with times in seconds since 1970."""
-        stored = self._runs([run_id])
-        settings, metrics = frames.run_columns(stored)
-        return {name: values[0] for name, values in (stored.fixed | settings | metrics).items()}
+        groups = frames.run_columns(self._rows(frames.OF_RUNS, "runs", run_id))
+        return {name: columns[name][0] for columns in groups for name in columns}
 
     def statuses(self) -> dict[str, str]:
         """The status of each run, by id."""
-        with database.reading(self.path) as connection:
-            rows = database.select(connection, "run_id, status", "runs")
-            return {run_id: self._live_status(run_id, status) for run_id, status in rows}
+        return dict(self._rows(f"run_id, {frames.STATUS}", "runs", None))
 
     def settings(self, run_id: str) -> dict[str, Any]:
         """The settings of a run, exactly as they were recorded."""
-        return self._runs([run_id]).settings[0]
+        return dict(json.loads(self._rows("settings", "runs", run_id)[0][0]))
 
     def steps(self, run_id: str | None = None) -> pd.DataFrame:
         """A row for each step of training, keyed by `run_id`, `stage`, `attempt` and `step`.
@@ -193,7 +187,7 @@ class Store:
             LimitError: If they would not fit in memory.
         """
         with database.reading(self.path) as connection:
-            rows = self._jobs(connection, "run_id, job_id, n_bits", run_id, job_id)
+            rows = self._jobs(connection, frames.COUNTS.columns, run_id, job_id)
             return frames.counts_frame(connection, rows)
 
     def points(self, run_id: str, job_id: str | None = None) -> pd.DataFrame:
@@ -208,9 +202,8 @@ class Store:
             LimitError: If they would not fit in memory.
         """
         with database.reading(self.path) as connection:
-            full_id = self._resolve(connection, run_id)
-            found = self._jobs(connection, "jobs.status, job_id, points, sweep", full_id, job_id)
-            rows = [row for status, *row in found if job_id or status not in ("failed", "outdated")]
+            found = self._jobs(connection, "status, job_id, points, sweep", run_id, job_id)
+            rows = [row for row in found if job_id or row["status"] not in ("failed", "outdated")]
             return frames.points_frame(connection, rows)
 
     def circuits(self) -> pd.DataFrame:
@@ -239,17 +232,16 @@ class Store:
 
     def attachments(self, run_id: str) -> list[str]:
         """The names of a run's attachments."""
-        with database.reading(self.path) as connection:
-            return packing.attachment_names(connection, self._resolve(connection, run_id))
+        rows = self._rows("name", "attachments", run_id)
+        # The parts of a list have one name.
+        return list(dict.fromkeys(name.partition("/")[0] for (name,) in rows))
 
     def attachment(self, run_id: str, name: str) -> Any:
         """What a run attached under `name`, such as its fitted `model`."""
+        if name not in (names := self.attachments(run_id)):
+            raise ValueError(f"Run {run_id} has no {name!r} attached. It has {names}.")
         with database.reading(self.path) as connection:
-            full_id = self._resolve(connection, run_id)
-            names = packing.attachment_names(connection, full_id)
-            if name not in names:
-                raise ValueError(f"Run {run_id} has no {name!r} attached. It has {names}.")
-            return packing.read_attachment(connection, full_id, name)
+            return packing.read_attachment(connection, self._resolve(connection, run_id), name)
 
     def export(self, folder: str | os.PathLike[str], *, format: str = "csv") -> list[Path]:
         """Writes runs, steps, samples, jobs, counts and circuits to a file each in `folder`.
@@ -297,24 +289,22 @@ class Store:
         Raises:
             StoreError: If it is in progress.
         """
-        with database.reading(self.path) as connection:
-            full_id = self._resolve(connection, run_id)
-        upkeep.delete(self.path, full_id)
+        upkeep.delete(self.path, self.run(run_id)["run_id"])
 
     def tag(self, run_id: str, *tags: str) -> None:
         """Labels a run. Its cell of `runs()["tags"]` has its tags in order, joined by commas."""
         _check_tags(tags)
         with database.writing(self.path) as connection:
             full_id = self._resolve(connection, run_id)
-            rows = [(full_id, tag) for tag in tags]
-            connection.executemany("INSERT OR IGNORE INTO tags VALUES (?, ?)", rows)
+            for tag in tags:
+                connection.execute("INSERT OR IGNORE INTO tags VALUES (?, ?)", [full_id, tag])
 
     def untag(self, run_id: str, *tags: str) -> None:
         """Takes tags off a run, which must have them all."""
         _check_tags(tags)
         with database.writing(self.path) as connection:
             full_id = self._resolve(connection, run_id)
-            had = _tags_by_run(connection)[full_id]
+            had = sorted(tag for (tag,) in database.select(connection, "tag", "tags", full_id))
             for tag in tags:
                 if tag not in had:
                     raise ValueError(f"Run {full_id} has no tag {tag!r}. It has {had}.")
@@ -322,47 +312,31 @@ class Store:
 
     def _listed(self, listing: frames.Listing, run_id: str | None) -> pd.DataFrame:
         with database.reading(self.path) as connection:
-            full_id = None if run_id is None else self._resolve(connection, run_id)
-            return frames.listed(connection, listing, full_id)
+            rows = self._select(connection, listing.columns, listing.table, run_id)
+            parts = listing.parts(connection, rows)
+        return frames.stacked(parts, listing.dtypes(parts))
 
     def _jobs(
-        self, connection: sqlite3.Connection, columns: str, run_id: str | None, job_id: str | None
-    ) -> database.Rows:
+        self, connection: Connection, columns: str, run_id: str | None, job_id: str | None
+    ) -> list[Row]:
         """`columns` of all the jobs of a run or of the store, or of those that have one id."""
-        selected = self._select(connection, f"job_id, {columns}", "jobs", run_id)
-        rows = [row for found, *row in selected if job_id in (None, found)]
+        selected = self._select(connection, columns, "jobs", run_id)
+        rows = [row for row in selected if job_id in (None, row["job_id"])]
         if job_id is not None and not rows:
             raise self._no_job(job_id)
         return rows
 
-    def _runs(self, run_ids: Sequence[str] | None) -> StoredRuns:
-        names = [name for name in frames.RUN_COLUMNS if name != "tags"]
-        columns = ", ".join([*names, "settings", "metrics"])
+    def _rows(self, columns: str, table: str, *run_ids: str | None) -> list[Any]:
         with database.reading(self.path) as connection:
-            rows = [
-                row
-                for run_id in ([None] if run_ids is None else run_ids)
-                for row in self._select(connection, columns, "runs", run_id)
-            ]
-            fixed = {name: [row[place] for row in rows] for place, name in enumerate(names)}
-            fixed["status"] = list(map(self._live_status, fixed["run_id"], fixed["status"]))
-            tags = _tags_by_run(connection)
-        fixed["tags"] = [",".join(tags[run_id]) for run_id in fixed["run_id"]]
-        settings, metrics = (_parse_all(row[place] for row in rows) for place in (-2, -1))
-        return StoredRuns(fixed, settings, metrics)
-
-    def _live_status(self, run_id: str, stored: str) -> str:
-        """Call it in the transaction that read `stored`, so that the run cannot finish between."""
-        has_died = stored == "running" and not database.is_held(self.path, run_id)
-        return "interrupted" if has_died else stored
+            return [r for each in run_ids for r in self._select(connection, columns, table, each)]
 
     def _select(
-        self, connection: sqlite3.Connection, columns: str, table: str, run_id: str | None
-    ) -> sqlite3.Cursor:
+        self, connection: Connection, columns: str, table: str, run_id: str | None
+    ) -> list[Row]:
         full_id = None if run_id is None else self._resolve(connection, run_id)
-        return database.select(connection, columns, table, full_id)
+        return database.select(connection, columns, table, full_id).fetchall()
 
-    def _resolve(self, connection: sqlite3.Connection, prefix: str) -> str:
+    def _resolve(self, connection: Connection, prefix: str) -> str:
         # A range can use the index, and "~" sorts after every digit of an id.
         query = "SELECT run_id FROM runs WHERE run_id >= ?1 AND run_id < ?1 || '~' LIMIT 3"
         matches = [run_id for (run_id,) in connection.execute(query, [prefix])]
@@ -381,11 +355,6 @@ class Store:
         return ValueError(f"{self.path} has no job {job_id!r} there. Store.jobs() lists its jobs.")
 
 
-def _parse_all(documents: Iterable[str]) -> list[dict[str, object]]:
-    # Parsed as one document, the rows share their keys, which saves time and memory.
-    return list(json.loads(f"[{','.join(documents)}]"))
-
-
 def _check_tags(tags: Sequence[object]) -> None:
     """Refuses anything but some tags that stay apart when they are joined by commas."""
     if not tags:
@@ -397,11 +366,3 @@ def _check_tags(tags: Sequence[object]) -> None:
                 "A tag must be printable text with no comma and no space at either end, got "
                 f"{tag!r}. Pass each tag as an argument of its own."
             )
-
-
-def _tags_by_run(connection: sqlite3.Connection) -> dict[str, list[str]]:
-    """The tags of any run, in order."""
-    tags = collections.defaultdict(list)
-    for run_id, tag in connection.execute("SELECT run_id, tag FROM tags ORDER BY run_id, tag"):
-        tags[run_id].append(tag)
-    return tags

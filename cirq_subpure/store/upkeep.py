@@ -7,20 +7,42 @@ import json
 import operator
 import re
 import sqlite3
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
+from sqlite3 import Connection
 from typing import NamedTuple
 
 from cirq_subpure.errors import StoreError
-from cirq_subpure.store import database, jobs, packing, schema
-from cirq_subpure.store.database import Blob, Write
+from cirq_subpure.store import jobs, packing
+from cirq_subpure.store.database import (
+    Statement,
+    blob_writes,
+    connect,
+    is_held,
+    read_blob,
+    reading,
+    remove_lock,
+    select,
+    writing,
+)
 from cirq_subpure.store.jobs import JOBS_USED, TOTALS, StoredJob
+from cirq_subpure.store.schema import RUN_TABLES, column_names
 
 _RUN_ID = re.compile(r"\b[0-9a-f]{16}\b")
 # The columns that may name another run, such as a parent or one whose jobs were used.
 _NAMING_RUNS = {"runs": ("parent_run_id", "metrics"), "attachments": ("value",)}
+# Safe beside a run in progress, whose every batch brings the arrays and circuits that it names.
+_REMOVE_UNUSED = (
+    "DELETE FROM circuits WHERE circuit_id NOT IN (SELECT circuit_id FROM jobs)",
+    "DELETE FROM arrays WHERE array_id NOT IN (SELECT value FROM json_each(:arrays))",
+    "DELETE FROM pieces WHERE owner NOT IN "
+    "(SELECT array_id FROM arrays UNION SELECT run_id || '/' || job_id FROM counts)",
+)
 # Shrinking rewrites the whole file. Until this share of it is free, later runs reuse the room.
 _FREE_SHARE = 0.25
+
+# The ids that the other store's runs have here, where they differ.
+NewIds = dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,88 +64,86 @@ class Merged:
 
 def merge(path: Path, source: Path) -> Merged:
     """Copies the runs of `source` into `path`, each in a transaction of its own."""
-    with database.reading(source) as theirs:
+    with reading(source) as theirs:
         their_ids, origins = _parents_first(theirs), _origins(theirs)
     copies = collections.defaultdict(list)
     if path.exists():
         if path.samefile(source):
             raise ValueError(f"{source} is this store itself. Name another store to merge into it.")
-        with database.reading(path) as ours:
+        with reading(path) as ours:
             for run_id, origin in _origins(ours).items():
                 copies[origin].append(run_id)
-    merged, new_ids = Merged(), dict[str, str]()
+    merged, new_ids = Merged(), NewIds()
     for their_id in their_ids:
-        with database.writing(path, create=True) as ours:
-            with database.reading(source) as theirs:
+        with writing(path, create=True) as ours:
+            with reading(source) as theirs:
                 known = copies[origins[their_id]]
                 run_id, outcome = _destination(ours, theirs, path, their_id, known, new_ids)
             if run_id != their_id:
                 new_ids[their_id] = run_id
-            tables = ("tags",) if outcome == "kept" else schema.RUN_TABLES
+                if outcome == "added":
+                    merged.renamed[their_id] = run_id
+            tables = ["tags"] if outcome == "kept" else RUN_TABLES
             if outcome == "updated":
-                _remove_rows(ours, run_id, [name for name in tables if name != "tags"])
-            with contextlib.closing(_copied(source, their_id, new_ids, tables)) as writes:
-                for write in writes:
-                    database.execute(ours, write)
+                for table in {*tables} - {"tags"}:
+                    ours.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+            with contextlib.closing(_copied(source, their_id, new_ids, tables)) as statements:
+                for statement in statements:
+                    ours.execute(*statement)
         getattr(merged, outcome).append(run_id)
-        if outcome == "added" and run_id != their_id:
-            merged.renamed[their_id] = run_id
     return merged
 
 
 def have_same_results(path: Path, one: str, other: str) -> bool:
     """Whether two finished runs of a store got the same results from the same shots."""
-    with database.reading(path) as connection:
 
-        def shots(run_id: str) -> list[list[str]]:
-            return sorted(_hashes(connection, job) for job in jobs.used_by(connection, run_id))
+    def results(run_id: str) -> Iterator[object]:
+        yield from _results(connection, run_id, {})
+        yield sorted(list(_hashes(connection, job)) for job in jobs.used_by(connection, run_id))
 
-        results = _results(connection, one, {}), _results(connection, other, {})
-        return all(map(operator.eq, *results)) and shots(one) == shots(other)
+    with reading(path) as connection:
+        return all(map(operator.eq, results(one), results(other)))
 
 
-def _parents_first(connection: sqlite3.Connection) -> list[str]:
+def _parents_first(connection: Connection) -> list[str]:
     """The runs, each after those that it names, whose new ids it will need. Else oldest first."""
     used = f"(SELECT value FROM attachments WHERE run_id = runs.run_id AND name = '{JOBS_USED}')"
-    rows = database.select(connection, f"run_id, parent_run_id, metrics, {used}", "runs")
-    named = {run_id: dict.fromkeys(_RUN_ID.findall(repr(texts))) for run_id, *texts in rows}
-    ordered = []
+    rows = select(connection, f"run_id, parent_run_id, metrics, {used}", "runs")
+    named = {run_id: _RUN_ID.findall(repr(texts)) for run_id, *texts in rows}
 
-    def visit(run_id: str) -> None:
-        if run_id in named:
-            for other in named.pop(run_id):
-                visit(other)
-            ordered.append(run_id)
+    def visit(run_ids: list[str]) -> Iterator[str]:
+        for run_id in run_ids:
+            if run_id in named:
+                yield from visit(named.pop(run_id))
+                yield run_id
 
-    for run_id in list(named):
-        visit(run_id)
-    return ordered
+    return list(visit(list(named)))
 
 
-def _origins(connection: sqlite3.Connection) -> dict[str, tuple[object, ...]]:
+def _origins(connection: Connection) -> dict[str, object]:
     """What each run has in common with its copies, whatever ids other merges have given them."""
-    rows = database.select(connection, "run_id, started, data_fingerprint, settings", "runs")
+    rows = select(connection, "run_id, started, data_fingerprint, settings", "runs")
     return {row[0]: row[1:] for row in rows}
 
 
 def _destination(
-    ours: sqlite3.Connection,
-    theirs: sqlite3.Connection,
+    ours: Connection,
+    theirs: Connection,
     path: Path,
     their_id: str,
-    copies: Sequence[str],
-    new_ids: Mapping[str, str],
+    copies: list[str],
+    new_ids: NewIds,
 ) -> tuple[str, str]:
     """The id that their run is to have here, and the field of `Merged` that says why."""
     candidates, free_id = dict.fromkeys(copies), their_id
-    while database.select(ours, "run_id", "runs", free_id).fetchone():
+    while select(ours, "run_id", "runs", free_id).fetchone():
         candidates[free_id] = None
-        free_id = packing.digest(free_id.encode())[: len(free_id)]
-    other = _Extent.of(theirs, their_id, new_ids) if candidates else None
+        free_id = packing.digest(free_id.encode())[:16]
+    other = _extent(theirs, their_id, new_ids) if candidates else None
     behind = []
     for run_id in candidates:
-        own = _Extent.of(ours, run_id, {})
-        if own is None or other is None or len({own.parent, other.parent} - {None}) > 1:
+        own = _extent(ours, run_id, {})
+        if not (own and other) or len({own.parent, other.parent} - {None}) > 1:
             continue
         if own.is_done and other.is_done:
             results = _results(theirs, their_id, {**new_ids, their_id: run_id})
@@ -131,7 +151,7 @@ def _destination(
                 return run_id, "kept"
         elif own.covers(other):
             return run_id, "kept"
-        elif other.covers(own) and not database.is_held(path, run_id):
+        elif other.covers(own) and not is_held(path, run_id):
             behind.append(run_id)
     return (behind[0], "updated") if behind else (free_id, "added")
 
@@ -142,84 +162,76 @@ class _Extent(NamedTuple):
     `jobs` pairs a job's id with each of its `_hashes` or, if it is another run's, with that run.
     """
 
-    parent: str | None
     is_done: bool
+    n_jobs: int
     n_steps: int
     jobs: set[tuple[str, str]]
-
-    @classmethod
-    def of(
-        cls, connection: sqlite3.Connection, run_id: str, new_ids: Mapping[str, str]
-    ) -> "_Extent | None":
-        n_steps = "(SELECT count(*) FROM steps WHERE run_id = runs.run_id)"
-        columns = f"parent_run_id, status = 'done', {n_steps}"
-        for parent, is_done, steps in database.select(connection, columns, "runs", run_id):
-            stored = jobs.summaries(connection, run_id)
-            hashes = {(job.job_id, each) for job in stored for each in _hashes(connection, job)}
-            used = packing.read_attachment(connection, run_id, JOBS_USED) or []
-            others = [job for job in used if job["run_id"] != run_id]
-            hashes |= {(job["job_id"], _renamed(job["run_id"], new_ids)) for job in others}
-            return cls(new_ids.get(parent, parent), is_done, steps, hashes)
-        return None
+    parent: str | None
 
     def covers(self, other: "_Extent") -> bool:
         """Whether this run has every job and shot of the other, and has got at least as far."""
-        progress = [(each.is_done, len(each.jobs), each.n_steps) for each in (self, other)]
-        return self.jobs >= other.jobs and progress[0] >= progress[1]
+        return self.jobs >= other.jobs and self[:3] >= other[:3]
 
 
-def _hashes(connection: sqlite3.Connection, job: StoredJob) -> list[str]:
+def _extent(connection: Connection, run_id: str, new_ids: NewIds) -> _Extent | None:
+    columns = """
+        status = 'done', parent_run_id, (SELECT count(*) FROM steps WHERE run_id = runs.run_id)"""
+    for is_done, parent, n_steps in select(connection, columns, "runs", run_id):
+        stored = jobs.summaries(connection, run_id)
+        hashes = {(job.job_id, each) for job in stored for each in _hashes(connection, job)}
+        for job in jobs.used_by(connection, run_id):
+            if job.run_id != run_id:
+                hashes.add((job.job_id, _renamed(job.run_id, new_ids)))
+        return _Extent(is_done, len(hashes), n_steps, hashes, new_ids.get(parent, parent))
+    return None
+
+
+def _hashes(connection: Connection, job: StoredJob) -> Iterator[str]:
     """Of what a job sent and, if it has them, of its counts."""
-    key = job.run_id, job.job_id
     query = (
-        "SELECT backend, circuit_id, sweep, repetitions FROM jobs WHERE run_id = ? AND job_id = ?"
+        "SELECT n_bits, backend, circuit_id, sweep, repetitions FROM jobs "
+        "WHERE run_id = ? AND job_id = ?"
     )
-    sent = repr(connection.execute(query, key).fetchone()).encode()
-    counts = database.read_blob(connection, "counts", key)
-    return [packing.digest(data) for data in (sent, counts) if data is not None]
+    for n_bits, *sent in connection.execute(query, job.key):
+        yield packing.digest(repr(sent).encode())
+        if n_bits is not None:
+            yield packing.digest(read_blob(connection, "counts", *job.key))
 
 
-def _results(
-    connection: sqlite3.Connection, run_id: str, new_ids: Mapping[str, str]
-) -> Iterator[object]:
+def _results(connection: Connection, run_id: str, new_ids: NewIds) -> Iterator[object]:
     """All that a run found, the quickest to read first."""
-    (text,) = database.select(connection, "metrics", "runs", run_id).fetchone()
+    (text,) = select(connection, "metrics", "runs", run_id).fetchone()
     metrics = json.loads(_renamed(text, new_ids))
     yield packing.to_json({name: metrics[name] for name in metrics if name not in TOTALS})
-    yield database.select(connection, "split, value", "samples", run_id).fetchall()
-    yield database.select(connection, "stage, value", "steps", run_id).fetchall()
+    yield list(select(connection, "split, value", "samples", run_id))
+    yield list(select(connection, "stage, value", "steps", run_id))
     yield _renamed(packing.pack(packing.read_attachment(connection, run_id, "model"))[0], new_ids)
 
 
-def _renamed(text: str, new_ids: Mapping[str, str]) -> str:
+def _renamed(text: str, new_ids: NewIds) -> str:
     return _RUN_ID.sub(lambda found: new_ids.get(found[0], found[0]), text) if new_ids else text
 
 
 def _copied(
-    source: Path, run_id: str, new_ids: Mapping[str, str], tables: tuple[str, ...]
-) -> Generator[Write, None, None]:
+    source: Path, run_id: str, new_ids: NewIds, tables: Sequence[str]
+) -> Generator[Statement, None, None]:
     """The writes that copy a run's rows of some tables, with the circuits and arrays they use."""
     # As a generator, it leaves a failure to write to be blamed on the store that was written.
-    with database.reading(source) as theirs:
+    with reading(source) as theirs:
         for table in tables:
-            if table == "counts":
-                for (job_id,) in database.select(theirs, "job_id", table, run_id):
-                    data = database.read_needed_blob(theirs, table, (run_id, job_id))
-                    yield Blob(table, (new_ids.get(run_id, run_id), job_id), data)
-                continue
-            names = schema.column_names(table)
+            names = column_names(table)
             insert = f"INSERT OR IGNORE INTO {table} VALUES (:{', :'.join(names)})"
-            columns = ", ".join(f"{table}.{name}" for name in names)
-            for values in database.select(theirs, columns, table, run_id):
-                row = dict(zip(names, values, strict=True))
+            for row in map(dict, select(theirs, ", ".join(names), table, run_id)):
                 for name in ("run_id", *_NAMING_RUNS.get(table, ())):
                     row[name] = row[name] and _renamed(row[name], new_ids)
-                yield insert, row
+                if table == "counts":
+                    data = read_blob(theirs, table, run_id, row["job_id"])
+                    yield from blob_writes(table, data, row["run_id"], row["job_id"])
+                else:
+                    yield insert, row
         if "jobs" in tables:
             for array_id in packing.arrays_in_use(theirs, run_id):
-                yield Blob(
-                    "arrays", (array_id,), database.read_needed_blob(theirs, "arrays", (array_id,))
-                )
+                yield from blob_writes("arrays", read_blob(theirs, "arrays", array_id), array_id)
             query = (
                 "SELECT circuit_id, json FROM circuits "
                 "WHERE circuit_id IN (SELECT circuit_id FROM jobs WHERE run_id = ?)"
@@ -230,41 +242,23 @@ def _copied(
 
 def delete(path: Path, run_id: str) -> None:
     """Removes a run, unless a live process holds it."""
-    with database.writing(path) as connection:
-        lock = database.acquire_lock(path, run_id)
-        if lock is None:
+    with writing(path) as connection:
+        # No one can take the run up before this transaction ends.
+        if not remove_lock(path, run_id):
             raise StoreError(
                 f"Run {run_id} is in progress, so it was not deleted. Stop it, or let it finish."
             )
-        # No one can take the run up before this transaction ends.
-        lock.release()
-        _remove_rows(connection, run_id, schema.RUN_TABLES)
-        _remove_unused(connection)
+        for table in RUN_TABLES:
+            connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
+        in_use = {"arrays": json.dumps(list(packing.arrays_in_use(connection)))}
+        for statement in _REMOVE_UNUSED:
+            connection.execute(statement, in_use)
         (n_free,) = connection.execute("PRAGMA freelist_count").fetchone()
         (n_pages,) = connection.execute("PRAGMA page_count").fetchone()
     if n_free > _FREE_SHARE * n_pages:
         # The run is gone either way, and a busy store or a full disk only leaves the file larger.
         with (
             contextlib.suppress(sqlite3.OperationalError),
-            contextlib.closing(database.connect(path, "rw")) as connection,
+            contextlib.closing(connect(path, "rw")) as connection,
         ):
             connection.execute("VACUUM")
-
-
-def _remove_rows(connection: sqlite3.Connection, run_id: str, tables: Iterable[str]) -> None:
-    """Removes a run's rows from some of `RUN_TABLES`."""
-    for table in tables:
-        if table == "counts":
-            query = "SELECT run_id, job_id FROM counts WHERE run_id = ?"
-            for key in connection.execute(query, [run_id]).fetchall():
-                database.remove_blob(connection, table, key)
-        else:
-            connection.execute(f"DELETE FROM {table} WHERE run_id = ?", [run_id])
-
-
-def _remove_unused(connection: sqlite3.Connection) -> None:
-    # Safe beside a run in progress, whose every batch brings the arrays and circuits that it names.
-    connection.execute("DELETE FROM circuits WHERE circuit_id NOT IN (SELECT circuit_id FROM jobs)")
-    stored = {array_id for (array_id,) in connection.execute("SELECT array_id FROM arrays")}
-    for array_id in stored - packing.arrays_in_use(connection):
-        database.remove_blob(connection, "arrays", (array_id,))

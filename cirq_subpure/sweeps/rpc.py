@@ -210,9 +210,6 @@ class RemoteRecord:
         self._call("finish", *args)
         self.done = True
 
-    def fail(self, error: BaseException) -> None:
-        self._call("fail", _stand_in(error))
-
     def _call(self, method: str, /, *args: object, **kwargs: object) -> Any:
         return self._connection.call("call_record", method, args, kwargs)
 

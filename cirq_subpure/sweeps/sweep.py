@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from cirq_subpure.checks import listed
-from cirq_subpure.errors import StoreError
 from cirq_subpure.recording.naming import UNNAMED_SETTINGS, name_runs, warn_if_not_as_asked
 from cirq_subpure.store import Store, database
 from cirq_subpure.sweeps.function import function_points
@@ -148,8 +147,7 @@ def _opened(path: str | os.PathLike[str] | None) -> Iterator[Store]:
     try:
         yield store
     finally:
-        with contextlib.suppress(StoreError):
-            database.remove_leftover_locks(store.path)
+        database.remove_leftover_locks(store.path)
 
 
 def _open_workers(jobs: int | None, scheduler: str | None) -> Workers:

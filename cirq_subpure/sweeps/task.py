@@ -18,6 +18,7 @@ from cirq_subpure.digests import cached_until_changed
 from cirq_subpure.errors import StoreError
 from cirq_subpure.recording.naming import RunName, RunSpec
 from cirq_subpure.recording.open_run import OpenRun, Recorder, open_run
+from cirq_subpure.store.packing import error_line
 
 CHUNK_BYTES = 2**23
 _fingerprint = cached_until_changed(datasets.source_fingerprint)
@@ -167,4 +168,4 @@ class Task:
             record = opened.record
             if not record.done:
                 record.attach("traceback", "".join(traceback.format_exception(error)))
-                record.fail(error)
+                record.fail(error_line(error))

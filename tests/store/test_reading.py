@@ -187,7 +187,7 @@ def test_an_export_that_fails_leaves_no_part_of_a_table(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("widths", [[63], [64], [4, 200]])
+@pytest.mark.parametrize("widths", [[63], [64], [4, 1100]])
 def test_outcomes_of_any_width_come_back_exactly(store, tmp_path, widths):
     expected = []
     with store.record({}, "") as record:

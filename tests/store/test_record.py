@@ -186,7 +186,7 @@ def test_a_finished_run_never_changes(store):
         record.add_step("encoder", {"step": 9})
         record.add_samples("test", pd.DataFrame({"sample": [9]}))
         record.attach("model", 9)
-        record.fail(KeyError())
+        record.fail("KeyError")
         record.finish({"purity": 9})
         for write in (lambda: begin(record, "new"), lambda: record.end_job("job0", "late")):
             with pytest.raises(StoreError, match="has finished, so it takes no more jobs"):

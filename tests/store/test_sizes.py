@@ -30,6 +30,7 @@ def low_limit(monkeypatch):
         return connection
 
     monkeypatch.setattr(database, "connect", connect)
+    monkeypatch.setattr(database, "_PIECE_BYTES", LIMIT // 2)
 
 
 def distinct_counts(n_entries):

@@ -308,5 +308,5 @@ def test_a_point_is_noted_as_failed_though_its_last_write_was_refused(tmp_path):
     with pytest.raises(ValueError, match="cannot hold"), recorder.record({}, "") as record:
         record.attach("bad", object())
     with recorder.record({}, "") as record:
-        record.fail(KeyError())
+        record.fail("KeyError")
     assert store.statuses() == {record.run_id: "failed"}
