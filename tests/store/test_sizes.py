@@ -114,7 +114,7 @@ def test_counts_take_no_more_memory_than_was_checked_for(store, monkeypatch):
 
 def test_an_export_never_holds_all_the_counts(store, monkeypatch):
     with_many_counts(store, 20, 20_000)
-    monkeypatch.setattr(export, "BATCH_BYTES", 100_000)
+    monkeypatch.setattr(export, "BATCH_BYTES", 50_000)
     batches = export.in_batches(store.path, frames.COUNTS)
     assert peak_bytes(lambda: sum(map(len, batches))) < peak_bytes(store.counts) / 3
 
