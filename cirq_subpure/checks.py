@@ -52,6 +52,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def dimensions(shape: Iterable[int]) -> str:
+    """For example "8×8"."""
+    return "×".join(map(str, shape))
+
+
 def valid_unicode(text: str) -> str:
     """`text` with any lone surrogate spelt out, since neither pandas nor a file can hold one."""
     return text.encode(errors="backslashreplace").decode()

@@ -74,6 +74,7 @@ def test_a_column_of_unreadable_numbers_is_refused_by_name(read_text, form, sepa
     [
         ("1/2,1/2,1/2,1/2\n1,0,0,0\n0,1,0,0", "Line 1 .* '1/2'"),
         ("1/sqrt(2),0,0,1/sqrt(2)\n1,0,0,0\n0,1,0,0", r"Line 1 .* '1/sqrt\(2\)'"),
+        ("a,b,c\n1/2,1/2,1/2\n1,0,0\n0,1,0", "Line 2 .* '1/2'"),
         ("5 kg,6 kg\n7 kg,8 kg", "no rows of numbers.* kg"),
         ("0.6 0.8 I\n0.8 0.6 I", "'I'"),
         ("0.1 ± 0.02\n0.3 ± 0.01", "'±'"),
@@ -145,6 +146,13 @@ def test_what_may_be_a_code_is_refused_until_settled(read_text, position, header
         read_text(text, -1)
     np.testing.assert_array_equal(read_text(text, -1, drop=[position]).X, FEATURES)
     np.testing.assert_array_equal(read_text(text, -1, keep=[position]).X[:, position], CODES)
+
+
+def test_a_shuffled_index_after_a_column_of_codes_is_left_out(read_text):
+    table = TABLE.copy()
+    table.insert(0, "obs", np.random.default_rng(0).permutation(ROWS))
+    table.insert(0, "No.", CODES)
+    np.testing.assert_array_equal(read_text(table.to_csv(index=False), "kind").X, FEATURES)
 
 
 def test_a_named_measurement_may_be_large(read_text):

@@ -61,6 +61,11 @@ SAME_TABLE = {
     "typographic minus": (CLEAN.replace("-", "−"), None),
     "Fortran exponents": (CLEAN.replace("1.5", "0.15D+01"), None),
     "commented header": ("# " + CLEAN, None),
+    "commented header over quotes": (
+        "# "
+        + CLEAN.replace(",bell", ',"bell"').replace("1,0,0", '"1,0",0,0').replace("1.5", '"1,5"'),
+        None,
+    ),
     "numbers for names": ("400,410,420,430,kind\n" + BODY, None),
     "comments": ("# one, 2\n" + CLEAN + "# end\n", "2 comment lines"),
     "title with numbers": ("Run,7\nYear,2024\n\n" + CLEAN, "2 rows of text above"),
@@ -160,6 +165,8 @@ def test_a_position_counts_the_files_columns_and_a_name_comes_first(read_text):
         (CLEAN.replace("1,2,3", "#N/A,2,3"), "kind", "Line 4 .* '#N/A' in column 'a'"),
         (CLEAN.replace("-1", "(1)"), "kind", r"Line 5 .* '\(1\)'"),
         (CLEAN.replace("-1", "inf"), "kind", "Line 5 .* 'inf'"),
+        ("a,b,c\n1,inf,2\n3,-Inf,4", None, "Line 2 .* 'inf' in column 'b'"),
+        (CLEAN + ",,,,bell\n", "kind", "Line 6 .* no value in column 'a'"),
         (CLEAN.replace("-1", "1_0"), "kind", "Line 5 .* '1_0'"),
         (CLEAN + CLEAN, "kind", "Line 6 .* 'a' in column 'a'"),
         ("a,b,c\n5%,1,2\n7%,3,4", None, "Line 2 .* '5%'"),

@@ -1,21 +1,24 @@
 """From a table's cells to a data set, with notes on what was left out."""
 
-import collections
-import functools
+import dataclasses
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.arrays import Amplitudes
 from cirq_subpure.checks import counted, listed
-from cirq_subpure.datasets.encoding import Dataset, Labels, flat_if_aligned, real_if_possible
+from cirq_subpure.datasets.encoding import Dataset, Labels, Mask, flat_if_aligned, real_if_possible
 from cirq_subpure.datasets.files.cells import (
+    TRUTH,
+    Cells,
     Column,
     ReadRequest,
+    cell_key,
     clean_labels,
     column_option,
     is_blank,
@@ -24,21 +27,166 @@ from cirq_subpure.datasets.files.cells import (
     is_numeral,
     is_word,
     name_key,
-    parse_number,
+    parse_features,
 )
-from cirq_subpure.datasets.files.layout import (
-    ALL,
-    HEAD_ROWS,
-    LABEL_NAMES,
-    MANY_ROWS,
-    Body,
-    Cells,
-    preview,
+from cirq_subpure.datasets.files.layout import HEAD_ROWS, LABEL_NAMES, MANY_ROWS, Row, preview
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """The part of a table below its header.
+
+    Attributes:
+        rows: The cells, with each row's number in the user's editor as the index.
+        names: Each column's name, which is empty if it has none.
+        request: How it is to be read.
+        separator: The separator, if this is a text file.
+    """
+
+    rows: pd.DataFrame
+    names: list[str]
+    request: ReadRequest
+    separator: str | None = None
+
+    def cells(self, columns: Sequence[int]) -> Cells:
+        """These columns as they were saved."""
+        return self.rows.iloc[:, list(columns)].to_numpy(object)
+
+    def row(self, at: int) -> Row:
+        """One row as it was saved."""
+        return list(self.rows.iloc[at])
+
+    def numbers(self, columns: list[int], mark: str) -> Amplitudes:
+        """The values of these columns under a decimal mark, and NaN where a cell has none."""
+        if self.may_have_commas(columns):
+            return parse_features(self.cells(columns), mark)
+        return self.rows.iloc[:, columns].to_numpy(float)
+
+    def may_have_commas(self, columns: list[int]) -> bool:
+        """False if these columns surely have no decimal commas."""
+        return any(dtype.kind not in "biuf" for dtype in self.rows.dtypes.iloc[columns])
+
+    def part(self, rows: slice | Mask) -> Self:
+        """The table of only these rows."""
+        return dataclasses.replace(self, rows=self.rows.iloc[rows])
+
+    @property
+    def row_noun(self) -> str:
+        """What the user's editor calls a row."""
+        return "line" if self.separator else "row"
+
+    def describe_row(self, at: int) -> str:
+        """The opening words of an error about one row."""
+        number = self.rows.index[at]
+        among_data = f" (data row {at + 1})" if number != at + 1 else ""
+        return f"{self.row_noun.title()} {number} of {self.request.name}{among_data}"
+
+
+# Why a column is no feature, in the words of the note that says so.
+_EMPTY, _TEXT, _DATE, _ID = "empty", "text", "date", "index or id"
+_UNCLEAR = "unclear"
+_MARK_NAMES = {".": "decimal points", ",": "decimal commas"}
+
+
+def to_dataset(table: Table) -> Dataset:
+    """Takes the label, leaves out ids, text and totals, and reads the rest as numbers.
+
+    Raises:
+        ValueError: For a cell that is missing, ambiguous or not a number, naming its place.
+    """
+    table = _without_footers(table)
+    names, request = table.names, table.request
+    without_numbers = _roles_by_text(table)
+    # A column with neither a name nor a value is a margin, which a position does not count.
+    shown = [at for at, name in enumerate(names) if name or without_numbers.get(at) != _EMPTY]
+    titles = {at: names[at] or position for position, at in enumerate(shown)}
+    label, drop, keep = request.find_columns(names, shown)
+    roles = without_numbers | _roles_by_name(names, shown[0])
+    candidates = [at for at in shown if at != label and at not in drop]
+    columns = [at for at in candidates if at in keep or at not in roles]
+
+    mark = request.decimal or _decimal_mark(table, columns, titles)
+    X = table.numbers(columns, mark)
+    is_finite = np.isfinite(X)
+    # A subtotal's name can only be in a column that is not all numbers.
+    others = set(shown).difference(itertools.compress(columns, is_finite.all(axis=0)))
+    subtotals = _subtotals(table.cells(list(others)))
+    if subtotals.any():
+        return to_dataset(_without_totals(table, subtotals))
+    if not is_finite.all():
+        row, at = np.argwhere(~is_finite)[0]
+        raise _cell_error(table, row, columns[at], titles[columns[at]], mark)
+
+    roles |= {columns[at]: role for at, role in _ids(X, [names[at] for at in columns]).items()}
+    left_out = {at: roles[at] for at in candidates if at in roles and at not in keep}
+    _note_columns(left_out, titles, without_numbers, request)
+    is_feature = [at not in left_out for at in columns]
+    if not any(is_feature):
+        raise ValueError(
+            " ".join([f"{request.name} has no column of numbers to encode.", *request.notes])
+        )
+    y, source = None, ""
+    if label is not None:
+        y = clean_labels(table.cells([label])[:, 0], request, table.describe_row, mark)
+        source = f"column {titles[label]!r}"
+        if not any(names) and shown != list(range(len(names))):
+            request.notes.append(f"Took {source} for the label, not counting empty columns.")
+    remarks = [] if any(names) else ["no header"]
+    remarks += [_MARK_NAMES[mark]] if mark == "," else []
+    features = [names[at] for at in columns if at not in left_out] if any(names) else None
+    return assemble(np.compress(is_feature, X, axis=1), y, request, source, remarks, features)
+
+
+_SUBTOTAL = re.compile(r"sub-?\s?totals?\b.*|grand totals?:?")
+_SUMMARY = re.compile(
+    r"(totals?|totale|sums?|summe|gesamt|mean|average|avg|median|std|stdev|min|max|count)[.:]?"
 )
 
-TRUTH = {"true": 1.0, "false": 0.0}
-ID = "index or id"
-UNCLEAR = "unclear"
+
+def _subtotals(cells: Cells) -> Mask:
+    """The rows that call themselves a subtotal."""
+    found = [cell for cell in set(cells.flat) if _SUBTOTAL.fullmatch(cell_key(cell))]
+    return pd.DataFrame(cells, dtype=object).isin(found).to_numpy().any(axis=1)
+
+
+def _without_footers(table: Table) -> Table:
+    """Leaves out the totals and notes below the data."""
+
+    def is_footer(row: int) -> bool:
+        cells = table.row(row)
+        first, *others = (at for at, cell in enumerate(cells) if not is_blank(cell))
+        # In a single column, 1/2 is an amplitude that cannot be read, and no note.
+        is_note = not others and is_word(cells[first]) and (cells[1:] or not is_numeral(*cells))
+        # A note starts at the table's left edge. Further in, it may be a sample's label.
+        if is_note and all(map(is_blank, table.cells(range(first)).flat)):
+            return True
+        # A word that other rows have too, such as the rating "average", is a class.
+        return any(
+            _SUBTOTAL.fullmatch(key)
+            or (_SUMMARY.fullmatch(key) and list(table.cells([at]).flat).count(cells[at]) == 1)
+            for at, key in enumerate(map(cell_key, cells))
+            if key[:1].isalpha()
+        )
+
+    end = length = len(table.rows)
+    while end > 1 and is_footer(end - 1):
+        end -= 1
+    return _without_totals(table, np.arange(length) >= end)
+
+
+def _without_totals(table: Table, totals: Mask) -> Table:
+    request = table.request
+    if totals.all():
+        raise ValueError(f"{request.name} has no rows. It needs a row of numbers for each sample.")
+    if not totals.any():
+        return table
+    request.notes.append(
+        f"Left out totals or notes at {table.row_noun} {listed(table.rows.index[totals])}, "
+        f"starting with {preview(table.part(totals).row(0))}."
+    )
+    return table.part(~totals)
+
+
 _ID_NAME = re.compile(
     r"(?i:(.*[\s_.-]|sample|row|record|uu)?id|row.?names?|unnamed: ?0(\.\d+)?)|.*[a-z]I[dD]"
 )
@@ -56,83 +204,128 @@ _LEAST_CODE_RATIO = 100
 _ENOUGH_WORDS = 1000
 
 
-def non_features(body: Body, columns: list[int]) -> dict[int, str]:
-    """The columns that are not features, each as "empty", "text", "date", ID or UNCLEAR."""
-    names = body.names or [""] * body.floats.shape[1]
-    has_no_float = set(np.flatnonzero(body.unparsed.all(axis=0)).tolist())
-    texts = [column for column in columns if column in has_no_float]
-    cells = dict(zip(texts, body.cells(ALL, texts).reshape(len(body.floats), -1).T, strict=True))
+def _roles_by_text(table: Table) -> dict[int, str]:
+    """The columns that are empty or text. Numbers in any spelling make a column neither."""
+    columns = [at for at, cell in enumerate(table.row(0)) if not is_number(cell)]
     roles = {}
-    for column in columns:
-        role = _role_by_name(names[column], body.floats[:, column]) if names[column] else None
-        if column in cells:
-            role = role or _role_by_text(cells[column], body.separator)
-        if role != "empty" and body.names and column == 0 and not names[0]:
-            role = ID
-        if role:
-            roles[column] = role
-    numeric = [column for column in columns if column not in roles]
-    if len(body.floats) >= MANY_ROWS and len(numeric) > 1:
-        roles |= _ids_by_value(body, numeric, names)
-    return dict(sorted(roles.items()))
-
-
-def _role_by_name(name: str, values: Reals) -> str | None:
-    if _COUNTER_NAME.fullmatch(name_key(name)):
-        return ID if _are_distinct_and_whole(values) else None
-    if _ID_NAME.fullmatch(name):
-        return ID
-    return "date" if _DATE_NAME.fullmatch(name) else None
-
-
-def _role_by_text(cells: Cells, separator: str | None) -> str | None:
-    """Whether a column is "empty" or "text". Numbers in any spelling make it a feature: None."""
-    filled = [cell for cell in pd.unique(cells) if not is_blank(cell)]
-    if not filled:
-        return "empty"
-    texts = {str(cell).strip().casefold() for cell in filled}
-    if texts & TRUTH.keys() or any(map(is_number, filled)):
-        return None
-    # Between spaces, a lone sign or imaginary unit is part of a number that was cut apart.
-    if separator == " " and (texts <= set("+-−±×*/") or texts in ({"i"}, {"j"}, {"im"})):
-        return None
-    words = [cell for cell in filled[:_ENOUGH_WORDS] if not is_missing_word(cell)]
-    return None if 2 * sum(map(is_numeral, words)) > len(words) else "text"
-
-
-def _ids_by_value(body: Body, columns: list[int], names: list[str]) -> dict[int, str]:
-    """The columns that count the rows, and a column of codes far larger than the rest."""
-    counters = [at for at in counting_columns(body.floats) if body.floats[0, at] in (0, 1)]
-    roles = dict.fromkeys(set(counters) & set(columns), ID)
-    # The first column of shuffled rows counts them out of order.
-    first = np.sort(body.floats[:, columns[0]])
-    if first[0] in (0, 1) and (np.diff(first) == 1).all():
-        roles[columns[0]] = ID
-    if len(roles) == len(columns):
-        return {}
-
-    measured = [column for column in columns if column not in roles]
-    sizes = np.nan_to_num(np.median(np.abs(body.floats[:HEAD_ROWS, measured]), axis=0))
-    largest = measured[np.argmax(sizes)]
-    is_outlier = np.count_nonzero(_LEAST_CODE_RATIO * sizes > sizes.max()) == 1 < len(measured)
-    is_outlier &= sizes.max() >= _LEAST_CODE
-    if is_outlier and _are_distinct_and_whole(body.floats[:, largest]):
-        # Codes come first and measurements have names. If only one of these holds, ask.
-        clues = [largest == columns[0], not names[largest]]
-        if any(clues):
-            roles[largest] = ID if all(clues) else UNCLEAR
+    for at, cells in zip(columns, table.cells(columns).T, strict=True):
+        filled = [cell for cell in pd.unique(cells) if not is_blank(cell)]
+        keys = set(map(cell_key, filled))
+        words = [cell for cell in filled[:_ENOUGH_WORDS] if not is_missing_word(cell)]
+        # Between spaces, a lone sign or imaginary unit is part of a number that was cut apart.
+        is_cut = table.separator == " " and (
+            keys <= set("+-−±×*/") or keys in ({"i"}, {"j"}, {"im"})
+        )
+        has_values = keys & TRUTH.keys() or any(map(is_number, filled))
+        if not filled:
+            roles[at] = _EMPTY
+        elif not (is_cut or has_values or 2 * sum(map(is_numeral, words)) > len(words)):
+            roles[at] = _TEXT
     return roles
 
 
-def counting_columns(values: Amplitudes) -> list[int]:
+def _roles_by_name(names: list[str], first: int) -> dict[int, str]:
+    """The columns that are named as ids or dates are. pandas leaves its index without a name."""
+    roles = {first: _ID} if any(names) and not names[first] else {}
+    for pattern, role in ((_DATE_NAME, _DATE), (_ID_NAME, _ID)):
+        roles |= {at: role for at, name in enumerate(names) if pattern.fullmatch(name)}
+    return roles
+
+
+def _ids(X: Amplitudes, names: list[str]) -> dict[int, str]:
+    """The columns of numbers that count the rows, or are codes far larger than the rest."""
+    named = [at for at, name in enumerate(names) if _COUNTER_NAME.fullmatch(name_key(name))]
+    ids = {at: _ID for at in named if _are_distinct_and_whole(X[:, at])}
+    if len(X) < MANY_ROWS or len(names) < 2:
+        return ids
+    first = min(set(range(len(names))) - ids.keys(), default=0)
+    ids |= {at: _ID for at in _counting_columns(X) if X[0, at] in (0, 1)}
+    # The first column of shuffled rows counts them out of order.
+    ordered = np.sort(X[:, first])
+    if ordered[0] in (0, 1) and (np.diff(ordered) == 1).all():
+        ids[first] = _ID
+    measured = [at for at in range(len(names)) if at not in ids]
+    if len(measured) < 2:
+        return ids if measured else {}
+
+    sizes = np.median(np.abs(X[:HEAD_ROWS, measured]), axis=0)
+    *_, second, most = np.sort(sizes)
+    at = measured[np.argmax(sizes)]
+    if most >= max(_LEAST_CODE, _LEAST_CODE_RATIO * second) and _are_distinct_and_whole(X[:, at]):
+        # Codes come first and measurements have names. If only one of these holds, ask.
+        clues = [at == first, not names[at]]
+        if any(clues):
+            ids[at] = _ID if all(clues) else _UNCLEAR
+    return ids
+
+
+def _counting_columns(values: Amplitudes) -> list[int]:
     """The columns that rise by 1 from each row to the next."""
     candidates = np.flatnonzero(values[1] - 1 == values[0])
-    return [int(at) for at in candidates[(np.diff(values[:, candidates], axis=0) == 1).all(axis=0)]]
+    return list(candidates[(np.diff(values[:, candidates], axis=0) == 1).all(axis=0)])
 
 
-def _are_distinct_and_whole(values: Reals) -> bool:
-    are_whole = bool((values == values.round()).all())
-    return are_whole and len(np.unique(values)) > _LEAST_DISTINCT_SHARE * len(values)
+def _are_distinct_and_whole(values: Amplitudes) -> bool:
+    are_whole = np.array_equal(values, values.real.round())
+    return are_whole and len(set(values)) > _LEAST_DISTINCT_SHARE * len(values)
+
+
+def _note_columns(
+    roles: dict[int, str],
+    titles: dict[int, Column],
+    without_numbers: Container[int],
+    request: ReadRequest,
+) -> None:
+    """Says which columns were left out and why, or refuses one whose role is unclear."""
+    for role in dict.fromkeys(roles.values()):
+        columns = [at for at in roles if roles[at] == role]
+        found = [titles[at] for at in columns]
+        if role == _UNCLEAR:
+            raise ValueError(
+                f"Column {found[0]!r} of {request.name} holds whole numbers that are nearly all "
+                "different and far larger than the rest, as sample codes are. Pass "
+                f"{column_option('drop', found[0])} or {column_option('keep', found[0])}."
+            )
+        note = f"Left out the {role} {'columns' if found[1:] else 'column'} {listed(found)}."
+        if numeric := [titles[at] for at in columns if at not in without_numbers]:
+            note += f" To keep one as a feature, pass {column_option('keep', numeric[0])}."
+        elif role == _TEXT and request.label is None:
+            note += " To classify by one, name it as the label."
+        request.notes.append(note)
+
+
+def _decimal_mark(table: Table, columns: list[int], titles: dict[int, Column]) -> str:
+    """The mark that reads more of the features: in the first rows, or else in all."""
+    if not table.may_have_commas(columns):
+        return "."
+    for part in (table.part(slice(HEAD_ROWS)), table):
+        by_points, by_commas = (np.abs(part.numbers(columns, mark)) for mark in ".,")
+        if lead := np.isfinite(by_commas).sum() - np.isfinite(by_points).sum():
+            return "," if lead > 0 else "."
+    # 1,234 is always in doubt. 1.234 is taken at face value, except between semicolons.
+    doubtful = (by_points > by_commas) | (by_points < by_commas) & (table.separator == ";")
+    if doubtful.any():
+        row, at = np.argwhere(doubtful)[0]
+        small, large = sorted([by_points[row, at], by_commas[row, at]])
+        raise ValueError(
+            f"{table.describe_row(row)} has {table.row(row)[columns[at]]!r} in column "
+            f"{titles[columns[at]]!r}, which may mean {small:g} or {large:g}. Pass "
+            "decimal='.' (--decimal .) or decimal=',' (--decimal ,)."
+        )
+    return "."
+
+
+def _cell_error(table: Table, row: int, column: int, title: Column, mark: str) -> ValueError:
+    cell = table.row(row)[column]
+    found, reason = repr(str(cell)), ", which is not a finite number like 1.5 or 1-2j"
+    if is_blank(cell):
+        found, reason = "no value", ""
+    elif is_number(cell):
+        reason = f", and the table uses {_MARK_NAMES[mark]}"
+    return ValueError(
+        f"{table.describe_row(row)} has {found} in column {title!r}{reason}. Correct the cell, "
+        f"delete the row, or leave the column out with {column_option('drop', title)}."
+    )
 
 
 _PART_NAMES = (["re", "im"], ["real", "imag"], ["real", "imaginary"])
@@ -140,16 +333,16 @@ _PART_NAMES = (["re", "im"], ["real", "imag"], ["real", "imaginary"])
 _UNIT_NORM = 1e-3
 _LEAST_ROWS_FOR_PATTERN = 3
 _LEAST_ROWS_FOR_IDS = 50
+_LABEL_KEYS = LABEL_NAMES | {""}
 
 
 def assemble(
     X: Amplitudes,
     y: Labels | None,
     request: ReadRequest,
-    *,
-    names: list[str] | None = None,
-    label: str | None = None,
+    source: str,
     remarks: Sequence[str] = (),
+    names: list[str] | None = None,
 ) -> Dataset:
     """The data set, whose first note says what was read and whose others need attention.
 
@@ -157,44 +350,39 @@ def assemble(
         X: Finite float64 or complex128 rows or images.
         y: The labels, if any.
         request: What was asked for, with the notes so far.
-        names: The features' names, if any.
-        label: Where the labels came from.
+        source: Where the labels came from.
         remarks: Further words for the first note.
+        names: The features' names, if any.
     """
     image_shape = None
     if X.ndim == 3:
-        image_shape = (X.shape[1], X.shape[2])
-        size = f"{counted(len(X), 'image')} of {X.shape[1]}×{X.shape[2]}"
+        _, height, width = X.shape
+        image_shape, size = (height, width), f"{counted(len(X), 'image')} of {height}×{width}"
         X = flat_if_aligned(X)
     else:
-        state = _one_state(X, names, request) if y is None else None
-        if state is not None:
+        if y is None and (state := _one_state(X, names, request)) is not None:
             X, names = state[None], None
-        request.notes.extend(_notes_on_kept_data(X, names, request, labelled=y is not None))
+        request.notes.extend(_notes_on_kept_data(X, y, names, request))
         size = f"{counted(len(X), 'row')} of {counted(X.shape[1], 'feature')}"
-    labels = "no label" if y is None else f"label from {label} ({len(np.unique(y)):,} distinct)"
+    labels = "no label" if y is None else f"label from {source} ({len(set(y)):,} distinct)"
     summary = f"Read {request.name}: {', '.join([size, labels, *remarks])}."
-    X = np.require(real_if_possible(X), requirements=["C_CONTIGUOUS", "WRITEABLE"])
+    X = np.ascontiguousarray(real_if_possible(X))
     return Dataset(X, y, request.name, [summary, *request.notes], image_shape, names)
 
 
 def _one_state(X: Amplitudes, names: list[str] | None, request: ReadRequest) -> Amplitudes | None:
     """The table's column, or its two columns of real and imaginary parts, if it is one state."""
     length, width = X.shape
-    if length == 1 or width > 2:
-        return None
-    if width == 1:
+    if length > 1 and width == 1:
         request.notes.append(f"Took the single column for one sample of {length:,} amplitudes.")
         return X[:, 0]
-    if np.iscomplexobj(X):
+    if length == 1 or width > 2 or np.iscomplexobj(X):
         return None
-    if names is not None:
-        if [name_key(name) for name in names] not in _PART_NAMES:
-            return None
+    if names and list(map(name_key, names)) in _PART_NAMES:
         reason = "the header says so"
-    elif length < 4 or length.bit_count() != 1:
+    elif names or length < 4 or length.bit_count() != 1:
         return None
-    elif np.abs(X).max() <= 1 and abs(np.linalg.norm(X) - 1) < _UNIT_NORM:
+    elif abs(math.hypot(*X.flat) - 1) < _UNIT_NORM:
         reason = "their number is a power of two and together they have norm 1"
     else:
         request.notes.append(
@@ -210,212 +398,37 @@ def _one_state(X: Amplitudes, names: list[str] | None, request: ReadRequest) -> 
 
 
 def _notes_on_kept_data(
-    X: Amplitudes, names: list[str] | None, request: ReadRequest, *, labelled: bool
-) -> list[str]:
-    """Notes on what was kept as data although it may be an index, a label or a total."""
-    notes = []
+    X: Amplitudes, y: Labels | None, names: list[str] | None, request: ReadRequest
+) -> Iterator[str]:
+    """Notes on what was kept as data although it may be an index, a total or a label."""
     length, width = X.shape
 
     def title(column: int) -> str:
         return f"Column {names[column]!r}" if names and names[column] else f"Feature {column}"
 
     if length >= _LEAST_ROWS_FOR_PATTERN and not request.keep:
-        counters = counting_columns(X)
-        if length >= _LEAST_ROWS_FOR_IDS and len(np.unique(X[:, 0])) == length:
-            counters += [0] if (X[:, 0] == X[:, 0].round()).all() else []
+        counters = _counting_columns(X)
+        if length >= _LEAST_ROWS_FOR_IDS and _are_distinct_and_whole(X[:, 0]):
+            counters.append(0)
         if counters:
-            notes.append(
+            yield (
                 f"{title(counters[0])} looks like an index or id, and was kept as a feature. If it "
                 "is one, name it in drop (--drop)."
             )
-    if length > _LEAST_ROWS_FOR_PATTERN and X[-1].any():
-        with np.errstate(all="ignore"):
-            if np.allclose(X[-1], X[:-1].sum(axis=0), rtol=1e-6, atol=0):
-                notes.append(
-                    "The last row is the sum of the others, and was kept as a sample. If it is a "
-                    "total, delete it."
-                )
-    if labelled:
-        return notes
-    suspect_keys = {*LABEL_NAMES, ""}
-    suspects = [i for i, name in enumerate(names or []) if name_key(name) in suspect_keys]
-    if suspects:
-        notes.append(f"{title(suspects[0])} was kept as a feature. If it is the label, say so.")
-    elif width > 16 and ((width - 1).bit_count() == 1 or math.isqrt(width - 1) ** 2 == width - 1):
-        notes.append(
-            f"All {width:,} columns were kept as features. If one is a label beside {width - 1:,} "
+    with np.errstate(all="ignore"):
+        is_total = np.allclose(X[-1], X[:-1].sum(axis=0), rtol=1e-6, atol=0)
+    if is_total and length > _LEAST_ROWS_FOR_PATTERN and X[-1].any():
+        yield (
+            "The last row is the sum of the others, and was kept as a sample. If it is a total, "
+            "delete it."
+        )
+    if y is not None:
+        return
+    others = width - 1
+    if suspects := [at for at, name in enumerate(names or []) if name_key(name) in _LABEL_KEYS]:
+        yield f"{title(suspects[0])} was kept as a feature. If it is the label, say so."
+    elif others >= 16 and (others.bit_count() == 1 or math.sqrt(others).is_integer()):
+        yield (
+            f"All {width:,} columns were kept as features. If one is a label beside {others:,} "
             "values, give its position as the label: 0 is the first column and -1 the last."
         )
-    return notes
-
-
-_SUBTOTAL = re.compile(r"(?i)\s*(sub-?\s?totals?\b.*|grand totals?:?)\s*")
-_SUMMARY = re.compile(
-    r"(?i)(totals?|totale|sums?|summe|gesamt|mean|average|avg|median|std|stdev|min|max|count)[.:]?"
-)
-_MARK_NAMES = {".": "decimal points", ",": "decimal commas"}
-
-
-def to_dataset(body: Body, request: ReadRequest) -> Dataset:
-    """Takes the label, leaves out ids, text and totals, and reads the rest as numbers.
-
-    Raises:
-        ValueError: For a cell that is missing, ambiguous or not a number, naming its place.
-    """
-    body = _without_blanks_and_totals(body, request)
-    label, columns = _label_and_features(body, request)
-    decimal = request.decimal or _decimal_mark(body, columns, request)
-    X = _values(body, columns, decimal)
-    if not np.isfinite(X).all():
-        row, at = np.argwhere(~np.isfinite(X))[0]
-        raise _cell_error(body, row, columns[at], decimal, request)
-    place = functools.partial(_row_title, body, request=request)
-    y = None if label is None else clean_labels(body.cells(ALL, label), request, place, decimal)
-    source = None if label is None else f"column {_column_title(body, label)!r}"
-    remarks = [] if body.names else ["no header"]
-    remarks += [_MARK_NAMES[decimal]] if decimal == "," else []
-    names = body.names and [body.names[column] for column in columns]
-    return assemble(X, y, request, names=names, label=source, remarks=remarks)
-
-
-def _column_title(body: Body, column: int) -> Column:
-    return (body.names and body.names[column]) or column
-
-
-def _row_title(body: Body, row: int, request: ReadRequest) -> str:
-    number = body.row_numbers[row]
-    among_data = f" (data row {row + 1})" if number != row + 1 else ""
-    return f"{'Line' if body.separator else 'Row'} {number} of {request.name}{among_data}"
-
-
-def _without_blanks_and_totals(body: Body, request: ReadRequest) -> Body:
-    """Leaves out empty rows, unnamed empty columns, and the totals and notes below the data."""
-    unparsed = body.unparsed
-    if unparsed.size and not unparsed.any():
-        return body
-    codes, distinct = pd.factorize(body.unparsed_cells, use_na_sentinel=False)
-    blank, subtotal = np.zeros((2, *unparsed.shape), dtype=bool)
-    blank[unparsed] = np.array([is_blank(cell) for cell in distinct])[codes]
-    is_subtotal = [bool(_SUBTOTAL.fullmatch(str(cell))) for cell in distinct]
-    subtotal[unparsed] = np.array(is_subtotal)[codes]
-    left_out = subtotal.any(axis=1)
-    filled = ~blank.all(axis=1)
-
-    def is_footer(row: int) -> bool:
-        cells = body.cells(row, ALL)
-        for column in np.flatnonzero(unparsed[row]).tolist():
-            # A word that other rows have too, such as the rating "average", is a class.
-            is_summary = _SUMMARY.fullmatch(str(cells[column]).strip())
-            if is_summary and body.cells(ALL, column).tolist().count(cells[column]) == 1:
-                return True
-        first, *others = np.flatnonzero(~blank[row])
-        is_note = not others and blank[:, :first].all() and is_word(cells[first])
-        return bool(is_note or left_out[row])
-
-    left_out[list(itertools.takewhile(is_footer, np.flatnonzero(filled)[:0:-1]))] = True
-    if left_out.any():
-        request.notes.append(
-            f"Left out totals or notes at {'line' if body.separator else 'row'} "
-            f"{listed(body.row_numbers[left_out].tolist())}, starting with "
-            f"{preview(body.cells(int(np.argmax(left_out)), ALL).tolist())}."
-        )
-    rows = filled & ~left_out
-    if not rows.any():
-        raise ValueError(f"{request.name} has no rows. It needs a row of numbers for each sample.")
-    is_named = np.array(body.names or "", dtype=object).astype(bool)
-    return body.part(rows, is_named | ~blank[rows].all(axis=0))
-
-
-def _label_and_features(body: Body, request: ReadRequest) -> tuple[int | None, list[int]]:
-    width = body.floats.shape[1]
-    label, drop, keep = request.find_columns(body.names, width)
-    columns = [column for column in range(width) if column != label and column not in drop]
-    found = non_features(body, columns)
-    left_out = {column: role for column, role in found.items() if column not in keep}
-    titles = collections.defaultdict(list)
-    for column, role in left_out.items():
-        titles[role].append(_column_title(body, column))
-    for role, (first, *others) in titles.items():
-        if role == UNCLEAR:
-            raise ValueError(
-                f"Column {first!r} of {request.name} holds whole numbers that are nearly all "
-                "different and far larger than the rest, as sample codes are. Pass "
-                f"{column_option('drop', first)} or {column_option('keep', first)}."
-            )
-        note = (
-            f"Left out the {role} {'columns' if others else 'column'} {listed([first, *others])}."
-        )
-        numeric = [at for at in left_out if left_out[at] == role and not body.unparsed[:, at].any()]
-        if role in (ID, "date") and numeric:
-            option = column_option("keep", _column_title(body, numeric[0]))
-            note += f" To keep one as a feature, pass {option}."
-        elif role == "text" and label is None:
-            note += " To classify by one, name it as the label."
-        request.notes.append(note)
-    features = [column for column in columns if column not in left_out]
-    if not features:
-        raise ValueError(
-            " ".join([f"{request.name} has no column of numbers to encode.", *request.notes])
-        )
-    return label, features
-
-
-def _decimal_mark(body: Body, columns: list[int], request: ReadRequest) -> str:
-    """The mark that reads more of the features: in the first rows, or else in all."""
-    # 1.234 is taken at face value, except beside decimal commas or their semicolons.
-    beside_commas = body.decimal == "," or body.separator == ";"
-    doubtful = body.unparsed[:, columns] | beside_commas
-    if not doubtful.any():
-        return "."
-    head = body.part(np.arange(len(doubtful)) < HEAD_ROWS, np.full(body.floats.shape[1], True))
-    for table in (head, body):
-        by_points, by_commas = (_values(table, columns, mark) for mark in ".,")
-        lead = np.isfinite(by_commas).sum() - np.isfinite(by_points).sum()
-        if lead:
-            return "," if lead > 0 else "."
-    ambiguous = (
-        doubtful & np.isfinite(by_points) & np.isfinite(by_commas) & (by_commas != by_points)
-    )
-    if ambiguous.any():
-        row, at = np.argwhere(ambiguous)[0]
-        small, large = sorted([abs(by_points[row, at]), abs(by_commas[row, at])])
-        raise ValueError(
-            f"{_row_title(body, row, request)} has {body.cells(row, columns[at])[0]!r} in column "
-            f"{_column_title(body, columns[at])!r}, which may mean {small:g} or {large:g}. Pass "
-            "decimal='.' (--decimal .) or decimal=',' (--decimal ,)."
-        )
-    return "."
-
-
-def _values(body: Body, columns: list[int], decimal: str) -> Amplitudes:
-    """The cells as numbers, NaN where one is none."""
-
-    def value(cell: object) -> complex:
-        number = parse_number(cell, decimal)
-        return TRUTH.get(str(cell).strip().casefold(), np.nan) if number is None else number
-
-    is_feature = np.isin(np.arange(body.floats.shape[1]), columns)
-    # Under the other decimal mark, no cell's float can be trusted.
-    unparsed = (body.unparsed | (decimal != body.decimal)) & is_feature
-    X: Amplitudes = body.floats
-    if unparsed.any():
-        codes, distinct = pd.factorize(body.raw(unparsed), use_na_sentinel=False)
-        values = real_if_possible(np.array([value(cell) for cell in distinct], dtype=complex))
-        X = X.astype(values.dtype)
-        X[unparsed] = values[codes]
-    return X if is_feature.all() else X[:, is_feature]
-
-
-def _cell_error(
-    body: Body, row: int, column: int, decimal: str, request: ReadRequest
-) -> ValueError:
-    cell, title = body.cells(row, column)[0], _column_title(body, column)
-    fault = f"{str(cell)!r} in column {title!r}, which is not a finite number like 1.5 or 1-2j"
-    if is_blank(cell):
-        fault = f"no value in column {title!r}"
-    elif is_number(cell):
-        fault = f"{cell!r} in column {title!r}, and the table uses {_MARK_NAMES[decimal]}"
-    return ValueError(
-        f"{_row_title(body, row, request)} has {fault}. Correct the cell, delete the row, or leave "
-        f"the column out with {column_option('drop', title)}."
-    )

@@ -8,7 +8,6 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -17,12 +16,11 @@ from PIL import Image, ImageOps
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
-from cirq_subpure.checks import counted, listed
+from cirq_subpure.checks import counted, dimensions, listed
 from cirq_subpure.datasets import encoding
 from cirq_subpure.datasets.encoding import (
     Dataset,
     Labels,
-    Mask,
     as_numbers,
     check_finite,
     describe_row,
@@ -30,16 +28,14 @@ from cirq_subpure.datasets.encoding import (
 )
 from cirq_subpure.datasets.files.cells import (
     ReadRequest,
-    as_position,
     clean_labels,
     is_blank,
     is_number,
+    is_position,
     match_name,
-    parse_floats,
-    with_points,
 )
-from cirq_subpure.datasets.files.columns import assemble, to_dataset
-from cirq_subpure.datasets.files.layout import HEAD_ROWS, Body, Cells, column_names, find_layout
+from cirq_subpure.datasets.files.columns import Table, assemble, to_dataset
+from cirq_subpure.datasets.files.layout import HEAD_ROWS, column_names, find_layout
 from cirq_subpure.datasets.files.text import read_text
 from cirq_subpure.errors import LimitError
 
@@ -77,110 +73,109 @@ def read_npy(path: Path, request: ReadRequest) -> Dataset:
 def read_npz(path: Path, request: ReadRequest) -> Dataset:
     """Reads the array named, or else the only table, with labels from an array or a column."""
     arrays: dict[str, Amplitudes] = {}
-    with library_errors(request.name, "a NumPy archive"), zipfile.ZipFile(path) as archive:
-        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        request.check_memory(sum(member.file_size for member in members))
-        for member in members:
-            with archive.open(member) as stream:
-                arrays[member.filename.removesuffix(".npy")] = _unless_pickled(stream)
-    names = list(arrays)
+    with library_errors(request.name, "a NumPy archive"), np.lib.npyio.NpzFile(path) as archive:
+        request.check_memory(_unpacked_size(path))
+        names = list(archive)
+        for name in names:
+            try:
+                arrays[name] = np.asarray(archive[name])
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                arrays[name] = np.empty((), object)
 
-    label = None
-    if isinstance(request.label, str):
-        position = match_name(request.label, names, request.name)
-        if position is not None:
-            label = names[position]
-        elif as_position(request.label) is None:
-            raise ValueError(
-                f"{request.name} has no array {request.label!r}. Its arrays are {listed(names)}."
-            )
+    position = match_name(request.label, names, request.name)
+    label = None if position is None else names[position]
+    if not (label or request.label is None or is_position(request.label)):
+        raise ValueError(
+            f"{request.name} has no array {request.label!r}. Its arrays are {listed(names)}."
+        )
     # A table outranks a vector or a single column, which outranks a scalar or text.
     ranks = {
-        name: min(np.squeeze(array).ndim, 2) if array.dtype.kind not in "SU" else 0
+        name: min(array.squeeze().ndim, 2) if array.dtype.kind not in "SU" else 0
         for name, array in arrays.items()
         if name != label
     }
     chosen = _choose_part(names, ranks, "array", request)
-    for name in (chosen, label):
-        if name is not None and arrays[name].dtype.hasobject:
+    for name in filter(None, (chosen, label)):
+        if arrays[name].dtype.hasobject:
             raise ValueError(
                 f"The array {name!r} of {request.name} holds pickled objects, which are never "
                 "loaded. Save it as numbers or with dtype=str."
             )
     if label is None:
         return _from_array(arrays[chosen], request)
-    return _from_array(arrays[chosen], replace(request, label=None), (label, arrays[label]))
+    request = replace(request, label=None)
+    return _from_array(arrays[chosen], request, arrays[label], f"the array {label!r}")
 
 
-def _unless_pickled(stream: IO[bytes]) -> Amplitudes:
-    """The array, or an empty placeholder for one of objects."""
-    version = npy.read_magic(stream)
-    read_header = npy.read_array_header_1_0 if version == (1, 0) else npy.read_array_header_2_0
-    _, _, dtype = read_header(stream)
-    stream.seek(0)
-    return np.empty((), object) if dtype.hasobject else npy.read_array(stream, allow_pickle=False)
+def _unpacked_size(path: Path) -> int:
+    with zipfile.ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
 
 
 def _choose_part(names: list[str], ranks: dict[str, int], noun: str, request: ReadRequest) -> str:
     """The array or sheet that was named, or else the only one of the highest rank above 0."""
-    part, highest = request.part, max([1, *ranks.values()])
-    found = [name for name, rank in ranks.items() if rank == highest]
-    if part is not None:
-        position = match_name(part, names, request.name)
+    name, part = request.name, request.part
+    if part is None:
+        highest = max([1, *ranks.values()])
+        found = [each for each, rank in ranks.items() if rank == highest]
+    else:
+        position = match_name(part, names, name)
         found = [] if position is None else [names[position]]
     if not found:
         wanted = "with rows of numbers" if part is None else repr(part)
+        raise ValueError(f"{name} has no {noun} {wanted}. It has {listed(names) or 'none'}.")
+    chosen, *rivals = found
+    if rivals:
         raise ValueError(
-            f"{request.name} has no {noun} {wanted}. It has {listed(names) or 'none'}."
+            f"{name} has data in the {noun}s {listed(found)}. Name one after a colon, as in "
+            f"{name}:{chosen}."
         )
-    if len(found) > 1:
-        raise ValueError(
-            f"{request.name} has data in the {noun}s {listed(found)}. Name one after a colon, as "
-            f"in {request.name}:{found[0]}."
-        )
-    others = [name for name in ranks if name != found[0]]
-    if others:
-        request.notes.append(f"Read the {noun} {found[0]!r}, and left out {listed(others)}.")
-    return found[0]
+    if others := [each for each in ranks if each != chosen]:
+        request.notes.append(f"Read the {noun} {chosen!r}, and left out {listed(others)}.")
+    return chosen
 
 
 def _from_array(
-    array: Amplitudes, request: ReadRequest, labels: tuple[str, Amplitudes] | None = None
+    array: Amplitudes, request: ReadRequest, labels: Labels | None = None, source: str = ""
 ) -> Dataset:
+    """The array's samples, with any `labels` from another array, which `source` describes."""
+    name = request.name
     if array.dtype.names and labels is None:
-        with library_errors(request.name, "a table of records"):
+        with library_errors(name, "a table of records"):
             frame = pd.DataFrame(array)
         return _from_frame(frame, request)
-    samples = as_numbers(array, request.name)
+    samples = as_numbers(array, name)
     dtype = double_type(samples)
     request.check_memory(2 * samples.size * dtype.itemsize)
-    source = cells = numbered = None
-    if labels is not None:
-        source, cells = f"the array {labels[0]!r}", labels[1]
-        if cells.shape not in ((len(samples),), (len(samples), 1)):
-            raise ValueError(
-                f"{request.name} has {len(samples):,} samples, and {source} has shape "
-                f"{cells.shape}. Give an array with one label a sample."
-            )
-    if request.label is not None or request.drop or request.keep:
-        if samples.ndim == 3:
-            raise ValueError(
-                f"{request.name} holds images, which have no columns for label, drop or keep. Save "
-                "the images and their labels as two arrays of an .npz file."
-            )
-        label, drop, _ = request.find_columns(None, samples.shape[1])
+    if labels is not None and labels.shape not in ((len(samples),), (len(samples), 1)):
+        raise ValueError(
+            f"{name} has {len(samples):,} samples, and {source} has shape {labels.shape}. Give an "
+            "array with one label a sample."
+        )
+    numbered = None
+    if samples.ndim == 3:
+        _refuse_columns(request, "Save them and their labels as two arrays of an .npz file.")
+    elif request.names_columns:
+        columns = range(samples.shape[1])
+        label, drop, _ = request.find_columns([], columns)
         if label is not None:
-            source, cells = f"column {label}", samples[:, label]
-            drop.add(label)
-        kept = np.delete(np.arange(samples.shape[1]), list(drop))
+            labels, source = samples[:, label], f"column {label}"
+        kept = [at for at in columns if at != label and at not in drop]
         # The frame lets an error count the columns as the file does.
-        numbered = pd.DataFrame(columns=kept)
-        samples = as_numbers(samples[:, kept], request.name)
-    check_finite(samples, numbered, request.name)
-    y = None
-    if cells is not None:
-        y = clean_labels(cells.ravel(), request, lambda row: describe_row(row, request.name))
-    return assemble(np.array(samples, dtype, order="C"), y, request, label=source)
+        samples, numbered = as_numbers(samples[:, kept], name), pd.DataFrame(columns=kept)
+    check_finite(samples, numbered, name)
+    if labels is not None:
+        labels = clean_labels(labels.ravel(), request, lambda row: describe_row(row, name))
+    return assemble(np.array(samples, dtype, order="C"), labels, request, source)
+
+
+def _refuse_columns(request: ReadRequest, advice: str) -> None:
+    if request.names_columns:
+        raise ValueError(
+            f"{request.name} holds images, which have no columns for label, drop or keep. {advice}"
+        )
 
 
 def read_parquet(path: Path, request: ReadRequest) -> Dataset:
@@ -199,44 +194,34 @@ def read_parquet(path: Path, request: ReadRequest) -> Dataset:
 
 def _without_index(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
     """Numbers the rows from 0. A level of the index becomes a column only if it is the label."""
-    if isinstance(frame.index, pd.RangeIndex) and frame.index.name is None:
-        return frame.reset_index(drop=True)
-    levels = ["" if name is None else str(name) for name in frame.index.names]
-    at = match_name(request.label, levels, request.name) if isinstance(request.label, str) else None
+    levels = column_names(frame.index.names)
+    is_own_index = any(levels) or not isinstance(frame.index, pd.RangeIndex)
+    at = match_name(request.label, levels, request.name)
     if at is not None and levels[at] not in frame:
         frame = frame.reset_index(level=at)
         del levels[at]
-    if levels:
-        names = listed(filter(None, levels))
-        request.notes.append(f"Left out the index {names or 'of the table'}.")
+    if levels and is_own_index:
+        request.notes.append(
+            f"Left out the index {listed(filter(None, levels)) or 'of the table'}."
+        )
     return frame.reset_index(drop=True)
 
 
 def _with_lists_spread(frame: pd.DataFrame, request: ReadRequest) -> pd.DataFrame:
-    for name in [name for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)]:
-        if any(isinstance(cell, np.ndarray | dict) for cell in frame[name]):
-            vectors = as_numbers(frame[name].tolist(), f"column {name!r} of {request.name}")
-            spread = pd.DataFrame(vectors.reshape(len(frame), -1)).add_prefix(f"{name}[")
-            at = list(map(str, frame.columns)).index(str(name))
+    for name in frame.columns[frame.dtypes == np.dtype(object)]:
+        cells = frame[name].tolist()
+        if any(isinstance(cell, np.ndarray | dict) for cell in cells):
+            vectors = as_numbers(cells, f"column {name!r} of {request.name}")
+            spread = pd.DataFrame(vectors.reshape(len(cells), -1)).add_prefix(f"{name}[")
+            at = list(frame).index(name)
             parts = [frame.iloc[:, :at], spread.add_suffix("]"), frame.iloc[:, at + 1 :]]
             frame = pd.concat(parts, axis=1)
     return frame
 
 
 def _from_frame(frame: pd.DataFrame, request: ReadRequest) -> Dataset:
-    names = list(map(str, frame.columns))
-    frame = frame.set_axis(range(len(names)), axis=1)
-    real = [dtype.kind in "biuf" for dtype in frame.dtypes]
-    floats = frame.loc[:, real].reindex(columns=frame.columns).to_numpy(float)
-    return to_dataset(_body(frame, floats, names), request)
-
-
-def _body(cells: pd.DataFrame, floats: Reals, names: list[str] | None) -> Body:
-    def raw(mask: Mask) -> Cells:
-        rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
-        return cells.take(columns, axis=1).take(rows).to_numpy(object)[mask[np.ix_(rows, columns)]]
-
-    return Body(floats, raw, cells.index.to_numpy() + 1, names)
+    frame.index += 1
+    return to_dataset(Table(frame.dropna(how="all"), column_names(list(frame)), request))
 
 
 def read_workbook(path: Path, request: ReadRequest) -> Dataset:
@@ -245,24 +230,21 @@ def read_workbook(path: Path, request: ReadRequest) -> Dataset:
         # openpyxl warns of styles and extensions that it skips, which do not touch the values.
         warnings.filterwarnings("ignore", module="openpyxl")
         if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as archive:
-                unpacked = sum(member.file_size for member in archive.infolist())
-            request.check_memory(4 * unpacked)
+            request.check_memory(4 * _unpacked_size(path))
         book = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
     sheets = {str(name): sheet[~sheet.map(is_blank).all(axis=1)] for name, sheet in book.items()}
-    heads = {name: sheet.head(HEAD_ROWS).to_numpy().tolist() for name, sheet in sheets.items()}
     # A sheet of notes may hold a number, but hardly two in a row.
     ranks = {
-        name: max((min(sum(map(is_number, row)), 2) for row in head), default=0)
-        for name, head in heads.items()
-        if head
+        name: min(sheet.head(HEAD_ROWS).map(is_number).sum(axis=1).max(), 2)
+        for name, sheet in sheets.items()
+        if len(sheet)
     }
-    chosen = _choose_part(list(sheets), ranks, "sheet", request)
-    header, start = find_layout(heads[chosen], request)
-    rows = sheets[chosen].iloc[start:]
-    names = None if header is None else column_names(heads[chosen][header], rows.shape[1])
-    floats = parse_floats(with_points(str(cell), ".") for cell in rows.to_numpy().flat)
-    return to_dataset(_body(rows, floats.reshape(rows.shape), names), request)
+    sheet = sheets[_choose_part(list(sheets), ranks, "sheet", request)]
+    sheet.index += 1
+    head = sheet.head(HEAD_ROWS).to_numpy().tolist()
+    header, start = find_layout(head, request)
+    names = [""] * sheet.shape[1] if header is None else column_names(head[header])
+    return to_dataset(Table(sheet.iloc[start:].infer_objects(), names, request))
 
 
 IMAGE_SUFFIXES = {
@@ -283,61 +265,52 @@ def files_under(folder: Path) -> list[Path]:
 
 def read_images(path: Path, request: ReadRequest) -> Dataset:
     """Reads a folder's images, or one image, in grey, and resizes them if asked to."""
-    size = request.resize
-    if request.label is not None:
-        raise ValueError(
-            f"The labels of images are their subfolders' names, so leave out "
-            f"label={request.label!r} for {request.name}."
-        )
-    if request.drop or request.keep:
-        raise ValueError(f"{request.name} holds images, so leave out drop and keep.")
+    _refuse_columns(request, "Leave those out: the subfolders' names are the labels.")
     folder, found = (path, files_under(path)) if path.is_dir() else (path.parent, [path])
     names = _image_names([file.relative_to(folder) for file in found], request)
+    size = request.resize
     changes: set[str] = set()
-    X: Reals = np.empty(0)
     for row, name in enumerate(names):
-        pixels = _grey(folder / name, changes)[None]
-        check_finite(pixels, name=str(name))
+        pixels = _grey(folder / name, changes)
+        check_finite(pixels[None], name=str(name))
         if size is not None:
-            pixels = encoding.resize(pixels, size).reshape(1, size, size)
+            pixels = encoding.resize(pixels[None], size).reshape(size, size)
         if row == 0:
             limits.check_states(len(names), (pixels.size - 1).bit_length())
-            X = np.empty((len(names), *pixels.shape[1:]))
-        elif pixels.shape[1:] != X.shape[1:]:
+            X = np.empty((len(names), *pixels.shape))
+        elif pixels.shape != X[0].shape:
             raise ValueError(
-                f"In {request.name}, {name} is {pixels.shape[1]}×{pixels.shape[2]} and {names[0]} "
-                f"is {X.shape[1]}×{X.shape[2]}. Use resize to give the images one size."
+                f"In {request.name}, {name} is {dimensions(pixels.shape)} and {names[0]} is "
+                f"{dimensions(X[0].shape)}. Use resize to give the images one size."
             )
-        X[row] = pixels[0]
+        X[row] = pixels
     request.notes.extend(sorted(changes))
-    y = None
-    if len(names[0].parts) == 2:
-        y = clean_labels([name.parts[0] for name in names], request, lambda row: str(names[row]))
+    classes = [name.parent.name for name in names]
+    y = clean_labels(classes, request, lambda row: str(names[row])) if classes[0] else None
     remarks = [] if size is None else ["resized by area averaging"]
-    return assemble(X, y, request, label="the subfolders", remarks=remarks)
+    return assemble(X, y, request, "the subfolders", remarks)
 
 
 def _image_names(found: list[Path], request: ReadRequest) -> list[Path]:
+    """Those of the files that are images, which must be all in subfolders or none."""
     names = [name for name in found if name.suffix.lower() in IMAGE_SUFFIXES]
     if not names:
         raise ValueError(
             f"The folder {request.name} has no images ({', '.join(sorted(IMAGE_SUFFIXES))}). Give "
             "a data file, or a folder with a subfolder of images for each class."
         )
-    deepest = max(names, key=lambda name: len(name.parts))
-    shallowest = min(names, key=lambda name: len(name.parts))
-    if len(deepest.parts) > 2:
+    at_depth = {len(name.parts) - 1: name for name in reversed(names)}
+    if 2 in at_depth:
         raise ValueError(
-            f"In {request.name}, {deepest} is two folders down, so its class is unclear. Give the "
-            "folder whose subfolders are the classes."
+            f"In {request.name}, {at_depth[2]} is two folders down, so its class is unclear. Give "
+            "the folder whose subfolders are the classes."
         )
-    if len(deepest.parts) != len(shallowest.parts):
+    if len(at_depth) > 1:
         raise ValueError(
-            f"In {request.name}, {shallowest} is in no subfolder, so it has no class. Move it "
+            f"In {request.name}, {at_depth[0]} is in no subfolder, so it has no class. Move it "
             "into one, or out of the folder."
         )
-    others = [str(name) for name in found if name.suffix.lower() not in IMAGE_SUFFIXES]
-    if others:
+    if others := sorted(map(str, set(found) - set(names))):
         request.notes.append(
             f"Left out {counted(len(others), 'file')} of other kinds: {listed(others, 5)}."
         )
