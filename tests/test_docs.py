@@ -55,6 +55,9 @@ def test_the_reference_has_every_public_name_with_a_docstring(module):
     assert [name for name in names if not getattr(module, name).__doc__] == []
     is_listed_whole = module.__name__ in listed
     assert is_listed_whole or set(names) - set(listed) == set()
+    # The page must also serve those who read it without building the site.
+    prose = re.sub(r"^```.*?^```", "", reference, flags=re.M | re.S)
+    assert is_listed_whole or set(names) - set(re.findall(r"\w+", prose)) == set()
 
 
 def test_the_citation_and_the_changelog_are_of_this_version():
