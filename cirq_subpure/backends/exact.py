@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import cirq
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Reals
@@ -20,7 +21,7 @@ from cirq_subpure.backends.encoded import (
     stacked,
     thinned,
 )
-from cirq_subpure.backends.protocol import Backend, Batch, Probe, PurityProbe, purity_tests
+from cirq_subpure.backends.protocol import Backend, Batch, purity_tests
 from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import PreparedStates, States
 from cirq_subpure.backends.wide_alignment import brick_alignment
@@ -32,7 +33,6 @@ from cirq_subpure.circuits.readout import Readout
 from cirq_subpure.circuits.stage_2 import Trash
 from cirq_subpure.circuits.written import is_channel
 from cirq_subpure.errors import LimitError
-from cirq_subpure.estimates.counts import as_input
 from cirq_subpure.estimates.details import Purpose
 from cirq_subpure.estimates.postselection import Marginals, amplification_rounds, warn_of_guesses
 from cirq_subpure.loading.alignment import shallow_alignment
@@ -56,7 +56,7 @@ _FEW_QUBITS = 14
 _MOST_QUBITS = 24
 
 
-Layout = TypeVar("Layout")
+Result = TypeVar("Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,34 +78,29 @@ class Exact(Backend):
     def in_run(self, run: OpenRun) -> Self:
         return dataclasses.replace(self, _run=run)
 
-    def purity_probe(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> PurityProbe:
-        probes = [_Purity(window) for window in windows(states, ansatz, blocks)]
-        return probes[0] if len(probes) == 1 else _MeanOfProbes(probes)
+    def purity_probe(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> "_Purity":
+        return _Purity(windows(states, ansatz, blocks))
 
     def block_purities(self, states: States, encoder: FittedEncoder) -> pd.DataFrame:
-        each = []
-        for window in windows(states, encoder.ansatz, encoder.blocks):
-            encoded = window.program.apply(window.vectors, encoder.angles)
-            each += [halves.purity(halves.as_matrices(encoded, run))[0] for run in window.blocks]
+        each = self.purity_probe(states, encoder.ansatz, encoder.blocks).by_block(encoder.angles)
         frame = pd.DataFrame(np.transpose(each)).add_prefix("block_")
         errors = (0 * frame).add_suffix("_stderr")
         return frame.join(errors).assign(purity=frame.mean(axis=1), stderr=0.0)
 
-    def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> Probe:
-        if not states.are_mps:
-            return _TrashAtZero(states.vectors, compile_ansatz(ansatz, states.n_qubits), trash)
-        probes = []
-        for qubit in trash.qubits:
-            cone = LightCone.of(ansatz.circuit, [range(states.n_qubits)], reached=[qubit])
-            span = range(min([qubit, *cone.qubits]), max([qubit, *cone.qubits]) + 1)
-            _check_cone(len(span), len(span))
-            factors = np.hstack([factor_of(mps.window(span)) for mps in states.mps_list])
-            rows = factors.T * np.sqrt(factors.shape[1] / len(states))
-            program = Program(cone.kept, cirq.LineQubit.range(span.start, span.stop), ansatz.names)
-            probes.append(
-                _TrashAtZero(rows, program, Trash(len(span), (qubit - span.start,)), False)
-            )
-        return _MeanOfProbes(probes)
+    def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> "_MeanOfTerms":
+        if states.are_mps and trash.qubits:
+            each = [_qubit_at_zero(states, ansatz, qubit) for qubit in trash.qubits]
+            return _MeanOfTerms(lambda batch: each)
+        term = functools.partial(
+            _TrashAtZero, compile_ansatz(ansatz, states.n_qubits), kept_amplitudes(trash)
+        )
+        every = term(states.vectors)
+
+        def terms(batch: Batch) -> list[_Term]:
+            is_quicker = batch is not None and len(batch) < len(every.rows)
+            return [term(states.vectors[batch]) if is_quicker else every]
+
+        return _MeanOfTerms(terms)
 
     def qubits_run(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> int:
         return max(window.program.n_qubits for window in windows(states, ansatz, blocks))
@@ -145,22 +140,18 @@ class Exact(Backend):
             purpose: self.purity_probe(*arguments).estimate(angles)
             for purpose, (arguments, angles) in purity_tests(states, encoder, request).items()
         }
-        if Purpose.INPUT_PURITY in parts:
-            parts[Purpose.INPUT_PURITY] = as_input(parts[Purpose.INPUT_PURITY])
         if request.observables or request.figures - {"input_purity", "purity"}:
             frame = Encoded.of(states, encoder.circuit).figures(encoder.stage_2, request)
             if "amplified" in request.figures:
                 frame["rounds"] = amplification_rounds(frame["acceptance"].to_numpy())
                 turned = (2 * frame["rounds"] + 1) * np.arcsin(np.sqrt(frame["acceptance"]))
                 frame["amplified"] = np.sin(turned) ** 2
-            asked = [
-                *request.figures,
-                *request.observables,
-                *["copies"] * ("acceptance" in request.figures),
-            ]
-            frame = frame.drop(columns=list({"acceptance", "copies", "fidelity"}.difference(asked)))
+            asked = {*request.figures, *request.observables}
+            if "acceptance" in asked:
+                asked.add("copies")
+            frame = frame.drop(columns=list({"acceptance", "copies", "fidelity"} - asked))
             parts[Purpose.FOLD] = frame.assign(**{f"{n}_stderr": 0.0 for n in frame if n in asked})
-        return request.frame(states, parts.values())
+        return request.frame(states, parts)
 
     def readout_probe(
         self, states: States, encoder: cirq.Circuit, readout: Readout
@@ -220,11 +211,8 @@ def _in_groups(samples: Amplitudes) -> list[Amplitudes]:
 
 def _summed(factors: Amplitudes) -> Amplitudes:
     """The sum over samples of their reduced states."""
-    rho = np.zeros((factors.shape[1],) * 2, factors.dtype)
-    for some in _in_groups(factors):
-        columns = halves.side_by_side(some)
-        rho += columns @ halves.dagger(columns)
-    return rho
+    groups = map(halves.side_by_side, _in_groups(factors))
+    return np.asarray(sum(columns @ halves.dagger(columns) for columns in groups))
 
 
 def eigenbasis(encoded: Amplitudes, block: range) -> Amplitudes:
@@ -233,108 +221,111 @@ def eigenbasis(encoded: Amplitudes, block: range) -> Amplitudes:
     return halves.dagger(np.linalg.eigh(rho)[1][:, ::-1])
 
 
-class _Purity:
-    def __init__(self, window: "Window") -> None:
-        self._vectors, self._program, self._blocks = window.vectors, window.program, window.blocks
-        self._fused = remembering(functools.partial(_mean_purity, window))
+class _Term(Protocol):
+    """A mean over fixed samples, as a function of the ansatz's symbols."""
 
-    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
-        encoded = self._program.apply(self._vectors, angles)
-        if len(self._blocks) == 2:
-            purity = purities(encoded, len(self._blocks[0]))
-            return pd.DataFrame({"purity": purity, "stderr": 0.0}).assign(
-                purity_b=purity, purity_b_stderr=0.0, purity_whole=1.0, purity_whole_stderr=0.0
-            )
-        each = [halves.purity(halves.as_matrices(encoded, block))[0] for block in self._blocks]
-        return pd.DataFrame({"purity": np.mean(each, axis=0), "stderr": 0.0}).assign(
-            purity_whole=1.0, purity_whole_stderr=0.0
-        )
+    def value(self, angles: Reals, /) -> float: ...
+
+    def value_and_gradient(self, angles: Reals, /) -> tuple[float, Reals]: ...
+
+
+class _MeanOfTerms:
+    """A `Probe` of the terms that are made for each batch."""
+
+    def __init__(self, terms: Callable[[Batch], Sequence[_Term]]) -> None:
+        self._terms = _remembering(terms)
 
     def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        if len(self._blocks) == 2:
-            return np.array([self._fused(batch).value(angles) for angles in angle_sets])
-        return np.array([self.value_and_gradient(a, batch, None)[0] for a in angle_sets])
+        each = [list(map(term.value, angle_sets)) for term in self._terms(batch)]
+        return np.asarray(np.mean(each, axis=0))
 
     def value_and_gradient(
         self, angles: Reals, batch: Batch, repetitions: int | None
     ) -> tuple[float, Reals]:
-        if len(self._blocks) == 2:
-            return self._fused(batch).value_and_gradient(angles)
-        loss = functools.partial(halves.block_mean, halves.purity, self._blocks)
-        return self._program.value_and_gradient(rows_of(self._vectors, batch), angles, loss)
+        pairs = [term.value_and_gradient(angles) for term in self._terms(batch)]
+        value, gradient = (sum(each) / len(pairs) for each in zip(*pairs, strict=True))
+        return value, gradient
 
 
-def _mean_purity(window: "Window", batch: Batch) -> MeanPurity:
-    return MeanPurity(window.program, rows_of(window.vectors, batch), len(window.blocks[0]))
+class _Purity(_MeanOfTerms):
+    def __init__(self, windows: Sequence["Window"]) -> None:
+        super().__init__(lambda batch: [window.term(batch) for window in windows])
+        self._windows = windows
+
+    def by_block(self, angles: Reals) -> list[Reals]:
+        """Each block's purity in each sample."""
+        each = []
+        for vectors, program, blocks in self._windows:
+            encoded = program.apply(vectors, angles)
+            if len(blocks) == 2:
+                return [purities(encoded, len(blocks[0]))] * 2
+            each += [halves.purity(halves.as_matrices(encoded, block))[0] for block in blocks]
+        return each
+
+    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
+        each = self.by_block(angles)
+        frame = pd.DataFrame({"purity": np.mean(each, axis=0), "stderr": 0.0})
+        if len(each) == 2:
+            frame = frame.assign(purity_b=each[1], purity_b_stderr=0.0)
+        return frame.assign(purity_whole=1.0, purity_whole_stderr=0.0)
 
 
 class _TrashAtZero:
-    """The chance is linear in the mean density matrix, so its factor stands for all the rows."""
+    """The chance is Tr P U ρ U†, where ρ is the rows' mean state and P keeps trash that reads 0.
 
-    def __init__(
-        self, rows: Amplitudes, program: Program, trash: Trash, are_samples: bool = True
-    ) -> None:
-        self._program, self._is_lost = program, 1.0 - kept_amplitudes(trash)
-        self._samples = rows if are_samples else None
-        every = rows if len(rows) <= rows.shape[1] else thinned(rows.T[None])[0].T
-        self._every = np.ascontiguousarray(every / np.sqrt(len(rows)))
+    So a factor of ρ stands for all the rows. If P has a far lower rank, its basis is run instead.
+    """
 
-    def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        def lost(rows: Amplitudes) -> Reals:
-            return np.array([self._lost(self._program.apply(rows, a))[0] for a in angle_sets])
+    def __init__(self, program: Program, is_kept: NDArray[np.bool_], rows: Amplitudes) -> None:
+        self._program, self._is_kept, self._rho = program, is_kept, None
+        (n_rows, size), n_gates = rows.shape, len(program.names)
+        factor = thinned(rows.T[None])[0].T if n_rows > size else rows
+        self.rows = np.ascontiguousarray(factor / np.sqrt(n_rows))
+        # The multiply-adds for each amplitude, in the two ways.
+        if n_rows >= size and is_kept.sum() * (5 * n_gates + size) < 4 * n_gates * len(factor):
+            self._basis, self._rho = np.eye(size)[is_kept], halves.dagger(self.rows) @ self.rows
 
-        return 1 - self._summed(lost, batch)
-
-    def value_and_gradient(
-        self, angles: Reals, batch: Batch, repetitions: int | None
-    ) -> tuple[float, Reals]:
-        sums = self._summed(
-            lambda rows: np.append(*self._program.value_and_gradient(rows, angles, self._lost)),
-            batch,
+    def value(self, angles: Reals) -> float:
+        return 1 - sum(
+            self._by_group(lambda rows: self._lost(self._program.apply(rows, angles))[0])
         )
-        return 1 - float(sums[0]), -2 * sums[1:]
 
-    def _summed(self, function: Callable[[Amplitudes], Reals], batch: Batch) -> Reals:
-        """Over groups of rows, each of which stays in the cache from the circuit to its adjoint."""
-        rows = self._rows(batch)
-        groups = _in_groups(rows)
-        sums: Reals = np.sum(threads.share_map(function, groups, _PASSES * rows.size), axis=0)
-        return sums
+    @threads.single_threaded_blas()
+    def value_and_gradient(self, angles: Reals) -> tuple[float, Reals]:
+        run = functools.partial(self._program.value_and_gradient, values=angles)
+        if self._rho is None:
+            lost, slopes = zip(
+                *self._by_group(lambda rows: run(rows, loss=self._lost)), strict=True
+            )
+            return 1 - sum(lost), -2 * sum(slopes)
+        # The gradient is 2 Re Σ ⟨k| dU ρ U† |k⟩, over the basis states k that are kept.
+        undone = self._program.apply_inverse(self._basis, angles)
+        weighted = undone @ self._rho
+        chance, slope = run(weighted, loss=lambda _: (np.vdot(undone, weighted).real, self._basis))
+        return min(chance, 1.0), 2 * slope
 
-    def _rows(self, batch: Batch) -> Amplitudes:
-        if batch is None or self._samples is None or len(batch) >= len(self._every):
-            return self._every
-        rows: Amplitudes = self._samples[batch] / np.sqrt(len(batch))
-        return rows
+    def _by_group(self, function: Callable[[Amplitudes], Result]) -> list[Result]:
+        """Each group of rows stays in the cache from the circuit to its adjoint."""
+        return threads.share_map(function, _in_groups(self.rows), _PASSES * self.rows.size)
 
     def _lost(self, encoded: Amplitudes) -> tuple[float, Amplitudes]:
         """The weight where the trash is not 0, and half its derivative."""
-        lost = encoded * self._is_lost
+        lost = np.where(self._is_kept, 0, encoded)
         return float(np.vdot(lost, lost).real), lost
 
 
-class _MeanOfProbes:
-    def __init__(self, probes: Sequence[Any]) -> None:
-        self._probes = probes
-
-    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
-        frames: list[pd.DataFrame] = [probe.estimate(angles) for probe in self._probes]
-        return pd.concat(frames).groupby(level=0).mean()
-
-    def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        mean: Reals = np.mean([each.values(angle_sets, batch, None) for each in self._probes], 0)
-        return mean
-
-    def value_and_gradient(
-        self, angles: Reals, batch: Batch, repetitions: int | None
-    ) -> tuple[float, Reals]:
-        pairs = [probe.value_and_gradient(angles, batch, None) for probe in self._probes]
-        values, gradients = zip(*pairs, strict=True)
-        return float(np.mean(values)), np.mean(gradients, axis=0)
+def _qubit_at_zero(states: States, ansatz: Ansatz, qubit: int) -> _TrashAtZero:
+    """For matrix product states, from the reduced state of the qubit's light cone."""
+    cone = LightCone.past(ansatz.circuit, [qubit])
+    span = _span(cone, [qubit])
+    _check_cone(len(span), len(span))
+    factors = np.hstack([factor_of(mps.window(span)) for mps in states.mps_list])
+    program = Program(cone.kept, cirq.LineQubit.range(span.start, span.stop), ansatz.names)
+    is_kept = kept_amplitudes(Trash(len(span), (span.index(qubit),)))
+    return _TrashAtZero(program, is_kept, factors.T * np.sqrt(factors.shape[1] / len(states)))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Window:
+class Window(NamedTuple):
     """States and a program, after which some blocks are as pure as those of the whole register.
 
     Attributes:
@@ -345,14 +336,30 @@ class Window:
 
     vectors: Amplitudes
     program: Program
-    blocks: tuple[range, ...]
+    blocks: Sequence[range]
 
     @classmethod
     def whole(cls, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> "Window":
         """Every qubit."""
         vectors, qubits = states.vectors, cirq.LineQubit.range(states.n_qubits)
         program = Program(LightCone.of(ansatz.circuit, blocks).kept, qubits, ansatz.names)
-        return cls(vectors, program, tuple(blocks))
+        return cls(vectors, program, blocks)
+
+    def term(self, batch: Batch) -> _Term:
+        """The mean purity of some samples."""
+        vectors = rows_of(self.vectors, batch)
+        if len(self.blocks) == 2:
+            return MeanPurity(self.program, vectors, len(self.blocks[0]))
+        return self._replace(vectors=vectors)
+
+    def value(self, angles: Reals) -> float:
+        """The mean purity."""
+        return self.value_and_gradient(angles)[0]
+
+    def value_and_gradient(self, angles: Reals) -> tuple[float, Reals]:
+        """The same with its gradient."""
+        purity = functools.partial(halves.block_mean, halves.purity, self.blocks)
+        return self.program.value_and_gradient(self.vectors, angles, purity)
 
 
 def windows(states: States, ansatz: Ansatz, blocks: Sequence[range]) -> list[Window]:
@@ -366,46 +373,40 @@ def windows(states: States, ansatz: Ansatz, blocks: Sequence[range]) -> list[Win
     Raises:
         LimitError: If the ansatz's light cone is too wide.
     """
-    if isinstance(states, PreparedStates) and len(blocks) == 2:
-        cone = LightCone.of(ansatz.circuit, blocks)
-        needed = {*cone.qubits, blocks[0][-1], blocks[1][0]}
+    if len(blocks) > 2:
+        if not states.are_mps:
+            return [Window.whole(states, ansatz, blocks)]
+        return [
+            _with_bonds(states, ansatz, LightCone.of(ansatz.circuit, [block]), block, len(blocks))
+            for block in blocks
+        ]
+
+    cone, n_a = LightCone.of(ansatz.circuit, blocks), len(blocks[0])
+    at_cut = range(n_a - 1, n_a + 1)
+    if isinstance(states, PreparedStates):
+        needed = cone.qubits.union(at_cut)
         past = LightCone.of(states.gates, blocks, reached=needed)
-        qubits = sorted({*needed, *past.qubits})
+        qubits = sorted(needed | past.qubits)
         if len(qubits) <= (_FEW_QUBITS if states.are_mps else states.n_qubits - 1):
             program = Program(cone.kept, [cirq.LineQubit(x) for x in qubits], ansatz.names)
-            halves = _halves(len(qubits), qubits.index(blocks[1][0]))
-            return [Window(states.vectors_after(past.kept, qubits), program, halves)]
+            cut = Cut(len(qubits), qubits.index(n_a))
+            return [Window(states.vectors_after(past.kept, qubits), program, cut.halves)]
     if not states.are_mps:
         return [Window.whole(states, ansatz, blocks)]
-    if len(blocks) == 2:
-        return [_of_halves(states, ansatz, blocks)]
-    return [_of_block(states, ansatz, block, len(blocks)) for block in blocks]
-
-
-def _of_halves(states: States, ansatz: Ansatz, halves: Sequence[range]) -> Window:
-    cone, n_a = LightCone.of(ansatz.circuit, halves), len(halves[0])
-    is_a_in_cone = cone.qubits.issuperset(halves[0])
-    if limits.is_wide(states.n_qubits) and is_a_in_cone and n_a > _FEW_QUBITS:
+    if limits.is_wide(states.n_qubits) and cone.qubits.issuperset(blocks[0]) and n_a > _FEW_QUBITS:
         raise LimitError(
             f"The ansatz's light cone takes in all {n_a} qubits of A, as a ladder's does at any "
             "depth, so its cost doubles with each of them. Use ansatz='cone' (--ansatz cone)."
         )
-    vectors, program, offset = _with_bonds(states, ansatz, cone, range(n_a - 1, n_a + 1), 1)
-    return Window(vectors, program, _halves(program.n_qubits, n_a + offset))
-
-
-def _of_block(states: States, ansatz: Ansatz, block: range, n_windows: int) -> Window:
-    rest = [qubit for qubit in range(states.n_qubits) if qubit not in block]
-    cone = LightCone.of(ansatz.circuit, [block, rest])
-    vectors, program, offset = _with_bonds(states, ansatz, cone, block, n_windows)
-    return Window(vectors, program, (range(block.start + offset, block.stop + offset),))
+    vectors, program, (at_cut,) = _with_bonds(states, ansatz, cone, at_cut, 1)
+    return [Window(vectors, program, Cut(program.n_qubits, at_cut[1]).halves)]
 
 
 def _with_bonds(
-    states: States, ansatz: Ansatz, cone: LightCone, also: range, n_windows: int
-) -> tuple[Amplitudes, Program, int]:
-    """The cone's qubits between their two bonds, and what was added to each qubit's number."""
-    span = range(min([*cone.qubits, *also]), max([*cone.qubits, *also]) + 1)
+    states: States, ansatz: Ansatz, cone: LightCone, block: range, n_windows: int
+) -> Window:
+    """A block and the qubits of a cone, between their two bonds."""
+    span = _span(cone, block)
     _check_cone(len(span))
     # A bond is held in whole qubits, which no gate touches.
     n_left, n_right = (
@@ -416,10 +417,15 @@ def _with_bonds(
     _check_cone(len(span), n_left + n_right)
     limits.check_training(n_windows * len(states), n_qubits, is_real=states.is_real)
     arrays = [mps.window(span) for mps in states.mps_list]
-    padded = stacked(arrays, (2**n_left, 2 ** len(span), 2**n_right))
+    vectors = stacked(arrays, (2**n_left, 2 ** len(span), 2**n_right)).reshape(len(arrays), -1)
     offset = n_left - span.start
     program = Program(shifted(cone.kept, offset), cirq.LineQubit.range(n_qubits), ansatz.names)
-    return padded.reshape(len(arrays), -1), program, offset
+    return Window(vectors, program, [range(block.start + offset, block.stop + offset)])
+
+
+def _span(cone: LightCone, also: Iterable[int]) -> range:
+    qubits = cone.qubits.union(also)
+    return range(min(qubits), max(qubits) + 1)
 
 
 def _check_cone(n_in_cone: int, n_in_bonds: int = 0) -> None:
@@ -431,10 +437,6 @@ def _check_cone(n_in_cone: int, n_in_bonds: int = 0) -> None:
         )
 
 
-def _halves(n_qubits: int, n_a: int) -> tuple[range, range]:
-    return range(n_a), range(n_a, n_qubits)
-
-
 class ExactReadout:
     """Each branch holds a mixed state F F†, and V is small enough to multiply it as a matrix.
 
@@ -442,53 +444,52 @@ class ExactReadout:
     """
 
     def __init__(self, encoded: Encoded, readout: Readout) -> None:
-        ansatz = readout.ansatz
-        self._program = compile_ansatz(ansatz, ansatz.n_qubits)
-        self._identity = np.eye(2**ansatz.n_qubits)
+        self._program = compile_ansatz(readout.ansatz, readout.ansatz.n_qubits)
+        self._identity = np.eye(2**self._program.n_qubits)
         if readout.is_joint:
-            factors = [thinned(encoded.compact_factors(readout.stage_2, readout.width))]
+            factor = thinned(encoded.compact_factors(readout.stage_2, readout.width))
             # As from shots, a sample that is never kept reads every outcome alike.
-            lost = np.flatnonzero(~factors[0].any(axis=(1, 2)))
+            lost = np.flatnonzero(~factor.any(axis=(1, 2)))
             if len(lost):
                 warn_of_guesses(len(lost))
-                factors = [stacked(list(factors[0]), self._identity.shape)]
-                factors[0][lost] = self._identity / np.sqrt(len(self._identity))
+                factor = stacked(list(factor), self._identity.shape)
+                factor[lost] = self._identity / np.sqrt(len(self._identity))
+            factors = [factor]
         else:
             scale = np.sqrt(len(readout.blocks))
             factors = [thinned(encoded.factors(block)) / scale for block in readout.blocks]
         # As (row, column, sample), so that V meets them all in one product.
         laid_out = [np.ascontiguousarray(each.transpose(1, 2, 0)) for each in factors]
-        self._n_branches = len(factors)
-        self._factors = remembering(functools.partial(_selected, laid_out))
+        self._factors = _remembering(
+            lambda batch: [each if batch is None else each.take(batch, 2) for each in laid_out]
+        )
 
     def distributions(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        return np.array([self._distribution(angles, batch) for angles in angle_sets])
+        def branch(angles: Reals, factor: Amplitudes) -> Amplitudes:
+            outputs = _outputs(self._program.apply(self._identity, angles), factor)
+            return np.asarray(np.einsum("zos,zos->sz", outputs.conj(), outputs).real)
+
+        factors = self._factors(batch)
+        by_branch = angle_sets.reshape(len(angle_sets), len(factors), -1)
+        return np.array([np.hstack(list(map(branch, own, factors))) for own in by_branch])
 
     def pullback(
         self, angles: Reals, weights: Reals, batch: Batch, repetitions: int | None
     ) -> Reals:
-        shares = np.split(np.ascontiguousarray(2 * weights.T), self._n_branches)
-        gradients = []
-        for (own, factor), share in zip(self._branches(angles, batch), shares, strict=True):
-            loss = functools.partial(_weighted_outcomes, factor, share)
-            gradients.append(self._program.value_and_gradient(self._identity, own, loss)[1])
-        return np.concatenate(gradients)
+        def branch(angles: Reals, factor: Amplitudes, weights: Reals) -> Reals:
+            def loss(images: Amplitudes) -> tuple[float, Amplitudes]:
+                weighted = _outputs(images, factor)
+                weighted *= weights[:, None, :]
+                cotangent = np.zeros(images.shape, weighted.dtype)
+                rows, outcomes = (each.reshape(len(each), -1) for each in (factor, weighted))
+                cotangent[: len(rows)] = rows.conj() @ outcomes.T
+                return 0.0, cotangent
 
-    def _distribution(self, angles: Reals, batch: Batch) -> Reals:
-        branches = []
-        for own, factor in self._branches(angles, batch):
-            outputs = _outputs(self._program.apply(self._identity, own), factor)
-            branches.append(np.einsum("zos,zos->sz", outputs.conj(), outputs).real)
-        return np.hstack(branches)
+            return self._program.value_and_gradient(self._identity, angles, loss)[1]
 
-    def _branches(self, angles: Reals, batch: Batch) -> list[tuple[Reals, Amplitudes]]:
-        """Each branch's angles and factors."""
-        by_branch = angles.reshape(self._n_branches, -1)
-        return list(zip(by_branch, self._factors(batch), strict=True))
-
-
-def _selected(factors: list[Amplitudes], batch: Batch) -> list[Amplitudes]:
-    return factors if batch is None else [factor.take(batch, axis=2) for factor in factors]
+        factors = self._factors(batch)
+        shares = np.split(np.ascontiguousarray(2 * weights.T), len(factors))
+        return np.concatenate(list(map(branch, np.split(angles, len(factors)), factors, shares)))
 
 
 def _outputs(images: Amplitudes, factor: Amplitudes) -> Amplitudes:
@@ -497,28 +498,16 @@ def _outputs(images: Amplitudes, factor: Amplitudes) -> Amplitudes:
     return product.reshape(-1, *factor.shape[1:])
 
 
-def _weighted_outcomes(
-    factor: Amplitudes, weights: Reals, images: Amplitudes
-) -> tuple[float, Amplitudes]:
-    """The derivative by `images` of half the weighted sum of probabilities. Its value is unused."""
-    weighted = _outputs(images, factor)
-    weighted *= weights[:, None, :]
-    cotangent = np.zeros(images.shape, weighted.dtype)
-    rows, outcomes = factor.reshape(len(factor), -1), weighted.reshape(len(weighted), -1)
-    cotangent[: len(factor)] = rows.conj() @ outcomes.T
-    return 0.0, cotangent
-
-
 def rows_of(array: Amplitudes, batch: Batch) -> Amplitudes:
     """The samples that `batch` selects."""
     return array if batch is None else array[batch]
 
 
-def remembering(lay_out: Callable[[Batch], Layout]) -> Callable[[Batch], Layout]:
+def _remembering(lay_out: Callable[[Batch], Result]) -> Callable[[Batch], Result]:
     """Keeps the last two results. A search goes between its batch and the one that scores it."""
 
     @functools.lru_cache(maxsize=2)
-    def cached(positions: bytes | None) -> Layout:
+    def cached(positions: bytes | None) -> Result:
         return lay_out(None if positions is None else np.frombuffer(positions, np.int64))
 
     return lambda batch: cached(None if batch is None else np.asarray(batch, np.int64).tobytes())

@@ -12,6 +12,8 @@ from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import serialization
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.digests import short_digest
+from cirq_subpure.estimates.counts import as_input
+from cirq_subpure.estimates.details import Purpose
 
 ASKABLE = ("input_purity", "purity", "acceptance", "fidelity", "amplified")
 _FIRST_COLUMNS = ["input_purity", "purity", "stderr", "acceptance", "fidelity"]
@@ -86,15 +88,16 @@ class Request:
             "observables": short_digest(sorted(terms.items())) if terms else None,
         }
 
-    def frame(self, states: States, parts: Iterable[pd.DataFrame]) -> pd.DataFrame:
-        """The result, from the columns of each thing that was measured. The others are NaN."""
-        frame = pd.concat(parts, axis=1).assign(loader_fidelity=1.0)
+    def frame(self, states: States, parts: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
+        """The result, from the columns that each purpose gave. The others are NaN."""
+        named = [
+            as_input(part) if of == Purpose.INPUT_PURITY else part for of, part in parts.items()
+        ]
+        frame = pd.concat(named, axis=1).assign(loader_fidelity=1.0)
         frame.index = pd.Index(states.rows, name="sample")
         errors = [f"{name}_stderr" for name in ("input_purity", "acceptance", "fidelity")]
         frame = frame.reindex(columns=list(dict.fromkeys([*_FIRST_COLUMNS, *frame, *errors])))
         swept = states.parameters
-        if swept.columns.empty:
-            return frame
         # A symbol must never be read as a figure, even one that was not measured this time.
         taken = [name for name in map(str, swept) if _OWN.search(name) or name in self.observables]
         return pd.concat([frame, swept.rename(columns={n: f"symbol_{n}" for n in taken})], axis=1)

@@ -253,18 +253,23 @@ class LightCone:
 
         Args:
             operations: The circuit.
-            blocks: The qubits of each block.
+            blocks: The qubits of each block. Any others are one more.
             reached: Qubits whose state matters too, since they are used or read afterwards.
         """
         block_of = {qubit: i for i, block in enumerate(blocks) for qubit in block}
 
         def changes_purity(operation: cirq.Operation) -> bool:
-            is_across = len({block_of[qubit] for qubit in _numbers(operation)}) > 1
+            is_across = len(set(map(block_of.get, _numbers(operation)))) > 1
             return is_across or is_channel(operation)
 
         backwards = reversed(list(cirq.flatten_to_ops(operations)))
         dropped, kept = split_dependents(backwards, _numbers, changes_purity, reached)
         return cls(tuple(reversed(kept)), tuple(reversed(dropped)))
+
+    @classmethod
+    def past(cls, operations: cirq.OP_TREE, qubits: Iterable[int]) -> "LightCone":
+        """Leaves out the gates that cannot change the state of some qubits."""
+        return cls.of(operations, (), qubits)
 
     @property
     def qubits(self) -> set[int]:

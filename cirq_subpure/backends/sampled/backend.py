@@ -38,7 +38,7 @@ from cirq_subpure.circuits.readout import Readout
 from cirq_subpure.circuits.stage_2 import Trash
 from cirq_subpure.circuits.table import ONE_POINT, Table, natural_order, symbol_names
 from cirq_subpure.cost import Cost, Prices, limit_of
-from cirq_subpure.estimates.counts import Counts, as_input
+from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail, Purpose
 from cirq_subpure.estimates.mitigation import Shots
 from cirq_subpure.estimates.postselection import Marginals
@@ -465,10 +465,7 @@ class Sampled(Backend, cirq.Sampler):
                 pending["stage 2"] = stage_2.start(backend.share_starter, request)
             for purpose, (test, angles) in tests.items():
                 pending[purpose] = backend.start_purity(test, angles, purpose)
-            parts = {purpose: pending[purpose]() for purpose in reversed(pending)}
-            if Purpose.INPUT_PURITY in parts:
-                parts[Purpose.INPUT_PURITY] = as_input(parts[Purpose.INPUT_PURITY])
-            return request.frame(states, parts.values())
+            return request.frame(states, {each: pending[each]() for each in reversed(pending)})
 
         frame = self.atomic(measure)
         return frame.assign(loader_fidelity=states.preparation(self.loader_infidelity).fidelities)
