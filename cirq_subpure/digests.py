@@ -1,4 +1,4 @@
-"""Hashes of numbers, and of files, which are read again only once they have changed."""
+"""Hashes of numbers, and a cache that reads a file again only once it has changed."""
 
 import functools
 import hashlib
@@ -51,10 +51,3 @@ def cached_until_changed(function: Callable[[PathName], Result]) -> Callable[[Pa
         return at_version(path, version)
 
     return cached
-
-
-@cached_until_changed
-def file_digest(path: Path) -> str:
-    """The SHA-256 of a file's content."""
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

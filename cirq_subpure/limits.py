@@ -5,6 +5,7 @@ import contextvars
 import dataclasses
 import functools
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -81,12 +82,26 @@ def check_memory(
     Raises:
         LimitError: With the size that it would need, and the limit that it is past.
     """
-    for room in _rooms(n_bytes):
-        if n_bytes > room.n_bytes:
-            raise room.error(
-                f"{what} would need {_size(n_bytes)} of memory, and {room.name} is "
-                f"{_size(room.n_bytes)}. {advice}"
+
+    def check(room: float, name: str, error: type[LimitError] = LimitError) -> None:
+        if n_bytes > room:
+            raise error(
+                f"{what} would need {_size(n_bytes)} of memory, and {name} is "
+                f"{_size(max(room, 0))}. {advice}"
             )
+
+    check(MEMORY_SHARE * _installed(), "the limit on this machine")
+    if n_bytes <= _SMALL_BYTES:
+        return
+    for free, name in _free_to_this_process():
+        check(_FREE_SHARE * free, f"what is left of {name}")
+    free, place = min(_free_to_all())
+    name, error = f"what is free {place}", LimitError
+    n_sharers = _share.get().n_sharers
+    if n_sharers > 1:
+        # The others may be asking at this very moment, and see the same memory free.
+        name, error = f"{name} for each of {n_sharers} workers", SharedMemoryError
+    check(_FREE_SHARE * free / n_sharers, name, error)
 
 
 def check_states(n_samples: int, n_qubits: int, bytes_per_amplitude: float = 8) -> None:
@@ -142,42 +157,15 @@ def itemsize(is_real: bool) -> int:
     return 8 if is_real else 16
 
 
-@dataclasses.dataclass(frozen=True)
-class _Room:
-    """How much one limit allows."""
-
-    n_bytes: float
-    name: str
-    error: type[LimitError] = LimitError
-
-
-def _rooms(n_bytes: float) -> Iterator[_Room]:
-    """The limits that a request of this size must keep to."""
-    yield _Room(MEMORY_SHARE * _installed(), "the limit on this machine")
-    if n_bytes <= _SMALL_BYTES:
-        return
-    share = _share.get()
-    for free, name in _free_to_this_process(share):
-        yield _Room(_FREE_SHARE * max(free, 0), f"what is left of {name}")
-    free, name = min(_free_to_all())
-    free = _FREE_SHARE * max(free, 0)
-    if share.n_sharers == 1:
-        yield _Room(free, f"what is free {name}")
-    else:
-        # The others may be asking at this very moment, and see the same memory free.
-        name = f"what is free {name} for each of {share.n_sharers} workers"
-        yield _Room(free / share.n_sharers, name, SharedMemoryError)
-
-
 @functools.cache
 def _installed() -> int:
     return int(psutil.virtual_memory().total)
 
 
-def _free_to_this_process(share: Share) -> Iterator[tuple[float, str]]:
+def _free_to_this_process() -> Iterator[tuple[float, str]]:
     process = psutil.Process()
     used = process.memory_info()
-    yield share.most_resident - used.rss, "this worker's --memory-limit"
+    yield _share.get().most_resident - used.rss, "this worker's --memory-limit"
     if psutil.LINUX:
         for kind, held, name in (
             (psutil.RLIMIT_AS, used.vms, "this process's address space (ulimit -v)"),
@@ -188,34 +176,10 @@ def _free_to_this_process(share: Share) -> Iterator[tuple[float, str]]:
                 yield limit - held, name
 
 
-@dataclasses.dataclass(frozen=True)
-class _Cgroups:
-    """Where one version of Linux's control groups keeps its figures for memory."""
-
-    mount: str
-    limit: str
-    usage: str
-    file_cache: tuple[str, ...]
-
-    def free_in(self, group: Path) -> float:
-        limit = (group / self.limit).read_text().strip()
-        if limit == "max":
-            return math.inf
-        statistics = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-        # The kernel drops cached files before it kills a process.
-        cached = sum(int(statistics.get(name, 0)) for name in self.file_cache)
-        return int(limit) - int((group / self.usage).read_text()) + cached
-
-
-_VERSION_1 = _Cgroups(
-    "sys/fs/cgroup/memory",
-    "memory.limit_in_bytes",
-    "memory.usage_in_bytes",
-    ("total_active_file", "total_inactive_file"),
-)
-_VERSION_2 = _Cgroups(
-    "sys/fs/cgroup", "memory.max", "memory.current", ("active_file", "inactive_file")
-)
+# The mount, the files of the limit and the usage, and the prefix in memory.stat, in each version of
+# Linux's control groups.
+_VERSION_1 = "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes", "total_"
+_VERSION_2 = "sys/fs/cgroup", "memory.max", "memory.current", ""
 
 
 def _free_to_all() -> Iterator[tuple[float, str]]:
@@ -225,12 +189,18 @@ def _free_to_all() -> Iterator[tuple[float, str]]:
         _, controllers, path = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
-        version = _VERSION_1 if controllers else _VERSION_2
+        mount, *files, prefix = _VERSION_1 if controllers else _VERSION_2
         own = Path(path.lstrip("/"))
         # A group is bound by those above it too. A container may see only its own, at the top.
         for group in (own, *own.parents):
-            with contextlib.suppress(OSError):
-                yield version.free_in(_ROOT / version.mount / group), "in this container"
+            # A group that is not there has no limit, and nor has one whose limit reads "max".
+            with contextlib.suppress(OSError, ValueError):
+                limit, usage, statistics = (
+                    (_ROOT / mount / group / name).read_text() for name in (*files, "memory.stat")
+                )
+                # The kernel drops cached files before it kills a process.
+                cached = re.findall(rf"(?m)^{prefix}(?:in)?active_file (\d+)", statistics)
+                yield int(limit) - int(usage) + sum(map(int, cached)), "in this container"
 
 
 def _size(n_bytes: float) -> str:

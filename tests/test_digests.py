@@ -1,7 +1,7 @@
-import hashlib
 import os
+from pathlib import Path
 
-from cirq_subpure.digests import cached_until_changed, file_digest
+from cirq_subpure.digests import cached_until_changed
 
 
 def test_a_file_is_read_once_for_each_version(tmp_path):
@@ -20,13 +20,14 @@ def test_a_file_is_read_once_for_each_version(tmp_path):
 
 
 def test_one_relative_path_in_two_folders_is_two_files(tmp_path, monkeypatch):
+    read = cached_until_changed(Path.read_text)
     for name in "ab":
         (tmp_path / name).mkdir()
         monkeypatch.chdir(tmp_path / name)
         path = (tmp_path / name / "data").relative_to(tmp_path / name)
         path.write_text(name)
         os.utime(path, (0, 0))
-        assert file_digest(path) == hashlib.sha256(name.encode()).hexdigest()
+        assert read(path) == name
 
 
 def test_what_is_not_a_file_is_never_kept(tmp_path):

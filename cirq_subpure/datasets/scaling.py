@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.checks import dimensions
 from cirq_subpure.datasets.encoding import (
     as_numbers,
     check_columns,
@@ -86,11 +87,9 @@ class Scaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         samples = _finite(X)
         if samples.shape[1:] != self.mean_.shape:
-            found = "×".join(map(str, samples.shape[1:]))
-            fitted = "×".join(map(str, self.mean_.shape))
             raise ValueError(
-                f"X has {found} features, but {type(self).__name__} is expecting {fitted} features "
-                "as input, as it was fitted."
+                f"X has {dimensions(samples.shape[1:])} features, but {type(self).__name__} is "
+                f"expecting {dimensions(self.mean_.shape)} features as input, as it was fitted."
             )
         check_columns(self._columns, _columns(X))
         scaled: Amplitudes = (samples - self.mean_) / self.scale_
@@ -140,4 +139,4 @@ def _norms(samples: Amplitudes) -> Reals:
 
 
 def _columns(X: object) -> list[str]:
-    return [str(column) for column in X.columns] if isinstance(X, pd.DataFrame) else []
+    return list(map(str, X.columns)) if isinstance(X, pd.DataFrame) else []

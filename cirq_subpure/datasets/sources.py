@@ -2,11 +2,10 @@
 
 import dataclasses
 import hashlib
-import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
 
     from cirq_subpure.backends.states import PreparedStates
 
-ISING_FIELDS = (0.5, 1.5)
-XXZ_ANISOTROPIES = (0.5, 1.5)
 # The longest pattern whose number fits an int64.
 _NUMBERED_BITS = 62
 
@@ -194,7 +191,7 @@ def xxz_ground_states(
     n_spins: int,
     n_samples: int = 100,
     *,
-    anisotropies: tuple[float, float] = XXZ_ANISOTROPIES,
+    anisotropies: tuple[float, float] = (0.5, 1.5),
     random_state: RandomState = None,
 ) -> tuple["list[MatrixProductState]", Integers]:
     """Ground states of the open, dimerised chain H = Σ Jᵢ (XX + YY + Δ ZZ), Jᵢ = 1, ½, 1, ...
@@ -259,14 +256,10 @@ def hidden_spins(
     line = cirq.LineQubit.range(whole_number("n_qubits", n_qubits, MIN_QUBITS))
     n_samples, rng = whole_number("n_samples", n_samples, 1), generator(random_state)
     names, last = [f"spin_{qubit.x}" for qubit in line], n_qubits // 2 - 1
-    circuit = cirq.Circuit(
-        cirq.ry(sympy.Symbol(name)).on(q) for name, q in zip(names, line, strict=True)
-    )
+    circuit = cirq.Circuit(cirq.ry(sympy.Symbol(names[qubit.x])).on(qubit) for qubit in line)
     for layer in reversed(range(whole_number("depth", depth, 1))):
         circuit.append(cirq.ry(rng.uniform(-0.5, 0.5)).on(qubit) for qubit in line)
-        circuit.append(
-            itertools.starmap(cirq.CNOT, list(itertools.pairwise(line))[(last + layer) % 2 :: 2])
-        )
+        circuit.append(cirq.CNOT(qubit, qubit + 1) for qubit in line[(last + layer) % 2 : -1 : 2])
     y = _balanced_labels(n_samples, rng)
     angles = rng.uniform(0, 2 * np.pi, (n_samples, n_qubits))
     angles[:, last] = rng.uniform(-np.pi / 3, np.pi / 3, n_samples) + np.pi * (y < 0)
@@ -290,7 +283,7 @@ def ising_ground_states(
     n_qubits: int,
     n_samples: int = 200,
     *,
-    fields: tuple[float, float] = ISING_FIELDS,
+    fields: tuple[float, float] = (0.5, 1.5),
     random_state: RandomState = None,
 ) -> tuple[Reals, Integers]:
     """Ground states of the open transverse-field Ising chain, H = -Σ Z_i Z_{i+1} - h Σ X_i.
@@ -345,83 +338,58 @@ Spec = str | os.PathLike[str]
 _MOST_IMAGES = 1000
 
 
-def _bas(n_samples: int | None, seed: int, size: int = 8) -> Dataset:
+def _bas(n_samples: int | None, seed: int, size: int) -> Dataset:
     total = count_bars_and_stripes(size)
     if n_samples is None and total > _MOST_IMAGES:
         n_samples = _MOST_IMAGES
     X, y = bars_and_stripes(size, n_samples, random_state=seed)
     share = "all " if len(X) == total else ""
     note = f"Bars and Stripes: {share}{len(X):,} distinct images of {size}×{size}."
-    dataset = Dataset(X, y, notes=[note], image_shape=(size, size), depth=_papers_depth(size))
     # The paper holds out 108 of its 508 images.
-    return dataclasses.replace(dataset, test_size=108 / 508) if len(X) == total == 508 else dataset
+    return _papers_images(X, y, size, note, 108 / 508 if len(X) == total == 508 else 0.2)
 
 
-def _noisy_bas(n_samples: int | None, seed: int, size: int = 4, sigma: float = 0.5) -> Dataset:
+def _noisy_bas(n_samples: int | None, seed: int, size: int, sigma: float) -> Dataset:
     X, y = bars_and_stripes(size, n_samples or 1200, noise=sigma, random_state=seed)
     note = f"Bars and Stripes: {len(X):,} images of {size}×{size}, ±1 with noise σ = {sigma:g}."
-    return Dataset(
-        X,
-        y,
-        notes=[note],
-        image_shape=(size, size),
-        test_size=200 / 1200,
-        depth=_papers_depth(size),
-    )
+    return _papers_images(X, y, size, note, 200 / 1200)
 
 
-def _papers_depth(size: int) -> int:
-    return 3 if size <= 8 else 5
-
-
-def _scrambled(n_samples: int | None, seed: int, qubits: int = 6, depth: int = 3) -> Dataset:
-    X, y = scrambled_products(qubits, depth, n_samples or 500, seed)
-    note = f"{len(X):,} product states of {qubits} qubits, scrambled by a ladder of depth {depth}."
-    return Dataset(X, y, notes=[note])
+def _papers_images(X: Reals, y: Integers, size: int, note: str, test_size: float) -> Dataset:
+    depth = 3 if size <= 8 else 5
+    return Dataset(X, y, notes=[note], image_shape=(size, size), test_size=test_size, depth=depth)
 
 
 def _digits(n_samples: int | None, seed: int) -> Dataset:
-    X, y = digits()
-    note = f"{len(X):,} handwritten digits of 8×8."
-    return Dataset(X, y, notes=[note], image_shape=(8, 8), test_size=397 / 1797)
+    note = "1,797 handwritten digits of 8×8."
+    return Dataset(*digits(), notes=[note], image_shape=(8, 8), test_size=397 / 1797)
 
 
-def _ising(n_samples: int | None, seed: int, qubits: int = 8) -> Dataset:
-    X, y = ising_ground_states(qubits, n_samples or 200, random_state=seed)
-    low, high = ISING_FIELDS
-    note = f"{len(X):,} Ising ground states of {qubits} qubits, at fields from {low} to {high}."
-    return Dataset(X, y, notes=[note])
+def _states(generate: Callable[..., tuple[Any, Integers]], note: str) -> Callable[..., Dataset]:
+    """Builds what `generate` gives for a name's arguments, which also fill in the `note`."""
+
+    def build(n_samples: int | None, seed: int, *arguments: int) -> Dataset:
+        count = {} if n_samples is None else {"n_samples": n_samples}
+        X, y = generate(*arguments, **count, random_state=seed)
+        X = as_matrix_products(X) if isinstance(X, list) else X
+        return Dataset(X, y, notes=[f"{len(X):,} {note.format(*arguments)}."])
+
+    return build
 
 
-def _xxz(n_samples: int | None, seed: int, spins: int = 102) -> Dataset:
-    X, y = xxz_ground_states(spins, n_samples or 100, random_state=seed)
-    low, high = XXZ_ANISOTROPIES
-    note = f"{len(X):,} dimerised XXZ ground states of {spins} spins, at Δ from {low} to {high}."
-    return Dataset(np.fromiter(X, dtype=object), y, notes=[note])
-
-
-def _spins(n_samples: int | None, seed: int, qubits: int = 100, depth: int = 3) -> Dataset:
-    X, y = hidden_spins(qubits, depth, n_samples or 100, seed)
-    note = f"{len(X):,} states of {qubits} independent spins, behind a wall of depth {depth}."
-    return Dataset(X, y, notes=[note])  # type: ignore[arg-type]
-
-
-@dataclasses.dataclass(frozen=True)
-class _BuiltIn:
-    usage: str
-    build: Callable[..., Dataset]
-    arguments: tuple[Callable[[str], float], ...] = ()
-    draws_samples: bool = True
-
-
-_BUILT_IN = {
-    "bas": _BuiltIn("bas:SIZE", _bas, (int,)),
-    "noisy-bas": _BuiltIn("noisy-bas:SIZE[:SIGMA]", _noisy_bas, (int, float)),
-    "scrambled": _BuiltIn("scrambled:QUBITS[:DEPTH]", _scrambled, (int, int)),
-    "digits": _BuiltIn("digits", _digits, draws_samples=False),
-    "ising": _BuiltIn("ising:QUBITS", _ising, (int,)),
-    "spins": _BuiltIn("spins:QUBITS[:DEPTH]", _spins, (int, int)),
-    "xxz": _BuiltIn("xxz:SPINS", _xxz, (int,)),
+_SCRAMBLED = "product states of {} qubits, scrambled by a ladder of depth {}"
+_ISING = "Ising ground states of {} qubits, at fields from 0.5 to 1.5"
+_SPINS = "states of {} independent spins, behind a wall of depth {}"
+_XXZ = "dimerised XXZ ground states of {} spins, at Δ from 0.5 to 1.5"
+# How each is written, what builds it, and the defaults of its arguments.
+_BUILT_IN: dict[str, tuple[Callable[..., Dataset], list[float]]] = {
+    "bas:SIZE": (_bas, [8]),
+    "noisy-bas:SIZE[:SIGMA]": (_noisy_bas, [4, 0.5]),
+    "scrambled:QUBITS[:DEPTH]": (_states(scrambled_products, _SCRAMBLED), [6, 3]),
+    "digits": (_digits, []),
+    "ising:QUBITS": (_states(ising_ground_states, _ISING), [8]),
+    "spins:QUBITS[:DEPTH]": (_states(hidden_spins, _SPINS), [100, 3]),
+    "xxz:SPINS": (_states(xxz_ground_states, _XXZ), [102]),
 }
 
 
@@ -462,20 +430,20 @@ def resolve(
     """
     if n_samples is not None:
         n_samples = whole_number("n_samples", n_samples, 1)
-    parsed = _parse(spec)
-    if parsed:
-        built_in, arguments = parsed
+    if built_in := _parse(spec):
+        build, arguments = built_in
         if label is not None:
             raise ValueError(f"{spec} has its own labels, so leave out label={label!r}.")
         if header is not None or decimal is not None or drop or keep:
             raise ValueError(f"{spec} is not a file, so leave out header, decimal, drop and keep.")
-        dataset = dataclasses.replace(built_in.build(n_samples, seed, *arguments), name=str(spec))
+        dataset = dataclasses.replace(build(n_samples, seed, *arguments), name=str(spec))
         if Path(spec).exists():
             dataset.notes.append(f"This is the built-in data; write ./{spec} for the path.")
-        if built_in.draws_samples:
+        # The others have generated just that many.
+        if build is not _digits:
             n_samples = None
         if resize is not None:
-            if not isinstance(dataset.X, np.ndarray) or as_matrix_products(dataset.X) is not None:
+            if not isinstance(dataset.X, np.ndarray) or dataset.X.dtype == object:
                 raise ValueError(f"{spec} holds no images, so leave out resize={resize!r}.")
             dataset = encoding.resize_dataset(dataset, resize)
     else:
@@ -515,18 +483,19 @@ def source_fingerprint(spec: Spec) -> str:
     return digest.hexdigest()
 
 
-def _parse(spec: Spec) -> tuple[_BuiltIn, list[float]] | None:
+def _parse(spec: Spec) -> tuple[Callable[..., Dataset], list[float]] | None:
+    """What builds the built-in data that `spec` names, if it names any, and its arguments."""
     if not isinstance(spec, str):
         return None
     name, *words = spec.strip().lower().split(":")
-    if name not in _BUILT_IN:
-        return None
-    built_in = _BUILT_IN[name]
-    try:
-        readers = built_in.arguments[: len(words)]
-        return built_in, [read(word) for read, word in zip(readers, words, strict=True)]
-    except ValueError:
-        raise ValueError(f"Cannot read the data name {spec!r}. Write {built_in.usage}.") from None
+    for usage, (build, defaults) in _BUILT_IN.items():
+        if usage.partition(":")[0] == name:
+            try:
+                given = [type(defaults[at])(word) for at, word in enumerate(words)]
+            except (ValueError, IndexError):
+                raise ValueError(f"Cannot read the data name {spec!r}. Write {usage}.") from None
+            return build, given + defaults[len(given) :]
+    return None
 
 
 def _locate(spec: Spec) -> tuple[Path, str | None]:
@@ -535,7 +504,7 @@ def _locate(spec: Spec) -> tuple[Path, str | None]:
     except FileNotFoundError:
         raise FileNotFoundError(
             f"There is no file or built-in data named {os.fspath(spec)!r}. Give a path, or one of "
-            f"{', '.join(built_in.usage for built_in in _BUILT_IN.values())}."
+            f"{', '.join(_BUILT_IN)}."
         ) from None
 
 

@@ -79,8 +79,7 @@ def split_groups(
     train, test = order[~held_out[order]], order[held_out[order]]
 
     notes = []
-    repeats = len(groups) - n_groups
-    if repeats:
+    if repeats := len(groups) - n_groups:
         notes.append(
             f"Found {counted(repeats, 'duplicate row')} (the same state as an earlier row); "
             "duplicates were kept on one side of the split."
@@ -109,9 +108,7 @@ def _test_count(test_size: float, n_samples: int) -> int:
 def _label_notes(y: Labels, groups: Integers, held_out: Mask, stratified: bool) -> list[str]:
     codes, classes = pd.factorize(y, use_na_sentinel=False)
     notes = []
-    labelled_states = np.unique(groups * len(classes) + codes)
-    clashes = len(labelled_states) - len(np.unique(groups))
-    if clashes:
+    if clashes := len(np.unique(groups * len(classes) + codes)) - len(np.unique(groups)):
         notes.append(
             f"In {counted(clashes, 'case')} the same state has another label, which no "
             "classifier of states can get right."
@@ -119,9 +116,7 @@ def _label_notes(y: Labels, groups: Integers, held_out: Mask, stratified: bool) 
     if not stratified:
         notes.append(f"The split is not stratified: {len(classes):,} classes are too many for it.")
     for side, rows in (("test", held_out), ("training", ~held_out)):
-        counts = np.bincount(codes[rows], minlength=len(classes))
-        absent = classes[counts == 0].tolist()
-        if absent:
+        if absent := np.delete(classes, codes[rows]).tolist():
             notes.append(f"The {side} set has no sample of class {listed(absent)}.")
     return notes
 
@@ -186,15 +181,11 @@ def choose(
             queue = spare
 
     picked = np.zeros(len(sizes), dtype=bool)
-    n_fitting = int(np.searchsorted(np.cumsum(sizes[queue]), count, side="right"))
-    picked[queue[:n_fitting]] = True
-    room = count - sizes[picked].sum()
-    for group in queue[n_fitting:]:
-        if room == 0:
-            break
-        if sizes[group] <= room:
+    room = count
+    for group, size in zip(queue.tolist(), sizes[queue].tolist(), strict=True):
+        if size <= room:
             picked[group] = True
-            room -= sizes[group]
+            room -= size
     if not picked.any():
         picked[queue[np.argmin(sizes[queue])]] = True
     return picked[groups], stratified

@@ -367,22 +367,22 @@ class Settings:
 
     def arguments(self, group: str) -> dict[str, Any]:
         """The options of the "Encoder" or the "Classifier", as that estimator takes them."""
-        prefix = f"{group.lower()}_"
-        names = [name for name, option in OPTIONS.items() if option.group == group]
-        values = {name.removeprefix(prefix): getattr(self, name) for name in names}
         return {
-            name: value.value if isinstance(value, NamedObject) else value
-            for name, value in values.items()
+            name.removeprefix("classifier_"): value.value
+            if isinstance(value, NamedObject)
+            else value
+            for name, value in vars(self).items()
+            if OPTIONS[name].group == group
         }
 
     def without_effect(self, *, has_labels: bool) -> list[str]:
         """The options that were changed from their defaults, and that the run makes no use of."""
-        unused = []
-        for name in self.changed():
-            lacks_labels = OPTIONS[name].group == "Classifier" and not has_labels
-            if lacks_labels or not OPTIONS[name].has_effect(self):
-                unused.append(name)
-        return unused
+        return [
+            name
+            for name in self.changed()
+            if not OPTIONS[name].has_effect(self)
+            or (OPTIONS[name].group == "Classifier" and not has_labels)
+        ]
 
     def changed(self) -> list[str]:
         """The options that are not at their defaults."""
