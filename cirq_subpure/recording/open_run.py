@@ -13,8 +13,8 @@ import itertools
 import math
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from cirq_subpure.errors import StoreError
 from cirq_subpure.recording import earlier_releases
 from cirq_subpure.recording.job_log import JobLog
 from cirq_subpure.recording.naming import RunName
-from cirq_subpure.store import Record
+from cirq_subpure.store import Record, Store
 from cirq_subpure.store.jobs import JOBS_USED, TOTALS, StoredJob
 
 Result = TypeVar("Result")
@@ -38,22 +38,8 @@ _ROOT = "run"
 clock = itertools.count()
 
 
-class Recorder(Protocol):
-    """What keeps runs: a `Store`, or a worker's connection to one."""
-
-    def record(
-        self,
-        settings: Mapping[str, object],
-        data_fingerprint: str,
-        *,
-        run_id: str | None = None,
-        chosen: Sequence[str] | None = None,
-        parent_run_id: str | None = None,
-    ) -> contextlib.AbstractContextManager[Record]: ...
-
-
 @contextlib.contextmanager
-def open_run(store: Recorder, name: RunName, on_step: OnStep | None = None) -> Iterator["OpenRun"]:
+def open_run(store: Store, name: RunName, on_step: OnStep | None = None) -> Iterator["OpenRun"]:
     """Begins a run or takes it up again. Whatever is done on `backend.in_run(run)` is in it.
 
     Args:

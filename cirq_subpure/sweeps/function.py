@@ -1,6 +1,6 @@
 """The points of a sweep over a user's own function."""
 
-import dataclasses
+import functools
 import inspect
 import numbers
 import os
@@ -18,85 +18,35 @@ from cirq_subpure.recording.open_run import OpenRun
 from cirq_subpure.runs.experiment import Run
 from cirq_subpure.runs.inputs import make_backend, settings_of
 from cirq_subpure.store import packing
+from cirq_subpure.sweeps.grid import Grid
 from cirq_subpure.sweeps.runs import refuse_copies, swept_budgets
-from cirq_subpure.sweeps.task import Fetch, InputFile
+from cirq_subpure.sweeps.task import Fetch, InputFile, Point
 
 _FOR_A_BACKEND = frozenset(["seed", *BACKEND_OPTIONS])
 
 
-@dataclasses.dataclass(frozen=True)
-class FunctionPoint:
-    """One call of a user's function.
-
-    Attributes:
-        spec: What names it: the function, its arguments, their files and its backend.
-        function: What is called.
-        arguments: Its keywords.
-        backend: What the backend of its `run` is made from, if it takes one.
-        files: Those that the arguments name, by their paths as given.
-        modules: The user's modules that the sweep's calls reach.
-    """
-
-    spec: RunSpec
-    function: Callable[..., object]
-    arguments: dict[str, object]
-    backend: Settings | None
-    files: dict[str | Path, InputFile]
-    modules: set[str]
-
-    def run(self, opened: OpenRun, fetch: Fetch) -> None:
-        """Calls the function."""
-        function, arguments = self.function, self._arguments_here(fetch)
-        if self.backend is None:
-            opened.record.finish(_metrics(function(**arguments)))
-            return
-        # The exact backend is made only if it is used, since it loads Cirq.
-        run = Run(opened, None if self.backend.backend == "exact" else make_backend(self.backend))
-        if _is_object(arguments.get("backend")):
-            arguments["backend"] = run.backend
-        result = function(**arguments, run=run)
-        if result is not None:
-            run.record(**_metrics(result))
-        run.finish()
-
-    def _arguments_here(self, fetch: Fetch) -> dict[str, object]:
-        """The arguments, with the path of a copy for each file that this machine lacks."""
-        moved: dict[str | Path, str | Path] = {}
-        for given, file in self.files.items():
-            if _is_bare_word(given):
-                # It may name a file by chance, and a path in its place would change the result.
-                if file.path.exists():
-                    file.checked()
-                continue
-            here = fetch(file)
-            if here != file:
-                moved[given] = type(given)(here.path)
-        return {name: _replaced(value, moved) for name, value in self.arguments.items()}
-
-
 def function_points(
-    function: Callable[..., object], grid: Sequence[Mapping[str, object]], *, is_parallel: bool
-) -> list[FunctionPoint]:
+    function: Callable[..., object], grid: Grid, fingerprint: Fingerprinter, is_parallel: bool
+) -> list[Point]:
     """A point for each set of arguments, once all are known to fit the function."""
     if not callable(function):
         raise ValueError(f"function={function!r} cannot be called. Pass the function itself.")
     name = getattr(function, "__qualname__", type(function).__qualname__)
     signature = inspect.signature(function)
-    fingerprint = Fingerprinter()
     code = fingerprint(function)
     run = signature.parameters.get("run")
     takes_run = run is not None and (run.default is run.empty or run.default is None)
     backends: Sequence[Settings | None] = [None] * len(grid)
     swept = [key for key in BUDGETS if any(each.get(key) != grid[0].get(key) for each in grid)]
     if takes_run and "run" not in grid[0]:
-        backends = made = _backends(grid, signature.parameters, is_parallel=is_parallel)
+        backends = made = _backends(grid, signature.parameters, is_parallel)
         swept += swept_budgets(made)
     defaults = {
         key: each.default
         for key, each in signature.parameters.items()
         if isinstance(each.default, int | float | str)
     }
-    points = []
+    points: list[Point] = []
     for settings, backend in zip(grid, backends, strict=True):
         arguments = _arguments(signature, name, settings, takes_run=backend is not None)
         hashed = {**settings, **arguments}
@@ -121,13 +71,50 @@ def function_points(
             code=[key for key, value in hashed.items() if callable(value)],
             also=[*(shown.keys() - set(BUDGETS)), *swept],
         )
-        points.append(FunctionPoint(spec, function, arguments, backend, files, fingerprint.modules))
+        points.append((spec, functools.partial(_call, function, arguments, backend, files)))
     return points
 
 
-def _backends(
-    grid: Sequence[Mapping[str, object]], parameters: Collection[str], *, is_parallel: bool
-) -> list[Settings]:
+def _call(
+    function: Callable[..., object],
+    given: dict[str, object],
+    backend: Settings | None,
+    files: dict[str | Path, InputFile],
+    opened: OpenRun,
+    fetch: Fetch,
+) -> None:
+    """Calls the function, with the path of a copy for each file that this machine lacks.
+
+    Args:
+        function: What is called.
+        given: Its keywords.
+        backend: What the backend of its `run` is made from, if it takes one.
+        files: Those that the keywords name, by their paths as given.
+        opened: Its run.
+        fetch: Gives the files.
+    """
+    moved = {}
+    for path, file in files.items():
+        if isinstance(path, str) and Path(path).stem == path:
+            # A bare word may name a file by chance, and a path for it would change the result.
+            if file.path.exists():
+                file.checked()
+        elif (here := fetch(file)) != file:
+            moved[path] = type(path)(here.path)
+    arguments = {name: _replaced(value, moved) for name, value in given.items()}
+    if backend is None:
+        opened.record.finish(_metrics(function(**arguments)))
+        return
+    # The exact backend is made only if it is used, since it loads Cirq.
+    run = Run(opened, None if backend.backend == "exact" else make_backend(backend))
+    if _is_object(arguments.get("backend")):
+        arguments["backend"] = run.backend
+    if (result := function(**arguments, run=run)) is not None:
+        run.record(**_metrics(result))
+    run.finish()
+
+
+def _backends(grid: Grid, parameters: Collection[str], is_parallel: bool) -> list[Settings]:
     """What each point's backend is made from.
 
     An option that the function has as a parameter may be its own, such as `qubits=4`.
@@ -182,24 +169,21 @@ def _arguments(
     if "function" in settings:
         raise ValueError("A setting cannot be called `function`, a column of results. Rename it.")
     takes_any_keyword = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    arguments = dict(settings)
     if takes_run and "backend" in settings:
-        kept = [*parameters, *(_FOR_A_BACKEND if takes_any_keyword else ())]
-        unused = {"backend", *_FOR_A_BACKEND}.difference(kept)
-        settings = {key: value for key, value in settings.items() if key not in unused}
-    passed = dict(settings, run=None) if takes_run else dict(settings)
-    for key in passed:
-        if key not in parameters and not takes_any_keyword:
+        for key in {"backend", *([] if takes_any_keyword else _FOR_A_BACKEND)} - parameters.keys():
+            arguments.pop(key, None)
+    for key, value in arguments.items():
+        if key in parameters:
+            if isinstance(value, float) and value.is_integer() and _takes_integer(parameters[key]):
+                arguments[key] = int(value)
+        elif not takes_any_keyword:
             hint = did_you_mean(key, parameters) or f" It takes {listed(parameters) or 'none'}."
             raise ValueError(f"{name}() has no setting {key!r}.{hint}")
     try:
-        signature.bind(**passed)
+        signature.bind(**arguments, **({"run": None} if takes_run else {}))
     except TypeError as error:
         raise ValueError(f"The grid does not fit {name}{signature}: {error}.") from error
-    arguments = dict(settings)
-    for key, value in settings.items():
-        wants_integer = key in parameters and _takes_integer(parameters[key])
-        if wants_integer and isinstance(value, float) and value.is_integer():
-            arguments[key] = int(value)
     return arguments
 
 
@@ -229,10 +213,6 @@ def _texts_in(value: object) -> list[str | Path]:
         members = value.values() if isinstance(value, dict) else value
         return [text for each in members for text in _texts_in(each)]
     return [value] if isinstance(value, str | Path) else []
-
-
-def _is_bare_word(path: str | Path) -> bool:
-    return isinstance(path, str) and Path(path).stem == path
 
 
 def _replaced(value: object, moved: Mapping[str | Path, str | Path]) -> object:

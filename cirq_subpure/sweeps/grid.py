@@ -24,6 +24,9 @@ MAX_POINTS = 1_000_000
 SEQUENCES = list, tuple, range, np.ndarray, pd.Series, pd.Index
 _SWEEP_OPTIONS = ("store", "jobs", "scheduler")
 
+# The settings at each point.
+Grid = list[dict[str, object]]
+
 
 def read_grid(path: str | os.PathLike[str]) -> dict[str, Any]:
     """The fixed settings of a TOML file, with its lists under `"grid"`.
@@ -79,7 +82,7 @@ def expand(
     grid: "Mapping[str, object] | cirq.Sweep",
     fixed: Mapping[str, object],
     is_one_value: Callable[[str, object], bool] = lambda name, values: False,
-) -> list[dict[str, object]]:
+) -> Grid:
     """The settings at each point. In a dict, the last list varies fastest.
 
     Args:
@@ -102,7 +105,7 @@ def expand(
     return [_with_python_scalars({**fixed, **point}) for point in points]
 
 
-def _product(grid: Mapping[str, object]) -> list[dict[str, object]]:
+def _product(grid: Mapping[str, object]) -> Grid:
     axes = {name: _axis(name, values) for name, values in grid.items()}
     _check_size(math.prod(len(axis) for axis in axes.values()))
     return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
@@ -121,7 +124,7 @@ def _axis(name: str, values: object) -> Collection[object]:
     return values
 
 
-def _from_cirq(sweep: object) -> list[dict[str, object]]:
+def _from_cirq(sweep: object) -> Grid:
     # Imported here because resuming a sweep from a grid file needs no Cirq.
     import cirq
 

@@ -2,24 +2,26 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.util
 import os
 import tempfile
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
 from cirq_subpure.checks import listed
+from cirq_subpure.recording.fingerprints import Fingerprinter
 from cirq_subpure.recording.naming import UNNAMED_SETTINGS, name_runs, warn_if_not_as_asked
 from cirq_subpure.store import Store, database
 from cirq_subpure.sweeps.function import function_points
 from cirq_subpure.sweeps.grid import expand, read_grid
 from cirq_subpure.sweeps.runs import is_one_value, run_points
-from cirq_subpure.sweeps.task import Point, Task
-from cirq_subpure.sweeps.workers import Processes, ThisProcess, Workers, dispatch
+from cirq_subpure.sweeps.task import Task
+from cirq_subpure.sweeps.workers import Processes, Workers, dispatch
 
 if TYPE_CHECKING:
     import cirq
@@ -100,21 +102,23 @@ def sweep(
         raise ValueError(f"jobs is {jobs!r}. Give a whole number from 1, or -1 for every core.")
     if isinstance(grid, str | os.PathLike):
         grid = read_grid(grid)
-    points: Sequence[Point]
-    is_parallel = scheduler is not None or jobs not in (None, 1)
+    is_parallel, fingerprint = scheduler is not None or jobs not in (None, 1), Fingerprinter()
     if function is None:
-        points = run_points(expand(grid, fixed, is_one_value), is_parallel=is_parallel)
+        points = run_points(expand(grid, fixed, is_one_value), fingerprint, is_parallel)
     else:
-        points = function_points(function, expand(grid, fixed), is_parallel=is_parallel)
+        points = function_points(function, expand(grid, fixed), fingerprint, is_parallel)
+    specs, works = zip(*points, strict=True)
     with _opened(store) as opened:
-        tasks = list(map(Task, points, name_runs([point.spec for point in points], opened)))
+        names = name_runs(specs, opened)
+        tasks = {
+            name.run_id: Task(name, work, fingerprint.modules)
+            for name, work in zip(names, works, strict=True)
+        }
         _run_missing(tasks, opened, jobs, scheduler, on_progress or (lambda progress: None))
-        stored = opened.statuses()
-        if deleted := [task.run_id for task in tasks if task.run_id not in stored]:
+        if deleted := sorted(tasks.keys() - opened.statuses()):
             message = f"Runs that were deleted during the sweep have no rows: {listed(deleted)}."
             warnings.warn(message, stacklevel=2)
-            tasks = [task for task in tasks if task.run_id in stored]
-        results = opened.runs([task.run_id for task in tasks])
+        results = opened.runs([name.run_id for name in names if name.run_id not in deleted])
     remedy = "Raise `repeat`" if function is None else "Rename the function"
     _warn_of_other_terms(tasks, results, f"{remedy}, or delete the run,")
     failed = results[results["status"] != "done"]
@@ -128,12 +132,11 @@ def sweep(
     return results
 
 
-def _warn_of_other_terms(tasks: Sequence[Task], results: pd.DataFrame, remedy: str) -> None:
+def _warn_of_other_terms(tasks: dict[str, Task], results: pd.DataFrame, remedy: str) -> None:
     """Warns of the first row that was finished under another budget or release."""
     columns = results.filter(["run_id", "release", *UNNAMED_SETTINGS])
-    rows = columns.astype(object).where(columns.notna(), None).to_dict("records")
-    for task, row in zip(tasks, rows, strict=True):
-        if warn_if_not_as_asked(row, task.name.spec.settings, remedy):
+    for row in columns.astype(object).where(columns.notna(), None).to_dict("records"):
+        if warn_if_not_as_asked(row, tasks[row["run_id"]].name.spec.settings, remedy):
             break
 
 
@@ -159,39 +162,25 @@ def _open_workers(jobs: int | None, scheduler: str | None) -> Workers:
         from cirq_subpure.sweeps.cluster import Cluster
 
         return Cluster(scheduler, None if jobs == -1 else jobs)
-    if jobs is None or jobs == 1:
-        return ThisProcess()
-    return Processes(jobs)
+    return Workers() if jobs is None or jobs == 1 else Processes(jobs)
 
 
 def _run_missing(
-    tasks: Sequence[Task],
+    tasks: dict[str, Task],
     store: Store,
     jobs: int | None,
     scheduler: str | None,
     report: Callable[[SweepProgress], None],
 ) -> None:
     statuses = store.statuses() if store.path.exists() else {}
-    distinct = {task.run_id: task for task in tasks}
-    missing = [task for task in distinct.values() if statuses.get(task.run_id) != "done"]
+    missing = [task for run_id, task in tasks.items() if statuses.get(run_id) != "done"]
     # New points go first, so that one which kills the process cannot block the rest for ever.
-    missing.sort(key=lambda task: task.run_id in statuses)
-    progress = SweepProgress(total=len(distinct), reused=len(distinct) - len(missing))
-    report(progress)
-    if not missing:
-        return
-    with contextlib.closing(_open_workers(jobs, scheduler)) as workers:
-        for task in dispatch(missing, workers, store):
-            if not _has_failed(store, task.run_id):
-                progress = dataclasses.replace(progress, done=progress.done + 1)
-            else:
-                progress = dataclasses.replace(progress, failed=progress.failed + 1)
-            report(progress)
-
-
-def _has_failed(store: Store, run_id: str) -> bool:
-    try:
-        return bool(store.run(run_id)["status"] != "done")
-    except ValueError:
-        # It has been deleted since.
-        return False
+    missing.sort(key=lambda task: task.name.run_id in statuses)
+    progress = functools.partial(SweepProgress, len(tasks), len(tasks) - len(missing))
+    report(progress())
+    if missing:
+        n_done = 0
+        with contextlib.closing(_open_workers(jobs, scheduler)) as workers:
+            for n_ended, is_done in enumerate(dispatch(missing, workers, store), 1):
+                n_done += is_done
+                report(progress(n_done, n_ended - n_done))

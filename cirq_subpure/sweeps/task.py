@@ -8,7 +8,6 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Protocol
 
 import cloudpickle
 
@@ -17,18 +16,15 @@ from cirq_subpure.datasets.files.reading import files_under, locate
 from cirq_subpure.digests import cached_until_changed
 from cirq_subpure.errors import StoreError
 from cirq_subpure.recording.naming import RunName, RunSpec
-from cirq_subpure.recording.open_run import OpenRun, Recorder, open_run
+from cirq_subpure.recording.open_run import OpenRun, open_run
+from cirq_subpure.store import Store
 from cirq_subpure.store.packing import error_line
 
 CHUNK_BYTES = 2**23
 _fingerprint = cached_until_changed(datasets.source_fingerprint)
 
-
-class FileChunk(NamedTuple):
-    """The next bytes of the file at a relative path."""
-
-    path: str
-    content: bytes
+# The next bytes of the file at a relative path.
+Chunk = tuple[str, bytes]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,10 +48,6 @@ class InputFile:
         name = _name_of(file) if part is None else f"{_name_of(file)}:{part}"
         return cls(Path(path), name, _fingerprint(Path(path)))
 
-    def copied_to(self, folder: Path) -> "InputFile":
-        """The copy that writing its chunks in `folder` makes."""
-        return dataclasses.replace(self, path=folder / self.name)
-
     def is_here(self) -> bool:
         """Whether this machine has that content at that path."""
         try:
@@ -69,20 +61,23 @@ class InputFile:
             raise ValueError(f"{self.name} changed during the sweep. Run the sweep again.")
         return self
 
-    def chunks(self) -> Iterator[FileChunk]:
+    def chunks(self) -> Iterator[Chunk]:
         """All that is read of it."""
         top, _ = locate(self.path)
         for file in files_under(top) if top.is_dir() else [top]:
             path = Path(_name_of(top), file.relative_to(top)).as_posix()
             # An empty file counts too.
-            yield FileChunk(path, b"")
+            yield path, b""
             with file.open("rb") as stream:
                 while content := stream.read(CHUNK_BYTES):
-                    yield FileChunk(path, content)
+                    yield path, content
 
 
 # Gives a file's content on the machine that calls it: in its own place if it is there.
 Fetch = Callable[[InputFile], InputFile]
+# Does what is left of a point, and finishes its record.
+Work = Callable[[OpenRun, Fetch], None]
+Point = tuple[RunSpec, Work]
 
 
 def is_built_in(data: str) -> bool:
@@ -99,31 +94,19 @@ def _name_of(file: Path) -> str:
     return Path(os.path.normpath(file.absolute())).name
 
 
-class Point(Protocol):
-    """One run of a sweep."""
-
-    @property
-    def spec(self) -> RunSpec:
-        """What names it."""
-
-    @property
-    def modules(self) -> set[str]:
-        """The user's modules whose code is part of its name."""
-
-    def run(self, opened: OpenRun, fetch: Fetch) -> None:
-        """Does what is left of it, and finishes its record."""
-
-
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """A point, with what named it when the sweep began."""
+    """One point of a sweep.
 
-    point: Point
+    Attributes:
+        name: What named its run when the sweep began.
+        work: What it does.
+        modules: The user's modules whose code is part of that name.
+    """
+
     name: RunName
-
-    @property
-    def run_id(self) -> str:
-        return self.name.run_id
+    work: Work
+    modules: set[str]
 
     def pickled(
         self, buffer_callback: Callable[[pickle.PickleBuffer], bool] | None = None
@@ -134,18 +117,16 @@ class Task:
             buffer_callback: As for `pickle.dumps`.
         """
         with contextlib.ExitStack() as stack:
-            for name in self.point.modules - cloudpickle.list_registry_pickle_by_value():
+            for name in self.modules - cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 stack.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
             return bytes(cloudpickle.dumps(self, protocol=5, buffer_callback=buffer_callback))
 
-    def attempt(
-        self, recorder: Recorder, share: limits.Share, fetch: Fetch = InputFile.checked
-    ) -> None:
-        """Leaves the point done or failed.
+    def attempt(self, store: Store, share: limits.Share, fetch: Fetch = InputFile.checked) -> bool:
+        """Leaves the point done or failed, and says whether it is done.
 
         Args:
-            recorder: Keeps its run.
+            store: Keeps its run.
             share: The memory that it may count on.
             fetch: Gives it its files.
 
@@ -154,18 +135,18 @@ class Task:
             SharedMemoryError: It should be tried again with fewer points beside it.
         """
         try:
-            with limits.within(share), open_run(recorder, self.name) as opened:
+            with limits.within(share), open_run(store, self.name) as opened:
                 if not opened.record.done:
-                    self.point.run(opened, fetch)
+                    self.work(opened, fetch)
         except (StoreError, limits.SharedMemoryError):
             raise
         except Exception as error:
-            self.note_failure(recorder, error)
+            return self.note_failure(store, error)
+        return True
 
-    def note_failure(self, recorder: Recorder, error: BaseException) -> None:
-        """Marks its run as failed, unless it is done."""
-        with open_run(recorder, self.name) as opened:
-            record = opened.record
-            if not record.done:
-                record.attach("traceback", "".join(traceback.format_exception(error)))
-                record.fail(error_line(error))
+    def note_failure(self, store: Store, error: BaseException) -> bool:
+        """Marks its run as failed unless it is done, and says whether it is."""
+        with open_run(store, self.name) as opened:
+            opened.record.attach("traceback", "".join(traceback.format_exception(error)))
+            opened.record.fail(error_line(error))
+            return opened.record.done

@@ -5,8 +5,6 @@ import contextlib
 import json
 import os
 import signal
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -17,8 +15,10 @@ import PIL.Image
 import pytest
 
 import cirq_subpure as sp
-from cirq_subpure.sweeps.rpc import Connection, RemoteRecorder, Server
+from cirq_subpure.store import Record
+from cirq_subpure.sweeps.rpc import Connection, Server
 from cirq_subpure.sweeps.sweep import FailedPointsWarning
+from cirq_subpure.sweeps.task import Task
 from tests.sweeps.test_runs import SMALL, assert_same_results
 from tests.sweeps.test_workers import most_threads, wait_for
 
@@ -41,10 +41,10 @@ sys.addaudithook(refuse)
 
 
 class Cluster:
-    """A scheduler and its workers, started as a user would."""
+    """A scheduler and its workers, started by Dask's own commands."""
 
-    def __init__(self, folder):
-        self.folder, self.processes = folder, []
+    def __init__(self, folder, start_python):
+        self.folder, self.processes, self._start_python = folder, [], start_python
         (folder / "blindfold.py").write_text(BLINDFOLD)
 
     def start(self):
@@ -65,25 +65,24 @@ class Cluster:
 
     @property
     def n_workers(self):
-        return sum(process.poll() is None for process in self.processes[1:])
+        return sum(process.is_alive() for process in self.processes[1:])
 
     def close(self):
         for process in self.processes:
             process.kill()
-            process.wait()
+            process.join()
         self.processes = []
 
-    def _dask(self, *arguments):
+    def _dask(self, command, *arguments):
         shared = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
-        command = [sys.executable, "-m", "dask", *arguments, *shared]
-        environment = {name: value for name, value in os.environ.items() if "THREADS" not in name}
-        options = {"cwd": self.folder, "env": environment, "stderr": subprocess.DEVNULL}
-        self.processes.append(subprocess.Popen(command, **options))
+        code = f"from distributed.cli.dask_{command} import main; main()"
+        with contextlib.chdir(self.folder):
+            self.processes.append(self._start_python(code, *arguments, *shared))
 
 
 @pytest.fixture(scope="module")
-def started(tmp_path_factory):
-    with contextlib.closing(Cluster(tmp_path_factory.mktemp("dask"))) as cluster:
+def started(tmp_path_factory, start_python):
+    with contextlib.closing(Cluster(tmp_path_factory.mktemp("dask"), start_python)) as cluster:
         cluster.start()
         yield cluster
 
@@ -92,7 +91,7 @@ def started(tmp_path_factory):
 def cluster(started, tmp_path, monkeypatch):
     (tmp_path / "private").mkdir()
     monkeypatch.chdir(tmp_path / "private")
-    if started.processes[0].poll() is not None:
+    if not started.processes[0].is_alive():
         started.start()
     started.fill_up()
     return started
@@ -106,13 +105,15 @@ def served(monkeypatch):
     def counting(name):
         method = getattr(Server, name)
 
-        def counted(*args):
+        def counted(*args, **kwargs):
             counts[name] += 1
-            return method(*args)
+            if name == "answer":
+                counts["calls"] += len(args[1])
+            return method(*args, **kwargs)
 
         return counted
 
-    for name in ("answer", "call_record", "open_record", "open_file", "open_array"):
+    for name in ("answer", "open_record", "open_file", "open_array"):
         monkeypatch.setattr(Server, name, counting(name))
     return counts
 
@@ -132,23 +133,22 @@ def test_a_sweep_that_loses_a_worker_in_a_run_equals_a_local_one(cluster, served
     data = [str(Path("table.csv").absolute()), "images"]
     grid = {"backend": ["shots", "exact"]} | SMALL | {"data": data, "restarts": 1}
     assert set(sp.sweep(grid, store="local.db")["status"]) == {"done"}
-    call_record, finished = Server.call_record, collections.Counter()
+    end_job, finished = Record.end_job, collections.Counter()
     n_calls = collections.Counter()
     both_midway = threading.Barrier(2, cluster.processes[-1].kill, timeout=60)
 
-    def kill_one_midway(server, method, args, kwargs):
-        if method == "end_job":
-            finished[args[0]] += 1
-            n_calls[server] += 1
-            if n_calls[server] == 5 and len(n_calls) <= 2:
-                both_midway.wait()
-        return call_record(server, method, args, kwargs)
+    def kill_one_midway(record, job_id, *args, **kwargs):
+        finished[job_id] += 1
+        n_calls[record] += 1
+        if n_calls[record] == 5 and len(n_calls) <= 2:
+            both_midway.wait()
+        end_job(record, job_id, *args, **kwargs)
 
     # Every job is then sent at once, so the worker is killed with its run part recorded.
     with distributed.Client(cluster.address, set_as_default=False) as client:
         patch = "import cirq_subpure.sweeps.rpc as rpc; rpc.BATCH_SECONDS = {}"
         client.run(exec, patch.format(0), {})
-        monkeypatch.setattr(Server, "call_record", kill_one_midway)
+        monkeypatch.setattr(Record, "end_job", kill_one_midway)
         sp.sweep(grid, store="runs.db", scheduler=cluster.address)
         client.run(exec, patch.format(0.5), {})
     assert cluster.n_workers == 1
@@ -163,7 +163,7 @@ def test_a_sweep_that_loses_a_worker_in_a_run_equals_a_local_one(cluster, served
 def test_steps_and_simulated_jobs_travel_in_batches(cluster, served):
     grid = SMALL | {"backend": "shots", "max_steps": 40}
     assert sp.sweep(grid, scheduler=cluster.address)["status"].item() == "done"
-    assert served["answer"] < served["call_record"] / 5
+    assert served["answer"] < served["calls"] / 5
 
 
 def test_a_function_gets_its_files_and_arrays_once_a_worker(cluster, served):
@@ -247,14 +247,14 @@ sp.sweep({}, function=paying(sys.argv[1], bool), store="runs.db", scheduler=sys.
 """
 
 
-def test_a_worker_sends_nothing_once_its_sweep_has_gone(cluster, tmp_path):
+def test_a_worker_sends_nothing_once_its_sweep_has_gone(cluster, tmp_path, start_python):
     def n_running(dask_worker):
         return len(dask_worker.active_threads)
 
     bill = tmp_path / "bill"
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    command = [sys.executable, "-c", DYING_SWEEP, bill, cluster.address]
-    assert subprocess.run(command, env=environment).returncode == -signal.SIGKILL
+    process = start_python(DYING_SWEEP, bill, cluster.address)
+    process.join()
+    assert process.exitcode == -signal.SIGKILL
     with distributed.Client(cluster.address, set_as_default=False) as client:
         wait_for(lambda: not any(client.run(n_running).values()))
     assert len(bill.read_text().split()) == 2
@@ -277,7 +277,6 @@ def test_ctrl_c_lets_go_of_the_runs_in_flight(cluster):
     assert sorted(sp.Store("runs.db").statuses().values()) == ["done", "interrupted"]
 
 
-# Late, since every test that follows a kill waits for a new worker to import Cirq.
 def test_a_killed_workers_paid_jobs_are_not_bought_again(cluster, tmp_path):
     def die_after_the_third(n_billed):
         if n_billed == 3 and str(os.getpid()) in Path(bill).read_text().split():
@@ -304,7 +303,7 @@ def test_losing_the_scheduler_ends_the_sweep(cluster):
 
 def test_a_point_is_noted_as_failed_though_its_last_write_was_refused(tmp_path):
     store = sp.Store(tmp_path / "runs.db")
-    recorder = RemoteRecorder(Connection(Server(store, {}).answer))
+    recorder = Connection(Server(Task(None, None, set()), store).answer, tmp_path)
     with pytest.raises(ValueError, match="cannot hold"), recorder.record({}, "") as record:
         record.attach("bad", object())
     with recorder.record({}, "") as record:

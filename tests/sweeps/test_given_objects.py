@@ -53,6 +53,7 @@ def test_points_have_equal_parts_of_a_backend_s_budget():
     assert backend.spent == rows["total_repetitions"].sum()
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_processes_give_the_same_shots_and_no_two_points_do():
     grid = {"data": prepared(), "backend": shots(), "repeat": [0, 1], **QUICK}
     here, apart = sp.sweep(grid), sp.sweep(grid, jobs=2)
@@ -90,6 +91,7 @@ def test_files_beside_a_grid_are_found_and_a_finished_sweep_loads_no_cirq(tmp_pa
     subprocess.run([sys.executable, "-c", f"{code}assert 'cirq' not in sys.modules"], check=True)
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_workers_run_the_optimizer_that_named_the_run(tmp_path, monkeypatch):
     source = tmp_path / "own_optimizer.py"
     source.write_text("def jump(objective, angles):\n    return [1.0]\n")

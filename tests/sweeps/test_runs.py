@@ -59,6 +59,7 @@ def test_a_point_is_the_same_run_as_one_made_alone(reference):
     assert len(sp.Store(reference).runs()) == 4
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_two_jobs_give_the_same_results(reference):
     sp.sweep("grid.toml", store="runs.db", jobs=2)
     assert_same_results("runs.db", reference)
@@ -84,13 +85,14 @@ main()
 
 
 @posix_only
-def test_a_sweep_that_is_killed_and_interrupted_ends_the_same(reference, folder):
+def test_a_sweep_that_is_killed_and_interrupted_ends_the_same(reference, folder, start_python):
+    errors = folder / "errors"
     for stop, status in ((signal.SIGKILL, -signal.SIGKILL), (signal.SIGINT, 130)):
-        command = [sys.executable, "-c", STOPPED_COMMAND, "sweep", "grid.toml", str(int(stop))]
-        process = subprocess.run(command, capture_output=True, text=True)
-        assert process.returncode == status
-    assert "run the same command again" in process.stderr
-    assert "Traceback" not in process.stderr
+        process = start_python(STOPPED_COMMAND, "sweep", "grid.toml", int(stop), stderr=errors)
+        process.join()
+        assert process.exitcode == status
+    assert "run the same command again" in errors.read_text()
+    assert "Traceback" not in errors.read_text()
     store = sp.Store("runs.db")
     assert store.runs()["status"].tolist() == ["done", "done", "interrupted", "interrupted"]
     before = store.jobs().query("status == 'done'")

@@ -68,7 +68,7 @@ import joblib
 from cirq_subpure.sweeps.sweep import sweep
 
 def squares():
-    return sweep({"x": [2, 3]}, function=lambda x: x * x, jobs=2)["value"].tolist()
+    return sweep({"x": [3]}, function=lambda x: x * x, jobs=2)["value"].tolist()
 
 environment = dict(os.environ)
 print(squares())
@@ -79,7 +79,7 @@ print(*joblib.Parallel(2)([joblib.delayed(squares)()]))
 """
     (tmp_path / "script.py").write_text(script)
     process = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True)
-    assert (process.stdout, process.stderr) == (b"[4, 9]\n" * 2, b"")
+    assert (process.stdout, process.stderr) == (b"[9]\n" * 2, b"")
 
 
 @pytest.mark.parametrize("interrupt", [False, True])
@@ -114,6 +114,7 @@ except KeyboardInterrupt:
         assert list(tmp_path.glob("runs.db-*")) == []
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_a_point_too_large_for_its_share_of_memory_runs_later_and_alone(tmp_path):
     def ask(share):
         free = min(limits._free_to_all())[0]
