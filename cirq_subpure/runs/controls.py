@@ -2,10 +2,9 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,11 @@ import pandas as pd
 
 from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.protocol import Backend
-from cirq_subpure.baselines import classical
+from cirq_subpure.baselines.classical import uncompressed_predictions
 from cirq_subpure.circuits.codec import FittedEncoder
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.lowering import most_two_qubit_gates
 from cirq_subpure.circuits.stage_2 import PER_SAMPLE, symbolic_fold
-from cirq_subpure.datasets.encoding import Labels
 from cirq_subpure.errors import BudgetError, LimitError
 from cirq_subpure.estimates.details import CONTROL
 from cirq_subpure.estimates.summary import Comparison, accuracy, figures_of, mean_with_error
@@ -28,193 +26,172 @@ from cirq_subpure.options.settings import OPTIONS, Settings
 from cirq_subpure.runs.procedure import NO_ENCODER, Procedure
 from cirq_subpure.tracking import checkpointed
 
+# Some rows of `FIGURES`, by name.
+Metrics = dict[str, Any]
+
 _NO_COMPRESSION = "no compression"
 # A control gets the run's effort, and none of its circuit.
 _EFFORT = ("optimizer", "restarts", "max_steps", "learning_rate", "batch_size", "train_on")
-_SIZE = ("n_a", "subsystem", "n_trash", "trash")
+_STAGE_2 = ("n_a", "subsystem", "n_trash", "trash", "fold", "align")
+# No use of a state would tell fidelities apart that differ by this.
+_NO_MATTER = 1e-3
 
 
-def whole_costs(
-    procedure: Procedure, samples: pd.DataFrame, encoder: FittedEncoder
-) -> dict[str, Any]:
+def whole_costs(procedure: Procedure, samples: pd.DataFrame, encoder: FittedEncoder) -> Metrics:
     """Every copy and every two-qubit gate behind a decoded state, but those that prepare a copy."""
-    backend, stage_2 = procedure.backend, encoder.stage_2
-    if not np.isfinite(samples["copies"]).all():
-        return {"copies_per_decode": Figure(), "gates_per_decode": Figure()}
-    copies, error = mean_with_error(samples["copies"], samples["copies_stderr"])
-    pilots, gates = 0, stage_2.gates
-    if stage_2.kind == PER_SAMPLE:
-        pilots = procedure.settings.repetitions
-        gates = symbolic_fold(encoder.cut, remedy=bool(samples["flip"].any()))
-    assert copies is not None
-    costs = {"copies_per_decode": Figure(copies + pilots, error), "gates_per_decode": Figure()}
-    with contextlib.suppress(LimitError):
-        each, once = (backend.two_qubit_gates([encoder.circuit, then]) for then in (gates, []))
-        costs["gates_per_decode"] = Figure(
-            copies * each + (pilots + 1) * once, error and error * each
-        )
-    return costs
+    copies = gates = Figure()
+    if np.isfinite(samples["copies"]).all():
+        mean, error = mean_with_error(samples["copies"], samples["copies_stderr"])
+        assert mean is not None
+        pilots, stage_2 = 0, encoder.stage_2.gates
+        if encoder.stage_2.kind == PER_SAMPLE:
+            pilots = procedure.settings.repetitions
+            stage_2 = symbolic_fold(encoder.cut, remedy=any(samples["flip"]))
+        copies = Figure(mean + pilots, error)
+        with contextlib.suppress(LimitError):
+            each = procedure.backend.two_qubit_gates([encoder.circuit, stage_2])
+            # Each pilot passes through the encoder, and the decoder undoes it once.
+            others = (pilots + 1) * procedure.backend.two_qubit_gates(encoder.circuit)
+            gates = Figure(mean * each + others, error and error * each)
+    return {"copies_per_decode": copies, "gates_per_decode": gates}
 
 
 def as_control(
     prefix: str, procedure: Procedure, samples: pd.DataFrame, encoder: FittedEncoder
-) -> dict[str, Any]:
+) -> Metrics:
     """The fidelity of another encoder than the run's own, and what it costs."""
+    decoded = samples if procedure.decoded is None else samples.loc[procedure.decoded.index]
     figures = whole_costs(procedure, samples, encoder) | {
-        "fidelity": figures_of(
-            samples if procedure.decoded is None else samples.loc[procedure.decoded.index]
-        )["fidelity"],
+        "fidelity": figures_of(decoded)["fidelity"],
         "gates": most_two_qubit_gates(encoder.circuit),
     }
     return {f"{prefix}_{name}": value for name, value in figures.items()}
 
 
-class Controls:
-    """Those of a procedure that has measured. Each has an equal part of what its budget left.
+def other_method(procedure: Procedure) -> Settings:
+    """The settings of the other method, at the run's output size or the nearest that a fold has."""
+    settings, train = procedure.settings, procedure.split.train
+    kept = ("train_on", "ansatz") if settings.ansatz == "dense" else _EFFORT
+    n_qubits, n_out = train.n_qubits, len(procedure.encoder.planned_stage_2(train).compact)
+    fewest = _fewest_in_fold(n_qubits)
+    if settings.method == "fold":
+        n_trash = None if n_out == fewest else n_qubits - n_out
+        # It has no halves to read.
+        return _with_only(settings, kept, method="autoencoder", n_trash=n_trash, readout="auto")
+    n_a = None if n_out == fewest else max(n_out, fewest) - 1
+    return _with_only(settings, kept, method="fold", n_a=n_a)
 
-    Attributes:
-        other: The settings of the other method.
-        metrics: The figures of those that have been measured.
-        notes: Why any was left out, and what each met.
+
+def _fewest_in_fold(n_qubits: int) -> int:
+    return Cut.of(n_qubits).width + 1
+
+
+def _with_only(settings: Settings, kept: tuple[str, ...], **changes: Any) -> Settings:
+    """The settings, with the encoder's objects and its other options at their defaults."""
+    defaults: dict[str, Any] = {
+        name: OPTIONS[name].default
+        for name in settings.arguments("Encoder")
+        if name not in kept or isinstance(getattr(settings, name), NamedObject)
+    }
+    return dataclasses.replace(settings, **defaults | changes)
+
+
+def measure_controls(own: Procedure, metrics: Metrics) -> Iterator[str]:
+    """Measures each in turn, with an equal part of the budget that is left, and gives its name.
+
+    Args:
+        own: The run, which has measured. Its `notes` get what each met, or why it was left out.
+        metrics: Gets their figures.
     """
-
-    def __init__(self, procedure: Procedure) -> None:
-        self._own, settings = procedure, procedure.settings
-        self.metrics: dict[str, Any] = {}
-        self.notes: list[str] = []
-        is_fold = settings.method == "fold"
-        kept = [name for name in _EFFORT if not isinstance(getattr(settings, name), NamedObject)]
-        self.other = self._with_only(kept, method="autoencoder" if is_fold else "fold")
-        if settings.ansatz == "dense":
-            self.other = self._with_only(["train_on"], method=self.other.method, ansatz="dense")
-        n_qubits = procedure.split.train.n_qubits
-        n_out = len(procedure.encoder.planned_stage_2(procedure.split.train).compact)
-        if n_out != Cut.of(n_qubits).width + 1:
-            # The same output size, or the nearest that a fold has.
-            n_a = min(max(n_out - 1, (n_qubits + 1) // 2), n_qubits - 1)
-            size: dict[str, Any] = {"n_trash": n_qubits - n_out} if is_fold else {"n_a": n_a}
-            self.other = dataclasses.replace(self.other, **size)
-        self._unencoded = self._with_only([*kept, *_SIZE, "fold", "align"], depth=0)
-
-    def _with_only(self, kept: list[str], **changes: Any) -> Settings:
-        """The run's settings, with the encoder's other options at their defaults."""
-        defaults: dict[str, Any] = {
-            name: option.default
-            for name, option in OPTIONS.items()
-            if option.group == "Encoder" and name not in kept
-        }
-        return dataclasses.replace(self._own.settings, **defaults | changes)
-
-    def measure(self) -> Iterator[str]:
-        """Measures each in turn, and gives its name once it has."""
-        own = self._own
-        if not own.settings.baselines:
-            return
-        controls: dict[str, Callable[[Backend], dict[str, Any]]] = {
-            self.other.method: functools.partial(self._compressor, self.other.method, self.other),
-            NO_ENCODER: functools.partial(self._compressor, NO_ENCODER, self._unencoded),
-        }
-        if own.split.has_labels:
-            controls[_NO_COMPRESSION] = self._uncompressed
-        for done, (name, control) in enumerate(controls.items()):
-            try:
-                with checkpointed(own.backend, f"{CONTROL} {name}"):
-                    self.metrics |= control(own.backend.share(1 / (len(controls) - done)))
-            except (LimitError, BudgetError) as error:
-                self.notes.append(f'The control "{name}" was left out. {error}')
-            yield name
-
-    def _compressor(self, name: str, settings: Settings, backend: Backend) -> dict[str, Any]:
-        # The classical baselines have been checked for.
-        settings = dataclasses.replace(settings, baselines=False)
-        control = Procedure(settings, self._own.split, backend, name)
-        samples = control.measure()
-        self.notes += [
-            f'In the control "{name}": {note}'
-            for note in dict.fromkeys(control.warnings)
-            if note not in self._own.warnings
-        ]
-        metrics = as_control(name.replace(" ", "_"), control, samples, control.encoder.fitted_)
-        if control.predicted is not None:
-            metrics["no_encoder_accuracy"] = accuracy(control.predicted, control.split.test_labels)
-        return metrics
-
-    def _uncompressed(self, backend: Backend) -> dict[str, Any]:
-        split, settings = self._own.split, self._own.settings
-        # Choosing the basis by simulation favours the control, and saves its shots.
-        judge = Exact() if split.can_simulate else None
-
-        def predict(backend: Backend) -> tuple[str, Labels]:
-            arguments = split.train, split.train_labels, split.test, settings, backend, judge
-            return classical.uncompressed_predictions(*arguments)
-
-        if backend.left.is_limited:
-            # Sends nothing unless all will fit.
-            predict(backend.dry_run())
-        basis, predicted = predict(backend)
-        return {
-            "no_circuit_accuracy": accuracy(predicted, split.test_labels),
-            "no_circuit_basis": basis,
-        }
-
-    def verdict(self, metrics: dict[str, Any]) -> str | None:
-        """Which method suits the data, by fidelity and then by cost, and how to run it."""
-        own, other = self._own.settings, self.other
-        if not own.baselines:
-            return None
-        prefixes = {own.method: "", other.method: f"{other.method}_"}
-        ours, theirs = (metrics.get(f"{each}fidelity", Figure()) for each in prefixes.values())
-        if ours.value is None or theirs.value is None:
-            return (
-                "Without both fidelities, this run cannot say which method suits the data. To "
-                f"compare them without noise: {_command(Settings(**_of_data(own)))}"
-            )
-        gates = {
-            method: math.inf
-            if (cost := metrics[f"{prefix}gates_per_decode"].value) is None
-            else cost
-            for method, prefix in prefixes.items()
-        }
-        comparison = Comparison.of(ours.value, ours.stderr, theirs.value, theirs.stderr)
-        is_tie = comparison.is_within_error or abs(comparison.lead) < _NO_MATTER
-        is_ours = gates[own.method] <= gates[other.method] if is_tie else comparison.wins
-        (winner, best), (loser, worse) = [(own, ours), (other, theirs)][:: 1 if is_ours else -1]
-        why = f"a fidelity of {best.value:.3f}, against the {loser.method}'s {worse.value:.3f}"
-        if is_tie:
-            why += (
-                f", and {gates[winner.method]:,.0f} two-qubit gates a decode"
-                f" against {gates[loser.method]:,.0f}"
-            )
-        constant = metrics["constant_fidelity"]
-        if constant is not None and constant.value >= max(ours.value, theirs.value):
-            why += f", though one constant state scores {constant.value:.3f} without noise"
-        return f"The {winner.method} suits this data, with {why}. To run it: {_command(winner)}"
+    if not own.settings.baselines:
+        return
+    other = other_method(own)
+    controls = {
+        other.method: other,
+        NO_ENCODER: _with_only(own.settings, _EFFORT + _STAGE_2, depth=0),
+    }
+    names = [*controls, _NO_COMPRESSION] if own.split.has_labels else list(controls)
+    for done, name in enumerate(names):
+        try:
+            with checkpointed(own.backend, f"{CONTROL} {name}"):
+                backend = own.backend.share(1 / (len(names) - done))
+                if name in controls:
+                    metrics |= _compressor(own, name, controls[name], backend)
+                else:
+                    metrics |= _uncompressed(own, backend)
+        except (LimitError, BudgetError) as error:
+            own.notes.append(f'The control "{name}" was left out. {error}')
+        yield name
 
 
-# No use of a state would tell fidelities apart that differ by this.
-_NO_MATTER = 1e-3
+def _compressor(own: Procedure, name: str, settings: Settings, backend: Backend) -> Metrics:
+    control = Procedure(settings, own.split, backend, name)
+    samples = control.measure()
+    own.notes += [
+        f'In the control "{name}": {note}' for note in control.notes if note not in own.notes
+    ]
+    metrics = as_control(name.replace(" ", "_"), control, samples, control.encoder.fitted_)
+    if control.predicted is not None:
+        metrics["no_encoder_accuracy"] = accuracy(control.predicted, own.split.test_labels)
+    return metrics
 
 
-def _of_data(settings: Settings) -> dict[str, Any]:
-    names = [name for name, option in OPTIONS.items() if option.group == "Data"]
-    return {name: getattr(settings, name) for name in (*names, "seed")}
+def _uncompressed(own: Procedure, backend: Backend) -> Metrics:
+    split = own.split
+    arguments = split.train, split.train_labels, split.test, own.settings
+    # Choosing the basis by simulation favours the control, and saves its shots.
+    judge = Exact() if split.can_simulate else None
+    if backend.left.is_limited:
+        # Sends nothing unless all will fit.
+        uncompressed_predictions(*arguments, backend.dry_run(), judge)
+    basis, labels = uncompressed_predictions(*arguments, backend, judge)
+    return {"no_circuit_accuracy": accuracy(labels, split.test_labels), "no_circuit_basis": basis}
+
+
+def verdict(procedure: Procedure, metrics: Metrics) -> str:
+    """Which method suits the data, by fidelity and then by cost, and how to run it."""
+    own, other = procedure.settings, other_method(procedure)
+    ours, theirs = metrics["fidelity"], metrics.get(f"{other.method}_fidelity", Figure())
+    if None in (ours.value, theirs.value):
+        plain = Settings(seed=own.seed, **{name: getattr(own, name) for name in _DATA_OPTIONS})
+        return (
+            "Without both fidelities, this run cannot say which method suits the data. To "
+            f"compare them without noise: {_command(plain)}"
+        )
+    costs = (metrics[f"{prefix}gates_per_decode"].value for prefix in ("", f"{other.method}_"))
+    our_gates, their_gates = (math.inf if cost is None else cost for cost in costs)
+    comparison = Comparison.of(*ours, *theirs)
+    is_tie = comparison.is_within_error or abs(comparison.lead) < _NO_MATTER
+    if not (our_gates <= their_gates if is_tie else comparison.wins):
+        own, other, ours, theirs = other, own, theirs, ours
+    why = f"a fidelity of {ours.value:.3f}, against the {other.method}'s {theirs.value:.3f}"
+    if is_tie:
+        fewer, more = sorted([our_gates, their_gates])
+        why += f", and {fewer:,.0f} two-qubit gates a decode against {more:,.0f}"
+    n_out, n_folded = metrics["n_qubits_out"], _fewest_in_fold(metrics["n_qubits"])
+    if n_out < n_folded:
+        why += f", where the fold keeps {n_folded} qubits and the autoencoder only {n_out}"
+    constant = metrics.get("constant_fidelity")
+    if constant and constant.value >= max(ours.value, theirs.value):
+        why += f", though one constant state scores {constant.value:.3f} without noise"
+    return f"The {own.method} suits this data, with {why}. To run it: {_command(own)}"
+
+
+_DATA_OPTIONS = [name for name, option in OPTIONS.items() if option.group == "Data"]
 
 
 def _command(settings: Settings) -> str:
     """What does a run, or if it has objects among its settings, how to change their call."""
-    values = {name: getattr(settings, name) for name in settings.changed()}
-    values = {**values, "method": settings.method}
-    if any(
-        isinstance(value, NamedObject) and not value.content for value in values.values()
-    ) or isinstance(settings.data, NamedObject):
-        return f"sp.run(settings | {{'method': {settings.method!r}}})"
-    words = ["subpure", "run", str(values.pop("data", settings.data))]
-    for name, value in values.items():
-        flag = name.replace("_", "-")
-        if name != "yes":
-            words += (
-                [f"--{'no-' * (not value)}{flag}"]
-                if isinstance(value, bool)
-                else [f"--{flag}", str(value)]
-            )
+    words = ["subpure", "run", settings.data]
+    for name in dict.fromkeys([*settings.changed(), "method"]):
+        value, flag = getattr(settings, name), name.replace("_", "-")
+        # Of the objects, only an ansatz's file has a name that the command takes.
+        if isinstance(value, NamedObject) and not (name == "ansatz" and value.content):
+            return f"sp.run(settings | {{'method': {settings.method!r}}})"
+        if name in ("data", "yes"):
+            continue
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        else:
+            words += [f"--{flag}", str(value)]
     return shlex.join(words)

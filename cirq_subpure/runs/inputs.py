@@ -15,7 +15,6 @@ import cirq_subpure
 from cirq_subpure import datasets, limits
 from cirq_subpure.arrays import Amplitudes, Integers
 from cirq_subpure.checks import counted
-from cirq_subpure.datasets import matrix_products
 from cirq_subpure.datasets.encoding import Dataset, Labels, as_numbers, padded_shape, resize_dataset
 from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.datasets.sources import narrow
@@ -53,38 +52,28 @@ def given_data(X: object, labels: object) -> NamedObject:
     return NamedObject.of(f"{kind}:{content[:8]}", dataset, content)
 
 
-def dataset_of(X: object, labels: object, name: str = Dataset.name) -> Dataset:
+def dataset_of(X: Any, labels: object, name: str = Dataset.name) -> Dataset:
     """Whatever `fit` takes, with a label for each sample or with none. Errors call it `name`."""
-    mps_list = matrix_products.as_matrix_products(X)
+    image_shape = names = None
     if is_prepared(X):
-        dataset = Dataset(X, notes=[f"{len(X):,} prepared states of {X.n_qubits} qubits."])  # type: ignore[arg-type]
-    elif mps_list is not None:
-        dataset = Dataset(mps_list, notes=[f"{len(mps_list):,} matrix product states."])
+        note = f"{len(X):,} prepared states of {X.n_qubits} qubits."
+    elif (mps_list := as_matrix_products(X)) is not None:
+        X, note = mps_list, f"{len(mps_list):,} matrix product states."
+    elif hasattr(X, "all_operations"):
+        raise ValueError("data is a circuit. Pass sp.PreparedStates(circuit, sweep).")
     else:
-        dataset = _of_numbers(X, name)
-    return dataclasses.replace(dataset, y=checked_labels(labels, len(dataset.X), name), name=name)
+        if isinstance(X, pd.DataFrame) and all(isinstance(column, str) for column in X.columns):
+            names = list(X.columns)
+        X = as_numbers(X, None if name == Dataset.name else name)
+        note = f"{counted(len(X), 'sample')} of {'×'.join(map(str, X.shape[1:]))} numbers."
+        image_shape = X.shape[1:] if X.ndim == 3 else None
+    return Dataset(X, checked_labels(labels, len(X), name), name, [note], image_shape, names)
 
 
 def is_prepared(X: object) -> "TypeGuard[PreparedStates]":
     """Whether data is `PreparedStates`, without loading Cirq to find out."""
     module = sys.modules.get("cirq_subpure.backends.states")
     return module is not None and isinstance(X, module.PreparedStates)
-
-
-def _of_numbers(X: object, name: str) -> Dataset:
-    if hasattr(X, "all_operations"):
-        raise ValueError("data is a circuit. Pass sp.PreparedStates(circuit, sweep).")
-    samples = as_numbers(X, None if name == Dataset.name else name)
-    sides = samples.shape[1:]
-    names = None
-    if isinstance(X, pd.DataFrame) and all(isinstance(column, str) for column in X.columns):
-        names = list(X.columns)
-    return Dataset(
-        samples,
-        notes=[f"{counted(len(samples), 'sample')} of {'×'.join(map(str, sides))} numbers."],
-        image_shape=(sides[0], sides[1]) if len(sides) == 2 else None,
-        feature_names=names,
-    )
 
 
 def checked_labels(labels: object, n_samples: int, name: str) -> Labels | None:
@@ -137,6 +126,8 @@ def _content(dataset: Dataset) -> str:
 
 # The encoded samples, the two sides that are taken from them, and temporaries.
 _COPIES = 3.5
+# Matrix product states of more qubits are not written out for the baselines.
+_MOST_QUBITS_AS_VECTORS = 20
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -160,6 +151,12 @@ class Split:
     scaler: "datasets.Scaler | None"
     notes: list[str]
     can_simulate: bool = True
+
+    @property
+    def has_vectors(self) -> bool:
+        """Whether the baselines can have state vectors."""
+        is_small = not self.train.are_mps or self.train.n_qubits <= _MOST_QUBITS_AS_VECTORS
+        return self.can_simulate and is_small
 
     @property
     def has_labels(self) -> bool:
@@ -202,10 +199,29 @@ def load_split(settings: Settings) -> Split:
             f"There are quantum states in {dataset.name}, and no features to scale. Leave out "
             "standardize and keep_norm."
         )
-    if is_prepared(dataset.X):
-        return _split_prepared(dataset, dataset.X, settings)
-    limits.check_memory(_COPIES * dataset.X.nbytes, f"Splitting and encoding {dataset.name}")
-    train, test, notes = datasets.split(dataset, settings.test_size, settings.seed)
+    X: Any = dataset.X
+    scaler, can_simulate = None, True
+    if is_prepared(X):
+        groups = _simulated_groups(X, dataset.name)
+        if groups is None:
+            # Without the states, only equal parameters are known to give the same one.
+            groups, can_simulate = np.unique(X.parameters, axis=0, return_inverse=True)[1], False
+        train, test, notes = split_groups(dataset, groups, settings.test_size, settings.seed)
+    else:
+        limits.check_memory(_COPIES * X.nbytes, f"Splitting and encoding {dataset.name}")
+        train, test, notes = datasets.split(dataset, settings.test_size, settings.seed)
+        X, scaler = _scaled(dataset, train, settings, notes)
+    # Imported late, so that bad or oversized data is refused before Cirq has loaded.
+    from cirq_subpure.backends.states import States
+
+    states, test, notes = States.of(X, dataset.name), np.sort(test), dataset.notes + notes
+    return Split(dataset, states[train], states[test], (train, test), scaler, notes, can_simulate)
+
+
+def _scaled(
+    dataset: Dataset, train: Integers, settings: Settings, notes: list[str]
+) -> "tuple[object, datasets.Scaler | None]":
+    """The samples to encode, and any scaler that gave them. Adds to `notes` what was assumed."""
     X, scaler, standardize = features(dataset), None, settings.standardize
     if standardize is None and datasets.has_mixed_units(dataset, train):
         standardize = True
@@ -225,23 +241,7 @@ def load_split(settings: Settings) -> Split:
                 "Appended a constant feature to keep each row's length and sign, which costs a "
                 "qubit. --no-keep-norm leaves it out."
             )
-    # Imported late, so that bad or oversized data is refused before Cirq has loaded.
-    from cirq_subpure.backends.states import States
-
-    states, test = States.of(X, name=dataset.name), np.sort(test)
-    notes = [*dataset.notes, *notes]
-    return Split(dataset, states[train], states[test], (train, test), scaler, notes)
-
-
-def _split_prepared(dataset: Dataset, states: "PreparedStates", settings: Settings) -> Split:
-    groups = _simulated_groups(states, dataset.name)
-    can_simulate = groups is not None
-    if groups is None:
-        # Without the states, only equal parameters are known to give the same one.
-        groups = np.unique(states.parameters.to_numpy(), axis=0, return_inverse=True)[1]
-    train, test, notes = split_groups(dataset, groups, settings.test_size, settings.seed)
-    test, notes = np.sort(test), [*dataset.notes, *notes]
-    return Split(dataset, states[train], states[test], (train, test), None, notes, can_simulate)
+    return X, scaler
 
 
 def _simulated_groups(states: "PreparedStates", name: str) -> Integers | None:
@@ -285,16 +285,21 @@ def read_dataset(settings: Settings) -> Dataset:
 
 
 def _read_prepared(settings: Settings) -> Dataset:
-    path = Path(settings.data).expanduser()
-    if not path.is_file():
-        raise FileNotFoundError(f"There is no file at {settings.data}. Check the path.")
+    content, file = _read_bytes(settings.data, "file"), Path(settings.data).name
     for name in READING_OPTIONS:
         if getattr(settings, name) is not None:
-            raise ValueError(f"{path.name} holds prepared states and no table. Leave out {name}.")
+            raise ValueError(f"{file} holds prepared states and no table. Leave out {name}.")
     # Imported late, so that other data is checked before Cirq has loaded.
     from cirq_subpure.runs.cirq_files import read_states
 
-    return dataset_of(*read_states(path.read_bytes(), path.name), path.name)
+    return dataset_of(*read_states(content, file), file)
+
+
+def _read_bytes(path: str, what: str) -> bytes:
+    file = Path(path).expanduser()
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no {what} at {path}. Check the path.")
+    return file.read_bytes()
 
 
 def features(dataset: Dataset) -> Amplitudes | pd.DataFrame:
@@ -316,6 +321,7 @@ def _items(text: str | None) -> list[str]:
 # imported only for one that has loaded it already, so that a finished sweep does without it.
 
 LABELS = "labels"
+_Naming = Callable[..., NamedObject]
 
 
 def settings_of(settings: Settings | Mapping[str, object]) -> Settings:
@@ -329,8 +335,24 @@ def settings_of(settings: Settings | Mapping[str, object]) -> Settings:
 
 def all_settings_of(grid: Iterable[Settings | Mapping[str, object]]) -> list[Settings]:
     """`settings_of` for each point of a grid. An object that several share is hashed once."""
-    namer = _Namer()
-    return [namer.settings(each) for each in grid]
+    # Holding the arguments keeps their ids from being used again.
+    named: dict[object, tuple[NamedObject, object]] = {}
+
+    def once(name: _Naming, *arguments: object) -> NamedObject:
+        key = name, *map(id, arguments)
+        if key not in named:
+            named[key] = name(*arguments), arguments
+        return named[key][0]
+
+    points = []
+    for each in grid:
+        values = _with_objects_named(each, once) if isinstance(each, Mapping) else each
+        settings = Settings.from_mapping(values)
+        ansatz = settings.ansatz
+        if OPTIONS["ansatz"].names_a_file(ansatz) and not isinstance(ansatz, NamedObject):
+            settings = dataclasses.replace(settings, ansatz=once(_ansatz_file, ansatz))
+        points.append(settings)
+    return points
 
 
 def backend_object(settings: Settings) -> "Sampled | None":
@@ -393,48 +415,32 @@ def encoder_arguments(settings: Settings) -> dict[str, Any]:
     return arguments
 
 
-class _Namer:
-    """Names objects, and remembers them by identity."""
-
-    def __init__(self) -> None:
-        # Holding the arguments keeps their ids from being used again.
-        self._named: dict[tuple[object, ...], tuple[NamedObject, object]] = {}
-
-    def settings(self, mapping: Settings | Mapping[str, object]) -> Settings:
-        if not isinstance(mapping, Mapping):
-            return self._with_ansatz_file(Settings.from_mapping(mapping))
-        values = {setting_name(key): mapping[key] for key in mapping if key != LABELS}
-        data, labels = values.get("data", Settings.data), mapping.get(LABELS)
-        if not _is_text(data):
-            _refuse_reading_options(values)
-            values["data"] = self._once(given_data, data, labels)
-        elif labels is not None:
-            raise ValueError(
-                f"labels go with data that is an object, and data is {data!r}. A file's label "
-                "column is named by label."
-            )
-        if not _is_text(values.get("backend", "")):
-            values |= _backend_settings(values)
-        if not _is_text(values.get("ansatz", "")):
-            backend = values.get("backend", Settings.backend)
-            rounded = is_paid(Settings.from_mapping({"backend": backend}))
-            values["ansatz"] = self._once(_given_ansatz, values["ansatz"], rounded)
-        for name in ("optimizer", "classifier_optimizer"):
-            if callable(values.get(name)):
-                values[name] = self._once(_given_function, values[name])
-        return self._with_ansatz_file(Settings.from_mapping(values))
-
-    def _with_ansatz_file(self, settings: Settings) -> Settings:
-        ansatz = settings.ansatz
-        if isinstance(ansatz, NamedObject) or not OPTIONS["ansatz"].names_a_file(ansatz):
-            return settings
-        return dataclasses.replace(settings, ansatz=self._once(_ansatz_file, ansatz))
-
-    def _once(self, name: Callable[..., NamedObject], *arguments: object) -> NamedObject:
-        key = name, *map(id, arguments)
-        if key not in self._named:
-            self._named[key] = name(*arguments), arguments
-        return self._named[key][0]
+def _with_objects_named(mapping: Mapping[str, object], once: _Naming) -> dict[str, object]:
+    values = {setting_name(key): mapping[key] for key in mapping if key != LABELS}
+    data, labels = values.get("data", Settings.data), mapping.get(LABELS)
+    if not _is_text(data):
+        for name in READING_OPTIONS:
+            if values.get(name) is not None:
+                raise ValueError(
+                    f"{name}={values[name]!r} says how to read a file, and data is an object. Give "
+                    "only its features as data, and its labels as labels."
+                )
+        values["data"] = once(given_data, data, labels)
+    elif labels is not None:
+        raise ValueError(
+            f"labels go with data that is an object, and data is {data!r}. A file's label "
+            "column is named by label."
+        )
+    if not _is_text(values.get("backend")):
+        values |= _backend_settings(values)
+    if not _is_text(values.get("ansatz")):
+        backend = values.get("backend", Settings.backend)
+        rounded = is_paid(Settings.from_mapping({"backend": backend}))
+        values["ansatz"] = once(_given_ansatz, values["ansatz"], rounded)
+    for name in ("optimizer", "classifier_optimizer"):
+        if callable(values.get(name)):
+            values[name] = once(_given_function, values[name])
+    return values
 
 
 def _is_text(value: object) -> bool:
@@ -442,21 +448,9 @@ def _is_text(value: object) -> bool:
     return isinstance(value, str | os.PathLike | int | float | None)
 
 
-def _refuse_reading_options(values: Mapping[str, object]) -> None:
-    for name in READING_OPTIONS:
-        if values.get(name) is not None:
-            raise ValueError(
-                f"{name}={values[name]!r} says how to read a file, and data is an object. Give "
-                "only its features as data, and its labels as labels."
-            )
-
-
 def _ansatz_file(path: str) -> NamedObject:
-    file = Path(path).expanduser()
-    if not file.is_file():
-        raise FileNotFoundError(f"There is no ansatz file at {path}. Check the path.")
     # The content travels with the settings, so every worker of a sweep has the same.
-    content = file.read_bytes()
+    content = _read_bytes(path, "ansatz file")
     return NamedObject.of(path, content, packing.digest(content))
 
 

@@ -6,6 +6,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import cirq
 import pandas as pd
@@ -18,7 +19,7 @@ from cirq_subpure.errors import BudgetError, LimitError
 from cirq_subpure.estimates.counts import shots_for_error
 from cirq_subpure.estimates.details import CONTROL
 from cirq_subpure.options.settings import Settings
-from cirq_subpure.runs.controls import Controls
+from cirq_subpure.runs.controls import measure_controls, other_method
 from cirq_subpure.runs.inputs import Split, load_split, make_backend, settings_of
 from cirq_subpure.runs.procedure import Procedure
 from cirq_subpure.training import stage_1
@@ -26,7 +27,9 @@ from cirq_subpure.training import stage_1
 # A purpose has the sizes of its largest circuit, and the totals of its jobs.
 _SIZES = ("qubits", "gates", "two_qubit_gates")
 _TOTALS = ("jobs", "circuits", "repetitions", "seconds")
-_STAGE_COLUMNS = ["purpose", *_SIZES, *_TOTALS, "error_free"]
+_OF_A_STAGE = dict.fromkeys(_SIZES, "max") | dict.fromkeys(_TOTALS, "sum") | {"error_free": "min"}
+# A purpose, and then a value for each of those.
+_Row = tuple[object, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +53,7 @@ class Plan:
             its sizes and no jobs. Seconds are the processor's by Google's estimator, and otherwise
             a rough guess at this machine's. On a processor, `error_free` is the chance by the
             calibration that a shot of its worst circuit meets no error.
+        jobs: The total over the stages, as are `circuits`, `repetitions` and `seconds`.
         other_way: On a sampled backend, the plan with the other choice of `train_on`.
         trains_exactly: Whether this one trains by simulation.
         calibration_hours: On the Quantum Engine, the age of the calibration that jobs would use.
@@ -63,6 +67,10 @@ class Plan:
     error: float
     repetitions_for_error: int
     stages: pd.DataFrame
+    jobs: int
+    circuits: int
+    repetitions: int
+    seconds: float
     trains_exactly: bool = False
     other_way: "Plan | None" = None
     calibration_hours: float | None = None
@@ -71,28 +79,11 @@ class Plan:
         sizes = f"jobs={self.jobs:,} circuits={self.circuits:,} repetitions={self.repetitions:,}"
         return f"<Plan {sizes} seconds={self.seconds:,.1f}>"
 
-    @property
-    def jobs(self) -> int:
-        return int(self.stages["jobs"].sum())
-
-    @property
-    def circuits(self) -> int:
-        return int(self.stages["circuits"].sum())
-
-    @property
-    def repetitions(self) -> int:
-        return int(self.stages["repetitions"].sum())
-
-    @property
-    def seconds(self) -> float:
-        return float(self.stages["seconds"].sum())
-
     def to_dict(self) -> dict[str, object]:
         """JSON values."""
-        totals = {name: getattr(self, name) for name in _TOTALS}
         other_way = None if self.other_way is None else self.other_way.to_dict()
         stages = self.stages.replace(math.nan, None).to_dict("records")
-        return {**vars(self), **totals, "stages": stages, "other_way": other_way}
+        return {**vars(self), "stages": stages, "other_way": other_way}
 
 
 def plan(
@@ -110,7 +101,14 @@ def plan(
         error: The standard error to count shots for.
     """
     if callable(settings):
-        return _plan_of_function(settings, backend, error)
+        if not isinstance(backend, Sampled):
+            raise ValueError(
+                f"Only shots can be planned here. Give a sampled backend, not {backend}."
+            )
+        dry = backend.for_plan()
+        with dry.undo:
+            settings(dry)
+        return _plan(dry, _sampled_rows(dry), error)
     if backend is not None:
         raise ValueError("backend= is for the plan of a function. Put a run's among its settings.")
     settings = settings_of(settings)
@@ -135,110 +133,83 @@ def plan_on(backend: Backend, settings: Settings, split: Split, error: float = 0
         split: Its data.
         error: The standard error to count shots for.
     """
-    repetitions_for_error = shots_for_error(error)
     dry = backend.for_plan()
     procedure = Procedure(settings, split, dry)
     task = procedure.encoder.prepare(split.train, dry, settings.seed)
-    controls = Controls(procedure)
     if isinstance(dry, Sampled):
         procedure.measure()
-        parts = [_sampled_stages(dry)]
-        parts += [_of_control(name, _sampled_stages(dry)) for name in controls.measure()]
+        rows = _sampled_rows(dry)
+        for name in measure_controls(procedure, {}):
+            rows += _sampled_rows(dry, f"{CONTROL}: {name}")
     else:
         procedure.check()
-        parts = [_exact_stages(task)]
-        with contextlib.suppress(LimitError):
-            if settings.baselines:
-                other = Procedure(controls.other, split, dry).encoder
-                own = _exact_stages(other.prepare(split.train, dry, settings.seed))
-                parts.append(_of_control(controls.other.method, own))
-    stages = pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+        rows = [_exact_row(task, "simulated gradient")]
+        if settings.baselines:
+            other = other_method(procedure)
+            with contextlib.suppress(LimitError):
+                rival = Procedure(other, split, dry).encoder.prepare(split.train, dry, other.seed)
+                rows.append(_exact_row(rival, f"{CONTROL}: {other.method}"))
     n_angles = stage_1.n_angles(task)
-    return Plan(
+    return _plan(
+        dry,
+        rows,
+        error,
         n_qubits=task.cut.n_qubits,
         n_qubits_out=len(procedure.encoder.planned_stage_2(split.train).compact),
         n_train=len(split.train),
         n_angles=n_angles,
         gradient_circuits=2 * n_angles * len(split.train),
-        error=error,
-        repetitions_for_error=repetitions_for_error,
-        stages=stages,
         trains_exactly=not task.backend.takes_shots,
-        calibration_hours=_calibration_hours(dry),
     )
 
 
-def _plan_of_function(
-    function: Callable[[Backend], object], backend: Backend | None, error: float
-) -> Plan:
-    if not isinstance(backend, Sampled):
-        raise ValueError(f"Only shots can be planned here. Give a sampled backend, not {backend}.")
-    dry = backend.for_plan()
-    with dry.undo:
-        function(dry)
+def _plan(dry: Backend, rows: list[_Row], error: float, **of_run: Any) -> Plan:
+    jobs = pd.DataFrame(rows, columns=["purpose", *_OF_A_STAGE])
+    totals: dict[str, Any] = {name: sum(jobs[name]) for name in _TOTALS}
+    age = dry.target.calibration_age if isinstance(dry, Sampled) else None
     return Plan(
         error=error,
         repetitions_for_error=shots_for_error(error),
-        stages=_sampled_stages(dry),
-        calibration_hours=_calibration_hours(dry),
+        stages=jobs.groupby("purpose", sort=False).agg(_OF_A_STAGE).reset_index(),
+        calibration_hours=None if age is None else age.total_seconds() / 3600,
+        **totals | of_run,
     )
 
 
-def _calibration_hours(backend: Backend) -> float | None:
-    age = backend.target.calibration_age if isinstance(backend, Sampled) else None
-    return None if age is None else age.total_seconds() / 3600
-
-
-def _exact_stages(task: stage_1.Task) -> pd.DataFrame:
-    """From timing one gradient."""
+def _exact_row(task: stage_1.Task, purpose: str) -> _Row:
+    """From timing a second gradient. The first compiles."""
     circuit, gradient = stage_1.one_gradient(task)
     n_circuits = stage_1.n_circuits(task)
-    seconds = _timed(gradient) * n_circuits / len(task.states)
+    gradient()
+    start = time.perf_counter()
+    gradient()
+    seconds = (time.perf_counter() - start) * n_circuits / len(task.states)
     sizes = task.cut.n_qubits, len(list(circuit.all_operations())), most_two_qubit_gates(circuit)
-    row = "simulated gradient", *sizes, 0, n_circuits, 0, seconds, math.nan
-    return pd.DataFrame([row], columns=_STAGE_COLUMNS)
+    return purpose, *sizes, 0, n_circuits, 0, seconds, math.nan
 
 
-def _of_control(name: str, stages: pd.DataFrame) -> pd.DataFrame:
-    """In one row."""
-    return _totals(stages.assign(purpose=f"{CONTROL}: {name}"))
-
-
-def _totals(jobs: pd.DataFrame) -> pd.DataFrame:
-    how = dict.fromkeys(_SIZES, "max") | dict.fromkeys(_TOTALS, "sum") | {"error_free": "min"}
-    return jobs.groupby("purpose", sort=False).agg(how).reset_index()
-
-
-def _sampled_stages(dry: Sampled) -> pd.DataFrame:
-    """Of the jobs since it was last asked."""
-    assert dry.executor.planned is not None
-    jobs, dry.executor.planned[:] = dry.executor.planned[:], []
-    target, rows = dry.target, []
+def _sampled_rows(dry: Sampled, purpose: str | None = None) -> list[_Row]:
+    """One for each job since it was last asked, under `purpose` if that is given."""
+    jobs, target = dry.executor.planned, dry.target
+    assert jobs is not None
 
     @functools.cache
-    def described(circuit: cirq.FrozenCircuit) -> tuple[tuple[int, int, int], float]:
-        return _size(opened(circuit)), target.error_free(circuit)
+    def described(circuit: cirq.FrozenCircuit) -> tuple[_Row, float]:
+        gates = [op for op in opened(circuit).all_operations() if not cirq.is_measurement(op)]
+        sizes = len(circuit.all_qubits()), len(gates), sum(len(op.qubits) > 1 for op in gates)
+        return sizes, target.error_free(circuit)
 
+    rows: list[_Row] = []
     for job in jobs:
         if job.repetitions:
             cost, (sizes, chance) = target.cost(job), described(job.circuit)
             seconds = cost.seconds or target.simulated_seconds(job)
-            rows.append((job.purpose, *sizes, 1, job.points, cost.shots, seconds, chance))
+            rows.append(
+                (purpose or job.purpose, *sizes, 1, job.points, cost.shots, seconds, chance)
+            )
             continue
         with contextlib.suppress(LimitError):
             sizes, chance = described(target.compiled(job.circuit).circuit)
-            rows.append((job.purpose, *sizes, 0, 0, 0, 0.0, chance))
-    return _totals(pd.DataFrame(rows, columns=_STAGE_COLUMNS))
-
-
-def _timed(action: Callable[[], object]) -> float:
-    """The seconds that a second call takes. The first compiles."""
-    action()
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
-def _size(circuit: cirq.AbstractCircuit) -> tuple[int, int, int]:
-    gates = [len(op.qubits) for op in circuit.all_operations() if not cirq.is_measurement(op)]
-    return len(circuit.all_qubits()), len(gates), sum(size > 1 for size in gates)
+            rows.append((purpose or job.purpose, *sizes, 0, 0, 0, 0.0, chance))
+    jobs.clear()
+    return rows

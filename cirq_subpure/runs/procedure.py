@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from cirq_subpure.baselines.classical import check_classical
 from cirq_subpure.baselines.quantum import check_ceiling
 from cirq_subpure.checks import counted
 from cirq_subpure.circuits.measuring import measured, swap_test
-from cirq_subpure.cost import Cost
+from cirq_subpure.cost import NOTHING, Cost
 from cirq_subpure.datasets.encoding import Labels
 from cirq_subpure.errors import BudgetError, LimitError
 from cirq_subpure.models.autoencoder import TrashAutoencoder
@@ -38,17 +39,19 @@ _MARGIN_IN_TIME = 1.01
 # The scatter between this many samples leaves a mean fidelity an error of about 0.01.
 _MOST_DECODED, _FEWEST_DECODED = 48, 4
 _MOST_SECONDS_TO_DECODE = 60
+_SECONDS_TO_ANNOUNCE = 120
+_LOG = logging.getLogger(__name__)
 NO_ENCODER = "no encoder"
 
 
 class Needs(NamedTuple):
     """The least that each stage of a run costs, and what the evaluation costs in full."""
 
-    encoder: Cost = Cost()
-    evaluation: Cost = Cost()
-    classifier: Cost = Cost()
-    prediction: Cost = Cost()
-    full_evaluation: Cost = Cost()
+    encoder: Cost = NOTHING
+    evaluation: Cost = NOTHING
+    classifier: Cost = NOTHING
+    prediction: Cost = NOTHING
+    full_evaluation: Cost = NOTHING
 
 
 class Procedure:
@@ -63,7 +66,7 @@ class Procedure:
     Attributes:
         encoder: The encoder.
         classifier: The classifier around it, or None for data without labels.
-        warnings: Those that `measure` met, which may repeat.
+        notes: The warnings that `measure` met, which may repeat.
         decoded: Once it has measured, the rows of the samples whose round trip was, if any.
         predicted: And the classifier's labels of the held-out samples.
     """
@@ -72,7 +75,7 @@ class Procedure:
         self, settings: Settings, split: Split, backend: Backend, control: str | None = None
     ) -> None:
         self.settings, self.split, self.backend, self._control = settings, split, backend, control
-        self.warnings: list[str] = []
+        self.notes: list[str] = []
         self.decoded: pd.DataFrame | None = None
         self.predicted: Labels | None = None
         arguments = encoder_arguments(settings)
@@ -107,20 +110,16 @@ class Procedure:
                 line = cirq.LineQubit.range(split.train.n_qubits)
                 least = [cirq.CZ(a, b) for a, b in itertools.pairwise(line)] * 2
                 backend.target.check_simulable(swap_test(least, least, len(line)), 1, "Stage 1")
+        has_vectors = split.can_simulate and not split.train.are_mps
         if self.classifier is not None:
             self.classifier.check(split.train_labels, len(split.train), backend)
-        if not split.can_simulate or split.train.are_mps:
-            return
-        if self.classifier is not None:
-            self.classifier.check_memory(split.train, stage_2, backend)
-        sizes, is_real = (
-            (len(split.train), len(split.test), 2**split.train.n_qubits),
-            split.train.is_real,
-        )
-        if settings.baselines and split.has_labels:
-            check_classical(*sizes, is_real=is_real)
-        if settings.baselines:
-            check_ceiling(*sizes, is_real=is_real)
+            if has_vectors:
+                self.classifier.check_memory(split.train, stage_2, backend)
+        if has_vectors and settings.baselines and not self._control:
+            sizes = len(split.train), len(split.test), 2**split.train.n_qubits
+            if split.has_labels:
+                check_classical(*sizes, is_real=split.train.is_real)
+            check_ceiling(*sizes, is_real=split.train.is_real)
 
     def measure(self) -> pd.DataFrame:
         """Does everything that needs the backend, and returns a row for each held-out sample.
@@ -153,10 +152,12 @@ class Procedure:
                 )
                 with checkpointed(self.backend, "prediction"):
                     self.predicted = classifier.predict(split.test)
-        self.decoded = samples if samples["fidelity"].notna().any() else self._round_trip()
-        if self.decoded is not None and self.decoded is not samples:
-            own = self.decoded.filter(like="fidelity").drop(columns="loader_fidelity")
-            samples = samples.assign(**{str(name): column for name, column in own.items()})
+        if samples["fidelity"].notna().any():
+            self.decoded = samples
+        elif (decoded := self._round_trip()) is not None:
+            self.decoded = decoded
+            own = decoded.filter(like="fidelity").drop(columns="loader_fidelity")
+            samples[own.columns] = own
         if classifier is None or self._control:
             return samples
         return samples.assign(label=split.test_labels, predicted=self.predicted)
@@ -167,7 +168,7 @@ class Procedure:
                 with self._noting_warnings() as notes:
                     samples = measure()
                 saved.update(samples=as_stored(samples), notes=notes)
-        self.warnings += saved["notes"]
+        self.notes += saved["notes"]
         return from_stored(saved["samples"])
 
     def _evaluate(self, backend: Backend) -> pd.DataFrame:
@@ -195,7 +196,7 @@ class Procedure:
                 return self._once("round trip", functools.partial(self._decode_some, backend))
             except (LimitError, BudgetError) as error:
                 why = str(error)
-        self.warnings.append(f"The round trip was not measured. {why}")
+        self.notes.append(f"The round trip was not measured. {why}")
         return None
 
     def _decode_some(self, backend: Sampled) -> pd.DataFrame:
@@ -204,7 +205,7 @@ class Procedure:
         while True:
             dry, states = backend.dry_run(unlimited=True), self._some(n_samples)
             self.encoder.evaluate(states, backend=dry, figures=["fidelity"])
-            seconds = sum(map(backend.target.simulated_seconds, dry.executor.planned or ()))
+            seconds = _simulated_seconds(dry)
             fits = dry.used.share_of(backend.left) <= 1 and seconds <= _MOST_SECONDS_TO_DECODE
             if fits or n_samples < 2 * _FEWEST_DECODED:
                 break
@@ -223,7 +224,7 @@ class Procedure:
             warnings.simplefilter("always", ConvergenceWarning)
             yield notes
         notes += (str(warning.message) for warning in caught)
-        self.warnings += notes
+        self.notes += notes
 
     def _needs(self) -> Needs:
         """From a dry run with the least training, which also finds a circuit that will not fit."""
@@ -245,11 +246,13 @@ class Procedure:
             return cost(lambda backend: model.fit(*data, backend=backend))
 
         encoder = Cost()
-        if self.encoder.__sklearn_is_fitted__():
+        if is_fitted := self.encoder.__sklearn_is_fitted__():
             trial.encoder.__dict__.update(vars(self.encoder), backend=dry)
         else:
             encoder = fit(trial.encoder, split.train)
         full = evaluation = cost(trial._evaluate, is_least=False)
+        if dry.simulates_noise and not (is_fitted or self.backend.is_dry_run):
+            _announce_if_slow(dry)
         if is_limited:
             # Calibrations shrink to a tenth of the shots that are left, so twice the rest will do.
             bare = cost(lambda backend: trial._evaluate(backend.minimal()))
@@ -272,3 +275,16 @@ class Procedure:
         if needed.share_of(executor.available) > 1:
             what = f"Measuring {len(self.split.test):,} held-out samples, with a little training,"
             raise BudgetError(executor.budget.shortfall(what, needed, executor.available))
+
+
+def _simulated_seconds(dry: Sampled) -> float:
+    return sum(map(dry.target.simulated_seconds, dry.executor.planned or ()))
+
+
+def _announce_if_slow(dry: Sampled) -> None:
+    if (seconds := _simulated_seconds(dry)) > _SECONDS_TO_ANNOUNCE:
+        _LOG.warning(
+            "Simulating the held-out samples under noise takes about %.0f minutes, and any "
+            "training from shots comes on top. Fewer samples or qubits would be quicker.",
+            seconds / 60,
+        )

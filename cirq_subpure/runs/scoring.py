@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cirq_subpure import baselines, limits
-from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure import limits
+from cirq_subpure.arrays import Reals
 from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States, reordered
+from cirq_subpure.baselines import autoencoder_ceiling, constant_fidelity
 from cirq_subpure.baselines.classical import Samples, best_classical
 from cirq_subpure.baselines.quantum import MOST_IN_GRAM, wide_ceilings
 from cirq_subpure.circuits.lowering import most_two_qubit_gates, shannon_count
@@ -29,90 +29,74 @@ from cirq_subpure.estimates.summary import (
 from cirq_subpure.figures import FIGURES, Figure, to_columns
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.recording.open_run import OpenRun
-from cirq_subpure.runs.controls import Controls, as_control, whole_costs
+from cirq_subpure.runs.controls import Metrics, as_control, measure_controls, verdict, whole_costs
 from cirq_subpure.runs.inputs import Split, is_prepared
-from cirq_subpure.runs.procedure import Procedure
+from cirq_subpure.runs.procedure import NO_ENCODER, Procedure
 
 _N_PICTURES = 8
-# Matrix product states of more qubits are not written out for the baselines.
-_MOST_QUBITS_AS_VECTORS = 20
+_ROUNDING = 1e-6
 
 
 def finish(run: OpenRun, procedure: Procedure, samples: pd.DataFrame) -> None:
     """Measures the controls of a procedure whose `measure` gave `samples`, and stores it all."""
-    settings, split, controls = procedure.settings, procedure.split, Controls(procedure)
-    readout = None if procedure.classifier is None else procedure.classifier.readout_
-    has_vectors, is_simulated = _has_vectors(split), procedure.backend.has_state_vectors
-    list(controls.measure())
-    metrics = _own_figures(procedure, samples) | controls.metrics | _ceilings(procedure)
-    if settings.baselines and readout is not None:
-        metrics |= _classical_figures(procedure)
-    if is_simulated and procedure.encoder.fitted_.stage_2.kind in (ONE_OUTCOME, ANY_OUTCOME):
+    settings, split, encoder = procedure.settings, procedure.split, procedure.encoder
+    classifier, is_simulated = procedure.classifier, procedure.backend.has_state_vectors
+    metrics: Metrics = {}
+    list(measure_controls(procedure, metrics))
+    metrics |= _own_figures(procedure, samples) | _ceilings(procedure)
+    if settings.baselines and classifier:
+        metrics |= _classical_figures(split, settings.seed)
+    if is_simulated and metrics["fitted_fold"] in (ONE_OUTCOME, ANY_OUTCOME):
         metrics |= _per_sample_figures(procedure)
-    metrics["verdict"] = controls.verdict(metrics)
     notes = [
         *split.notes,
-        *dict.fromkeys(procedure.warnings),
-        *controls.notes,
-        *remarks(settings, metrics, split, is_product=_was_a_product(samples)),
-        *remarks_on_width(settings, metrics, readout),
-        *remarks_on_baselines(settings, metrics, split, has_vectors=has_vectors),
-        *filter(None, [metrics["verdict"]]),
+        *dict.fromkeys(procedure.notes),
+        *_remarks(settings, metrics, split, samples),
+        *remarks_on_width(settings, metrics, classifier and classifier.readout_),
+        *_remarks_on_baselines(settings, metrics, split),
     ]
+    if settings.baselines:
+        metrics["verdict"] = verdict(procedure, metrics)
+        notes.append(metrics["verdict"])
     metrics["notes"] = "\n".join(notes)
-    pictures = _pictures(procedure, samples) if is_simulated and has_vectors else None
-    run.finish(to_columns(metrics), samples, model=_model(procedure), pictures=pictures)
+    model = (classifier or encoder).parts()
+    if split.scaler:
+        model["scaler"] = split.scaler.to_dict()
+    pictures = _pictures(procedure, samples) if is_simulated and split.has_vectors else None
+    run.finish(to_columns(metrics), samples, model=model, pictures=pictures)
 
 
-def _has_vectors(split: Split) -> bool:
-    is_small = not split.train.are_mps or split.train.n_qubits <= _MOST_QUBITS_AS_VECTORS
-    return split.can_simulate and is_small
-
-
-def _ceilings(procedure: Procedure) -> dict[str, Any]:
+def _ceilings(procedure: Procedure) -> Metrics:
     """What no qubits, and any autoencoder of this size, could keep without noise."""
     split, n_kept = procedure.split, procedure.encoder.n_qubits_out_
     if not split.can_simulate:
-        return {"constant_fidelity": None}
-    if _has_vectors(split):
-        vectors = split.train.vectors, split.test.vectors
-        constant = baselines.constant_fidelity(*vectors)
-        ceiling = (
-            baselines.autoencoder_ceiling(*vectors, n_kept)
-            if procedure.settings.baselines
-            else None
-        )
-    else:
-        constant, ceiling = wide_ceilings(split.train, split.test, n_kept)
-    figures: dict[str, Any] = {"constant_fidelity": mean_with_error(constant)}
-    if ceiling is not None:
-        figures["autoencoder_ceiling"] = mean_with_error(ceiling)
-    if ceiling is not None and _has_vectors(split):
+        return {}
+    if not split.has_vectors:
+        constant, ceiling = map(mean_with_error, wide_ceilings(split.train, split.test, n_kept))
+        return {"constant_fidelity": constant, "autoencoder_ceiling": ceiling}
+    vectors = split.train.vectors, split.test.vectors
+    figures: Metrics = {"constant_fidelity": mean_with_error(constant_fidelity(*vectors))}
+    if procedure.settings.baselines:
+        figures["autoencoder_ceiling"] = mean_with_error(autoencoder_ceiling(*vectors, n_kept))
         figures["ceiling_gates"] = shannon_count(split.train.n_qubits)
     return figures
 
 
-def _own_figures(procedure: Procedure, samples: pd.DataFrame) -> dict[str, Any]:
-    encoder, split = procedure.encoder, procedure.split
-    figures = figures_of(samples)
+def _own_figures(procedure: Procedure, samples: pd.DataFrame) -> Metrics:
+    encoder, classifier, split = procedure.encoder, procedure.classifier, procedure.split
+    figures = figures_of(samples) | whole_costs(procedure, samples, encoder.fitted_)
     figures["test_accuracy"] = figures.pop("accuracy", Figure())
-    others: dict[str, Any] = {}
     if procedure.decoded is not None:
         decoded = figures_of(procedure.decoded)
-        figures |= {name: decoded[name] for name in ("fidelity", "raw_fidelity") if name in decoded}
-        others["n_decoded"] = len(procedure.decoded)
-    if procedure.classifier is not None:
-        others |= procedure.classifier.description()
-        predicted = samples["predicted"].to_numpy()
+        figures |= {name: decoded.get(name) for name in ("fidelity", "raw_fidelity")}
+        figures["n_decoded"] = len(procedure.decoded)
+    if classifier:
+        figures |= classifier.description()
+        figures["test_accuracy_at_repetitions"] = figures["test_accuracy"]
         if not procedure.backend.takes_shots:
-            predicted = procedure.classifier.simulated_predictions(
-                split.test, procedure.settings.seed
-            )
-        figures["test_accuracy_at_repetitions"] = accuracy(predicted, samples["label"])
-    return {
-        **figures,
-        **others,
-        **whole_costs(procedure, samples, encoder.fitted_),
+            draws = classifier.simulated_predictions(split.test, procedure.settings.seed)
+            figures["test_accuracy_at_repetitions"] = accuracy(draws, split.test_labels)
+    return figures | {
         "fitted_fold": getattr(encoder, "fold_", None),
         "evaluated_on": "test",
         "n_qubits": encoder.n_qubits_,
@@ -126,21 +110,20 @@ def _own_figures(procedure: Procedure, samples: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _classical_figures(procedure: Procedure) -> dict[str, Any]:
-    split = procedure.split
+def _classical_figures(split: Split, seed: int) -> Metrics:
     known, truth = split.train_labels, split.test_labels
-    figures: dict[str, Any] = {"majority_accuracy": accuracy(pd.Series(known).mode()[0], truth)}
+    figures: Metrics = {"majority_accuracy": accuracy(pd.Series(known).mode()[0], truth)}
     # From the numbers themselves: these baselines are classical on every backend.
-    vectors = (split.train.vectors, split.test.vectors) if _has_vectors(split) else None
+    vectors = (split.train.vectors, split.test.vectors) if split.has_vectors else None
     features = split.features() or vectors
     if features is not None:
         train, test = map(Samples, features, vectors or (None, None))
-        name, predicted = best_classical(train, known, test, procedure.settings.seed)
+        name, predicted = best_classical(train, known, test, seed)
         figures |= {"baseline_model": name, "baseline_accuracy": accuracy(predicted, truth)}
     return figures
 
 
-def _per_sample_figures(procedure: Procedure) -> dict[str, Any]:
+def _per_sample_figures(procedure: Procedure) -> Metrics:
     """The same Stage 1, with the paper's fold."""
     fitted, split, settings = procedure.encoder.fitted_, procedure.split, procedure.settings
     train, test = (reordered(states, fitted.order) for states in (split.train, split.test))
@@ -152,23 +135,9 @@ def _per_sample_figures(procedure: Procedure) -> dict[str, Any]:
         fitted = dataclasses.replace(fitted, stage_2=Fold(fitted.cut, PER_SAMPLE))
         samples = Exact().evaluate(test, fitted, Request(frozenset(["acceptance", "fidelity"])))
     except LimitError as error:
-        procedure.warnings.append(f"The paper's fold for each sample was left out. {error}")
+        procedure.notes.append(f"The paper's fold for each sample was left out. {error}")
         return {}
     return as_control("per_sample", procedure, samples, fitted)
-
-
-def _was_a_product(samples: pd.DataFrame) -> bool:
-    noise = np.clip(2 * shot_error(samples, "input_purity"), 1e-6, 0.03)
-    return bool(1 - samples["input_purity"].mean() < noise)
-
-
-def _model(procedure: Procedure) -> dict[str, Any]:
-    model: dict[str, Any] = {"encoder": procedure.encoder.to_dict()}
-    if procedure.split.scaler is not None:
-        model["scaler"] = procedure.split.scaler.to_dict()
-    if procedure.classifier is not None:
-        model["classifier"] = procedure.classifier.to_dict()
-    return model
 
 
 def _pictures(procedure: Procedure, samples: pd.DataFrame) -> dict[str, Reals] | None:
@@ -188,30 +157,20 @@ def _pictures(procedure: Procedure, samples: pd.DataFrame) -> dict[str, Reals] |
     elif len(shape) == 1:
         shape, padded = (1, *shape), (1, *padded)
 
-    def as_images(vectors: Amplitudes) -> Reals:
-        shown = vectors.real if states.is_real else np.abs(vectors)
-        return shown.reshape(-1, *padded)[:, : shape[0], : shape[1]].copy()
-
-    return {"original": as_images(states.vectors), "decoded": as_images(decoded)}
-
-
-_ROUNDING = 1e-6
+    both = np.stack([states.vectors, decoded])
+    images = (both.real if states.is_real else np.abs(both)).reshape(2, -1, *padded)
+    original, decoded = images[..., : shape[0], : shape[1]].copy()
+    return {"original": original, "decoded": decoded}
 
 
-def remarks(
-    settings: Settings, metrics: dict[str, Any], split: Split, *, is_product: bool
+def _remarks(
+    settings: Settings, metrics: Metrics, split: Split, samples: pd.DataFrame
 ) -> Iterator[str]:
-    """Sentences to show beside the metrics.
-
-    Args:
-        settings: The run.
-        metrics: Its figures.
-        split: Its data.
-        is_product: Whether that was a product across the cut to begin with.
-    """
-    unused = settings.without_effect(has_labels=metrics["test_accuracy"].value is not None)
-    if unused:
+    """Sentences to show beside the metrics."""
+    if unused := settings.without_effect(has_labels=split.has_labels):
         yield f"In this run these settings have no effect: {', '.join(unused)}."
+    noise = np.clip(2 * shot_error(samples, "input_purity"), _ROUNDING, 0.03)
+    is_product = 1 - samples["input_purity"].mean() < noise
     needs_complex = settings.ansatz in ("ladder", "brick") and not split.train.is_real
     if is_product and settings.method == "fold":
         yield (
@@ -237,7 +196,7 @@ def remarks(
 
 
 def remarks_on_width(
-    settings: Settings, metrics: dict[str, Any], readout: Readout | None
+    settings: Settings, metrics: Metrics, readout: Readout | None
 ) -> Iterator[str]:
     """What a run left unsimulated or unread, to keep its cost down.
 
@@ -273,17 +232,13 @@ def remarks_on_width(
         yield f"The control with no compression read the middle {MOST_READ} qubits."
 
 
-def remarks_on_baselines(
-    settings: Settings, metrics: dict[str, Any], split: Split, *, has_vectors: bool
-) -> Iterator[str]:
-    """What the baselines were given, and which were left out.
-
-    Args:
-        settings: The run.
-        metrics: Its figures.
-        split: Its data.
-        has_vectors: Whether the baselines had state vectors.
-    """
+def _remarks_on_baselines(settings: Settings, metrics: Metrics, split: Split) -> Iterator[str]:
+    """What the baselines were given, and which were left out."""
+    if settings.subsystem and "autoencoder_fidelity" in metrics:
+        yield (
+            "The autoencoder has no halves, so it was not told --subsystem, and chose its own "
+            "trash qubits. To try others, run it with --trash."
+        )
     if "baseline_model" in metrics and is_prepared(split.dataset.X):
         yield (
             "The classical models had the swept parameters as their features, which a classifier "
@@ -294,41 +249,33 @@ def remarks_on_baselines(
     ]
     if noiseless and settings.backend_kind != "exact":
         yield f"These are noiseless, and were not run on the backend: {', '.join(noiseless)}."
-    if has_vectors:
-        return
     if not split.can_simulate:
         yield "Left out, since they need the states simulated: the constant state and the ceiling."
-    elif len(split.train) > MOST_IN_GRAM:
+    elif not split.has_vectors and len(split.train) > MOST_IN_GRAM:
         yield f"The constant state and the ceiling were fitted to {MOST_IN_GRAM} training samples."
 
 
-def _on_fidelity(settings: Settings, metrics: dict[str, Any]) -> Iterator[str]:
-    names = FIGURES["fidelity"].baselines
-    losses = _losses(
-        metrics["fidelity"],
-        {names[each]: metrics.get(each) for each in ("constant_fidelity", "no_encoder_fidelity")},
-    )
-    if losses:
+def _on_fidelity(settings: Settings, metrics: Metrics) -> Iterator[str]:
+    if losses := _losses(
+        metrics, "fidelity", constant_fidelity="one constant state", no_encoder_fidelity=NO_ENCODER
+    ):
         advice = "A larger --depth may help, unless noise or the data is the limit."
         yield f"On round-trip fidelity we lose to {losses}. {advice}"
-    trained = (
-        metrics["fidelity"]
-        if settings.method == "autoencoder"
-        else metrics.get("autoencoder_fidelity")
-    )
-    if _losses(metrics.get("autoencoder_ceiling", Figure()), {"it": trained}):
+    trained = "fidelity" if settings.method == "autoencoder" else "autoencoder_fidelity"
+    if _losses(metrics, "autoencoder_ceiling", **{trained: "the autoencoder"}):
         yield "The ceiling binds on the training data only, so on held-out data it can be passed."
 
 
-def _on_accuracy(settings: Settings, metrics: dict[str, Any], split: Split) -> Iterator[str]:
+def _on_accuracy(settings: Settings, metrics: Metrics, split: Split) -> Iterator[str]:
     if "baseline_model" in metrics:
         yield f"The best classical model in cross-validation was a {metrics['baseline_model']}."
-    baselines = {
-        "the classical baseline": metrics.get("baseline_accuracy"),
-        "no compression": metrics.get("no_circuit_accuracy"),
-        "no encoder": metrics.get("no_encoder_accuracy"),
-    }
-    losses = _losses(metrics["test_accuracy"], baselines)
+    losses = _losses(
+        metrics,
+        "test_accuracy",
+        baseline_accuracy="the classical baseline",
+        no_circuit_accuracy="no compression",
+        no_encoder_accuracy=NO_ENCODER,
+    )
     if not losses:
         return
     is_wide = limits.is_wide(metrics["n_qubits"])
@@ -344,13 +291,14 @@ def _on_accuracy(settings: Settings, metrics: dict[str, Any], split: Split) -> I
     yield f"On accuracy we lose to {losses}. Try {advice}."
 
 
-def _losses(ours: Figure, baselines: dict[str, Figure | None]) -> str:
-    """The names of the baselines whose figures are the higher, as part of a sentence."""
+def _losses(metrics: Metrics, figure: str, **rivals: str) -> str:
+    """Part of a sentence, which lists the rivals that beat a figure. Each is given as its name."""
     names = []
-    for name, theirs in baselines.items():
-        if theirs is None or ours.value is None or theirs.value is None:
+    for rival, name in rivals.items():
+        ours, theirs = metrics.get(figure, Figure()), metrics.get(rival, Figure())
+        if None in (ours.value, theirs.value):
             continue
-        comparison = Comparison.of(ours.value, ours.stderr, theirs.value, theirs.stderr)
+        comparison = Comparison.of(*ours, *theirs)
         if comparison.loses:
             names.append(f"{name} (within error)" if comparison.is_within_error else name)
     return " and to ".join(names)

@@ -1,10 +1,7 @@
 """Using a stored run's fitted model."""
 
-import dataclasses
-import functools
 import os
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,47 +24,23 @@ from cirq_subpure.runs.inputs import checked_labels, features, read_dataset
 from cirq_subpure.store import Store
 
 
-@dataclasses.dataclass(frozen=True)
 class _Parts:
-    scaler: Scaler | None
-    encoder: Compressor
-    classifier: CompressedClassifier | None
+    """The fitted parts of a run, or of the run that it measured."""
 
-    @classmethod
-    def load(cls, store: Store, run_id: str, backend: Backend | None) -> "_Parts":
+    def __init__(self, store: Store, run_id: str, backend: Backend | None) -> None:
         row = store.run(run_id)
-        if row.get("measurement") and row["parent_run_id"]:
-            return cls.load(store, row["parent_run_id"], backend)
-        state: dict[str, Any] = store.attachment(run_id, "model")
-        scaler = Scaler.from_dict(state["scaler"]) if "scaler" in state else None
+        while row.get("measurement") and row["parent_run_id"]:
+            row = store.run(row["parent_run_id"])
+        run_id = row["run_id"]
+        self.settings, state = store.settings(run_id), store.attachment(run_id, "model")
+        self.scaler = Scaler.from_dict(state["scaler"]) if "scaler" in state else None
+        self.encoder, self.classifier = compressor_from_dict(state["encoder"]), None
         # A store that may only be read still gives its models.
-        own_store = store if os.access(store, os.W_OK) else None
-        encoder = compressor_from_dict(state["encoder"])
-        encoder.set_params(backend=backend, store=own_store).run_id_ = row["run_id"]
-        if "classifier" not in state:
-            return cls(scaler, encoder, None)
-        classifier = CompressedClassifier.from_dict(state["classifier"], encoder)
-        classifier.run_id_ = row["run_id"]
-        return cls(scaler, encoder, classifier)
-
-    @property
-    def model(self) -> CompressedClassifier | Compressor:
-        return self.classifier or self.encoder
-
-    def measure(
-        self, states: States, labels: Labels | None, backend: Backend, *, decode: bool
-    ) -> pd.DataFrame:
-        """Evaluates and predicts, if both will fit."""
-
-        def both(backend: Backend) -> pd.DataFrame:
-            samples = self.encoder.evaluate(states, backend=backend, decode=decode)
-            if labels is not None:
-                samples.insert(0, "label", labels)
-            if self.classifier is not None:
-                samples.insert(0, "predicted", self.classifier.predict(states, backend=backend))
-            return samples
-
-        return backend.atomic(both)
+        self.encoder.set_params(backend=backend, store=store if os.access(store, os.W_OK) else None)
+        if "classifier" in state:
+            self.classifier = CompressedClassifier.from_dict(state["classifier"], self.encoder)
+        self.model = self.classifier or self.encoder
+        self.model.run_id_ = self.encoder.run_id_ = run_id
 
     def states(self, X: Data, name: str | None = None) -> States:
         if self.scaler is not None:
@@ -92,7 +65,7 @@ def load_model(
         run_id: The run, or a unique prefix.
         backend: Where the model is to run; exact by default, wherever it was fitted.
     """
-    parts = _Parts.load(Store(store), run_id, backend)
+    parts = _Parts(Store(store), run_id, backend)
     if parts.scaler is None:
         return parts.model
     return Pipeline([("scaler", parts.scaler), ("model", parts.model)])
@@ -135,13 +108,12 @@ def apply(
             hint = did_you_mean(option, READING_OPTIONS)
             raise ValueError(f"apply has no option {option!r}.{hint}")
     given = {key: value for key, value in {"label": label, **reading}.items() if value is not None}
-    store = Store(store)
-    parts = _Parts.load(store, run_id, backend)
+    parts = _Parts(Store(store), run_id, backend)
     if isinstance(data, str | os.PathLike):
         if labels is not None:
             raise ValueError(f"labels go with data that is an object. For {data}, give label.")
         name = os.fspath(data)
-        states, labels, notes = _read_classes(parts, store.settings(run_id), name, given)
+        states, labels, notes = _read_classes(parts, name, given)
     else:
         if given:
             raise ValueError(
@@ -151,13 +123,20 @@ def apply(
         states = parts.states(data)
         labels = checked_labels(labels, len(states), Dataset.name)
     labels, on_labels = _scorable(labels, parts.classifier)
-    backend = as_backend(backend)
-    measure = functools.partial(parts.measure, states, labels, decode=decode)
+
+    def measure(backend: Backend) -> pd.DataFrame:
+        samples = parts.encoder.evaluate(states, backend=backend, decode=decode)
+        if labels is not None:
+            samples.insert(0, "label", labels)
+        if parts.classifier is not None:
+            samples.insert(0, "predicted", parts.classifier.predict(states, backend=backend))
+        return samples
+
     samples = tracking.measured(
         parts.model,
-        backend,
+        as_backend(backend),
         states,
-        measure,
+        lambda backend: backend.atomic(measure),
         {"measurement": "apply", "decode": decode, "repeat": OPTIONS["repeat"].check(repeat)},
         shown={"data": name, **parts.encoder.settings_},
         also_hashed=[None if labels is None else labels.tolist()],
@@ -187,24 +166,23 @@ def _scorable(
 
 
 def _read_classes(
-    parts: _Parts, stored: Mapping[str, object], data: str, given: Mapping[str, object]
+    parts: _Parts, data: str, given: Mapping[str, object]
 ) -> tuple[States, Labels | None, list[str]]:
     """The samples of the run's classes, their labels, and notes on what was read."""
-    states, dataset = _read(parts, stored, data, given)
-    labels, notes = dataset.y, list(dataset.notes)
-    if not stored.get("classes") or labels is None or parts.classifier is None:
-        return states, labels, notes
-    known = np.isin(labels, parts.classifier.classes_)
+    states, dataset = _read(parts, data, given)
+    classes = parts.settings.get("classes")
+    if not classes or dataset.y is None or parts.classifier is None:
+        return states, dataset.y, dataset.notes
+    known = np.isin(dataset.y, parts.classifier.classes_)
     if not known.any():
-        raise ValueError(f"{data} has none of the run's classes, {stored['classes']}.")
-    notes.append(f"Kept the {known.sum():,} samples of the run's classes.")
-    return states[known], labels[known], notes
+        raise ValueError(f"{data} has none of the run's classes, {classes}.")
+    note = f"Kept the {known.sum():,} samples of the run's classes."
+    return states[known], dataset.y[known], [*dataset.notes, note]
 
 
-def _read(
-    parts: _Parts, stored: Mapping[str, object], data: str, given: Mapping[str, object]
-) -> tuple[States, Dataset]:
+def _read(parts: _Parts, data: str, given: Mapping[str, object]) -> tuple[States, Dataset]:
     """Data as the run read its own, but for the reading options that are `given`."""
+    stored = parts.settings
     plain = {"data": data, "resize": stored.get("resize"), "seed": stored.get("seed", 0)}
     as_run = {name: stored.get(name) for name in READING_OPTIONS}
     # New data often comes without the run's label column, or in a cleaner file.

@@ -225,6 +225,9 @@ def test_a_few_entangled_samples_are_not_called_a_product(tmp_path, store):
 def test_apply_keeps_to_the_runs_classes(store):
     row = sp.run({"data": "digits", "classes": "3,6", "depth": 0, "baselines": False}, store)
     assert set(sp.apply(store, row["run_id"], "digits")["label"]) == {3, 6}
+    X, backend = sp.datasets.digits()[0][:1], sp.Sampled(sp.SweepSimulator(0), 10)
+    measurement = sp.apply(store, row["run_id"], X, backend=backend).attrs["run_id"]
+    assert set(sp.apply(store, measurement, "digits")["label"]) == {3, 6}
 
 
 def test_training_jobs_name_training_rows(store):
