@@ -12,8 +12,8 @@ import inspect
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from typing import Any, Protocol, cast
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import cirq
 import numpy as np
@@ -75,24 +75,22 @@ class Fit:
         backend: Where it is to be done.
         stored: The `parts` of its result, if it has been done before.
         trace: Otherwise, set by the estimator to the history of its training.
+        warning: What its stored training warned of.
     """
 
     backend: Backend
     stored: dict[str, Any] | None = None
     trace: Trace | None = None
+    warning: str | None = None
 
     def has_paid_for(self, name: str, *values: object) -> bool:
         """Whether its own run was interrupted in this fit, after a job with such a detail."""
         run = self.backend.open_run
-        if run is None or run.name.spec.is_scripted or not self.backend.is_paid:
+        if run is None or run.is_scripted or not self.backend.is_paid:
             return False
         stage = run.stage.path if run.name.spec.kind == "run" else ""
         own = (job for job in run.record.jobs if job.stage.startswith(stage))
         return any(job.detail.get(name) in values for job in own)
-
-    @property
-    def warning(self) -> str | None:
-        return self.trace.warning if self.trace else None
 
 
 def seed_for(model: Tracked, backend: Backend) -> int:
@@ -129,16 +127,14 @@ def fitting(
         backend.undo.callback(setattr, model, "__dict__", dict(vars(model)))
     with progress.shown():
         if run is not None:
-            warning = yield from _fit_in(run, model, fit, spec)
+            yield from _fit_in(run, model, fit, spec)
         elif store is None or backend.is_dry_run:
             yield fit
-            warning = fit.warning
         else:
             with _own_run(Store(store), spec(), backend) as (run, fit.backend):
                 yield from _fit_as(run, model, fit, states, labels)
-            warning = fit.warning
-    model.run_id_ = None if run is None else run.record.run_id
-    if warning:
+    model.run_id_ = run and run.record.run_id
+    if warning := fit.trace.warning if fit.trace else fit.warning:
         warnings.warn(warning, ConvergenceWarning, stacklevel=4)
 
 
@@ -159,28 +155,25 @@ def checkpointed(backend: Backend, name: str, *, is_used: bool = True) -> Iterat
         yield {}
         return
     with run.in_stage(name) as stage:
-        saved = dict(run.checkpoint() or {}) if is_used else {}
+        saved = run.checkpoint() if is_used else {}
         if saved and isinstance(backend, Sampled):
             backend.target.take_on(saved.get("findings", {}))
-            keys = set(map(tuple, saved["jobs"]))
-            backend.executor.skip(len(run.jobs.skip(lambda job: (job.run_id, job.job_id) in keys)))
+            backend.executor.skip(run.jobs.skip(map(tuple, saved["jobs"])))
         yield saved
         if saved and isinstance(backend, Sampled):
             jobs = [key for key, job in run.jobs.used.items() if job.stage.startswith(stage.path)]
             run.save_checkpoint(**{"jobs": jobs, "findings": backend.target.findings(), **saved})
 
 
-def _fit_in(
-    run: OpenRun, model: Tracked, fit: Fit, spec: Callable[[], RunSpec]
-) -> Generator[Fit, None, str | None]:
-    """As one stage of a run, which is skipped if it has finished from shots. Gives its warning."""
+def _fit_in(run: OpenRun, model: Tracked, fit: Fit, spec: Callable[[], RunSpec]) -> Iterator[Fit]:
+    """As one stage of a run, which is skipped if it has finished from shots."""
     backend, name = fit.backend, model.stage_name
-    if run.name.spec.is_scripted:
+    if run.is_scripted:
         name = f"{name} {_name_in_script(spec, backend)}"
     first_steps = dict(run.steps.next_number)
     # A callback must see every step.
     with checkpointed(backend, name, is_used=model.callback is None) as saved:
-        fit.stored = saved.get("model")
+        fit.stored, fit.warning = saved.get("model"), saved.get("warning")
         yield fit
         if fit.trace is None:
             for trained, row in saved["steps"]:
@@ -188,9 +181,8 @@ def _fit_in(
             model.history_ = history(saved["steps"])
         elif backend.takes_shots and not fit.trace.is_stopped:
             steps = run.steps.between(first_steps, run.steps.next_number)
-            saved.update(model=model.parts(), steps=steps, warning=fit.warning)
+            saved.update(model=model.parts(), steps=steps, warning=fit.trace.warning)
     run.latest_model = copy.copy(model).parts
-    return cast(str | None, saved.get("warning", fit.warning))
 
 
 def _fit_as(
@@ -247,18 +239,27 @@ def measured(
         also_hashed: What belongs to the data, such as its labels.
         notes: What to store beside its figures.
     """
-    store, run = model.own_store(), backend.open_run
-    is_own_run = not run and store is not None and backend.takes_shots and not backend.is_dry_run
-    if not (is_own_run or (run and run.name.spec.is_scripted and backend.is_paid)):
-        return _kept_in(run, asked["measurement"], measure(backend))
-    own = {**backend.describe(), **asked, **states.place, "fitted": model.fingerprint(rounded=True)}
-    fingerprint = short_digest(states.fingerprint(rounded=True), states.rows, *also_hashed)
-    if run is not None:
-        name = run_id_of(own | dict.fromkeys(BUDGETS), fingerprint)
-        with checkpointed(backend, f"{asked['measurement']} {name}") as saved:
-            saved["samples"] = saved.get("samples") or as_stored(measure(backend))
-        return _kept_in(run, asked["measurement"], from_stored(saved["samples"]))
-    assert store is not None and isinstance(backend, Sampled)
+    store, run, kind = model.own_store(), backend.open_run, asked["measurement"]
+
+    def identity() -> tuple[dict[str, Any], str]:
+        own = {**backend.describe(), **asked, **states.place}
+        own["fitted"] = model.fingerprint(rounded=True)
+        return own, short_digest(states.fingerprint(rounded=True), states.rows, *also_hashed)
+
+    if run and run.is_scripted:
+        if backend.is_paid:
+            own, fingerprint = identity()
+            name = run_id_of(own | dict.fromkeys(BUDGETS), fingerprint)
+            with checkpointed(backend, f"{kind} {name}") as saved:
+                saved["samples"] = saved.get("samples") or as_stored(measure(backend))
+            samples = from_stored(saved["samples"])
+        else:
+            samples = measure(backend)
+        run.add_samples(kind, samples)
+        return samples
+    if run or store is None or not isinstance(backend, Sampled) or backend.is_dry_run:
+        return measure(backend)
+    own, fingerprint = identity()
     shown = shown or {"model": type(model).__name__, **model.settings_}
     turns, key = backend.executor.turns, repr([own, fingerprint])
     spec = RunSpec(
@@ -272,31 +273,27 @@ def measured(
         has_own_circuits=_has_own_circuits(states, model.settings_),
     )
     turns[key] += 1
-    with contextlib.ExitStack() as stack:
+    try:
+        with _own_run(Store(store), spec, backend) as (run, within):
+            if run.record.done:
+                samples = from_stored(run.record.attachment("result"))
+                if spec.is_paid:
+                    warnings.warn(
+                        f"These are the stored shots of run {run.record.run_id}. To pay for new "
+                        "ones, ask the same backend again, or give apply a higher repeat "
+                        "(--repeat).",
+                        stacklevel=4,
+                    )
+            else:
+                samples = measure(within)
+                figures = {"notes": "\n".join(notes) or None, "evaluated_on": "given"}
+                columns = to_columns(figures | figures_of(samples))
+                run.finish(columns, samples, result=as_stored(samples))
+    except BaseException:
         # One that is interrupted is taken up when it is asked for again.
-        stack.push(lambda error, *_: turns.subtract([key] if error else []))
-        run, within = stack.enter_context(_own_run(Store(store), spec, backend))
-        if run.record.done:
-            samples = from_stored(run.record.attachment("result"))
-            if spec.is_paid:
-                warnings.warn(
-                    f"These are the stored shots of run {run.record.run_id}. To pay for new ones, "
-                    "ask the same backend again, or give apply a higher repeat (--repeat).",
-                    stacklevel=4,
-                )
-        else:
-            samples = measure(within)
-            figures = {"notes": "\n".join(notes) or None, "evaluated_on": "given"}
-            run.finish(
-                to_columns(figures | figures_of(samples)), samples, result=as_stored(samples)
-            )
+        turns[key] -= 1
+        raise
     samples.attrs["run_id"] = run.record.run_id
-    return samples
-
-
-def _kept_in(run: OpenRun | None, split: str, samples: pd.DataFrame) -> pd.DataFrame:
-    if run is not None and run.name.spec.is_scripted:
-        run.add_samples(split, samples)
     return samples
 
 
@@ -388,9 +385,8 @@ def _name_in_script(spec_of: Callable[[], RunSpec], backend: Backend) -> str:
     except ValueError:
         # Its optimiser cannot be compared with an earlier one.
         return secrets.token_hex(8)
-    chosen = {name: spec.settings[name] for name in spec.chosen(spec.settings, {})}
     when = [] if spec.is_paid else [cirq_subpure.__version__, repr((backend.used, backend.left))]
-    return run_id_of([chosen, *when], spec.fingerprint)
+    return run_id_of([spec.chosen(spec.settings), *when], spec.fingerprint)
 
 
 def _has_own_circuits(states: States, settings: Mapping[str, object]) -> bool:

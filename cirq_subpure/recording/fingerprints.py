@@ -16,7 +16,7 @@ import sys
 import sysconfig
 import types
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
@@ -35,9 +35,19 @@ _MODULE_BOOKKEEPING = frozenset(
     {"__builtins__", "__cached__", "__doc__", "__file__", "__loader__", "__path__", "__spec__"}
     | {"__annotations__", "__warningregistry__"}
 )
+_LOADING_NAMES = "LOAD_GLOBAL", "LOAD_NAME"
+_LOADING_ATTRIBUTES = "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"
 # With these, code can reach what no reading of it would find.
 _DYNAMIC_GLOBALS = frozenset({"eval", "exec", "__import__", "import_module", "run_path"})
 _DYNAMIC_ATTRIBUTES = frozenset({"import_module", "exec_module", "run_path", "run_module"})
+# All that counts of an object of one of these types.
+_FIELDS: dict[type, tuple[str, ...]] = {
+    types.MethodType: ("__func__", "__self__"),
+    property: ("fget", "fset"),
+    functools.cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
 _LIBRARY_FOLDERS = (
     *(sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()),
     str(Path(__file__).parents[1]),
@@ -71,16 +81,38 @@ class Fingerprinter:
         self._is_strict = True
         # Holding each object keeps its id from being used again.
         self._seen: dict[int, tuple[object, str]] = {}
+        self._first = self._seen.copy()
+        # The ids of the objects that lead into a cycle, and how often one has been met again.
+        self._cyclic: set[int] = set()
+        self._n_cycles = 0
 
     def __call__(self, value: object) -> str:
+        digest = self._digest(value)
+        # Such a hash leaves out the object by which its cycle was entered, so it serves only once.
+        while self._cyclic:
+            key = self._cyclic.pop()
+            self._first.setdefault(key, self._seen.pop(key))
+        return digest
+
+    def label(self, value: object) -> str:
+        """The start of the first hash that an object had, by which stored paid runs know it."""
+        digest = self(value)
+        return self._first.get(id(value), (value, digest))[1][:8]
+
+    def _digest(self, value: object) -> str:
         if type(value) in _HASHED_BY_REPR:
             return _hash(repr(value).encode())
-        if id(value) not in self._seen:
+        key, n_cycles = id(value), self._n_cycles
+        self._n_cycles += key in self._cyclic
+        if key not in self._seen:
             # This stands for the object wherever it contains itself.
-            self._seen[id(value)] = (value, f"cycle {getattr(value, '__qualname__', '')}")
-            parts = [type(value).__qualname__, *map(self, self._parts(value))]
-            self._seen[id(value)] = (value, _hash(" ".join(parts).encode()))
-        return self._seen[id(value)][1]
+            self._seen[key] = value, f"cycle {getattr(value, '__qualname__', '')}"
+            self._cyclic.add(key)
+            parts = [type(value).__qualname__, *map(self._digest, self._parts(value))]
+            self._seen[key] = value, _hash(" ".join(parts).encode())
+            if self._n_cycles == n_cycles:
+                self._cyclic.remove(key)
+        return self._seen[key][1]
 
     def _parts(self, value: Any) -> list[object]:
         """What `value` is made of."""
@@ -90,7 +122,7 @@ class Fingerprinter:
         if kind in (dict, types.MappingProxyType):
             return list(value.items())
         if kind in (set, frozenset):
-            return [*sorted(map(self, value))]
+            return [*sorted(map(self._digest, value))]
         if kind in (np.ndarray, np.memmap):
             content = value.tolist() if value.dtype.hasobject else _hash(value.tobytes())
             return [str(value.dtype), value.shape, content]
@@ -106,18 +138,15 @@ class Fingerprinter:
             return [value.co_code, value.co_exceptiontable, value.co_consts, names, signature]
         if kind is types.FunctionType:
             return self._function_parts(value)
-        if kind is types.MethodType:
-            return [value.__func__, value.__self__]
+        if kind in _FIELDS:
+            return [getattr(value, name) for name in _FIELDS[kind]]
         if isinstance(value, types.ModuleType):
             return [value.__name__, self._is_users(value.__name__) and self._namespace(vars(value))]
         if isinstance(value, type):
-            return self._class_parts(value)
-        if kind is property:
-            return [value.fget, value.fset]
-        if kind is functools.cached_property:
-            return [value.func]
-        if kind in (staticmethod, classmethod):
-            return [value.__func__]
+            if not self._is_users(value.__module__):
+                return [value.__module__, value.__qualname__]
+            members = {k: v for k, v in vars(value).items() if k not in _CLASS_BOOKKEEPING}
+            return [value.__qualname__, value.__bases__, members]
         if hasattr(kind, "as_argument"):
             # A backend counts by its settings, and not by what it has done.
             return [value.as_argument()]
@@ -129,78 +158,65 @@ class Fingerprinter:
                 return [kind, _cirq_fields(value)]
         try:
             return [kind, *_pickled_parts(value)]
-        except ValueError:
-            if self._is_strict:
-                raise
-            return [kind]
+        except Exception as error:
+            if not self._is_strict:
+                return [kind]
+            raise ValueError(
+                f"The function refers to a {kind.__name__}, and there is no telling whether one "
+                "has changed since an earlier sweep. Create it inside the function."
+            ) from error
 
     def _function_parts(self, function: types.FunctionType) -> list[object]:
-        closure = [_cell_contents(cell) for cell in function.__closure__ or ()]
+        code, namespace = function.__code__, function.__globals__
+        cells = function.__closure__ or ()
+        closure = [None if cell == types.CellType() else cell.cell_contents for cell in cells]
         defaults = [function.__defaults__, function.__kwdefaults__]
         # A decorator's wrapper bears the name of one module and has the globals of another.
-        self._note_module(function.__module__)
-        if not self._is_users(function.__globals__.get("__name__")):
-            return self._library_function_parts(function, [*closure, *defaults])
-        code, namespace = function.__code__, function.__globals__
-        loaded = set(_names_in(code, "LOAD_GLOBAL", "LOAD_NAME"))
-        attributes = set(_names_in(code, "LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"))
-        used = [namespace[name] for name in sorted(loaded & set(namespace))]
+        self._is_users(function.__module__)
+        if not self._is_users(namespace.get("__name__")):
+            # Its name, which an upgrade leaves alone, and what the user may have given it.
+            parts: list[object] = [function.__module__, function.__qualname__]
+            if "<" in code.co_qualname:
+                # A lambda or a local function is not known by its name alone.
+                parts.append(code)
+            wrapped = getattr(function, "__wrapped__", None)
+            if wrapped is not None and not self._is_users(getattr(wrapped, "__module__", None)):
+                return parts
+            return [
+                *parts,
+                wrapped,
+                *(closure + defaults if "<locals>" in code.co_qualname else ()),
+            ]
+        steps = _instructions(code)
+        loaded = {each.argval for each in steps if each.opname in _LOADING_NAMES}
+        attributes = {each.argval for each in steps if each.opname in _LOADING_ATTRIBUTES}
+        used = [namespace[name] for name in sorted(loaded & namespace.keys())]
         if "globals" in loaded or "__globals__" in attributes:
             used.append(self._namespace(namespace))
         reads_modules = "modules" in attributes and "sys" in {*loaded, *code.co_varnames}
         if loaded & _DYNAMIC_GLOBALS or attributes & _DYNAMIC_ATTRIBUTES or reads_modules:
             used.append(uuid.uuid4().hex)
-        imported = _imported_by(code, namespace.get("__package__"))
-        own = [module for module in imported if self._is_users(module.__name__)]
+        own = [each for each in _imported(steps, namespace) if self._is_users(each.__name__)]
         return [function.__qualname__, code, closure, defaults, used, vars(function), own]
 
-    def _namespace(self, namespace: Mapping[str, object]) -> str:
+    def _namespace(self, namespace: dict[str, object]) -> str:
         """A hash of all that a module holds, in which a lock or an open file counts by its type."""
         was_strict, self._is_strict = self._is_strict, False
-        whole = self(
-            [item for item in sorted(namespace.items()) if item[0] not in _MODULE_BOOKKEEPING]
-        )
+        items = [item for item in sorted(namespace.items()) if item[0] not in _MODULE_BOOKKEEPING]
+        whole = self._digest(items)
         self._is_strict = was_strict
         return whole
 
-    def _library_function_parts(
-        self, function: types.FunctionType, captured: list[object]
-    ) -> list[object]:
-        """Its name, which an upgrade leaves alone, and what it may have been given by the user."""
-        parts: list[object] = [function.__module__, function.__qualname__]
-        if "<" in function.__code__.co_qualname:
-            # A lambda or a local function is not known by its name alone.
-            parts.append(function.__code__)
-        wrapped = getattr(function, "__wrapped__", None)
-        if wrapped is not None and not self._is_users(getattr(wrapped, "__module__", None)):
-            return parts
-        parts.append(wrapped)
-        if "<locals>" in function.__code__.co_qualname:
-            parts += captured
-        return parts
-
-    def _class_parts(self, kind: type) -> list[object]:
-        if not self._is_users(kind.__module__):
-            return [kind.__module__, kind.__qualname__]
-        members = {
-            name: member for name, member in vars(kind).items() if name not in _CLASS_BOOKKEEPING
-        }
-        return [kind.__qualname__, kind.__bases__, members]
-
-    def _is_users(self, module_name: str | None) -> bool:
-        """Whether a module holds the user's code, as a script or a notebook does."""
-        self._note_module(module_name)
-        return module_name not in sys.modules or module_name in ("__main__", *self.modules)
-
-    def _note_module(self, module_name: str | None) -> None:
-        """Adds a module to `modules` if it is in the user's files."""
-        if module_name is None or module_name == "__main__":
-            return
-        module = sys.modules.get(module_name)
+    def _is_users(self, name: Any) -> bool:
+        """Whether a module holds the user's code. One that is in a file is added to `modules`."""
+        if name == "__main__" or name not in sys.modules:
+            return True
+        module = sys.modules[name]
         # A namespace package has folders and no file, and a built-in module has neither.
         place = getattr(module, "__file__", None) or next(iter(getattr(module, "__path__", ())), "")
         if place and not _is_library(place):
-            self.modules.add(module_name)
+            self.modules.add(name)
+        return name in self.modules
 
 
 def _hash(data: bytes) -> str:
@@ -213,19 +229,23 @@ def _is_library(path: str) -> bool:
     return any(place.is_relative_to(Path(folder).resolve()) for folder in _LIBRARY_FOLDERS)
 
 
-def _imported_by(code: types.CodeType, package: str | None) -> Iterator[types.ModuleType]:
+def _instructions(code: types.CodeType) -> list[dis.Instruction]:
+    """Those of `code`, and then of any function defined in it."""
+    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            steps += _instructions(constant)
+    return steps
+
+
+def _imported(steps: list[dis.Instruction], where: dict[str, object]) -> Iterator[types.ModuleType]:
     """What code imports when it runs, but for libraries not yet loaded. It is imported now."""
     # An import is compiled as its level, the names that it takes, and then its module.
-    steps = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
     for level, taken, step in zip(steps, steps[1:], steps[2:], strict=False):
         if step.opname == "IMPORT_NAME" and (level.argval or _is_loaded_or_users(step.argval)):
             # The call will meet the same error, and report it.
             with contextlib.suppress(Exception):
-                where = {"__package__": package}
                 yield __import__(step.argval, where, None, taken.argval, level.argval)
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _imported_by(constant, package)
 
 
 def _is_loaded_or_users(name: str) -> bool:
@@ -237,19 +257,6 @@ def _is_loaded_or_users(name: str) -> bool:
         return False
     places = [spec.origin] if spec.has_location else spec.submodule_search_locations or ()
     return not all(map(_is_library, places))
-
-
-def _names_in(code: types.CodeType, *operations: str) -> list[str]:
-    """The names on which `code`, and any function defined in it, does these operations."""
-    names = [each.argval for each in dis.get_instructions(code) if each.opname in operations]
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            names += _names_in(constant, *operations)
-    return names
-
-
-def _cell_contents(cell: types.CellType) -> object:
-    return None if cell == types.CellType() else cell.cell_contents
 
 
 def _cirq_fields(value: object) -> object:
@@ -280,13 +287,7 @@ def _plain_defaults(kind: type) -> dict[str, object]:
 def _pickled_parts(value: object) -> list[object]:
     """What pickle would save of `value`."""
     reducer = copyreg.dispatch_table.get(type(value))
-    try:
-        recipe = reducer(value) if reducer else value.__reduce_ex__(4)
-    except Exception as error:
-        raise ValueError(
-            f"The function refers to a {type(value).__name__}, and there is no telling whether one "
-            "has changed since an earlier sweep. Create it inside the function."
-        ) from error
+    recipe = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(recipe, str):
         # Known to pickle by name alone, as a function under functools.cache is.
         return [recipe, getattr(value, "__wrapped__", None)]

@@ -3,13 +3,11 @@
 import collections
 import dataclasses
 import functools
-import hashlib
 import itertools
 import json
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -41,28 +39,29 @@ class JobLog:
     """
 
     def __init__(self, record: Record, sources: Sequence[str]) -> None:
-        self._record = record
+        self._record, self._run_id = record, record.run_id
         self._own = {job.job_id: job for job in earlier_releases.jobs(record, record.run_id)}
         others = [job for each in sources for job in earlier_releases.jobs(record, each)]
         # An earlier run's jobs in flight are left for that run to collect.
-        others = [job for job in others if _has_counts(job) and _is_paid(job)]
+        stored = [job for job in others if _has_counts(job) and _is_paid(job)]
+        stored += self._own.values()
         # Those did not name their qubits. A job that is found again is labelled anew.
         self.of_earlier_releases = {
             job.backend
-            for job in (*others, *self._own.values())
+            for job in stored
             if _is_paid(job) and ("qubits" not in job.detail or job.detail.get("as_in_0_2"))
         }
-        self._unused: dict[JobKey, StoredJob] = {}
+        # The id of a further try has that of its job before a hyphen.
+        self._unused = {job.key: job for job in stored if "-" not in job.job_id}
         self._by_shape: dict[object, dict[JobKey, None]] = collections.defaultdict(dict)
-        for job in itertools.filterfalse(_is_further_try, [*others, *self._own.values()]):
-            self._unused[_key(job)] = job
-            self._by_shape[_shape(job)][_key(job)] = None
+        for key, job in self._unused.items():
+            self._by_shape[_shape(job)][key] = None
         self._sums: dict[JobKey, float] = {}
         self.used: dict[JobKey, StoredJob] = {}
         self.asked: dict[str, Cost] = collections.defaultdict(Cost)
         self.lock = threading.RLock()
         # Format 1 has no stages, and its circuits are no longer asked for.
-        self.skip(lambda job: job.run_id == record.run_id and not job.stage)
+        self.skip_before("", math.inf)
 
     def cost(self, account: str | None = None) -> Cost:
         """Of every try that the run itself has made, on one account or on all."""
@@ -73,7 +72,7 @@ class JobLog:
     @property
     def has_own_jobs(self) -> bool:
         """Whether any job that was asked for is not an earlier run's."""
-        return any(run_id == self._record.run_id for run_id, _ in reversed(self.used))
+        return any(run_id == self._run_id for run_id, _ in reversed(self.used))
 
     @property
     def has_paid(self) -> bool:
@@ -83,7 +82,7 @@ class JobLog:
     @property
     def sources_used(self) -> list[str]:
         """The earlier runs whose jobs have been asked for."""
-        return list({run_id: None for run_id, _ in self.used if run_id != self._record.run_id})
+        return list({run_id: None for run_id, _ in self.used if run_id != self._run_id})
 
     def unused(self, account: str) -> Iterator[StoredJob]:
         """The summaries of an account's jobs that have yet to be asked for. Hold `lock`."""
@@ -91,8 +90,10 @@ class JobLog:
 
     def has_unused(self, stage: str, attempt: int) -> bool:
         """Whether an attempt at a stage has counts that have yet to be asked for."""
-        own = (job for job in self._unused.values() if job.run_id == self._record.run_id)
-        return any((job.stage, job.attempt) == (stage, attempt) and _has_counts(job) for job in own)
+        own = self._own_unused()
+        return any(
+            job.stage == stage and job.attempt == attempt and _has_counts(job) for job in own
+        )
 
     def find(self, job: StoredJob) -> StoredJob | None:
         """The first whole job that was sent as `job` would be, and has not answered yet."""
@@ -122,18 +123,19 @@ class JobLog:
         Returns:
             `job` with its ids, and its counts if they are known.
         """
-        run_id = self._record.run_id
         if stored is None:
-            job_id = hashlib.sha256(f"{run_id} {len(self._own)}".encode()).hexdigest()[:24]
-            job = dataclasses.replace(job, run_id=run_id, job_id=job_id)
+            job_id = packing.digest(f"{self._run_id} {len(self._own)}".encode())[:24]
+            job = dataclasses.replace(job, run_id=self._run_id, job_id=job_id)
         else:
-            status = "done" if _has_counts(stored) else "submitted"
-            ids: dict[str, Any] = {"run_id": stored.run_id, "job_id": stored.job_id}
-            detail = job.detail | {k: v for k, v in stored.detail.items() if k == "snapshot"}
             job = dataclasses.replace(
-                job, **ids, status=status, counts=stored.counts, detail=detail
+                job,
+                run_id=stored.run_id,
+                job_id=stored.job_id,
+                status="done" if _has_counts(stored) else "submitted",
+                counts=stored.counts,
+                detail=job.detail | {k: v for k, v in stored.detail.items() if k == "snapshot"},
             )
-        if job.run_id == run_id:
+        if job.run_id == self._run_id:
             if stored is None or job.counts is None or _labels(stored) != _labels(job):
                 self._record.save_job(job, durable=durable and job.counts is None)
             self._own[job.job_id] = _summary(job)
@@ -156,35 +158,43 @@ class JobLog:
         with self.lock:
             self.asked[_account(job)] += sum((each.cost for each in self._tries(job)), Cost())
 
-    def skip(self, is_meant: Callable[[StoredJob], bool]) -> list[StoredJob]:
-        """Counts some stored jobs as asked for, since what they were for is not done again."""
+    def skip(self, keys: Iterable[JobKey]) -> int:
+        """Counts those of some stored jobs that are unused as asked for, and gives their number."""
         with self.lock:
-            skipped = list(filter(is_meant, self._unused.values()))
+            skipped = [self._unused[key] for key in keys if key in self._unused]
             for job in skipped:
                 self._use(job)
                 self.count_tries(job)
-            return skipped
+            return len(skipped)
 
-    def abandon(self, is_meant: Callable[[StoredJob], bool]) -> None:
-        """Gives up some of the run's own jobs that were not asked for. Their shots still count."""
-        for job in self.skip(lambda job: job.run_id == self._record.run_id and is_meant(job)):
-            del self.used[_key(job)]
-            if job.status == "done":
-                self._record.outdate_job(job.job_id)
+    def skip_before(self, stage: str, attempt: float) -> None:
+        """Skips the jobs of a stage's earlier attempts, which are not made again."""
+        self.skip(
+            job.key for job in self._own_unused() if job.stage == stage and job.attempt < attempt
+        )
+
+    def abandon(self, prefix: str = "") -> None:
+        """Gives up own jobs that were not asked for in some stages. Their shots still count."""
+        with self.lock:
+            for job in list(self._own_unused()):
+                if f"{job.stage}/".startswith(prefix):
+                    self.skip([job.key])
+                    del self.used[job.key]
+                    if job.status == "done":
+                        self._record.outdate_job(job.job_id)
+
+    def _own_unused(self) -> Iterator[StoredJob]:
+        return (job for job in self._unused.values() if job.run_id == self._run_id)
 
     def _use(self, job: StoredJob) -> None:
-        if self._unused.pop(_key(job), None):
-            del self._by_shape[_shape(job)][_key(job)]
-        self.used[_key(job)] = _summary(job)
+        if self._unused.pop(job.key, None):
+            del self._by_shape[_shape(job)][job.key]
+        self.used[job.key] = _summary(job)
         self.asked[_account(job)] += job.cost
 
     def _tries(self, job: StoredJob) -> list[StoredJob]:
         ids = (f"{job.job_id}-{number}" for number in itertools.count(1))
         return [self._own[each] for each in itertools.takewhile(self._own.__contains__, ids)]
-
-
-def _key(job: StoredJob) -> JobKey:
-    return job.run_id, job.job_id
 
 
 def _has_counts(job: StoredJob) -> bool:
@@ -193,11 +203,6 @@ def _has_counts(job: StoredJob) -> bool:
 
 def _is_paid(job: StoredJob) -> bool:
     return "account" not in job.detail
-
-
-def _is_further_try(job: StoredJob) -> bool:
-    """The id of one has that of its job before a hyphen."""
-    return "-" in job.job_id
 
 
 def _account(job: StoredJob) -> str:

@@ -8,7 +8,6 @@ the stored runs, whatever their release or code.
 import dataclasses
 import functools
 import itertools
-import operator
 import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
@@ -20,10 +19,13 @@ from cirq_subpure.store import Store
 from cirq_subpure.store.store import RunSummary, run_id_of
 
 Kind = Literal["run", "fit", "measurement", "experiment", "function"]
+# By the name of a setting.
+Values = Mapping[str, Any]
 
 # These change a run's figures, and need not be part of its name.
 UNNAMED_SETTINGS = (*BUDGETS, "baselines", "check")
 _UNNAMED = frozenset(name for name, option in OPTIONS.items() if not option.names_run)
+_DEFAULTS = {name: option.default for name, option in OPTIONS.items()}
 # Earlier releases did not store these.
 _OPTIONAL = ("column_names", "fitted")
 _OF_A_SAMPLER = {"backend", "sampler", "chip"}
@@ -52,10 +54,10 @@ class RunSpec:
     """
 
     kind: Kind
-    settings: Mapping[str, Any]
+    settings: Values
     fingerprint: str
     is_paid: bool = False
-    defaults: Mapping[str, object] = dataclasses.field(default_factory=dict)
+    defaults: Values = dataclasses.field(default_factory=dict)
     also: Collection[str] = ()
     ignored: Collection[str] = ()
     parent_run_id: str | None = None
@@ -69,16 +71,15 @@ class RunSpec:
         """Whether its code is a user's, and so may have been edited since it last ran."""
         return self.kind in ("experiment", "function")
 
-    def chosen(self, settings: Mapping[str, object], defaults: Mapping[str, object]) -> list[str]:
-        """The names of the settings that differ from `defaults`, or else from today's."""
-        of_options = {name: option.default for name, option in OPTIONS.items()}
-        defaults = {**of_options, **self.defaults, **defaults}
+    def chosen(self, settings: Values, **defaults: object) -> dict[str, Any]:
+        """The settings that differ from `defaults`, or else from today's, in order of name."""
+        defaults = {**_DEFAULTS, **self.defaults, **defaults}
         unnamed = _UNNAMED.union(self.ignored)
-        return sorted(
-            name
-            for name, value in settings.items()
+        return {
+            name: value
+            for name, value in sorted(settings.items())
             if name in self.also or (name not in unnamed and value != defaults.get(name))
-        )
+        }
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,10 +97,10 @@ class RunName:
 
     spec: RunSpec
     run_id: str
-    chosen: Sequence[str] = ()
-    stream: str | None = None
-    sources: Sequence[str] = ()
-    versions: Sequence[str] = ()
+    chosen: list[str]
+    stream: str | None
+    sources: list[str]
+    versions: list[str]
 
 
 def name_runs(specs: Sequence[RunSpec], store: Store) -> list[RunName]:
@@ -118,19 +119,18 @@ def name_runs(specs: Sequence[RunSpec], store: Store) -> list[RunName]:
         names.append(_name(spec, stored))
     # A source goes to one run only: itself, or else one of the same settings, or else the first.
     owners = {name.run_id: name.run_id for name in names}
-    for runs_of in (operator.attrgetter("versions"), operator.attrgetter("sources")):
+    for field in ("versions", "sources"):
         for name in names:
-            owners |= {each: name.run_id for each in runs_of(name) if each not in owners}
+            for each in getattr(name, field):
+                owners.setdefault(each, name.run_id)
+    for name in names:
+        name.sources[:] = [each for each in name.sources if owners[each] == name.run_id != each]
+    return names
 
-    def sources(name: RunName) -> list[str]:
-        return [each for each in name.sources if owners[each] == name.run_id != each]
 
-    return [dataclasses.replace(name, sources=sources(name)) for name in names]
-
-
-def _name(spec: RunSpec, stored: Sequence[RunSummary]) -> RunName:
-    chosen = spec.chosen(spec.settings, {})
-    named = {name: spec.settings[name] for name in chosen}
+def _name(spec: RunSpec, stored: list[RunSummary]) -> RunName:
+    named = spec.chosen(spec.settings)
+    chosen = list(named)
     release, is_experiment = cirq_subpure.__version__, spec.kind == "experiment"
     paid, same = [], []
     for run in stored:
@@ -177,14 +177,12 @@ def _will_do(spec: RunSpec, run: RunSummary) -> bool:
     return not run.was_stopped or (spec.is_paid and spec.has_callback)
 
 
-def _differences(
-    spec: RunSpec, chosen: Sequence[str], run: RunSummary
-) -> dict[str, tuple[object, object]]:
+def _differences(spec: RunSpec, chosen: list[str], run: RunSummary) -> Values:
     """Our value and theirs, of each setting that was chosen for either run and is not the same."""
     own, theirs, their_chosen = spec.settings, earlier_releases.stored_settings(run), run.chosen
     if their_chosen is None:
         own = {**own, **spec.unrounded}
-        their_chosen = spec.chosen(theirs, earlier_releases.defaults_of_0_1(own))
+        their_chosen = list(spec.chosen(theirs, **earlier_releases.defaults_of_0_1(own)))
     unnamed = {*BUDGETS, "version", "after_stopped"}.difference(spec.also)
     unnamed |= earlier_releases.unstored(run)
     pairs = {name: (own.get(name), theirs.get(name)) for name in {*chosen, *their_chosen} - unnamed}
@@ -198,9 +196,7 @@ def _differences(
     }
 
 
-def _may_share_jobs(
-    spec: RunSpec, differences: Mapping[str, tuple[object, object]], *, is_upgrade: bool
-) -> bool:
+def _may_share_jobs(spec: RunSpec, differences: Values, *, is_upgrade: bool) -> bool:
     """Whether a run that differs so is the same work, written otherwise."""
     # Under a new release, the same script may fit another model for free, and then measure that.
     ignored = {"column_names", "parent_run_id", *["fitted"] * is_upgrade}
@@ -222,7 +218,7 @@ def _may_share_jobs(
     return all(name in ignored or is_same(name, pair) for name, pair in differences.items())
 
 
-def refuse_hiding(settings: Mapping[str, object], own: Mapping[str, object]) -> None:
+def refuse_hiding(settings: Values, own: Values) -> None:
     """Refuses a user's setting that contradicts one of the run's `own`, such as its backend's."""
     for key, value in settings.items():
         if key in own and value != own[key]:
@@ -232,9 +228,7 @@ def refuse_hiding(settings: Mapping[str, object], own: Mapping[str, object]) -> 
             )
 
 
-def warn_if_not_as_asked(
-    stored: Mapping[Any, object], asked: Mapping[str, object], remedy: str
-) -> bool:
+def warn_if_not_as_asked(stored: Mapping[Any, object], asked: Values, remedy: str) -> bool:
     """A finished run is shown whatever its budget was, and a paid one whatever its release.
 
     Args:

@@ -7,14 +7,13 @@ that is stored is answered from the store. A stage that has finished from shots 
 import collections
 import contextlib
 import dataclasses
-import functools
 import hashlib
 import itertools
 import math
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -25,8 +24,8 @@ from cirq_subpure.errors import StoreError
 from cirq_subpure.recording import earlier_releases
 from cirq_subpure.recording.job_log import JobLog
 from cirq_subpure.recording.naming import RunName
-from cirq_subpure.store import Record, Store
-from cirq_subpure.store.jobs import JOBS_USED, TOTALS, StoredJob
+from cirq_subpure.store import Record, Store, packing
+from cirq_subpure.store.jobs import JOBS_USED, TOTALS
 
 Result = TypeVar("Result")
 Row = Mapping[str, float]
@@ -97,6 +96,7 @@ class OpenRun:
     Attributes:
         record: Where it is written.
         name: What it is.
+        is_scripted: As its `RunSpec` says.
         jobs: Those that it has sent and asked for.
         steps: Its steps of training.
         opened: When it was opened, by `clock`.
@@ -106,7 +106,7 @@ class OpenRun:
     """
 
     def __init__(self, record: Record, name: RunName, on_step: OnStep | None = None) -> None:
-        self.record, self.name = record, name
+        self.record, self.name, self.is_scripted = record, name, name.spec.is_scripted
         sources = [] if record.done else name.sources
         self.jobs, self.steps = JobLog(record, sources), Steps(record, on_step)
         self.opened, self.is_open = next(clock), True
@@ -115,7 +115,7 @@ class OpenRun:
         self._root = Stage(_ROOT)
         self._local = threading.local()
         self._checkpoints: dict[str, Any] = {}
-        self._best_angles: dict[str, list[float]] = {}
+        self._best_angles: dict[str, Any] = {}
         # A new run has nothing, and need not wait for the disk to say so.
         if (record.jobs or record.steps) and not record.done:
             if not name.spec.has_own_circuits:
@@ -144,20 +144,19 @@ class OpenRun:
     @property
     def stage(self) -> Stage:
         """The one that this thread is in."""
-        stage: Stage = getattr(self._local, "stage", self._root)
-        return stage
+        return cast(Stage, getattr(self._local, "stage", self._root))
 
     @contextlib.contextmanager
     def in_stage(self, name: str) -> Iterator[Stage]:
         """A further stage. When it ends, its stored jobs that were not asked for are outdated."""
         path = self._path_of(name)
-        with self._entered(Stage(path)):
-            yield self.stage
-        self.jobs.abandon(lambda job: f"{job.stage}/".startswith(f"{path}/"))
+        with self._entered(Stage(path)) as stage:
+            yield stage
+        self.jobs.abandon(f"{path}/")
 
-    def checkpoint(self) -> dict[str, Any] | None:
-        """What was saved of the present stage."""
-        return self._checkpoints.get(self.stage.path)
+    def checkpoint(self) -> dict[str, Any]:
+        """A copy of what was saved of the present stage."""
+        return dict(self._checkpoints.get(self.stage.path, ()))
 
     def save_checkpoint(self, **saved: object) -> None:
         """Keeps JSON values and arrays under the present stage."""
@@ -175,7 +174,7 @@ class OpenRun:
             begun = self._checkpoints.get(path, {"attempt": 1, "angles": None})
             self.steps.next_number.update(begun.get("steps", {}))
             with self._entered(Stage(path, begun["attempt"], math.inf)) as stage:
-                self.jobs.skip(functools.partial(self._is_of_earlier_attempt, stage))
+                self.jobs.skip_before(path, stage.attempt)
                 try:
                     return compute(begun["angles"] and np.array(begun["angles"]))
                 except _ReplayMismatch:
@@ -204,7 +203,7 @@ class OpenRun:
     def remember(self, angles: Reals, compute: Callable[[], Reals]) -> Reals:
         """The next exact evaluation: from the record if it was made at the same angles before."""
         stage = self.stage
-        if stage is self._root and self.name.spec.is_scripted:
+        if stage is self._root and self.is_scripted:
             # Nothing says what is being evaluated.
             return compute()
         digest = hashlib.blake2b(angles.tobytes(), digest_size=8).hexdigest()
@@ -222,7 +221,7 @@ class OpenRun:
     def new_label(self) -> str:
         """An id that ties some of the run's jobs together, and no others."""
         parts = [self.record.run_id, self.stage.path, "label", self.stage.next_number("label")]
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+        return packing.digest(repr(parts).encode())[:24]
 
     def finish(
         self, metrics: Mapping[str, Any], samples: pd.DataFrame | None = None, **attachments: object
@@ -236,8 +235,8 @@ class OpenRun:
         """
         if samples is not None:
             self.add_samples(metrics["evaluated_on"], samples)
-        self.jobs.abandon(lambda job: True)
-        sources, is_scripted = self.jobs.sources_used, self.name.spec.is_scripted
+        self.jobs.abandon()
+        sources = self.jobs.sources_used
         if sources:
             attachments[JOBS_USED] = [vars(job) for job in self.jobs.used.values()]
             warnings.warn(
@@ -250,12 +249,8 @@ class OpenRun:
                 self.record.attach(name, value)
         cost = self.jobs.cost()
         totals = int(cost.shots), cost.seconds, int(cost.jobs), int(cost.points)
-        parent_run_id = sources[0] if sources and is_scripted else None
+        parent_run_id = sources[0] if sources and self.is_scripted else None
         self.record.finish({**dict(zip(TOTALS, totals, strict=True)), **metrics}, parent_run_id)
-
-    def _is_of_earlier_attempt(self, stage: Stage, job: StoredJob) -> bool:
-        is_own = job.run_id == self.record.run_id
-        return is_own and job.stage == stage.path and job.attempt < stage.attempt
 
     def _path_of(self, name: str) -> str:
         own = self.stage.next_name(name)

@@ -204,7 +204,7 @@ def _as_setting(value: object, fingerprint: Fingerprinter) -> object:
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {key: _as_setting(each, fingerprint) for key, each in value.items()}
     name = getattr(value, "__name__", type(value).__name__)
-    return f"{name}:{fingerprint(value)[:8]}"
+    return f"{name}:{fingerprint.label(value)}"
 
 
 def _texts_in(value: object) -> list[str | Path]:

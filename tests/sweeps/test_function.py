@@ -122,3 +122,15 @@ def test_a_point_that_another_sweep_holds_is_left_until_last(store):
     results = sweep({"x": [1, 2]}, function=logged, store=store, on_progress=finish_elsewhere)
     assert results["square"].tolist() == [1, 4]
     assert calls(store) == [1, 2, 2]
+
+
+def test_an_edit_is_seen_from_each_of_two_functions_that_call_each_other(store):
+    source = """
+def even(n): return {} if n == 0 else odd(n - 1)
+def odd(n): return 0 if n == 0 else even(n - 1)
+"""
+    for answer in (1, 2):
+        exec(source.format(answer), names := {"__name__": "__main__"})
+        grid = {"parity": [names["even"], names["odd"]]}
+        results = sweep(grid, function=lambda parity: parity(3), store=store)
+        assert results["value"].tolist() == [0, answer]
