@@ -16,7 +16,6 @@ from cirq_subpure.checks import counted, listed, whole_number
 from cirq_subpure.datasets import encoding
 from cirq_subpure.datasets.encoding import MIN_QUBITS, Dataset, Mask, chunks, flat_if_aligned
 from cirq_subpure.datasets.files import reading
-from cirq_subpure.datasets.matrix_products import as_matrix_products
 from cirq_subpure.datasets.splitting import choose
 from cirq_subpure.errors import LimitError
 from cirq_subpure.seeds import RandomState, generator
@@ -371,7 +370,7 @@ def _states(generate: Callable[..., tuple[Any, Integers]], note: str) -> Callabl
     def build(n_samples: int | None, seed: int, *arguments: int) -> Dataset:
         count = {} if n_samples is None else {"n_samples": n_samples}
         X, y = generate(*arguments, **count, random_state=seed)
-        X = as_matrix_products(X) if isinstance(X, list) else X
+        X = np.fromiter(X, object) if isinstance(X, list) else X
         return Dataset(X, y, notes=[f"{len(X):,} {note.format(*arguments)}."])
 
     return build

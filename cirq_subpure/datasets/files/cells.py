@@ -265,7 +265,7 @@ def clean_labels(
     values = np.array([parse_number(cell, decimal) for cell in distinct])
     blank, doubtful = np.array([(is_blank(cell), is_missing_word(cell)) for cell in distinct]).T
     are_numbers = (np.isfinite(values) & np.isreal(values) | blank | doubtful).all()
-    for row in np.flatnonzero((blank | doubtful & are_numbers)[codes]):
+    for row in np.flatnonzero((blank | doubtful & are_numbers)[codes]).tolist():
         found = "" if is_blank(cells[row]) else f", only {cells[row]!r}"
         raise ValueError(f"{describe_row(row)} has no label{found}. Fill it in or delete the row.")
     texts = np.array(list(map(_as_text, distinct)))
@@ -297,7 +297,7 @@ def _usual_spellings(labels: list[str], request: ReadRequest) -> dict[str, str]:
     spellings = collections.defaultdict(list)
     for text in counts:
         spellings[unicodedata.normalize("NFKC", text).casefold().rstrip(".")].append(text)
-    chosen = {}
+    chosen: dict[str, str] = {}
     for key, found in spellings.items():
         if len(found) > 1:
             taken = "different classes"

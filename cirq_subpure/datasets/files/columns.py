@@ -1,7 +1,6 @@
 """From a table's cells to a data set, with notes on what was left out."""
 
 import dataclasses
-import itertools
 import math
 import re
 from collections.abc import Container, Iterator, Sequence
@@ -109,7 +108,7 @@ def to_dataset(table: Table) -> Dataset:
     X = table.numbers(columns, mark)
     is_finite = np.isfinite(X)
     # A subtotal's name can only be in a column that is not all numbers.
-    others = set(shown).difference(itertools.compress(columns, is_finite.all(axis=0)))
+    others = set(shown).difference(np.compress(is_finite.all(axis=0), columns).tolist())
     subtotals = _subtotals(table.cells(list(others)))
     if subtotals.any():
         return to_dataset(_without_totals(table, subtotals))
@@ -146,7 +145,7 @@ _SUMMARY = re.compile(
 def _subtotals(cells: Cells) -> Mask:
     """The rows that call themselves a subtotal."""
     found = [cell for cell in set(cells.flat) if _SUBTOTAL.fullmatch(cell_key(cell))]
-    return pd.DataFrame(cells, dtype=object).isin(found).to_numpy().any(axis=1)
+    return pd.DataFrame(cells, dtype=object).isin(found).any(axis=1).to_numpy(bool)
 
 
 def _without_footers(table: Table) -> Table:
@@ -163,7 +162,9 @@ def _without_footers(table: Table) -> Table:
         # A word that other rows have too, such as the rating "average", is a class.
         return any(
             _SUBTOTAL.fullmatch(key)
-            or (_SUMMARY.fullmatch(key) and list(table.cells([at]).flat).count(cells[at]) == 1)
+            or (
+                _SUMMARY.fullmatch(key) and table.cells([at]).ravel().tolist().count(cells[at]) == 1
+            )
             for at, key in enumerate(map(cell_key, cells))
             if key[:1].isalpha()
         )
@@ -206,7 +207,10 @@ _ENOUGH_WORDS = 1000
 
 def _roles_by_text(table: Table) -> dict[int, str]:
     """The columns that are empty or text. Numbers in any spelling make a column neither."""
-    columns = [at for at, cell in enumerate(table.row(0)) if not is_number(cell)]
+    first = np.array(table.row(0), dtype=object)
+    # pandas rules out the plain numbers of a wide table many times as fast.
+    others = np.flatnonzero(pd.isna(pd.to_numeric(first, errors="coerce"))).tolist()
+    columns = [at for at in others if not is_number(first[at])]
     roles = {}
     for at, cells in zip(columns, table.cells(columns).T, strict=True):
         filled = [cell for cell in pd.unique(cells) if not is_blank(cell)]

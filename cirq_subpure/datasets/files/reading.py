@@ -73,7 +73,8 @@ def read_npy(path: Path, request: ReadRequest) -> Dataset:
 def read_npz(path: Path, request: ReadRequest) -> Dataset:
     """Reads the array named, or else the only table, with labels from an array or a column."""
     arrays: dict[str, Amplitudes] = {}
-    with library_errors(request.name, "a NumPy archive"), np.lib.npyio.NpzFile(path) as archive:
+    with library_errors(request.name, "a NumPy archive"), path.open("rb") as stream:
+        archive = np.lib.npyio.NpzFile(stream, allow_pickle=False)
         request.check_memory(_unpacked_size(path))
         names = list(archive)
         for name in names:
