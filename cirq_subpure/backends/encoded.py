@@ -1,7 +1,6 @@
 """Encoded samples, and Stage 2 on them in closed form, as vectors or matrix product states."""
 
 import abc
-import dataclasses
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -18,7 +17,7 @@ from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.codec import FittedEncoder
-from cirq_subpure.circuits.cut import Cut, LightCone, Order
+from cirq_subpure.circuits.cut import Cut, LightCone
 from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, ONE_OUTCOME, PER_SAMPLE, Fold, Stage2
 from cirq_subpure.circuits.written import without_waits
 from cirq_subpure.errors import LimitError, PostselectionError
@@ -77,6 +76,8 @@ _NEGLIGIBLE_PROBABILITY = 1e-15
 class Encoded(abc.ABC):
     """Samples after a circuit without symbols."""
 
+    _truncation: ArrayLike = 0.0
+
     @staticmethod
     def of(states: States, circuit: cirq.Circuit) -> "Encoded":
         if states.are_mps:
@@ -97,17 +98,18 @@ class Encoded(abc.ABC):
 
     def figures(self, stage_2: Stage2, request: Request) -> pd.DataFrame:
         """A row a sample: Stage 2's choices, its figures, and the request's observables."""
-        frame = self._figures(stage_2)
         if isinstance(stage_2, Fold) and stage_2.kind == ANY_OUTCOME:
-            frame["fidelity"] = (self.schmidt_coefficients(stage_2.cut) ** 6).sum(axis=1)
+            fidelity = (self.schmidt_coefficients(stage_2.cut) ** 6).sum(axis=1)
+            frame = _frame(np.nan, 0, np.full((len(fidelity), 2), 0.5), fidelity, self._truncation)
+        else:
+            frame = self._postselected(stage_2)
         if request.acts_on_compact_state:
-            for name, column in self._after(stage_2, request).items():
-                frame[name] = column
+            frame = frame.assign(**self._after(stage_2, request))
         return frame.assign(fidelity=np.minimum(frame["fidelity"], 1))
 
     @abc.abstractmethod
-    def _figures(self, stage_2: Stage2) -> pd.DataFrame:
-        """The columns of `_frame`, which for any outcome leave the fidelity to the caller."""
+    def _postselected(self, stage_2: Stage2) -> pd.DataFrame:
+        """The columns of `_frame`."""
 
     @abc.abstractmethod
     def _after(self, stage_2: Stage2, request: Request) -> pd.DataFrame:
@@ -137,7 +139,7 @@ def _frame(
     return pd.DataFrame(columns).assign(copies=copies_per_decode(weights), truncation=truncation)
 
 
-def turn_of(overlap: Amplitudes) -> Amplitudes:
+def _turn_of(overlap: Amplitudes) -> Amplitudes:
     """The phase factor that makes each overlap of two branches real and positive."""
     return np.where(np.abs(overlap) > _ORTHOGONAL, np.sign(overlap), 1)
 
@@ -168,15 +170,11 @@ class EncodedVectors(Encoded):
         each = np.ones(len(self._vectors), np.int64)
         return each * (fold.outcome or 0), each * fold.flip, np.full(len(each), fold.angle)
 
-    def _figures(self, stage_2: Stage2) -> pd.DataFrame:
-        if stage_2.kind == ANY_OUTCOME:
-            return _frame(np.nan, 0, np.full((len(self._vectors), 2), 0.5), 0, 0.0)
+    def _postselected(self, stage_2: Stage2) -> pd.DataFrame:
         kept = self._kept(stage_2)
-        if not isinstance(stage_2, Fold):
-            weights = squared(kept).sum(axis=1)
-            return _frame(0, 0, weights, weights[:, 0], 0.0)
-        weights = squared(kept).reshape(len(kept), 2, -1).sum(axis=2)
-        return _frame(*self.choice(stage_2)[:2], weights, self._fidelity(stage_2, kept), 0.0)
+        weights = squared(kept).reshape(len(kept), stage_2.n_branches, -1).sum(axis=2)
+        outcome, flip, *_ = self.choice(stage_2) if isinstance(stage_2, Fold) else (0, 0)
+        return _frame(outcome, flip, weights, self._fidelity(stage_2, kept), 0.0)
 
     def _after(self, stage_2: Stage2, request: Request) -> pd.DataFrame:
         kept = self._kept(stage_2)
@@ -209,12 +207,10 @@ class EncodedVectors(Encoded):
         return _unit(kept)
 
     def compact_factors(self, stage_2: Stage2, width: int) -> Amplitudes:
-        kept = self._kept(stage_2)
-        read = [stage_2.compact.index(qubit) for qubit in stage_2.read(width)]
-        order = Order.of(read, len(stage_2.compact))
-        columns = order.vectors(halves.side_by_side(kept).T)
-        by_read = columns.reshape(len(kept), kept.shape[2], 2 << width, -1).swapaxes(1, 2)
-        return _unit(by_read.reshape(len(kept), 2 << width, -1))
+        kept, n_branches = self._kept(stage_2), stage_2.n_branches
+        # Any index qubit, those that are not read, the last ones, and the columns.
+        split = kept.reshape(len(kept), n_branches, -1, (2 << width) // n_branches, kept.shape[2])
+        return _unit(split.swapaxes(2, 3).reshape(len(kept), 2 << width, -1))
 
     def _kept(self, stage_2: Stage2) -> Amplitudes:
         """For each sample F, where F F† is the compact state times its acceptance."""
@@ -258,7 +254,7 @@ def kept_amplitudes(trash: Stage2) -> NDArray[np.bool_]:
 def _side_by_side(column: Amplitudes, row: Amplitudes, cut: Cut, *, is_turned: bool) -> Amplitudes:
     """Two branches as one state. Turning fixes it, whichever outcome was kept."""
     column, row = _padded(column, cut), _padded(row, cut)
-    turn = turn_of(np.vecdot(_unit(row), _unit(column)))[:, None] if is_turned else 1
+    turn = _turn_of(np.vecdot(_unit(row), _unit(column)))[:, None] if is_turned else 1
     return np.hstack([column, turn * row])
 
 
@@ -299,9 +295,8 @@ def decoded_vectors(compact: Amplitudes, encoder: FittedEncoder) -> Amplitudes:
     return _largest_positive(encoder.order.inverse.vectors(decoded))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
 class _FoldedMPS:
-    """The result of folding one encoded state.
+    """One encoded state after a fold with heralds, by the choices of `EncodedVectors`.
 
     Attributes:
         outcome: g.
@@ -309,60 +304,54 @@ class _FoldedMPS:
         weights: The chance of g with the index qubit at 0, and at 1.
         fidelity: |⟨encoded|decoded⟩|².
         truncation: The encoded state's over √acceptance, since postselection magnifies it.
-        branches: The unit vectors, of `cut.width` qubits, where the index qubit is 0 and 1.
-        is_turned: As for `_side_by_side`.
+        halves: The unit vectors of A and of B that are kept.
     """
 
-    outcome: int
-    flip: int
-    weights: Reals
-    fidelity: float
-    truncation: float
-    branches: tuple[Sites, Sites]
-    is_turned: bool
-
-    @classmethod
-    def of(cls, encoded: MPS, fold: Fold) -> "_FoldedMPS":
-        """By the choices of `EncodedVectors`."""
-        cut, of_a, of_b = fold.cut, 0, 0
+    def __init__(self, encoded: MPS, fold: Fold) -> None:
+        cut, self._fold = fold.cut, fold
         at_cut = encoded.centred(cut.n_a).sites
         a, b = at_cut[: cut.n_a], at_cut[cut.n_a :]
-        # A's arrays are orthonormal, so a vector on the cut's bond stands for a state of A.
-        if fold.kind == ANY_OUTCOME:
-            left = np.linalg.svd(b[0].reshape(len(b[0]), -1), full_matrices=False)[0]
-            column, row_start = left[:, 0], np.tensordot(left[:, :1].conj().T, b[0], 1)
-            weights = np.full(2, 0.5)
+        if fold.outcome is None:
+            of_a, of_b = _choose(encoded.centred(0).sites[: cut.n_a], b, cut)
         else:
-            if fold.outcome is None:
-                of_a, of_b = _choose(encoded.centred(0).sites[: cut.n_a], b, cut)
-            else:
-                of_a, of_b = fold.outcome ^ fold.flip, fold.outcome
-            column, row_start = projected(b, of_b)[:, 0], np.tensordot(projected(a, of_a), b[0], 1)
-            weights = np.array([squared(column).sum(), squared(row_start).sum()])
-            if fold.outcome is None:
-                weights[:] = balanced_acceptance(*weights) / 2
-            else:
-                weights *= np.cos(fold.angle / 2) ** 2, np.sin(fold.angle / 2) ** 2
-        is_lost = fold.kind == ONE_OUTCOME and weights.sum() <= _NEVER
-        truncation = encoded.truncation if is_lost else _magnified(encoded, weights.sum())
+            of_a, of_b = fold.outcome ^ fold.flip, fold.outcome
+        self.outcome, self.flip = of_b, of_a ^ of_b
+        # A's arrays are orthonormal, so a vector on the cut's bond stands for a state of A.
+        column, row_start = projected(b, of_b), np.tensordot(projected(a, of_a), b[0], 1)
+        chances = np.array([squared(column).sum(), squared(row_start).sum()])
+        if fold.outcome is None:
+            self.weights = np.full(2, balanced_acceptance(*chances) / 2)
+        else:
+            self.weights = chances * np.square([np.cos(fold.angle / 2), np.sin(fold.angle / 2)])
+        is_lost = fold.kind == ONE_OUTCOME and self.weights.sum() <= _NEVER
+        self.truncation = encoded.truncation if is_lost else _magnified(encoded, self.weights.sum())
         column, row_start = _unit(column[None])[0], _unit(row_start)
-        fidelity = abs(np.vdot(row_start, np.tensordot(column.conj(), b[0], 1))) ** 2
-        branches = (
-            _padded_sites([*a[:-1], a[-1] @ column[:, None]], cut),
-            _padded_sites([row_start, *b[1:]], cut),
-        )
-        is_turned = fold.kind != ONE_OUTCOME
-        return cls(of_b, of_a ^ of_b, weights, fidelity, truncation, branches, is_turned)
+        self.fidelity = abs(np.vdot(row_start, np.tensordot(column.conj().T, b[0], 1))) ** 2
+        self.halves = [*a[:-1], a[-1] @ column], [row_start, *b[1:]]
 
-    def compact(self, *, index_last: bool = False) -> MPS | None:
+    def compact(self, *, index_last: bool) -> MPS | None:
         if self.weights.sum() <= _NEVER:
             return None
-        column, row = self.branches
-        turn = np.real_if_close(turn_of(np.array(overlap(row, column)))) if self.is_turned else 1
-        zero, one = np.diag(np.sqrt(self.weights)).reshape(2, 1, 2, 1)
-        if index_last:
-            return MPS.of(superposed([*column, zero], [*row, turn * one]), self.truncation)
-        return MPS.of(superposed([zero, *column], [turn * one, *row]), self.truncation)
+        return MPS.of(_joined(self.halves, self.weights, self._fold, index_last), self.truncation)
+
+
+def _joined(halves: Sequence[Sites], weights: ArrayLike, fold: Fold, index_last: bool) -> Sites:
+    """`_side_by_side` for unit vectors of A and of B, with the weight of each."""
+    column, row = (_padded_sites(half, fold.cut) for half in halves)
+    zero, one = np.diag(np.sqrt(weights)).reshape(2, 1, 2, 1)
+    if fold.kind != ONE_OUTCOME:
+        one = one * np.real_if_close(_turn_of(np.array(overlap(row, column))))
+    if index_last:
+        return superposed([*column, zero], [*row, one])
+    return superposed([zero, *column], [one, *row])
+
+
+def heaviest_halves(mps: MPS, n_a: int) -> tuple[Sites, Sites]:
+    """The first Schmidt vector of A and of B, each with its orthogonality centre first."""
+    sites = mps.centred(n_a).sites
+    *a, last = sites[:n_a]
+    left, _, right = np.linalg.svd(sites[n_a].reshape(len(sites[n_a]), -1), full_matrices=False)
+    return MPS.of([*a, last @ left[:, :1]]).sites, [right[0].reshape(1, 2, -1), *sites[n_a + 1 :]]
 
 
 def _magnified(encoded: MPS, acceptance: float) -> float:
@@ -418,6 +407,7 @@ class EncodedMPS(Encoded):
 
     def __init__(self, states: States, circuit: cirq.Circuit) -> None:
         self._states, self._circuit = states, circuit
+        self._truncation = [mps.truncation for mps in states.mps_list]
 
     def mps_list(self, operations: cirq.OP_TREE | None = None) -> Iterator[MPS]:
         """The samples after the circuit, or after only these of its operations."""
@@ -426,7 +416,7 @@ class EncodedMPS(Encoded):
         return (mps.after(gates) for mps in self._states.mps_list)
 
     def factors(self, block: range) -> Amplitudes:
-        cone = LightCone.of(self._circuit, [range(self._states.n_qubits)], reached=block)
+        cone = LightCone.past(self._circuit, block)
         return stacked([factor_of(mps.window(block)) for mps in self.mps_list(cone.kept)])
 
     def schmidt_coefficients(self, cut: Cut) -> Reals:
@@ -450,27 +440,23 @@ class EncodedMPS(Encoded):
         )
         return Marginals(as_outcomes(outcomes, cut.width), chances[:, 0], chances[:, 1])
 
-    def _figures(self, stage_2: Stage2) -> pd.DataFrame:
+    def _postselected(self, stage_2: Stage2) -> pd.DataFrame:
         if not isinstance(stage_2, Fold):
             kept = ((_without_trash(mps, stage_2), mps.truncation) for mps in self.mps_list())
             weight, truncation = np.array([(overlap(k, k).real, error) for k, error in kept]).T
             return _frame(0, 0, weight[:, None], weight, truncation)
-        if stage_2.kind == ANY_OUTCOME:
-            errors = [mps.truncation for mps in self._states.mps_list]
-            return _frame(np.nan, 0, np.full((len(errors), 2), 0.5), 0, errors)
-        folds = (_FoldedMPS.of(mps, stage_2) for mps in self.mps_list())
+        folds = (_FoldedMPS(mps, stage_2) for mps in self.mps_list())
         rows = [(f.outcome, f.flip, f.weights, f.fidelity, f.truncation) for f in folds]
         outcome, flip, weights, fidelity, truncation = zip(*rows, strict=True)
-        choices = as_outcomes([outcome, flip], stage_2.cut.width)
-        return _frame(choices[0], choices[1], np.array(weights), fidelity, truncation)
+        outcomes, flips = as_outcomes([outcome, flip], stage_2.cut.width)
+        return _frame(outcomes, flips, np.array(weights), fidelity, truncation)
 
     def _after(self, stage_2: Stage2, request: Request) -> pd.DataFrame:
-        line = cirq.LineQubit.range(len(stage_2.compact))
+        qubits = cirq.LineQubit.range(len(stage_2.compact))
         if isinstance(stage_2, Fold):
-            hidden = cirq.NamedQubit.range(len(line) - 1, prefix="B") * (not stage_2.heralds)
-            qubits: list[cirq.Qid] = [*hidden, *line[1:], line[0]]
-        else:
-            qubits = [*line]
+            # As `_kept` lays them out. Nothing acts on B, whose numbers are negative here.
+            of_b = [] if stage_2.heralds else cirq.LineQubit.range(-stage_2.cut.width, 0)
+            qubits = [*of_b, *qubits[1:], qubits[0]]
         gates, rows = site_gates(without_waits(request.between), qubits), []
         for encoded in self.mps_list():
             if (kept := self._kept(encoded, stage_2)) is None:
@@ -489,11 +475,7 @@ class EncodedMPS(Encoded):
     def compact(self, stage_2: Stage2) -> "list[MatrixProductState]":
         states = []
         for row, mps in enumerate(self.mps_list()):
-            if isinstance(stage_2, Fold):
-                kept = _FoldedMPS.of(mps, stage_2).compact()
-            else:
-                kept = self._kept(mps, stage_2)
-            if kept is None:
+            if (kept := self._kept(mps, stage_2, index_last=False)) is None:
                 raise PostselectionError(_NEVER_KEPT.format(row, stage_2.outcome))
             states.append(kept.state)
         return states
@@ -505,27 +487,32 @@ class EncodedMPS(Encoded):
                 factors.append(np.zeros((2 << width, 1)))
                 continue
             last = kept.window(range(kept.n_qubits - width - 1, kept.n_qubits))
-            if isinstance(stage_2, Fold):
-                last = last.reshape(len(last), -1, 2).swapaxes(1, 2).reshape(last.shape)
-            factors.append(factor_of(last))
+            split = last.reshape(len(last), -1, stage_2.n_branches)
+            factors.append(factor_of(split.swapaxes(1, 2).reshape(last.shape)))
         return stacked(factors)
 
     @staticmethod
-    def _kept(encoded: MPS, stage_2: Stage2) -> MPS | None:
-        """The compact state, if one is kept, with any index qubit last. A mixed one follows B."""
+    def _kept(encoded: MPS, stage_2: Stage2, *, index_last: bool = True) -> MPS | None:
+        """The compact state, if one is kept.
+
+        With the index qubit last, a mixed one follows B. With it first, it is that of `compact`.
+        """
         if not isinstance(stage_2, Fold):
             sites = _without_trash(encoded, stage_2)
             weight = overlap(sites, sites).real
             return MPS.of(sites, _magnified(encoded, weight)) if weight > _NEVER else None
         if stage_2.heralds:
-            return _FoldedMPS.of(encoded, stage_2).compact(index_last=True)
+            return _FoldedMPS(encoded, stage_2).compact(index_last=index_last)
         cut, (zero, one) = stage_2.cut, np.eye(2).reshape(2, 1, 2, 1)
+        if not index_last:
+            sites = _joined(heaviest_halves(encoded, cut.n_a), [1, 1], stage_2, index_last)
+            return MPS.of(sites, _magnified(encoded, 1))
         a, b = (_padded_sites(encoded.sites[half.start : half.stop], cut) for half in cut.halves)
         branches = [*exchanged(a + b, 0, cut.width), zero], [*a, *b, one]
         return MPS.of(superposed(*branches), encoded.truncation)
 
 
-def _expectation(term: cirq.PauliString[cirq.Qid], mps: MPS, qubits: list[cirq.Qid]) -> float:
+def _expectation(term: cirq.PauliString[cirq.Qid], mps: MPS, qubits: Sequence[cirq.Qid]) -> float:
     gates = [SiteGate(cirq.unitary(pauli), (qubits.index(q),)) for q, pauli in term.items()]
     return (complex(term.coefficient) * overlap(mps.sites, mps.after(gates).sites)).real
 

@@ -1,12 +1,13 @@
 """A data set as backends need it: states to simulate, or a circuit and its angles to run."""
 
 import abc
+import copy
 import dataclasses
 import functools
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import cirq
 import numpy as np
@@ -97,11 +98,15 @@ class States(abc.ABC):
         rows: Each sample's row number in the data first given.
         form: The shape and the columns of that data.
         is_mixed: Whether channels make them, so that only a sampled backend can have them.
+        are_mps: Whether the exact backend works on `mps_list`, in place of `vectors`.
     """
 
-    rows: Integers
-    form: InputForm
-    is_mixed = False
+    is_mixed = are_mps = False
+    _selected_from: Self | None = None
+
+    def __init__(self, form: InputForm, rows: Integers) -> None:
+        self.form, self.rows = form, rows
+        self._loaders: dict[float | None, Loader] = {}
 
     @staticmethod
     def of(X: "Data", name: str | None = None) -> "States":
@@ -112,10 +117,9 @@ class States(abc.ABC):
             raise ValueError("X is a circuit. Pass sp.PreparedStates(circuit, sweep) as the data.")
         given = matrix_products.as_matrix_products(X)
         if given is not None:
-            return _GivenMPS(matrix_products.as_mps_list(given, name), np.arange(len(given)))
+            return _GivenMPS(matrix_products.as_mps_list(given, name))
         vectors = datasets.amplitude_encode(X, name=name)
-        form = InputForm.of(X, n_qubits=vectors.shape[1].bit_length() - 1)
-        return _Encoded(vectors, np.arange(len(vectors)), form, _Loaders(vectors))
+        return _Amplitudes(vectors, InputForm.of(X, n_qubits=vectors.shape[1].bit_length() - 1))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -150,8 +154,17 @@ class States(abc.ABC):
         """Samples and amplitudes, which lets scikit-learn split these like an array."""
         return len(self), 2**self.n_qubits
 
-    def __getitem__(self, key: Any) -> "States":
-        return self._select(np.atleast_1d(np.arange(len(self))[key]))
+    def __getitem__(self, key: Any) -> Self:
+        selected = copy.copy(self)
+        selected.rows, selected._selected_from = np.atleast_1d(self.rows[key]), self._whole
+        # Nothing else that is cached depends on the rows.
+        vars(selected).pop("vectors", None)
+        return selected
+
+    @property
+    def _whole(self) -> Self:
+        """Selections share what is made of it, so all get one loader and nothing is made twice."""
+        return self._selected_from or self
 
     @property
     @abc.abstractmethod
@@ -161,11 +174,6 @@ class States(abc.ABC):
         Raises:
             LimitError: If they would not fit.
         """
-
-    @property
-    def are_mps(self) -> bool:
-        """Whether the exact backend works on `mps_list`, in place of `vectors`."""
-        return False
 
     @property
     def mps_list(self) -> list[MPS]:
@@ -196,7 +204,6 @@ class States(abc.ABC):
             )
         limits.check_states(len(self), self.n_qubits, 32)
 
-    @abc.abstractmethod
     def preparation(self, infidelity: float | None = None) -> Preparation:
         """One circuit for all samples, and a row of angles for each.
 
@@ -204,6 +211,11 @@ class States(abc.ABC):
             infidelity: What loading may lose of samples that have only their amplitudes. With
                 None, they are loaded exactly.
         """
+        if infidelity not in self._loaders:
+            self._loaders[infidelity] = loader_for(self._whole.vectors, infidelity)
+        loader = self._loaders[infidelity].covering(self.rows)
+        table, fidelities = loader.table(self.rows), loader.fidelities(self.rows)
+        return Preparation(loader.circuit, table, self.n_qubits, fidelities)
 
     @property
     @abc.abstractmethod
@@ -214,63 +226,36 @@ class States(abc.ABC):
     def fingerprint(self, *, rounded: bool = False) -> str:
         """A hash of the content. A `rounded` one is the same on any CPU."""
 
-    @abc.abstractmethod
-    def _select(self, positions: Integers) -> "States": ...
-
 
 # Whatever a model takes as X.
 Data = ArrayLike | States
 
 
-class _Loaders:
-    """A whole data set's loader at each infidelity, which all selections from it share."""
+class _Amplitudes(States):
+    def __init__(self, vectors: Amplitudes, form: InputForm) -> None:
+        super().__init__(form, np.arange(len(vectors)))
+        self.vectors = vectors
 
-    def __init__(self, vectors: Amplitudes) -> None:
-        self._vectors = vectors
-        self._made: dict[float | None, Loader] = {}
-
-    def covering(self, rows: Integers, infidelity: float | None) -> Loader:
-        if infidelity not in self._made:
-            self._made[infidelity] = loader_for(self._vectors, infidelity)
-        return self._made[infidelity].covering(rows)
-
-
-class _Encoded(States):
-    def __init__(
-        self, vectors: Amplitudes, rows: Integers, form: InputForm, loaders: _Loaders
-    ) -> None:
-        self._vectors, self.rows, self.form, self._loaders = vectors, rows, form, loaders
-
-    @property
+    @functools.cached_property
     def vectors(self) -> Amplitudes:
-        return self._vectors
-
-    def preparation(self, infidelity: float | None = None) -> Preparation:
-        loader = self._loaders.covering(self.rows, infidelity)
-        table, fidelities = loader.table(self.rows), loader.fidelities(self.rows)
-        return Preparation(loader.circuit, table, self.n_qubits, fidelities)
+        return self._whole.vectors[self.rows]
 
     @property
     def is_real(self) -> bool:
-        return not np.iscomplexobj(self._vectors)
+        return not np.iscomplexobj(self._whole.vectors)
 
     def fingerprint(self, *, rounded: bool = False) -> str:
-        return datasets.fingerprint(to_hash(self._vectors, rounded=rounded), None)
-
-    def _select(self, positions: Integers) -> States:
-        return _Encoded(self._vectors[positions], self.rows[positions], self.form, self._loaders)
+        return datasets.fingerprint(to_hash(self.vectors, rounded=rounded), None)
 
 
 class _GivenMPS(States):
     """Data that was given as matrix product states."""
 
-    def __init__(self, every: list[MPS], rows: Integers, whole: "_GivenMPS | None" = None) -> None:
-        self._every, self.rows, self._whole = every, rows, whole or self
-        self.form = InputForm(every[0].n_qubits)
+    are_mps = True
 
-    @property
-    def are_mps(self) -> bool:
-        return True
+    def __init__(self, every: list[MPS]) -> None:
+        super().__init__(InputForm(every[0].n_qubits), np.arange(len(every)))
+        self._every = every
 
     @property
     def mps_list(self) -> list[MPS]:
@@ -281,13 +266,6 @@ class _GivenMPS(States):
         self.check_vectors()
         return np.array([mps.window(range(self.n_qubits)).ravel() for mps in self.mps_list])
 
-    @functools.cached_property
-    def _as_amplitudes(self) -> States:
-        return _Encoded(self.vectors, self.rows, self.form, _Loaders(self.vectors))
-
-    def preparation(self, infidelity: float | None = None) -> Preparation:
-        return self._whole._as_amplitudes[self.rows].preparation(infidelity)
-
     @property
     def is_real(self) -> bool:
         return self._every[0].is_real
@@ -296,9 +274,6 @@ class _GivenMPS(States):
         # Unlike the arrays, these do not depend on the gauge.
         overlaps = matrix_products.log_overlaps(self.mps_list, _PROBES)
         return datasets.fingerprint(to_hash(overlaps, rounded=rounded), None)
-
-    def _select(self, positions: Integers) -> States:
-        return _GivenMPS(self._every, self.rows[positions], self._whole)
 
 
 class PreparedStates(States):
@@ -324,13 +299,11 @@ class PreparedStates(States):
         self.is_mixed = any(map(is_channel, circuit.all_operations()))
         _refuse_unequal_zips(sweep)
         self._table = Table.from_sweep(sweep, self._source.names)
-        self.form, self.rows = InputForm(self._source.n_qubits), np.arange(len(self._table))
+        super().__init__(InputForm(self._source.n_qubits), np.arange(len(self._table)))
         if not len(self):
             raise ValueError("The sweep has no points, so there are no samples.")
         if self.n_qubits < 2:
             raise ValueError(f"The circuit needs at least 2 qubits, and has {self.n_qubits}.")
-        # Selections share these, so that none is held otherwise than the rest, or made twice.
-        self._whole = self
         self._made: dict[int, MPS] = {}
         self._own_qubits = sorted(circuit.all_qubits())
 
@@ -342,18 +315,20 @@ class PreparedStates(States):
     @property
     def qubits(self) -> Sequence[cirq.Qid]:
         # Line qubits keep their numbers, so there may be idle ones between them.
-        return self._whole._own_qubits if self._source.is_sized else super().qubits
+        return self._own_qubits if self._source.is_sized else super().qubits
 
     @property
     def circuit(self) -> cirq.Circuit:
         """The circuit as it was given, on line qubits."""
         return self._source.circuit
 
-    @functools.cached_property
+    @property
     def gates(self) -> list[cirq.Operation]:
         """The operations of `circuit` that exact simulation needs: all but channels and waits."""
-        if self is not self._whole:
-            return self._whole.gates
+        return self._whole._gates
+
+    @functools.cached_property
+    def _gates(self) -> list[cirq.Operation]:
         return without_waits(without_channels(self.circuit))
 
     @functools.cached_property
@@ -366,8 +341,7 @@ class PreparedStates(States):
 
     @functools.cached_property
     def _program(self) -> Program:
-        qubits = cirq.LineQubit.range(self.n_qubits)
-        return Program(self.gates, qubits, self._source.names)
+        return Program(self.gates, cirq.LineQubit.range(self.n_qubits), self._source.names)
 
     @functools.cached_property
     def vectors(self) -> Amplitudes:
@@ -384,7 +358,7 @@ class PreparedStates(States):
     def _from_zero(self, program: Program) -> Amplitudes:
         zeros = np.zeros((len(self), 2**program.n_qubits))
         zeros[:, 0] = 1
-        return program.apply(zeros, self._table.values)
+        return program.apply(zeros, self._table.values[self.rows])
 
     @functools.cached_property
     def are_mps(self) -> bool:
@@ -396,18 +370,16 @@ class PreparedStates(States):
 
     @property
     def mps_list(self) -> list[MPS]:
-        made = self._whole._made
-        new = np.flatnonzero([row not in made for row in self.rows.tolist()])
-        if len(new):
-            zero, qubits = MPS.zero(self.n_qubits), cirq.LineQubit.range(self.n_qubits)
-            points = swept_gates(self.gates, qubits, self._table[new])
-            mps_list = each_after([zero] * len(points), points)
-            made.update(zip(self.rows[new].tolist(), mps_list, strict=True))
-        return [made[row] for row in self.rows.tolist()]
+        if new := [row for row in self.rows.tolist() if row not in self._made]:
+            qubits = cirq.LineQubit.range(self.n_qubits)
+            points = swept_gates(self.gates, qubits, self._table[np.array(new)])
+            mps_list = each_after([MPS.zero(self.n_qubits)] * len(new), points)
+            self._made.update(zip(new, mps_list, strict=True))
+        return [self._made[row] for row in self.rows]
 
     def preparation(self, infidelity: float | None = None) -> Preparation:
         form = self._whole._rotation_form
-        table = Table(form.names, form.angles(self._table.values))
+        table = Table(form.names, form.angles(self._table.values[self.rows]))
         return Preparation(self._whole._loader, table, self.n_qubits, np.ones(len(table)))
 
     @property
@@ -417,23 +389,18 @@ class PreparedStates(States):
 
     @property
     def parameters(self) -> pd.DataFrame:
-        index = pd.Index(self.rows, name="sample")
-        return pd.DataFrame(self._table.values, index, list(self._table.names))
+        index = super().parameters.index
+        return pd.DataFrame(self._table.values[self.rows], index, list(self._table.names))
 
     def fingerprint(self, *, rounded: bool = False) -> str:
-        circuit, table = unmarked(self.preparation().circuit), self.preparation().table
-        text = serialization.to_json(circuit)
-        if rounded:
-            text = serialization.fingerprint(circuit, rounded=True)
-        values = to_hash(table.values, rounded=rounded)
+        own = self.preparation()
+        circuit, values = unmarked(own.circuit), to_hash(own.table.values, rounded=rounded)
+        text = (
+            serialization.fingerprint(circuit, rounded=True)
+            if rounded
+            else serialization.to_json(circuit)
+        )
         return hashlib.sha256(text.encode() + values.tobytes()).hexdigest()
-
-    def _select(self, positions: Integers) -> States:
-        selected = PreparedStates.__new__(PreparedStates)
-        selected._source, selected._table = self._source, self._table[positions]
-        selected.form, selected.rows = self.form, self.rows[positions]
-        selected._whole, selected.is_mixed = self._whole, self.is_mixed
-        return selected
 
 
 def _refuse_unequal_zips(sweep: cirq.Sweepable) -> None:
@@ -461,16 +428,21 @@ class Reordered(States):
     """A circuit that prepares them is relabelled, and amplitudes get a loader of their own."""
 
     def __init__(self, given: States, order: Order) -> None:
-        self.given, self.order = given, order
-        self.rows, self.form, self.is_mixed = given.rows, given.form, given.is_mixed
-        # Selections share what is made of the whole, and know their positions in it.
-        self._whole, self._positions = self, np.arange(len(given))
+        super().__init__(given.form, given.rows)
+        self.given, self.order, self.is_mixed = given, order, given.is_mixed
+        # In the whole, which may itself be some rows of the data.
+        self._positions = np.arange(len(given))
+
+    def __getitem__(self, key: Any) -> Self:
+        selected = super().__getitem__(key)
+        selected.given, selected._positions = self.given[key], np.atleast_1d(self._positions[key])
+        return selected
 
     @functools.cached_property
     def vectors(self) -> Amplitudes:
         return self.order.vectors(self.given.vectors)
 
-    @property
+    @functools.cached_property
     def are_mps(self) -> bool:
         return self.given.are_mps
 
@@ -514,8 +486,3 @@ class Reordered(States):
     def fingerprint(self, *, rounded: bool = False) -> str:
         """That of the data as given. What names the model names the order."""
         return self.given.fingerprint(rounded=rounded)
-
-    def _select(self, positions: Integers) -> States:
-        selected = Reordered(self.given[positions], self.order)
-        selected._whole, selected._positions = self._whole, self._positions[positions]
-        return selected

@@ -9,6 +9,7 @@ import cirq
 import numpy as np
 
 from cirq_subpure.arrays import Amplitudes
+from cirq_subpure.backends.encoded import heaviest_halves
 from cirq_subpure.circuits.cut import Couplers, couplers_in
 from cirq_subpure.circuits.measuring import shifted
 from cirq_subpure.loading.alignment import shallow_alignment
@@ -36,7 +37,7 @@ def brick_alignment(
     The sample that most resembles the others stands for the commonest state. Each wall is fitted
     to that one, and judged on them all. Of a patch's `couplers`, it uses those along the line.
     """
-    states = [_schmidt_vector(mps, half) for mps in encoded]
+    states = [heaviest_halves(mps, half.start or half.stop)[half.start > 0] for mps in encoded]
     likeness = np.zeros(len(states))
     for i, j in itertools.combinations(range(len(states)), 2):
         likeness[[i, j]] += abs(overlap(states[i], states[j])) ** 2
@@ -56,16 +57,6 @@ def brick_alignment(
                 best_score, best = score, layers
     operations = [*map(_as_matrix, itertools.chain(*best[:-1])), *map(_as_last, best[-1])]
     return shifted(operations, half.start)
-
-
-def _schmidt_vector(mps: MPS, half: range) -> Sites:
-    """The heaviest state of a half, with its orthogonality centre first."""
-    cut = half.start or half.stop
-    sites = mps.centred(cut).sites
-    left, _, right = np.linalg.svd(sites[cut].reshape(len(sites[cut]), -1), full_matrices=False)
-    if half.start:
-        return [right[0].reshape(1, 2, -1), *sites[cut + 1 :]]
-    return MPS.of([*sites[: cut - 1], sites[cut - 1] @ left[:, :1]]).sites
 
 
 def _as_matrix(gate: SiteGate) -> cirq.OP_TREE:
@@ -119,19 +110,25 @@ def deepening_walls(
             if log_weight - previous < _LEAST_GAIN * len(state):
                 break
         gates = {place: step.matrix for place, step in bricks}
-        yield [_layer(gates, layer, len(state)) for layer in reversed(range(n_layers))]
+        layers: list[list[SiteGate]] = [[] for _ in range(n_layers)]
+        for (layer, site), matrix in gates.items():
+            layers[layer].append(SiteGate(matrix, tuple(_inside(state, site, site + 2))))
+        yield layers[::-1]
+
+
+def _inside(state: Sites, start: int, stop: int) -> range:
+    return range(max(start, 0), min(stop, len(state)))
 
 
 def _steps(
     state: Sites, offset: int, n_layers: int, gaps: Collection[int]
 ) -> Iterator[_Contraction]:
     def size(start: int, stop: int) -> int:
-        return 1 << len(range(max(start, 0), min(stop, len(state))))
+        return 1 << len(_inside(state, start, stop))
 
     for first in range(offset - 2 * n_layers, len(state), 2):
-        for site in (first + n_layers - 1, first + n_layers):
-            if 0 <= site < len(state):
-                yield _Contraction(size(first, site), state[site].reshape(len(state[site]), -1).T)
+        for site in _inside(state, first + n_layers - 1, first + n_layers + 1):
+            yield _Contraction(size(first, site), state[site].reshape(len(state[site]), -1).T)
         for layer in reversed(range(n_layers)):
             site = first + layer
             if size(site, site + 2) > 1 and site not in gaps:
@@ -162,11 +159,3 @@ def _nearest_unitary(matrix: Amplitudes) -> Amplitudes:
     left, _, right = np.linalg.svd(matrix)
     unitary: Amplitudes = left @ right
     return unitary
-
-
-def _layer(gates: dict[_Place, Amplitudes], layer: int, n_sites: int) -> list[SiteGate]:
-    return [
-        SiteGate(matrix, tuple(range(max(site, 0), min(site + 2, n_sites))))
-        for (own, site), matrix in gates.items()
-        if own == layer
-    ]

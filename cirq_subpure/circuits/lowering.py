@@ -407,12 +407,6 @@ def _with_controls(
     return condition
 
 
-def shifted_angles(angles: Reals) -> Reals:
-    """The points of the shift rule: rows 2i and 2i + 1 have angle i moved by π/2 and by −π/2."""
-    shifts = np.kron(np.eye(len(angles)), [[np.pi / 2], [-np.pi / 2]])
-    return np.asarray(angles + shifts, float)
-
-
 class RotationForm:
     """A circuit with a plain symbol of its own on every symbolic rotation and wait.
 
@@ -447,6 +441,17 @@ class RotationForm:
         self.circuit = cirq.FrozenCircuit(operations)
         self.names = tuple(f"{prefix}_{i}" for i in range(len(expressions)))
         self.angles = Expressions(expressions, names)
+
+    def shift_points(self, values: Reals) -> Reals:
+        """The angles at these values, and then with each in turn moved by π/2 and by −π/2."""
+        centre = self.angles(values)
+        return np.vstack(
+            [centre, centre + np.kron(np.eye(len(centre)), [[np.pi / 2], [-np.pi / 2]])]
+        )
+
+    def shift_gradient(self, values: Reals, moved: Reals) -> Reals:
+        """The gradient of a figure that was measured at all of `shift_points` but the first."""
+        return self.angles.pullback(values, (moved[::2] - moved[1::2]) / 2)
 
 
 # On three qubits in a row, as the compiler builds it.

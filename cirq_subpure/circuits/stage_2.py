@@ -27,8 +27,11 @@ class Stage2(abc.ABC):
     Attributes:
         kind: The fold's, or "trash".
         outcome: What the discarded qubits must read, if that is the same for every sample.
+        flip: The bits of it that a fold's index qubit flips.
+        n_branches: The parts of a compact state that the decoder needs one copy of each of.
     """
 
+    n_branches, flip = 1, 0
     kind: str
     outcome: int | None
 
@@ -51,6 +54,11 @@ class Stage2(abc.ABC):
     def heralds(self) -> list[cirq.LineQubit]:
         """The discarded qubits, if what they read decides whether a shot is kept."""
         return [] if self.kind == ANY_OUTCOME else self.discarded
+
+    @property
+    def to_measure(self) -> list[cirq.LineQubit]:
+        """The order in which a compact state is measured, with what says whether it is kept."""
+        return [*self.compact, *self.heralds]
 
     @abc.abstractmethod
     def read(self, width: int) -> list[cirq.LineQubit]:
@@ -103,6 +111,8 @@ class Fold(Stage2):
     outcome: int | None = None
     flip: int = 0
     angle: float = np.pi / 2
+
+    n_branches = 2
 
     @property
     def compact(self) -> list[cirq.LineQubit]:
@@ -236,7 +246,7 @@ def amplified(compressing: cirq.OP_TREE, stage_2: Stage2, rounds: int) -> list[c
         cirq.rx(sympy.pi * sympy.Symbol(f"outcome_{i}")).on(q) for i, q in enumerate(heralds)
     ]
     mark = [*to_zero, *_reflect_zero(heralds), *inverse(to_zero)]
-    diffuse = [*inverse(forward), *_reflect_zero([*stage_2.compact, *heralds]), *forward]
+    diffuse = [*inverse(forward), *_reflect_zero(stage_2.to_measure), *forward]
     return forward + (mark + diffuse) * rounds
 
 

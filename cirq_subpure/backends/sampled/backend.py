@@ -4,6 +4,7 @@ import collections
 import contextlib
 import copy
 import dataclasses
+import itertools
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar
@@ -25,13 +26,14 @@ from cirq_subpure.backends.sampled.fold import (
     measure_marginals,
     pauli_bases,
 )
-from cirq_subpure.backends.sampled.purity import SampledPurity, SampledTrash, SwapTest
+from cirq_subpure.backends.sampled.purity import SampledTrash, SwapTest
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits import written
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cirq_internals import hashable
 from cirq_subpure.circuits.codec import FittedEncoder
-from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut
+from cirq_subpure.circuits.cut import ALWAYS_WHOLE
+from cirq_subpure.circuits.loader import Preparation
 from cirq_subpure.circuits.lowering import RotationForm
 from cirq_subpure.circuits.measuring import KEY, measured, require_qubits
 from cirq_subpure.circuits.readout import Readout
@@ -41,7 +43,6 @@ from cirq_subpure.cost import Cost, Prices, limit_of
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail, Purpose
 from cirq_subpure.estimates.mitigation import Shots
-from cirq_subpure.estimates.postselection import Marginals
 from cirq_subpure.execution.executor import Budget, Executor, Flight, Frames, Pending
 from cirq_subpure.execution.target import Job, Target
 from cirq_subpure.options.settings import BACKEND_OPTIONS, BUDGETS, OPTIONS
@@ -114,11 +115,9 @@ class OwnCircuit:
         entries = np.repeat(np.arange(len(by_entry)), counts.count).reshape(counts.n_points, -1)
         rng = np.random.default_rng(zlib.crc32(counts.count.tobytes()))
         bits = by_entry[rng.permuted(entries, axis=1)]
-        columns = collections.defaultdict(list)
-        start = 0
+        columns, places = collections.defaultdict(list), itertools.count()
         for key, size in self.keys:
-            columns[key].append(range(start, start + size))
-            start += size
+            columns[key].append(list(itertools.islice(places, size)))
         return [
             cirq.ResultDict(
                 params=resolver, records={key: shots[:, columns[key]] for key in columns}
@@ -129,6 +128,8 @@ class OwnCircuit:
 
 # Waits for jobs that were sent, and returns a row a sample.
 PendingFrame = Callable[[], pd.DataFrame]
+# Takes a loader to the whole circuit that is measured.
+AfterLoader = Callable[[cirq.FrozenCircuit], cirq.FrozenCircuit]
 # The outcomes of one more pair would take 50 GB to simulate under noise.
 _MOST_NOISY_PAIRS = 9
 _NO_DETAIL = JobDetail()
@@ -385,19 +386,12 @@ class Sampled(Backend, cirq.Sampler):
         is_cirqs = isinstance(self.sampler, cirq.SimulatorBase | SweepSimulator)
         return not is_cirqs or getattr(self.sampler, "noise", None) is not cirq.NO_NOISE
 
-    def purity_probe(
-        self, states: States, ansatz: Ansatz, blocks: Sequence[range]
-    ) -> SampledPurity:
-        test = SwapTest(self, states, ansatz, blocks)
-
-        def estimate(angles: Reals, purpose: str) -> pd.DataFrame:
-            return self.atomic(lambda each: each.start_purity(test, angles, purpose)())
-
-        return SampledPurity(self, test, estimate)
+    def purity_probe(self, states: States, ansatz: Ansatz, blocks: Sequence[range]) -> SwapTest:
+        return SwapTest(self, states, ansatz, blocks)
 
     def block_purities(self, states: States, encoder: FittedEncoder) -> pd.DataFrame:
         test = SwapTest(self, states, encoder.ansatz, encoder.blocks, by_block=True)
-        return self.atomic(lambda each: each.start_purity(test, encoder.angles, Purpose.PURITY)())
+        return test.estimate(encoder.angles)
 
     def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> SampledTrash:
         return SampledTrash(self, states, ansatz, trash)
@@ -411,32 +405,17 @@ class Sampled(Backend, cirq.Sampler):
         """Whether a swap test of copies of this size can measure every pair of qubits."""
         return not self.simulates_noise or n_qubits <= _MOST_NOISY_PAIRS
 
-    def alignment(
-        self,
-        states: States,
-        encoder: cirq.Circuit,
-        blocks: Sequence[range],
-        rng: np.random.Generator,
-    ) -> cirq.Circuit:
-        return measure_alignment(self, states, encoder, blocks, rng)
-
-    def marginals(
-        self, states: States, encoder: cirq.Circuit, cut: Cut, rng: np.random.Generator
-    ) -> Marginals:
-        return measure_marginals(self, states, encoder, cut, rng)
+    alignment, marginals = measure_alignment, measure_marginals
 
     def readout_probe(
         self, states: States, encoder: cirq.Circuit, readout: Readout
     ) -> SampledReadout:
-        return SampledReadout(self, states, encoder, readout, self.measure_reported)
+        return SampledReadout(self, states, encoder, readout)
 
     def readout_prices(self, states: States, encoder: cirq.Circuit, readout: Readout) -> Prices:
-        loader = states[0].preparation(self.loader_infidelity).circuit
         folding = readout.stage_2.gates if readout.is_joint else []
-        form = RotationForm(readout.circuit, readout.names, "v")
-        return self.target.prices(
-            measured([loader, encoder, folding, form.circuit], readout.qubits)
-        )
+        gates = [encoder, folding, RotationForm(readout.circuit, readout.names, "v").circuit]
+        return self.prices(states, lambda loader: measured([loader, gates], readout.qubits))
 
     def evaluate(self, states: States, encoder: FittedEncoder, request: Request) -> pd.DataFrame:
         if request.figures & {"amplified", "fidelity"}:
@@ -445,30 +424,50 @@ class Sampled(Backend, cirq.Sampler):
             purpose: (SwapTest(self, *arguments), angles)
             for purpose, (arguments, angles) in purity_tests(states, encoder, request).items()
         }
-
-        expects = dict.fromkeys(map(str, tests), len(states))
+        n_circuits = dict.fromkeys(tests, 1)
         if "acceptance" in request.figures:
-            expects[str(Purpose.FOLD)] = len(states) * bool(encoder.stage_2.heralds)
-
+            n_circuits[Purpose.FOLD] = bool(encoder.stage_2.heralds)
         if "fidelity" in request.figures:
-            expects[str(Purpose.ROUND_TRIP)] = len(states)
+            n_circuits[Purpose.ROUND_TRIP] = 1
         if request.observables:
-            expects[str(Purpose.OBSERVABLE)] = len(states) * len(pauli_bases(request.observables))
+            n_circuits[Purpose.OBSERVABLE] = len(pauli_bases(request.observables))
+        expects = {str(purpose): n * len(states) for purpose, n in n_circuits.items()}
 
-        def measure(backend: Self) -> pd.DataFrame:
+        def both_stages(backend: Self) -> pd.DataFrame:
             labels = {"evaluation": backend.executor.new_label(), "expects": expects}
             backend = backend._with(backend.executor, evaluation=labels)
             pending = {}
             if request.observables or len(request.figures) > len(tests):
                 # Stage 2 goes first: its circuits may be known only after a pilot, and not fit.
                 stage_2 = SampledStage2(backend, states, encoder.circuit, encoder.stage_2)
-                pending["stage 2"] = stage_2.start(backend.share_starter, request)
+                pending["stage 2"] = stage_2.start(request)
             for purpose, (test, angles) in tests.items():
                 pending[purpose] = backend.start_purity(test, angles, purpose)
             return request.frame(states, {each: pending[each]() for each in reversed(pending)})
 
-        frame = self.atomic(measure)
-        return frame.assign(loader_fidelity=states.preparation(self.loader_infidelity).fidelities)
+        return self.atomic(both_stages).assign(loader_fidelity=self.preparation(states).fidelities)
+
+    def preparation(self, states: States) -> Preparation:
+        """How this backend loads the samples."""
+        return states.preparation(self.loader_infidelity)
+
+    def prices(self, states: States, after: AfterLoader) -> Prices:
+        """About what `measure` costs, by the first sample's loader."""
+        return self.target.prices(after(self.preparation(states[0]).circuit))
+
+    def measure(
+        self,
+        states: States,
+        after: AfterLoader,
+        purpose: str,
+        repetitions: int | None = None,
+        settings: Table = ONE_POINT,
+        own: Table | None = None,
+    ) -> Counts:
+        """The counts of each sample at each of the settings. `own` has more symbols a sample."""
+        loaded, detail = self.preparation(states), JobDetail(sample=states.rows.tolist())
+        sweep = after(loaded.circuit), loaded.table.beside(own) if own else loaded.table, settings
+        return self.start(*sweep, purpose=purpose, repetitions=repetitions, detail=detail)()
 
     def start_purity(self, test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
         """Sends the jobs behind reported purities. A processor overrides this to mitigate them.
@@ -478,11 +477,8 @@ class Sampled(Backend, cirq.Sampler):
             angles: The values of the ansatz's symbols.
             purpose: A label for the record.
         """
-        loaded, rotations = test.loaded(), test.forms[0].angles(angles[None])
-        settings = test.settings(rotations, rotations)
-        counts = self.start(
-            loaded.circuit, loaded.table, settings, purpose=purpose, detail=loaded.detail
-        )
+        loaded = test.loaded()
+        counts = loaded.start(self, test.alike(angles[None]), purpose)
         return lambda: loaded.frame(Shots(counts()))
 
     def share_starter(self, job: ShareCircuit) -> Callable[[], PendingColumns]:
@@ -490,7 +486,7 @@ class Sampled(Backend, cirq.Sampler):
         self.target.compiled(job.circuit)
 
         def start() -> PendingColumns:
-            counts = self.start(job.circuit, job.table, purpose=job.purpose, detail=job.detail)
+            counts = job.counts(self)
             return lambda: job.columns(Shots(counts()))
 
         return start

@@ -1,22 +1,23 @@
 """What follows Stage 1 from shots: the alignment, the fold and the classifier's read-out."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import cirq
 import numpy as np
 import pandas as pd
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
-from cirq_subpure.backends.protocol import Batch, ShotSource
+from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States
 from cirq_subpure.checks import counted
 from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut, LightCone, couplers_in, subdivide
-from cirq_subpure.circuits.loader import Preparation, opened_operations
-from cirq_subpure.circuits.lowering import RotationForm, is_real_circuit, shifted_angles
+from cirq_subpure.circuits.loader import opened_operations
+from cirq_subpure.circuits.lowering import RotationForm, is_real_circuit
 from cirq_subpure.circuits.measuring import basis_change, basis_table, measured, placed, shifted
 from cirq_subpure.circuits.readout import Readout
 from cirq_subpure.circuits.stage_2 import (
@@ -33,6 +34,7 @@ from cirq_subpure.cost import Cost, Prices
 from cirq_subpure.estimates import postselection
 from cirq_subpure.estimates.counts import (
     Counts,
+    Outcomes,
     as_outcomes,
     density_matrix,
     pauli_settings,
@@ -50,7 +52,11 @@ from cirq_subpure.estimates.mitigation import (
     summed_over_bases,
 )
 from cirq_subpure.estimates.postselection import Marginals
+from cirq_subpure.execution.executor import Pending
 from cirq_subpure.loading.alignment import longest_alignment, shallow_alignment
+
+if TYPE_CHECKING:
+    from cirq_subpure.backends.sampled.backend import Sampled
 
 # Tomography takes 3**qubits settings, so a larger block is aligned in pieces of this size.
 _ALIGNED_QUBITS = 4
@@ -62,7 +68,7 @@ _PILOT_SAMPLES, _LIKELY_OUTCOMES = 32, 64
 
 
 def measure_alignment(
-    backend: ShotSource,
+    backend: "Sampled",
     states: States,
     encoder: cirq.Circuit,
     blocks: Sequence[range],
@@ -70,11 +76,11 @@ def measure_alignment(
 ) -> cirq.Circuit:
     """`Backend.alignment` by tomography of the samples' mean state. Each basis draws its own."""
     pieces = subdivide(blocks, _ALIGNED_QUBITS)
-    loader = states[0].preparation(backend.loader_infidelity).circuit
     batches = [pieces]
     # A processor measures all at once for the price of one, but a simulator may not hold them all.
     if backend.light_cone and backend.target.simulator is not None:
-        widest = max(len(_past([loader, encoder], piece, states).qubits) for piece in pieces)
+        gates = [backend.preparation(states[0]).circuit, encoder]
+        widest = max(len(LightCone.past(gates, piece).qubits) for piece in pieces)
         if states.n_qubits > ALWAYS_WHOLE and widest < states.n_qubits:
             batches = [(piece,) for piece in pieces]
 
@@ -91,7 +97,7 @@ def measure_alignment(
 
 
 def _tomography(
-    backend: ShotSource,
+    backend: "Sampled",
     states: States,
     encoder: cirq.Circuit,
     pieces: Sequence[range],
@@ -104,39 +110,28 @@ def _tomography(
     span = range(pieces[0].start, pieces[-1].stop)
     qubits = cirq.LineQubit.range(span.start, span.stop)
 
-    def circuit_after(preparation: Preparation) -> cirq.FrozenCircuit:
-        past = _past([preparation.circuit, encoder], span, states)
+    def after(loader: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
+        past = LightCone.past([loader, encoder], span)
         return measured([past.kept, basis_change(qubits)], qubits)
 
-    prices = backend.target.prices(circuit_after(states[0].preparation(backend.loader_infidelity)))
+    prices = backend.prices(states, after)
     wanted = _SAMPLES_ON_A_PROCESSOR if prices.point else _SAMPLES_ON_A_SIMULATOR
     repetitions = min(_REPETITIONS, backend.repetitions)
     n_each, repetitions = prices.affordable(
         allowance, min(wanted, len(states)), len(words), repetitions, 1
     )
     chosen = states[np.concatenate([rng.permutation(len(states))[:n_each] for _ in words])]
-    preparation = chosen.preparation(backend.loader_infidelity)
-    counts = backend.start(
-        circuit_after(preparation),
-        preparation.table.beside(bases[np.repeat(np.arange(len(words)), n_each)]),
-        purpose="alignment",
-        repetitions=repetitions,
-        detail=JobDetail(sample=chosen.rows.tolist()),
-    )()
+    own = bases[np.repeat(np.arange(len(words)), n_each)]
+    counts = backend.measure(chosen, after, "alignment", repetitions, own=own)
     for piece in pieces:
         shots = counts.histogram(piece.start - span.start, piece.stop - span.start)
         yield density_matrix(shots.reshape(3 ** len(piece), -1, shots.shape[1]).sum(1))
 
 
-def _past(operations: cirq.OP_TREE, qubits: range, states: States) -> LightCone:
-    """Leaves out the gates that cannot change the state of some qubits."""
-    return LightCone.of(operations, [range(states.n_qubits)], reached=qubits)
-
-
 PendingColumns = Callable[[], Columns]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(eq=False)
 class ShareCircuit:
     """What is run to measure figures of Stage 2, for the samples that share a circuit.
 
@@ -156,26 +151,34 @@ class ShareCircuit:
     table: Table
     detail: JobDetail
 
+    def described(self, **details: Any) -> "ShareCircuit":
+        """With figures that its record says, so that `reanalyse` finds the same."""
+        self.detail = dataclasses.replace(self.detail, **details)
+        self.figures = shares_in(self.detail, len(self.circuit[-1].qubits))
+        return self
+
+    def counts(self, backend: "Sampled", settings: Table = ONE_POINT) -> Pending:
+        """Sends it as it is."""
+        return backend.start(
+            self.circuit, self.table, settings, purpose=self.purpose, detail=self.detail
+        )
+
     def columns(self, shots: Shots, readout: ReadoutErrors | None = None) -> Columns:
         """Those of all its figures."""
         return dict(pair for each in self.figures for pair in each.columns(shots, readout).items())
 
 
-# Compiles a circuit, and returns what sends it.
-ShareStarter = Callable[[ShareCircuit], Callable[[], PendingColumns]]
-
-
 def measure_marginals(
-    backend: ShotSource, states: States, encoder: cirq.Circuit, cut: Cut, rng: np.random.Generator
+    backend: "Sampled", states: States, encoder: cirq.Circuit, cut: Cut, rng: np.random.Generator
 ) -> Marginals:
     """`Backend.marginals` from pilot shots of some of the samples."""
-    prices = backend.target.prices(_pilot_circuit(backend, states[0], encoder))
-    n_samples, repetitions = prices.affordable(
+    after = functools.partial(_pilot, encoder, cut)
+    n_samples, repetitions = backend.prices(states, after).affordable(
         backend.left, min(_PILOT_SAMPLES, len(states)), 1, backend.repetitions, _REPETITIONS
     )
-    pilot = _pilot(backend, states[rng.permutation(len(states))[:n_samples]], encoder, repetitions)
-    read = [as_outcomes(pilot.bits(half.start, half.stop), cut.width) for half in cut.halves]
-    outcomes, ranks = np.unique(read, return_inverse=True)
+    chosen = states[rng.permutation(len(states))[:n_samples]]
+    pilot = backend.measure(chosen, after, "pilot", repetitions)
+    outcomes, ranks = _ranked_outcomes(pilot, cut)
     totals = np.bincount(ranks.ravel(), np.tile(pilot.count, 2))
     likely = np.sort(np.argsort(-totals, kind="stable")[:_LIKELY_OUTCOMES])
     in_a, in_b = (
@@ -185,23 +188,14 @@ def measure_marginals(
     return Marginals(outcomes[likely], in_a, in_b, least=0.5 / repetitions)
 
 
-def _pilot_circuit(
-    backend: ShotSource, states: States, encoder: cirq.Circuit
-) -> cirq.FrozenCircuit:
-    loader = states.preparation(backend.loader_infidelity).circuit
-    return measured([loader, encoder], cirq.LineQubit.range(states.n_qubits))
+def _pilot(encoder: cirq.Circuit, cut: Cut, loader: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
+    return measured([loader, encoder], cirq.LineQubit.range(cut.n_qubits))
 
 
-def _pilot(
-    backend: ShotSource, states: States, encoder: cirq.Circuit, repetitions: int | None = None
-) -> Counts:
-    return backend.start(
-        _pilot_circuit(backend, states, encoder),
-        states.preparation(backend.loader_infidelity).table,
-        purpose="pilot",
-        repetitions=repetitions,
-        detail=JobDetail(sample=states.rows.tolist()),
-    )()
+def _ranked_outcomes(pilot: Counts, cut: Cut) -> tuple[Outcomes, Integers]:
+    """Those that either half showed, and which of them each entry has in A and in B."""
+    read = [as_outcomes(pilot.bits(half.start, half.stop), cut.width) for half in cut.halves]
+    return np.unique(read, return_inverse=True)
 
 
 class SampledStage2:
@@ -213,26 +207,22 @@ class SampledStage2:
     """
 
     def __init__(
-        self, backend: ShotSource, states: States, encoder: cirq.Circuit, stage_2: Stage2
+        self, backend: "Sampled", states: States, encoder: cirq.Circuit, stage_2: Stage2
     ) -> None:
-        self._backend, self._states, self._encoder, self._stage_2 = (
-            backend,
-            states,
-            encoder,
-            stage_2,
-        )
-        self._preparation = states.preparation(backend.loader_infidelity)
+        self._backend, self._states, self._stage_2 = backend, states, stage_2
+        self._encoder, self._preparation = encoder, backend.preparation(states)
         self._every, self._n_heralds = np.arange(len(states)), len(stage_2.heralds)
-        self.outcome = as_outcomes([stage_2.outcome or 0] * len(states), self._n_heralds)
-        self._flip = as_outcomes([getattr(stage_2, "flip", 0)] * len(states), self._n_heralds)
+        self.outcome, self._flip = (
+            as_outcomes([bits or 0] * len(states), self._n_heralds)
+            for bits in (stage_2.outcome, stage_2.flip)
+        )
         self._phase, self.choice = np.zeros(len(states)), None
         if isinstance(stage_2, Fold) and stage_2.kind == PER_SAMPLE:
-            self._cut = stage_2.cut
-            self.choice = _choice(_pilot(backend, states, encoder), self._cut, backend.repetitions)
-            self.outcome, self._flip = (
-                self.choice.outcome,
-                self.choice.flip | backend.assumes_longest,
-            )
+            cut = self._cut = stage_2.cut
+            pilot = backend.measure(states, functools.partial(_pilot, encoder, cut), "pilot")
+            self.choice = _choice(pilot, cut, backend.repetitions)
+            self.outcome = self.choice.outcome
+            self._flip = self.choice.flip | backend.assumes_longest
 
     def operations(self, rows: Integers) -> list[cirq.OP_TREE]:
         """The loader, the encoder and the gates of Stage 2, for the symbols of `table(rows)`."""
@@ -256,27 +246,16 @@ class SampledStage2:
         """
         if self.choice is None:
             return
-        circuit = self._measured([self.operations(self._every), basis_change([self._cut.index])])
-        counts = self._backend.start(
-            circuit,
-            self.table(self._every),
-            basis_table("XY"),
-            purpose="phase pilot",
-            detail=self._detail(self._every),
-        )()
+        job = self._job("phase pilot", self._every, basis_change([self._cut.index]))
+        counts = job.counts(self._backend, basis_table("XY"))()
         kept = postselection.postselect(counts, np.repeat(self.outcome, 2), self._n_heralds)
         x, y = z_expectation(kept).value.reshape(-1, 2).T
         # Real branches have no ⟨Y⟩, so there it would be noise alone.
         is_real = self._states.is_real and is_real_circuit(self._encoder)
         self._phase = self._phase - np.arctan2(0 if is_real else y, x)
 
-    def start(self, starter: ShareStarter, request: Request) -> Callable[[], pd.DataFrame]:
-        """Sends the jobs of a request, and returns a function that waits for a row a sample.
-
-        Args:
-            starter: The backend's way to measure a figure.
-            request: What to measure.
-        """
+    def start(self, request: Request) -> Callable[[], pd.DataFrame]:
+        """Sends the jobs of a request, and returns a function that waits for a row a sample."""
         if request.acts_on_compact_state:
             self.measure_phase()
         frame = pd.DataFrame({"outcome": self.outcome, "flip": self._flip})
@@ -286,8 +265,8 @@ class SampledStage2:
             frame["outcome"] = self._stage_2.outcome if self._stage_2.outcome == 0 else np.nan
             frame = frame.assign(**_without_heralds(self._stage_2, request))
             if "acceptance" in request.figures and self._stage_2.gates:
-                circuit = self._measured(self.operations(self._every))
-                self._backend.executor.list_unsent(circuit, Purpose.FOLD)
+                unsent = self._job(Purpose.FOLD, self._every)
+                self._backend.executor.list_unsent(unsent.circuit, unsent.purpose)
         elif "acceptance" in request.figures:
             jobs += [self._acceptance(rows) for rows in groups]
         if "fidelity" in request.figures:
@@ -295,10 +274,14 @@ class SampledStage2:
         if "amplified" in request.figures and self._n_heralds:
             frame["rounds"] = rounds = postselection.amplification_rounds(self._expected())
             jobs += [self._amplified(rows, rounds[rows[0]]) for rows in self._groups(rounds)]
-        bases = pauli_bases(request.observables)
-        jobs += [self._in_basis(rows, then, basis) for basis in bases for rows in groups]
+        for basis in pauli_bases(request.observables):
+            turns = placed(cirq.PauliString(basis.paulis).to_z_basis_ops(), self._stage_2.compact)
+            jobs += [
+                self._job(Purpose.OBSERVABLE, rows, [then, turns]).described(terms=basis.terms)
+                for rows in groups
+            ]
         # All are compiled first, so that one which does not fit costs nothing more.
-        starts = [starter(job) for job in jobs]
+        starts = list(map(self._backend.share_starter, jobs))
         pending = [start() for start in starts]
 
         def collect() -> pd.DataFrame:
@@ -318,72 +301,56 @@ class SampledStage2:
 
         return collect
 
-    def _detail(self, rows: Integers) -> JobDetail:
-        return JobDetail(
-            width=self._n_heralds,
-            sample=self._states.rows[rows].tolist(),
-            outcome=self.outcome[rows].tolist(),
-            flip=self._flip[rows].tolist(),
-        )
-
     def _groups(self, rounds: Integers) -> Iterator[Integers]:
         """Samples that share a circuit, so that none pays for gates that only another needs."""
         # A dry run knows nothing of flips, so a tight budget has no room for a second circuit.
         kinds = 2 * rounds + (self._flip != 0) * (not self._backend.is_tight)
         return (np.flatnonzero(kinds == kind) for kind in np.unique(kinds))
 
-    def _measured(self, operations: cirq.OP_TREE) -> cirq.FrozenCircuit:
-        return measured(operations, [*self._stage_2.compact, *self._stage_2.heralds])
-
     def _job(
-        self, purpose: str, rows: Integers, circuit: cirq.FrozenCircuit, *figures: Share | Copies
+        self,
+        purpose: str,
+        rows: Integers,
+        then: cirq.OP_TREE = (),
+        circuit: cirq.FrozenCircuit | None = None,
     ) -> ShareCircuit:
-        return ShareCircuit(figures, purpose, rows, circuit, self.table(rows), self._detail(rows))
+        """One with no figures yet. By default it measures after Stage 2 and `then`."""
+        detail = JobDetail(
+            width=self._n_heralds,
+            sample=self._states.rows[rows].tolist(),
+            outcome=self.outcome[rows].tolist(),
+            flip=self._flip[rows].tolist(),
+        )
+        circuit = circuit or measured([self.operations(rows), then], self._stage_2.to_measure)
+        return ShareCircuit([], purpose, rows, circuit, self.table(rows), detail)
 
     def _acceptance(self, rows: Integers) -> ShareCircuit:
-        kept, n_branches = (
-            (self.outcome[rows], self._n_heralds),
-            1 + isinstance(self._stage_2, Fold),
-        )
-        figures = Share("acceptance", *kept), Copies(*kept, n_branches)
-        return self._job(Purpose.FOLD, rows, self._measured(self.operations(rows)), *figures)
+        kept = self.outcome[rows], self._n_heralds
+        job = self._job(Purpose.FOLD, rows)
+        job.figures = [Share("acceptance", *kept), Copies(*kept, self._stage_2.n_branches)]
+        return job
 
     def _expected(self) -> Reals:
         """Each sample's acceptance, from shots that no estimate reuses."""
         if self.choice is not None:
             return self.choice.acceptance
-        job = self._acceptance(self._every)
-        counts = self._backend.start(job.circuit, job.table, purpose="pilot", detail=job.detail)()
+        counts = self._job("pilot", self._every).counts(self._backend)()
         return postselection.acceptance(counts, self.outcome, self._n_heralds).value
 
     def _amplified(self, rows: Integers, rounds: int) -> ShareCircuit:
-        operations, outcome = self.operations(rows), self.outcome[rows]
+        job, outcome = self._job("amplified", rows), self.outcome[rows]
+        job.figures = [Share("amplified", outcome, self._n_heralds)]
         if rounds:
-            operations = [amplified(opened_operations(operations), self._stage_2, rounds)]
-        share = Share("amplified", outcome, self._n_heralds)
-        job = self._job("amplified", rows, self._measured(operations), share)
-        if not rounds:
-            return job
-        table = job.table.beside(bit_table("outcome", outcome, self._n_heralds))
-        return dataclasses.replace(job, table=table)
+            gates = amplified(opened_operations(self.operations(rows)), self._stage_2, rounds)
+            job.circuit = measured(gates, self._stage_2.to_measure)
+            job.table = job.table.beside(bit_table("outcome", outcome, self._n_heralds))
+        return job
 
     def _fidelity(self, rows: Integers, then: cirq.OP_TREE) -> ShareCircuit:
         loader, encoder, gates = self.operations(rows)
         circuit = self._stage_2.round_trip(list(opened_operations(loader)), encoder, [gates, then])
-        return self._described(Purpose.ROUND_TRIP, rows, circuit, n_decoded=self._states.n_qubits)
-
-    def _in_basis(self, rows: Integers, then: cirq.OP_TREE, basis: "PauliBasis") -> ShareCircuit:
-        turns = placed(cirq.PauliString(basis.paulis).to_z_basis_ops(), self._stage_2.compact)
-        circuit = self._measured([self.operations(rows), then, turns])
-        return self._described(Purpose.OBSERVABLE, rows, circuit, terms=basis.terms)
-
-    def _described(
-        self, purpose: str, rows: Integers, circuit: cirq.FrozenCircuit, **details: Any
-    ) -> ShareCircuit:
-        """A job whose record says what its figures are, so that `reanalyse` finds the same."""
-        detail = dataclasses.replace(self._detail(rows), **details)
-        figures = shares_in(detail, len(circuit[-1].qubits))
-        return ShareCircuit(figures, purpose, rows, circuit, self.table(rows), detail)
+        job = self._job(Purpose.ROUND_TRIP, rows, circuit=circuit)
+        return job.described(n_decoded=self._states.n_qubits)
 
 
 def _without_heralds(stage_2: Stage2, request: Request) -> dict[str, float]:
@@ -391,14 +358,9 @@ def _without_heralds(stage_2: Stage2, request: Request) -> dict[str, float]:
     columns: dict[str, float] = {}
     if "acceptance" in request.figures:
         copies = 3.0 if isinstance(stage_2, Fold) else 1.0
-        columns |= {
-            "acceptance": 1.0,
-            "acceptance_stderr": 0.0,
-            "copies": copies,
-            "copies_stderr": 0.0,
-        }
+        columns.update(acceptance=1.0, acceptance_stderr=0.0, copies=copies, copies_stderr=0.0)
     if "amplified" in request.figures:
-        columns |= {"rounds": 0, "amplified": 1.0, "amplified_stderr": 0.0}
+        columns.update(rounds=0, amplified=1.0, amplified_stderr=0.0)
     return columns
 
 
@@ -428,8 +390,7 @@ def pauli_bases(observables: Mapping[str, cirq.PauliSum]) -> list[PauliBasis]:
 
 def _choice(pilot: Counts, cut: Cut, repetitions: int) -> postselection.FoldChoice:
     """`choose_fold` among the outcomes that each sample showed, since a wide half has too many."""
-    read = [as_outcomes(pilot.bits(half.start, half.stop), cut.width) for half in cut.halves]
-    outcomes, ranks = np.unique(read, return_inverse=True)
+    outcomes, ranks = _ranked_outcomes(pilot, cut)
     keys, entry = np.unique(pilot.point * len(outcomes) + ranks, return_inverse=True)
     points = keys // len(outcomes)
     firsts = np.searchsorted(points, np.arange(pilot.n_points))
@@ -453,29 +414,19 @@ class SampledReadout:
     """Outcome frequencies of a read-out, and their gradient by the shift rule."""
 
     def __init__(
-        self,
-        backend: ShotSource,
-        states: States,
-        encoder: cirq.Circuit,
-        readout: Readout,
-        measure_reported: Callable[..., Counts],
+        self, backend: "Sampled", states: States, encoder: cirq.Circuit, readout: Readout
     ) -> None:
-        self._backend, self._readout, self._measure_reported = backend, readout, measure_reported
+        self._backend, self._readout, self._samples = backend, readout, states.rows
         self._form = RotationForm(readout.circuit, readout.names, "v")
-        preparation = states.preparation(backend.loader_infidelity)
+        preparation, self._fewest = backend.preparation(states), 1
         before: list[cirq.OP_TREE] = [preparation.circuit, encoder]
-        self._table, self._samples = preparation.table, states.rows
-        self._outcomes: Integers | None = None
-        self._fewest = 1
+        self._table = preparation.table
         if readout.is_joint:
-            own, every = (
-                SampledStage2(backend, states, encoder, readout.stage_2),
-                np.arange(len(states)),
-            )
+            own = SampledStage2(backend, states, encoder, readout.stage_2)
             own.measure_phase()
+            every, self._outcomes = np.arange(len(states)), own.outcome
             before, self._table = own.operations(every), own.table(every)
             if readout.postselects:
-                self._outcomes = own.outcome
                 least = _USUAL_ACCEPTANCE if own.choice is None else own.choice.acceptance.min()
                 self._fewest = int(min(backend.repetitions, _KEPT_SHOTS / least))
         self._circuit = measured([before, self._form.circuit], readout.qubits)
@@ -486,10 +437,9 @@ class SampledReadout:
     def pullback(
         self, angles: Reals, weights: Reals, batch: Batch, repetitions: int | None
     ) -> Reals:
-        moved = shifted_angles(self._form.angles(angles))
+        moved = self._form.shift_points(angles)[1:]
         frequencies = self._run("read-out gradient", moved, batch, repetitions)
-        sums = np.einsum("asz,sz->a", frequencies, weights)
-        return self._form.angles.pullback(angles, (sums[::2] - sums[1::2]) / 2)
+        return self._form.shift_gradient(angles, np.einsum("asz,sz->a", frequencies, weights))
 
     def prices(self) -> Prices:
         return self._backend.target.prices(self._circuit)
@@ -516,24 +466,21 @@ class SampledReadout:
     ) -> Reals:
         """A row a point. `data` has a row for each of the samples at `rows`."""
         readout, width = self._readout, self._readout.width
-        outcomes = None if self._outcomes is None else self._outcomes[rows].tolist()
+        outcomes = self._outcomes[rows].tolist() if readout.postselects else None
         detail = JobDetail(
             readout=readout.kind, width=width, sample=self._samples[rows].tolist(), outcome=outcomes
         )
         sweep = self._circuit, data, settings
         if purpose == _READ_OUT and repetitions is None:
-            counts = self._measure_reported(*sweep, purpose=purpose, detail=detail)
+            counts = self._backend.measure_reported(*sweep, purpose=purpose, detail=detail)
         else:
             shots_each = repetitions and max(repetitions, self._fewest)
             counts = self._backend.start(
                 *sweep, purpose=purpose, repetitions=shots_each, detail=detail
             )()
-        if outcomes is not None:
-            wanted, n_heralds = (
-                np.repeat(np.array(outcomes, object), len(settings)),
-                len(readout.stage_2.heralds),
-            )
-            is_kept = postselection.matches(counts, as_outcomes(wanted, n_heralds), n_heralds)
+        if readout.postselects:
+            wanted = np.repeat(self._outcomes[rows], len(settings))
+            is_kept = postselection.matches(counts, wanted, len(readout.stage_2.heralds))
             counts = dataclasses.replace(counts, count=counts.count * is_kept)
         if readout.kind == "split":
             shots = np.hstack([counts.histogram(0, width), counts.histogram(width, 2 * width)])

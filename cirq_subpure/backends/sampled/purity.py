@@ -3,7 +3,8 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import cirq
 import numpy as np
@@ -11,11 +12,11 @@ import pandas as pd
 
 from cirq_subpure import limits
 from cirq_subpure.arrays import Integers, Reals
-from cirq_subpure.backends.protocol import Batch, ShotSource
+from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
 from cirq_subpure.circuits.cut import ALWAYS_WHOLE, LightCone, renumbered
-from cirq_subpure.circuits.lowering import RotationForm, shifted_angles
+from cirq_subpure.circuits.lowering import RotationForm
 from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.circuits.stage_2 import Trash
 from cirq_subpure.circuits.table import ONE_POINT, Table, natural_order, symbol_names
@@ -29,6 +30,13 @@ from cirq_subpure.estimates.mitigation import (
     purity_frame,
     without_unmeasured,
 )
+from cirq_subpure.execution.executor import Pending
+
+if TYPE_CHECKING:
+    from cirq_subpure.backends.sampled.backend import Sampled
+
+# About what a search takes, even one of few steps.
+_POINTS_TO_TRAIN = 10_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,6 +72,13 @@ class LoadedSwapTest:
         """Whether the measured qubits may be in a mixed state even without noise."""
         return bool(self.detail.is_mixed)
 
+    def start(
+        self, backend: "Sampled", settings: Table, purpose: str, repetitions: int | None = None
+    ) -> Pending:
+        """Sends every sample at each of the settings."""
+        sweep = self.circuit, self.table, settings
+        return backend.start(*sweep, purpose=purpose, repetitions=repetitions, detail=self.detail)
+
     def frame(self, shots: Shots, calibration: PurityCalibration | None = None) -> pd.DataFrame:
         """As `purity_frame`, with NaN for what has qubits that were not measured."""
         frame = without_unmeasured(
@@ -81,7 +96,7 @@ class LoadedSwapTest:
 
 
 class SwapTest:
-    """Two copies of each encoded sample, each with the ansatz's rotations as symbols of its own.
+    """A `SampledPurityProbe`: two copies of each encoded sample, each with symbols of its own.
 
     Args:
         backend: Says how samples are loaded, whether to keep to the light cone, and how many
@@ -97,36 +112,95 @@ class SwapTest:
 
     def __init__(
         self,
-        backend: ShotSource,
+        backend: "Sampled",
         states: States,
         ansatz: Ansatz,
         blocks: Sequence[range],
         *,
         by_block: bool = False,
     ) -> None:
-        self.states, self.blocks, self._by_block = states, blocks, by_block
-        self._backend = backend
+        self._backend, self.states, self.blocks, self._by_block = backend, states, blocks, by_block
         self._cone = self._cone_of(ansatz.circuit)
-        kept = cirq.Circuit(self._cone.kept)
-        self.forms = [RotationForm(kept, ansatz.names, copy) for copy in "ab"]
+        self.forms = [RotationForm(cirq.Circuit(self._cone.kept), ansatz.names, c) for c in "ab"]
         self._by_loader: dict[cirq.FrozenCircuit, LoadedSwapTest] = {}
+
+    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
+        return self._backend.atomic(lambda each: each.start_purity(self, angles, purpose)())
+
+    def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        settings = self.alike(angle_sets)
+        return self._overlaps("purity scan", self.loaded(batch), settings, repetitions)
+
+    def value_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        form = self.forms[0]
+        # Shift one copy only: purity is quadratic in rho.
+        moved = form.shift_points(angles)
+        settings = self.settings(np.broadcast_to(moved[0], moved.shape), moved)
+        overlaps = self._overlaps("purity gradient", self._to_train(batch), settings, repetitions)
+        return float(overlaps[0]), 2 * form.shift_gradient(angles, overlaps[1:])
+
+    def prices(self) -> Prices:
+        return self._backend.target.prices(self._to_train(np.arange(1)).circuit)
+
+    def point_values(self, angles: Reals, samples: Integers, repetitions: int | None) -> Reals:
+        distinct, places = np.unique(samples, return_inverse=True)
+        loaded = self.loaded(distinct)
+        counts = self._backend.start(
+            loaded.circuit,
+            loaded.table[places].beside(self.alike(angles)),
+            purpose="purity gradient",
+            repetitions=repetitions,
+            detail=loaded.detail.of_rows(places),
+        )()
+        # Two copies of a pure state are symmetric, so a shot that says otherwise had an error.
+        parts, whole = _scores(counts, loaded)
+        is_kept = (whole > 0) | loaded.is_mixed
+        return counts.total(parts * is_kept) / np.maximum(counts.total(is_kept), 1)
+
+    def value_and_whole(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, float]:
+        loaded = self.loaded(batch)
+        counts = loaded.start(self._backend, self.alike(angles[None]), "purity scan", repetitions)()
+        parts, whole = (np.average(each, weights=counts.count) for each in _scores(counts, loaded))
+        # A's pairs alone say nothing of the noise, and neither does a whole purity of 0.
+        return float(parts), float(whole) if loaded.n_pairs == loaded.n_qubits else 0.0
 
     def loaded(self, batch: Batch = None) -> LoadedSwapTest:
         """The test of the samples at these positions. Only they are fitted to a loader."""
         states = self.states if batch is None else self.states[batch]
-        preparation = states.preparation(self._backend.loader_infidelity)
+        preparation = self._backend.preparation(states)
         if preparation.circuit not in self._by_loader:
             self._by_loader[preparation.circuit] = self._after(preparation.circuit)
-        test = self._by_loader[preparation.circuit]
-        detail = dataclasses.replace(test.detail, sample=states.rows.tolist())
-        table = preparation.table
+        test, table = self._by_loader[preparation.circuit], preparation.table
         if test.n_qubits < test.n_in_register:
             table = table.select(test.table.names)
+        detail = dataclasses.replace(test.detail, sample=states.rows.tolist())
         return dataclasses.replace(test, table=table, detail=detail, by_block=self._by_block)
 
     def settings(self, first: Reals, second: Reals) -> Table:
         """The symbols of both copies, from rows of each one's rotations."""
         return Table(self.forms[0].names + self.forms[1].names, np.hstack([first, second]))
+
+    def alike(self, angle_sets: Reals) -> Table:
+        """`settings` with both copies at each row of the ansatz's angles."""
+        rotations = self.forms[0].angles(angle_sets)
+        return self.settings(rotations, rotations)
+
+    def _to_train(self, batch: Batch) -> LoadedSwapTest:
+        test = self.loaded(batch)
+        self._backend.target.check_simulable(test.circuit, _POINTS_TO_TRAIN, "Training from shots")
+        return test
+
+    def _overlaps(
+        self, purpose: str, loaded: LoadedSwapTest, settings: Table, repetitions: int | None
+    ) -> Reals:
+        counts = loaded.start(self._backend, settings, purpose, repetitions)()
+        means = counts.total(block_scores(counts, loaded.blocks)) / counts.total()
+        overlaps: Reals = means.reshape(-1, len(settings)).mean(axis=0)
+        return overlaps
 
     def _after(self, loader: cirq.FrozenCircuit) -> LoadedSwapTest:
         first, second = (self._cone_of([loader, form.circuit]) for form in self.forms)
@@ -171,101 +245,6 @@ class SwapTest:
         return LightCone(tuple(cirq.flatten_to_ops(operations)), ())
 
 
-# About what a search takes, even one of few steps.
-_POINTS_TO_TRAIN = 10_000
-
-
-class SampledPurity:
-    """A `SampledPurityProbe` from the counts of a swap test. `estimate` makes reported figures."""
-
-    def __init__(
-        self, backend: ShotSource, test: SwapTest, estimate: Callable[[Reals, str], pd.DataFrame]
-    ) -> None:
-        self._backend, self._test, self._estimate = backend, test, estimate
-
-    def estimate(self, angles: Reals, purpose: str = Purpose.PURITY) -> pd.DataFrame:
-        return self._estimate(angles, purpose)
-
-    def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        rotations = self._test.forms[0].angles(angle_sets)
-        return self._overlaps("purity scan", rotations, rotations, batch, repetitions)
-
-    def value_and_gradient(
-        self, angles: Reals, batch: Batch, repetitions: int | None
-    ) -> tuple[float, Reals]:
-        self._check_training(self._test.loaded(batch))
-        expressions = self._test.forms[0].angles
-        centre = expressions(angles)
-        # Shift one copy only: purity is quadratic in rho.
-        moved = np.vstack([centre, shifted_angles(centre)])
-        still = np.broadcast_to(centre, moved.shape)
-        overlaps = self._overlaps("purity gradient", still, moved, batch, repetitions)
-        return float(overlaps[0]), expressions.pullback(angles, overlaps[1::2] - overlaps[2::2])
-
-    def prices(self) -> Prices:
-        loaded = self._test.loaded(np.arange(1))
-        self._check_training(loaded)
-        return self._backend.target.prices(loaded.circuit)
-
-    def point_values(self, angles: Reals, samples: Integers, repetitions: int | None) -> Reals:
-        distinct, places = np.unique(samples, return_inverse=True)
-        loaded, rotations = self._test.loaded(distinct), self._test.forms[0].angles(angles)
-        counts = self._backend.start(
-            loaded.circuit,
-            loaded.table[places].beside(self._test.settings(rotations, rotations)),
-            purpose="purity gradient",
-            repetitions=repetitions,
-            detail=dataclasses.replace(
-                loaded.detail, sample=self._test.states.rows[samples].tolist()
-            ),
-        )()
-        # Two copies of a pure state are symmetric, so a shot that says otherwise had an error.
-        parts, whole = _scores(counts, loaded)
-        is_kept = (whole > 0) | loaded.is_mixed
-        return counts.total(parts * is_kept) / np.maximum(counts.total(is_kept), 1)
-
-    def value_and_whole(
-        self, angles: Reals, batch: Batch, repetitions: int | None
-    ) -> tuple[float, float]:
-        rotations = self._test.forms[0].angles(angles[None])
-        loaded = self._test.loaded(batch)
-        counts = self._measure("purity scan", rotations, rotations, loaded, repetitions)
-        parts, whole = (np.average(each, weights=counts.count) for each in _scores(counts, loaded))
-        # A's pairs alone say nothing of the noise, and neither does a whole purity of 0.
-        return float(parts), float(whole) if loaded.n_pairs == loaded.n_qubits else 0.0
-
-    def _check_training(self, loaded: LoadedSwapTest) -> None:
-        self._backend.target.check_simulable(
-            loaded.circuit, _POINTS_TO_TRAIN, "Training from shots"
-        )
-
-    def _overlaps(
-        self, purpose: str, first: Reals, second: Reals, batch: Batch, repetitions: int | None
-    ) -> Reals:
-        loaded = self._test.loaded(batch)
-        counts = self._measure(purpose, first, second, loaded, repetitions)
-        means = counts.total(block_scores(counts, loaded.blocks)) / counts.total()
-        overlaps: Reals = means.reshape(-1, len(first)).mean(axis=0)
-        return overlaps
-
-    def _measure(
-        self,
-        purpose: str,
-        first: Reals,
-        second: Reals,
-        loaded: LoadedSwapTest,
-        repetitions: int | None,
-    ) -> Counts:
-        return self._backend.start(
-            loaded.circuit,
-            loaded.table,
-            self._test.settings(first, second),
-            purpose=purpose,
-            repetitions=repetitions,
-            detail=loaded.detail,
-        )()
-
-
 def _scores(counts: Counts, test: LoadedSwapTest) -> tuple[Reals, Reals]:
     """Each entry's mean score over the measured blocks, and its score for them all together."""
     scores = np.array([block_scores(counts, [block]) for block in test.blocks])
@@ -275,7 +254,7 @@ def _scores(counts: Counts, test: LoadedSwapTest) -> tuple[Reals, Reals]:
 class SampledTrash:
     """A `SampledProbe` of the chance that an autoencoder's trash reads 0."""
 
-    def __init__(self, backend: ShotSource, states: States, ansatz: Ansatz, trash: Trash) -> None:
+    def __init__(self, backend: "Sampled", states: States, ansatz: Ansatz, trash: Trash) -> None:
         self._backend, self._states, self._trash = backend, states, trash
         self._form = RotationForm(ansatz.circuit, ansatz.names, "a")
         self._after = functools.cache(
@@ -283,43 +262,39 @@ class SampledTrash:
         )
 
     def values(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        return self._means(self._form.angles(angle_sets), batch, repetitions)
+        return self._at(self._form.angles(angle_sets), batch, repetitions)
 
     def value_and_gradient(
         self, angles: Reals, batch: Batch, repetitions: int | None
     ) -> tuple[float, Reals]:
-        centre = self._form.angles(angles)
-        means = self._means(np.vstack([centre, shifted_angles(centre)]), batch, repetitions)
-        return float(means[0]), self._form.angles.pullback(angles, (means[1::2] - means[2::2]) / 2)
+        means = self._at(self._form.shift_points(angles), batch, repetitions)
+        return float(means[0]), self._form.shift_gradient(angles, means[1:])
 
     def prices(self) -> Prices:
-        loader = self._states[0].preparation(self._backend.loader_infidelity).circuit
-        return self._backend.target.prices(self._after(loader)) if self._trash.qubits else Prices()
+        return self._backend.prices(self._states, self._after) if self._trash.qubits else Prices()
 
     def point_values(self, angles: Reals, samples: Integers, repetitions: int | None) -> Reals:
         own = Table(self._form.names, self._form.angles(angles))
-        return self._chances(self._states[samples], own, ONE_POINT, repetitions)
+        return self._chances(self._states[samples], repetitions, own=own)
 
-    def _means(self, rotations: Reals, batch: Batch, repetitions: int | None) -> Reals:
+    def _at(self, rotations: Reals, batch: Batch, repetitions: int | None) -> Reals:
         states = self._states if batch is None else self._states[batch]
-        chances = self._chances(states, None, Table(self._form.names, rotations), repetitions)
-        means: Reals = chances.reshape(-1, len(rotations)).mean(axis=0)
+        chances = self._chances(states, repetitions, Table(self._form.names, rotations))
+        means: Reals = chances.reshape(len(states), -1).mean(axis=0)
         return means
 
     def _chances(
-        self, states: States, own: Table | None, settings: Table, repetitions: int | None
+        self,
+        states: States,
+        repetitions: int | None,
+        settings: Table = ONE_POINT,
+        own: Table | None = None,
     ) -> Reals:
         if not self._trash.qubits:
             return np.ones(len(states) * len(settings))
-        preparation = states.preparation(self._backend.loader_infidelity)
-        counts = self._backend.start(
-            self._after(preparation.circuit),
-            preparation.table if own is None else preparation.table.beside(own),
-            settings,
-            purpose="trash training",
-            repetitions=repetitions,
-            detail=JobDetail(sample=states.rows.tolist()),
-        )()
+        counts = self._backend.measure(
+            states, self._after, "trash training", repetitions, settings, own
+        )
         ones = sum(counts.bits(i, i + 1) for i in range(counts.n_bits))
         is_zero = 1 - ones / counts.n_bits if limits.is_wide(states.n_qubits) else ones == 0
         return counts.total(is_zero) / counts.total()
