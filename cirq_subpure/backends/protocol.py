@@ -31,7 +31,7 @@ from cirq_subpure.recording.open_run import OpenRun
 
 Batch = Integers | None
 Result = TypeVar("Result")
-_ProbeArguments = tuple[States, Ansatz, Sequence[range]]
+_PurityTest = tuple[tuple[States, Ansatz, Sequence[range]], Reals]
 
 
 class Probe(Protocol):
@@ -349,7 +349,7 @@ class ShotSource(Protocol):
 
 def purity_tests(
     states: States, encoder: FittedEncoder, request: Request
-) -> dict[str, tuple[_ProbeArguments, Reals]]:
+) -> dict[str, _PurityTest]:
     """The arguments of `purity_probe` and the angles, by purpose, of the purities asked for.
 
     An autoencoder's are those of its compact qubits.
@@ -363,7 +363,7 @@ def purity_tests(
         order = Order.of([qubit.x for qubit in stage_2.compact], states.n_qubits)
         states, ansatz = reordered(states, order), reordered_ansatz(order, ansatz)
         blocks = Cut(states.n_qubits, len(stage_2.compact)).halves
-    tests: dict[str, tuple[_ProbeArguments, Reals]] = {}
+    tests: dict[str, _PurityTest] = {}
     if "input_purity" in request.figures:
         tests[Purpose.INPUT_PURITY] = (states, Ansatz(cirq.Circuit()), blocks), np.zeros(0)
     if "purity" in request.figures:

@@ -49,14 +49,9 @@ class Ansatz:
         self.is_sized = self.circuit.all_qubits() != circuit.all_qubits()
 
     @functools.cached_property
-    def rotation_form(self) -> RotationForm:
-        """The circuit with the symbols `x_0` onwards, one on each rotation."""
-        return RotationForm(self.circuit, self.names, "x")
-
-    @property
     def has_plain_angles(self) -> bool:
         """Whether each symbol is, with an offset at most, the angle of exactly one rotation."""
-        return self.rotation_form.angles.is_relabelling
+        return RotationForm(self.circuit, self.names, "x").angles.is_relabelling
 
     def check_angles(self, angles: ArrayLike) -> Reals:
         """Returns `angles` as a flat array, one finite real value a symbol.
@@ -69,8 +64,7 @@ class Ansatz:
         flat = np.asarray(angles, dtype=np.float64).ravel()
         if len(flat) != len(self.names):
             raise ValueError(f"The ansatz has {len(self.names)} symbols, got {len(flat)} angles.")
-        if not np.isfinite(flat).all():
-            i = np.flatnonzero(~np.isfinite(flat))[0]
+        for i in np.flatnonzero(~np.isfinite(flat)):
             raise ValueError(f"The angle for {self.names[i]} is {flat[i]}. Angles must be finite.")
         return flat
 
@@ -86,9 +80,9 @@ class Ansatz:
 def _on_line_qubits(circuit: cirq.AbstractCircuit, channels: bool) -> tuple[cirq.Circuit, int]:
     """Checks that `circuit` is unitary, and returns a copy on line qubits with their number."""
     qubits = sorted(circuit.all_qubits())
-    qudits = [qubit for qubit in qubits if qubit.dimension != 2]
-    if qudits:
-        raise ValueError(f"Only qubits are supported, and the circuit acts on {qudits[0]}.")
+    for qubit in qubits:
+        if qubit.dimension != 2:
+            raise ValueError(f"Only qubits are supported, and the circuit acts on {qubit}.")
     # Any value will do for the check; this one is unlikely to be a pole of an expression.
     anywhere = cirq.ParamResolver(dict.fromkeys(symbol_names(circuit), 0.37))
     for operation in circuit.all_operations():
@@ -181,8 +175,7 @@ def wall_ansatz(
     wall = _layered(n_qubits, depth, complex_gates, rounds[::-1]).circuit
     last = _rotations(len(rounds) * depth, cirq.LineQubit.range(n_qubits), complex_gates)
     gates = [*wall.all_operations(), *last]
-    cone = LightCone.of(gates, [range(n_qubits)], reached=trash or range(n_qubits))
-    return _sized(list(cone.kept), n_qubits)
+    return _sized(LightCone.past(gates, trash or range(n_qubits)).kept, n_qubits)
 
 
 def cone_ansatz(
@@ -221,11 +214,12 @@ def cone_ansatz(
         for czs in _rounds([pair for pair in level if level[pair] in range(reach, -1, -2)], least=1)
         for _ in range(3 if complex_gates else 2)
     ]
-    operations: list[cirq.Operation] = []
-    for layer, czs in enumerate(rounds):
-        for cz in czs:
-            operations += [*_rotations(layer, cz.qubits, complex_gates), cz]
-    return _sized(operations, cut.n_qubits)
+    gates = [
+        (_rotations(layer, cz.qubits, complex_gates), cz)
+        for layer, czs in enumerate(rounds)
+        for cz in czs
+    ]
+    return _sized(gates, cut.n_qubits)
 
 
 def named_ansatzes(
@@ -283,10 +277,8 @@ def _layered(
 ) -> Ansatz:
     """Rotations on every qubit before each of the `entanglers`, `depth` times over."""
     line = cirq.LineQubit.range(n_qubits)
-    operations: list[cirq.Operation] = []
-    for layer, entangler in enumerate(entanglers * whole_number("depth", depth, least=0)):
-        operations += [*_rotations(layer, line, complex_gates), *entangler]
-    return _sized(operations, n_qubits)
+    layers = enumerate(entanglers * whole_number("depth", depth, least=0))
+    return _sized([(_rotations(i, line, complex_gates), gates) for i, gates in layers], n_qubits)
 
 
 def _rotations(
@@ -299,7 +291,7 @@ def _rotations(
         yield cirq.ry(sympy.Symbol(name)).on(qubit)
 
 
-def _sized(operations: list[cirq.Operation], n_qubits: int) -> Ansatz:
+def _sized(operations: cirq.OP_TREE, n_qubits: int) -> Ansatz:
     ansatz = Ansatz(cirq.Circuit(operations))
     ansatz.n_qubits, ansatz.is_sized = n_qubits, True
     return ansatz

@@ -90,17 +90,23 @@ class Cut:
             raise ValueError(f"Block sizes must be positive whole numbers, got {sizes!r}.")
         if isinstance(sizes, int | np.integer):
             return subdivide(self.halves, sizes)
-        edges = list(itertools.accumulate(sizes, initial=0))
-        if edges[-1] != self.n_qubits or self.n_a not in edges:
+        if sum(sizes) != self.n_qubits or self.n_a not in itertools.accumulate(sizes):
             raise ValueError(
                 f"Blocks of sizes {list(sizes)} must add up to {self.n_qubits} qubits, with one "
                 f"of them ending at n_a = {self.n_a}."
             )
-        return tuple(itertools.starmap(range, itertools.pairwise(edges)))
+        return runs_of(sizes)
 
     def _padded(self, half: range) -> list[cirq.LineQubit]:
         padding = range(self.n_qubits, self.n_qubits + self.width - len(half))
         return [cirq.LineQubit(x) for x in (*padding, *half)]
+
+
+def runs_of(sizes: Iterable[int]) -> tuple[range, ...]:
+    """Runs of qubits that follow each other from the first."""
+    return tuple(
+        itertools.starmap(range, itertools.pairwise(itertools.accumulate(sizes, initial=0)))
+    )
 
 
 def subdivide(blocks: Sequence[range], size: int) -> tuple[range, ...]:
@@ -195,7 +201,10 @@ def numbers_of(
     """
     register = list(qubits)
     if isinstance(subsystem, str):
-        subsystem = [_number_in(word, name) for word in re.findall(r"[^,\s\[\]]+", subsystem)]
+        words = re.findall(r"[^,\s\[\]]+", subsystem)
+        for word in itertools.filterfalse(str.isdecimal, words):
+            raise ValueError(f"{name} must be qubits' numbers, such as 0,1,4,5, and has {word!r}.")
+        subsystem = map(int, words)
     if not isinstance(subsystem, Iterable):
         raise ValueError(
             f"{name} must list qubits, got {subsystem!r}. For that many, use "
@@ -210,12 +219,6 @@ def numbers_of(
             f"so that neither part is empty, and has {len(found)}."
         )
     return tuple(sorted(found))
-
-
-def _number_in(word: str, name: str) -> int:
-    if not word.isdecimal():
-        raise ValueError(f"{name} must be qubits' numbers, such as 0,1,4,5, and has {word!r}.")
-    return int(word)
 
 
 def _number_of(qubit: int | cirq.Qid, register: list[cirq.Qid], name: str) -> int:
@@ -280,14 +283,6 @@ class LightCone:
         """The values of n_a at which the kept gates alone may give another purity."""
         spans = [_numbers(operation) for operation in self.dropped if operation.qubits]
         return sorted({cut for span in spans for cut in range(min(span) + 1, max(span) + 1)})
-
-
-def renumbered(operations: Iterable[cirq.Operation], qubits: Sequence[int]) -> list[cirq.Operation]:
-    """The operations, with the line qubit numbered `qubits[i]` moved to place i."""
-    place: dict[cirq.Qid, cirq.Qid] = {
-        cirq.LineQubit(x): cirq.LineQubit(i) for i, x in enumerate(qubits)
-    }
-    return [operation.transform_qubits(place) for operation in operations]
 
 
 def _numbers(operation: cirq.Operation) -> list[int]:

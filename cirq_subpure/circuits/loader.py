@@ -9,7 +9,7 @@ import itertools
 import json
 import operator
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import cast
 
 import cirq
 import numpy as np
@@ -18,7 +18,7 @@ import sympy
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.checks import counted
-from cirq_subpure.circuits.cut import Couplers, on_a_line
+from cirq_subpure.circuits.cut import Couplers, on_a_line, runs_of
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.circuits.written import scheduled
 from cirq_subpure.errors import LimitError
@@ -26,6 +26,7 @@ from cirq_subpure.errors import LimitError
 # From here on, Cirq takes longer to handle the gates than a simulator does to run them.
 _NARROWEST_WHOLE = 9
 _WIDEST = 16
+_hadamard = functools.cache(scipy.linalg.hadamard)
 _GateOnWires = tuple[cirq.Gate | type[cirq.Rx | cirq.Ry], tuple[int, ...]]
 
 
@@ -47,13 +48,6 @@ class Preparation:
         n_gates = sum(len(operation.qubits) == 2 for operation in operations)
         states = f"{counted(len(self.table), 'state')} on {counted(self.n_qubits, 'qubit')}"
         return f"<Preparation of {states}, with {counted(n_gates, 'two-qubit gate')}>"
-
-
-class WallGate(NamedTuple):
-    """A gate of a wall: "ry" or "rx" on a qubit, or "cz" on two."""
-
-    gate: str
-    qubits: tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,45 +101,32 @@ class Wall:
     @property
     def n_angles(self) -> int:
         """The number of rotations."""
-        return (self.n_qubits + 2 * len(self.bonds)) * len(self._rotations)
+        return (self.n_qubits + 2 * len(self.bonds)) << self.is_complex
 
-    @property
-    def _rotations(self) -> tuple[str, ...]:
-        return ("ry", "rx") if self.is_complex else ("ry",)
-
-    def steps(self) -> Iterator[WallGate]:
-        """The gates in order."""
-        for qubit in range(self.n_qubits):
-            yield from (WallGate(gate, (qubit,)) for gate in self._rotations)
+    def steps(self) -> Iterator[tuple[str, tuple[int, ...]]]:
+        """The gates in order, with their qubits: "ry" or "rx" on one, or "cz" on two."""
+        rotations = ["ry", "rx"] if self.is_complex else ["ry"]
+        yield from ((gate, (qubit,)) for qubit in range(self.n_qubits) for gate in rotations)
         pairs = self.couplers or on_a_line(self.n_qubits)
         for bond in self.bonds:
-            yield WallGate("cz", pairs[bond])
-            for qubit in pairs[bond]:
-                yield from (WallGate(gate, (qubit,)) for gate in self._rotations)
+            yield "cz", pairs[bond]
+            yield from ((gate, (qubit,)) for qubit in pairs[bond] for gate in rotations)
 
     def operations(
         self, angles: Iterator[cirq.TParamVal], start: int = 0
     ) -> Iterator[cirq.Operation]:
         """The gates from line qubit `start` on. Each rotation takes the next of `angles`."""
-        for step in self.steps():
-            qubits = [cirq.LineQubit(start + x) for x in step.qubits]
-            if step.gate == "cz":
-                yield cirq.CZ(*qubits)
-            else:
-                rotation = cirq.ry if step.gate == "ry" else cirq.rx
-                yield rotation(next(angles)).on(*qubits)
+        for name, qubits in self.steps():
+            gate = cirq.CZ if name == "cz" else getattr(cirq, name)(next(angles))
+            yield gate.on(*(cirq.LineQubit(start + x) for x in qubits))
 
 
 def wall_circuit(walls: Sequence[Wall]) -> tuple[cirq.FrozenCircuit, tuple[str, ...]]:
     """Walls side by side on one line, and the names of their angles in order."""
     names = tuple(f"x_{k}" for k in range(sum(wall.n_angles for wall in walls)))
-    symbols = map(sympy.Symbol, names)
-    operations: list[cirq.Operation] = []
-    start = 0
-    for wall in walls:
-        operations += wall.operations(symbols, start)
-        start += wall.n_qubits
-    return cirq.FrozenCircuit(operations), names
+    symbols, runs = map(sympy.Symbol, names), runs_of(wall.n_qubits for wall in walls)
+    gates = (wall.operations(symbols, run.start) for wall, run in zip(walls, runs, strict=True))
+    return cirq.FrozenCircuit(gates), names
 
 
 # The exact loader of any amplitudes, whose two-qubit gates join only neighbours on a line. Qubit k
@@ -188,11 +169,11 @@ class ClosedForm(cirq.Gate):
         for target in range(self._n_qubits):
             masks, size = _sign_masks(target), 2**target
             if self._is_complex:
-                cos_y, sin_y = _half_turn(angles[:, :size], masks ^ masks[0])
-                cos_x, sin_x = _half_turn(angles[:, size : 2 * size], masks)
-                zero, one = cos_x * cos_y - 1j * sin_x * sin_y, cos_x * sin_y - 1j * sin_x * cos_y
+                about_y = _turns(angles[:, :size], masks ^ masks[0])
+                zero, one = _qubit_state(about_y, _turns(angles[:, size : 2 * size], masks))
             else:
-                zero, one = _half_turn(angles[:, :size], masks)
+                half = _turns(angles[:, :size], masks) / 2
+                zero, one = np.cos(half), np.sin(half)
             states = np.stack([states * zero, states * one], axis=2).reshape(len(angles), -1)
             angles = angles[:, size << self._is_complex :]
         return states
@@ -252,8 +233,8 @@ def closed_form_circuit(
         )
     names: list[str] = []
     operations: list[cirq.OP_TREE] = []
-    for start, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
-        line = cirq.LineQubit.range(start, stop)
+    for run in runs_of(sizes):
+        line = list(map(cirq.LineQubit, run))
         own = [f"x_{len(names) + k}" for k in range((2 ** len(line) - 1) << is_complex)]
         whole = ClosedForm(len(line), list(map(sympy.Symbol, own))).on(*line)
         operations.append(whole if len(line) >= _NARROWEST_WHOLE else cirq.decompose_once(whole))
@@ -348,30 +329,25 @@ def _bloch_angles(zero: Amplitudes, one: Amplitudes) -> tuple[Reals, Reals, Ampl
     coherence = 2 * zero.conj() * one
     x, y, z = coherence.real, coherence.imag, np.abs(zero) ** 2 - np.abs(one) ** 2
     about_y, about_x = np.arctan2(x, np.hypot(y, z)), np.arctan2(-y, z)
+    unit_zero, unit_one = _qubit_state(about_y, about_x)
+    return about_y, about_x, unit_zero.conj() * zero + unit_one.conj() * one
+
+
+def _qubit_state(about_y: Reals, about_x: Reals) -> tuple[Amplitudes, Amplitudes]:
+    """The two amplitudes of Rx(about_x) Ry(about_y) |0⟩."""
     cos_y, sin_y = np.cos(about_y / 2), np.sin(about_y / 2)
     cos_x, sin_x = np.cos(about_x / 2), np.sin(about_x / 2)
-    parent = (cos_x * cos_y + 1j * sin_x * sin_y) * zero + (
-        cos_x * sin_y + 1j * sin_x * cos_y
-    ) * one
-    return about_y, about_x, parent
+    return cos_x * cos_y - 1j * sin_x * sin_y, cos_x * sin_y - 1j * sin_x * cos_y
 
 
-def _half_turn(angles: Reals, masks: Integers) -> tuple[Reals, Reals]:
-    """The cosine and sine of half of what a multiplexor turns by, at each value of its controls."""
-    by_mask = np.empty_like(angles)
-    by_mask[:, masks] = angles / 2
-    halves = _walsh(by_mask)
-    return np.cos(halves), np.sin(halves)
+def _turns(angles: Reals, masks: Integers) -> Reals:
+    """What a multiplexor turns by, at each value of its controls."""
+    return _walsh(angles[:, np.argsort(masks)])
 
 
 def _walsh(rows: Reals) -> Reals:
     """The Walsh–Hadamard transform of each row, as that of both sides of a matrix."""
     n_bits = rows.shape[1].bit_length() - 1
-    left, right = _hadamard(n_bits // 2), _hadamard(n_bits - n_bits // 2)
-    return (left @ rows.reshape(len(rows), len(left), len(right)) @ right).reshape(rows.shape)
-
-
-@functools.cache
-def _hadamard(n_bits: int) -> Reals:
-    matrix: Reals = scipy.linalg.hadamard(2**n_bits, np.float64)
-    return matrix
+    left, right = _hadamard(1 << n_bits // 2, float), _hadamard(1 << (n_bits + 1) // 2, float)
+    product: Reals = left @ rows.reshape(len(rows), len(left), -1) @ right
+    return product.reshape(rows.shape)

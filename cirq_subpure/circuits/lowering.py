@@ -333,37 +333,31 @@ def _narrowest_first(rotation: Rotation) -> tuple[int, int]:
 
 
 def _constant_gate(constant: Constant, qubits: Sequence[cirq.Qid]) -> cirq.Operation:
-    targets = [_qubit_at(bit, qubits) for bit in constant.targets]
+    targets = [qubits[-bit.bit_length()] for bit in constant.targets]
     condition = _with_controls(ALWAYS, constant.controls, qubits)
     return condition.on(cirq.MatrixGate(constant.matrix).on(*targets))
 
 
 def _rotation_gates(
     rotation: Rotation, qubits: Sequence[cirq.Qid], condition: Condition
-) -> Iterator[cirq.Operation]:
+) -> Iterable[cirq.Operation]:
     """A rotation about a string of Paulis is one about Z, on a qubit that holds their parity."""
-    condition = _with_controls(condition, rotation.controls, qubits)
-    if not (rotation.x or rotation.z or condition.qubits):
-        return  # A global phase.
-    angle = _radians(rotation)
-    axes = {}
-    for qubit, shift in zip(qubits, reversed(range(len(qubits))), strict=True):
-        axis = (rotation.x >> shift & 1, rotation.z >> shift & 1)
-        if any(axis):
-            axes[qubit] = axis
+    condition, angle = _with_controls(condition, rotation.controls, qubits), _radians(rotation)
+    axes = {
+        qubit: axis
+        for qubit, shift in zip(qubits, reversed(range(len(qubits))), strict=True)
+        if any(axis := (rotation.x >> shift & 1, rotation.z >> shift & 1))
+    }
     if not axes:
-        yield from _phase(-angle / 2, condition)
-        return
+        # Without a control the phase is global.
+        return _phase(-angle / 2, condition) if condition.qubits else []
     *others, target = axes
     if not others:
-        yield from _on_one_qubit(axes[target], angle, target, condition)
-        return
-    gather = [_TO_Z[axis].on(qubit) for qubit, axis in axes.items() if axis in _TO_Z]
-    gather += itertools.starmap(cirq.CNOT, itertools.pairwise(axes))
-    yield from gather
-    yield from _on_one_qubit((0, 1), angle, target, condition)
-    for operation in reversed(gather):
-        yield operation if operation.gate == cirq.CNOT else cirq.inverse(operation)
+        return _on_one_qubit(axes[target], angle, target, condition)
+    turns = [_TO_Z[axis].on(qubit) for qubit, axis in axes.items() if axis in _TO_Z]
+    cnots = list(itertools.starmap(cirq.CNOT, itertools.pairwise(axes)))
+    about_z = _on_one_qubit((0, 1), angle, target, condition)
+    return [*turns, *cnots, *about_z, *cnots[::-1], *cirq.inverse(turns)]
 
 
 def _on_one_qubit(
@@ -395,15 +389,11 @@ def _radians(rotation: Rotation) -> cirq.TParamVal:
     return rotation.angle * rotation.scale
 
 
-def _qubit_at(bit: int, qubits: Sequence[cirq.Qid]) -> cirq.Qid:
-    return qubits[-bit.bit_length()]
-
-
 def _with_controls(
     condition: Condition, controls: Controls, qubits: Sequence[cirq.Qid]
 ) -> Condition:
     for bit, value in controls:
-        condition = condition.also([_qubit_at(bit, qubits)], cirq.ProductOfSums([value]))
+        condition = condition.also([qubits[-bit.bit_length()]], cirq.ProductOfSums([value]))
     return condition
 
 
@@ -460,7 +450,8 @@ _GATES_IN_CSWAP = 8
 
 def to_gates(circuit: cirq.AbstractCircuit) -> cirq.Circuit:
     """The circuit, up to global phase, in one-qubit gates and powers of CNOT and CZ."""
-    return cirq.Circuit(gate for op in circuit.all_operations() for gate in _elementary(op))
+    parts = cirq.flatten_to_ops(map(_elementary, circuit.all_operations()))
+    return cirq.Circuit(part for part in parts if part.qubits)
 
 
 def most_two_qubit_gates(circuit: cirq.AbstractCircuit) -> int:
@@ -485,12 +476,11 @@ def _is_elementary(operation: cirq.Operation) -> bool:
     return len(operation.qubits) < 2 or isinstance(operation.gate, cirq.CXPowGate | cirq.CZPowGate)
 
 
-def _elementary(operation: cirq.Operation) -> Iterable[cirq.Operation]:
-    qubits = list(operation.qubits)
+def _elementary(operation: cirq.Operation) -> cirq.OP_TREE:
     if _is_elementary(operation):
-        return [operation] if qubits else []
-    parts = cirq.quantum_shannon_decomposition(qubits, cirq.unitary(operation).astype(complex))
-    return [part for part in parts if part.qubits]
+        return operation
+    matrix = cirq.unitary(operation).astype(complex)
+    return cirq.quantum_shannon_decomposition(list(operation.qubits), matrix)
 
 
 def is_real_circuit(circuit: cirq.Circuit) -> bool:

@@ -1,7 +1,7 @@
 """The circuits that measure a prepared register: swap tests, and changes of basis."""
 
-from collections.abc import Iterable, Sequence
-from typing import cast
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import cirq
 import numpy as np
@@ -32,17 +32,21 @@ def require_qubits(qubits: Iterable[cirq.Qid]) -> None:
 
 def shifted(operations: cirq.OP_TREE, offset: int) -> list[cirq.Operation]:
     """The operations, moved `offset` places along the line."""
-
-    def move(qubit: cirq.Qid) -> cirq.Qid:
-        return cast(cirq.LineQubit, qubit) + offset
-
-    return [operation.transform_qubits(move) for operation in cirq.flatten_to_ops(operations)]
+    return _moved(operations, lambda qubit: qubit + offset)
 
 
 def placed(operations: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> list[cirq.Operation]:
     """The operations, with line qubit i replaced by `qubits[i]`."""
-    place: dict[cirq.Qid, cirq.Qid] = {cirq.LineQubit(x): q for x, q in enumerate(qubits)}
-    return [operation.transform_qubits(place) for operation in cirq.flatten_to_ops(operations)]
+    return _moved(operations, lambda qubit: qubits[qubit.x])
+
+
+def renumbered(operations: cirq.OP_TREE, qubits: Sequence[int]) -> list[cirq.Operation]:
+    """The operations, with the line qubit numbered `qubits[i]` moved to place i."""
+    return _moved(operations, lambda qubit: cirq.LineQubit(qubits.index(qubit.x)))
+
+
+def _moved(operations: cirq.OP_TREE, move: Callable[[Any], cirq.Qid]) -> list[cirq.Operation]:
+    return [operation.transform_qubits(move) for operation in cirq.flatten_to_ops(operations)]
 
 
 def swap_test(

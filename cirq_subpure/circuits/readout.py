@@ -50,12 +50,8 @@ class Readout:
         complex_gates: bool = False,
         width: int | None = None,
     ) -> None:
-        self.kind, self.stage_2, self.depth, self.complex_gates = (
-            kind,
-            stage_2,
-            depth,
-            complex_gates,
-        )
+        self.kind, self.stage_2 = kind, stage_2
+        self.depth, self.complex_gates = depth, complex_gates
         self.width = len(stage_2.compact) - 1 if width is None else width
         self.is_joint, has_branches = kind == "joint", kind in ("indexed", "split")
         self.postselects = self.is_joint and bool(stage_2.heralds)

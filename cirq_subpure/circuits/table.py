@@ -5,8 +5,8 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple, SupportsComplex, SupportsFloat, TypeGuard
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, SupportsComplex, SupportsFloat, TypeGuard
 
 import cirq
 import numpy as np
@@ -33,6 +33,14 @@ class Columns:
         """The rows that some point has, and which of those each point has."""
         used, where = np.unique(self.row_of, return_inverse=True)
         return self.rows[used], where
+
+    def narrowed(self, names: tuple[str, ...]) -> "Columns":
+        """These of its symbols. Rows that no point has are not copied."""
+        if names == self.names:
+            return self
+        position = {name: i for i, name in enumerate(self.names)}
+        rows, row_of = self.in_use()
+        return Columns(names, rows[:, [position[name] for name in names]], row_of)
 
 
 class Table:
@@ -99,17 +107,12 @@ class Table:
             return self
         if not names:
             return Table((), np.zeros((len(self), 0)))
-        for part in self.parts:
-            if part.names == names:
-                return self._of([part])
-        part_of: dict[str, Columns] = {}
-        for part in self.parts:
-            part_of |= dict.fromkeys(part.names, part)
-        missing = [name for name in names if name not in part_of]
-        if missing:
-            raise ValueError(f"The sweep has no value for the symbol {missing[0]}.")
+        part_of = {name: part for part in self.parts for name in part.names}
+        for name in names:
+            if name not in part_of:
+                raise ValueError(f"The sweep has no value for the symbol {name}.")
         runs = itertools.groupby(names, part_of.__getitem__)
-        return self._of([_narrowed(part, tuple(run)) for part, run in runs])
+        return self._of([part.narrowed(tuple(run)) for part, run in runs])
 
     def to_sweep(self) -> cirq.Sweep:
         """A `cirq.Zip` of the columns, which serialises far smaller than a list of resolvers."""
@@ -126,16 +129,15 @@ class Table:
         """
         if isinstance(sweep, TableSweep):
             return sweep.table.select(names)
-        names = tuple(names)
-        parts = sweep if isinstance(sweep, list | tuple) else [sweep]
-        points = [part for part in parts if is_plain_point(part)]
-        if len(points) == len(parts):
-            # A name is missing if keys are symbols, which Cirq's resolvers handle.
-            with contextlib.suppress(KeyError):
-                rows = [[point[name] for name in names] for point in points]
-                return cls(names, np.array(rows, np.float64).reshape(len(points), len(names)))
-        blocks = [_stack(each, names) for each in cirq.to_sweeps(sweep)]
-        return cls(names, np.vstack([np.empty((0, len(names))), *blocks]))
+        if type(sweep) is cirq.Zip and names:
+            columns, n_points = _columns(sweep), len(sweep)
+            if columns.keys() >= set(names):
+                return cls(tuple(names), np.array([columns[n][:n_points] for n in names], float).T)
+        points = sweep if isinstance(sweep, list | tuple) else [sweep]
+        if not all(map(is_plain_point, points)):
+            points = [dict(each) for part in cirq.to_sweeps(sweep) for each in part.param_tuples()]
+        rows = [_row(point, names) for point in points]
+        return cls(tuple(names), np.array(rows, np.float64).reshape(len(rows), len(names)))
 
 
 ONE_POINT = Table((), np.zeros((1, 0)))
@@ -161,25 +163,19 @@ class TableSweep(cirq.Sweep):
         return (zip(self.table.names, row.tolist(), strict=True) for row in self.table.values)
 
 
-def _narrowed(part: Columns, names: tuple[str, ...]) -> Columns:
-    if names == part.names:
-        return part
-    position = {name: i for i, name in enumerate(part.names)}
-    rows, row_of = part.in_use()
-    return Columns(names, rows[:, [position[name] for name in names]], row_of)
-
-
 def is_plain_point(sweep: object) -> TypeGuard[dict[str, float]]:
     """Whether a sweep is a dict of numbers. Cirq gives lists and text in one other meanings."""
     return isinstance(sweep, dict) and _PLAIN_NUMBERS.issuperset(map(type, sweep.values()))
 
 
-def _stack(sweep: cirq.Sweep, names: tuple[str, ...]) -> Reals:
-    columns = _columns(sweep)
-    if columns is None or not all(name in columns for name in names):
-        rows = [[_resolve(resolver, name) for name in names] for resolver in sweep]
-        return np.array(rows, np.float64).reshape(len(sweep), len(names))
-    return np.array([columns[name] for name in names]).reshape(len(names), len(sweep)).T
+def _row(point: Any, names: Sequence[str]) -> list[float]:
+    """A resolver takes as long to make as a point does to simulate, so numbers do without."""
+    if is_plain_point(point):
+        # A name is missing if keys are symbols.
+        with contextlib.suppress(KeyError):
+            return [point[name] for name in names]
+    resolver = cirq.ParamResolver(point)
+    return [_resolve(resolver, name) for name in names]
 
 
 def _resolve(resolver: cirq.ParamResolver, name: str) -> float:
@@ -197,35 +193,10 @@ def _resolve(resolver: cirq.ParamResolver, name: str) -> float:
     return complex(value).real
 
 
-def _columns(sweep: cirq.Sweep) -> Mapping[str, Reals] | None:
-    """Each key's values without building a resolver a point, or None if the sweep needs them."""
-    if type(sweep) in (cirq.Points, cirq.Linspace):
-        points = sweep.points if isinstance(sweep, cirq.Points) else _linspace(sweep)
-        column = np.asarray(points)
-        numeric = column.ndim == 1 and column.dtype.kind in "biuf"
-        return {str(sweep.keys[0]): column.astype(np.float64)} if numeric else None
-    if type(sweep) is cirq.Zip:
-        parts = sweep.sweeps
-    elif type(sweep) is cirq.Product:
-        parts = sweep.factors
-    else:
-        return None if sweep.keys else {}
-    length, outer = len(sweep), 1
-    columns: dict[str, Reals] = {}
-    for part in parts:
-        inner = _columns(part)
-        if inner is None:
-            return None
-        rows: slice | Integers = slice(length)
-        if isinstance(sweep, cirq.Product) and length:
-            outer *= len(part)
-            rows = np.arange(length) // (length // outer) % len(part)
-        columns.update({name: column[rows] for name, column in inner.items()})
-    return columns
-
-
-def _linspace(sweep: cirq.Sweep) -> list[cirq.TParamVal]:
-    return [value for ((_, value),) in sweep.param_tuples()]
+def _columns(sweep: cirq.Zip) -> dict[str, Reals]:
+    """The values of each part that is a list of numbers, as those of `Table.to_sweep` are."""
+    columns = {str(e.key): np.asarray(e.points) for e in sweep.sweeps if type(e) is cirq.Points}
+    return {name: c for name, c in columns.items() if c.ndim == 1 and c.dtype.kind in "biuf"}
 
 
 def natural_order(names: Iterable[str]) -> list[str]:

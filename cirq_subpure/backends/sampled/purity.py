@@ -15,9 +15,9 @@ from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.ansatz import Ansatz
-from cirq_subpure.circuits.cut import ALWAYS_WHOLE, LightCone, renumbered
+from cirq_subpure.circuits.cut import ALWAYS_WHOLE, LightCone, runs_of
 from cirq_subpure.circuits.lowering import RotationForm
-from cirq_subpure.circuits.measuring import measured, swap_test
+from cirq_subpure.circuits.measuring import measured, renumbered, swap_test
 from cirq_subpure.circuits.stage_2 import Trash
 from cirq_subpure.circuits.table import ONE_POINT, Table, natural_order, symbol_names
 from cirq_subpure.circuits.written import has_waits
@@ -206,8 +206,7 @@ class SwapTest:
         first, second = (self._cone_of([loader, form.circuit]) for form in self.forms)
         n_qubits, by_block = self.states.n_qubits, self._qubits_to_run(first)
         qubits = list(itertools.chain(*by_block))
-        edges = itertools.accumulate(map(len, by_block), initial=0)
-        blocks = list(itertools.starmap(range, itertools.pairwise(edges)))
+        blocks = runs_of(map(len, by_block))
         is_wide = len(blocks) == 2 and len(qubits) > ALWAYS_WHOLE
         if is_wide and not self._backend.can_pair(len(qubits)):
             # The purity of A needs only A's pairs to meet.
