@@ -243,8 +243,13 @@ class _MeanOfTerms:
         self, angles: Reals, batch: Batch, repetitions: int | None
     ) -> tuple[float, Reals]:
         pairs = [term.value_and_gradient(angles) for term in self._terms(batch)]
-        value, gradient = (sum(each) / len(pairs) for each in zip(*pairs, strict=True))
-        return value, gradient
+        return _weighted_sum(pairs, 1 / len(pairs))
+
+
+def _weighted_sum(pairs: Iterable[tuple[float, Reals]], weight: float) -> tuple[float, Reals]:
+    """That of values, and that of their gradients."""
+    values, gradients = zip(*pairs, strict=True)
+    return weight * sum(values), np.multiply(weight, sum(gradients))
 
 
 class _Purity(_MeanOfTerms):
@@ -294,10 +299,8 @@ class _TrashAtZero:
     def value_and_gradient(self, angles: Reals) -> tuple[float, Reals]:
         run = functools.partial(self._program.value_and_gradient, values=angles)
         if self._rho is None:
-            lost, slopes = zip(
-                *self._by_group(lambda rows: run(rows, loss=self._lost)), strict=True
-            )
-            return 1 - sum(lost), -2 * sum(slopes)
+            lost, slope = _weighted_sum(self._by_group(lambda rows: run(rows, loss=self._lost)), 1)
+            return 1 - lost, -2 * slope
         # The gradient is 2 Re Σ ⟨k| dU ρ U† |k⟩, over the basis states k that are kept.
         undone = self._program.apply_inverse(self._basis, angles)
         weighted = undone @ self._rho
@@ -449,11 +452,12 @@ class ExactReadout:
         if readout.is_joint:
             factor = thinned(encoded.compact_factors(readout.stage_2, readout.width))
             # As from shots, a sample that is never kept reads every outcome alike.
-            lost = np.flatnonzero(~factor.any(axis=(1, 2)))
-            if len(lost):
-                warn_of_guesses(len(lost))
-                factor = stacked(list(factor), self._identity.shape)
-                factor[lost] = self._identity / np.sqrt(len(self._identity))
+            is_lost = ~factor.any(axis=(1, 2), keepdims=True)
+            if is_lost.any():
+                warn_of_guesses(int(is_lost.sum()))
+                factor = np.dstack(
+                    [factor, is_lost * self._identity / np.sqrt(len(self._identity))]
+                )
             factors = [factor]
         else:
             scale = np.sqrt(len(readout.blocks))

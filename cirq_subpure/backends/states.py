@@ -98,10 +98,9 @@ class States(abc.ABC):
         rows: Each sample's row number in the data first given.
         form: The shape and the columns of that data.
         is_mixed: Whether channels make them, so that only a sampled backend can have them.
-        are_mps: Whether the exact backend works on `mps_list`, in place of `vectors`.
     """
 
-    is_mixed = are_mps = False
+    is_mixed = False
     _selected_from: Self | None = None
 
     def __init__(self, form: InputForm, rows: Integers) -> None:
@@ -174,6 +173,11 @@ class States(abc.ABC):
         Raises:
             LimitError: If they would not fit.
         """
+
+    @property
+    def are_mps(self) -> bool:
+        """Whether the exact backend works on `mps_list`, in place of `vectors`."""
+        return False
 
     @property
     def mps_list(self) -> list[MPS]:
@@ -403,12 +407,11 @@ class PreparedStates(States):
         return hashlib.sha256(text.encode() + values.tobytes()).hexdigest()
 
 
-def _refuse_unequal_zips(sweep: cirq.Sweepable) -> None:
-    parts = getattr(sweep, "sweeps", None) or getattr(sweep, "factors", ())
-    lengths = sorted({len(part) for part in parts})
-    if type(sweep) is cirq.Zip and len(lengths) > 1:
+def _refuse_unequal_zips(sweep: Any) -> None:
+    if type(sweep) is cirq.Zip and len(lengths := sorted(set(map(len, sweep.sweeps)))) > 1:
         raise ValueError(f"The sweep zips lengths {lengths}, so Cirq would drop samples.")
-    for part in parts:
+    inner = getattr(sweep, "sweeps", None) or getattr(sweep, "factors", ())
+    for part in sweep if isinstance(sweep, list | tuple) else inner:
         _refuse_unequal_zips(part)
 
 
@@ -442,7 +445,7 @@ class Reordered(States):
     def vectors(self) -> Amplitudes:
         return self.order.vectors(self.given.vectors)
 
-    @functools.cached_property
+    @property
     def are_mps(self) -> bool:
         return self.given.are_mps
 

@@ -357,7 +357,7 @@ def _rotation_gates(
     turns = [_TO_Z[axis].on(qubit) for qubit, axis in axes.items() if axis in _TO_Z]
     cnots = list(itertools.starmap(cirq.CNOT, itertools.pairwise(axes)))
     about_z = _on_one_qubit((0, 1), angle, target, condition)
-    return [*turns, *cnots, *about_z, *cnots[::-1], *cirq.inverse(turns)]
+    return [*turns, *cnots, *about_z, *cnots[::-1], *map(cirq.inverse, turns[::-1])]
 
 
 def _on_one_qubit(

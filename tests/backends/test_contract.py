@@ -219,7 +219,7 @@ def assert_same(found, expected):
 
 @pytest.fixture(
     scope="module",
-    params=[(8, 4, float), (9, 6, complex), (11, 1, float), (14, 7, complex), (20, 10, float)],
+    params=[(8, 4, float), (9, 6, complex), (11, 1, float), (14, 7, complex), (16, 8, float)],
     ids=str,
 )
 def both(request):

@@ -11,7 +11,7 @@ from cirq_subpure.backends.exact import Exact
 from cirq_subpure.backends.states import States
 from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readout import Readout
-from cirq_subpure.circuits.stage_2 import Fold
+from cirq_subpure.circuits.stage_2 import Fold, Trash
 
 
 def of_rank(rank, n_rows, n_columns, rng, is_complex):
@@ -56,3 +56,13 @@ def test_distributions_and_gradients_of_batches_in_any_order(is_complex):
         assert probe.pullback(angles, weights, batch, None) @ nudge == pytest.approx(
             slope, abs=1e-7
         )
+
+
+def test_a_sample_that_is_never_kept_reads_every_outcome_alike_where_few_qubits_are_read():
+    kept, lost = np.random.default_rng(0).normal(size=(2, 32))
+    X = States.of([np.kron([1, 0], kept), np.kron([0, 1], lost)])
+    readout = Readout("joint", Trash(6, (0,)), 0, width=1)
+    with pytest.warns(RuntimeWarning, match="1 sample"):
+        probe = Exact().readout_probe(X, cirq.Circuit(), readout)
+    expected = [(kept**2).reshape(8, 4).sum(axis=0) / (kept @ kept), [0.25] * 4]
+    np.testing.assert_allclose(probe.distributions(np.zeros((1, 0)), None, None)[0], expected)

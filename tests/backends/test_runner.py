@@ -142,8 +142,10 @@ def test_repetitions_must_be_a_positive_whole_number(repetitions):
 
 def test_prepared_states_refuse_a_sweep_that_would_lose_samples():
     circuit = cirq.Circuit(cirq.ry(s).on(a), cirq.ry(t).on(b))
-    with pytest.raises(ValueError, match=r"lengths \[2, 3\]"):
-        sp.PreparedStates(circuit, cirq.Points("s", [1, 2]) + cirq.Points("t", [1, 2, 3]))
+    uneven = cirq.Points("s", [1, 2]) + cirq.Points("t", [1, 2, 3])
+    for sweep in (uneven, [{"s": 0, "t": 0}, uneven]):
+        with pytest.raises(ValueError, match=r"lengths \[2, 3\]"):
+            sp.PreparedStates(circuit, sweep)
     with pytest.raises(ValueError, match="symbol t"):
         sp.PreparedStates(circuit, cirq.Points("s", [1, 2]))
 

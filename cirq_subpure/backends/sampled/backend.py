@@ -414,8 +414,10 @@ class Sampled(Backend, cirq.Sampler):
 
     def readout_prices(self, states: States, encoder: cirq.Circuit, readout: Readout) -> Prices:
         folding = readout.stage_2.gates if readout.is_joint else []
-        gates = [encoder, folding, RotationForm(readout.circuit, readout.names, "v").circuit]
-        return self.prices(states, lambda loader: measured([loader, gates], readout.qubits))
+        v = RotationForm(readout.circuit, readout.names, "v").circuit
+        return self.prices(
+            states, lambda loader: measured([loader, encoder, folding, v], readout.qubits)
+        )
 
     def evaluate(self, states: States, encoder: FittedEncoder, request: Request) -> pd.DataFrame:
         if request.figures & {"amplified", "fidelity"}:

@@ -79,8 +79,8 @@ def measure_alignment(
     batches = [pieces]
     # A processor measures all at once for the price of one, but a simulator may not hold them all.
     if backend.light_cone and backend.target.simulator is not None:
-        gates = [backend.preparation(states[0]).circuit, encoder]
-        widest = max(len(LightCone.past(gates, piece).qubits) for piece in pieces)
+        before = [backend.preparation(states[0]).circuit, encoder]
+        widest = max(len(LightCone.past(before, piece).qubits) for piece in pieces)
         if states.n_qubits > ALWAYS_WHOLE and widest < states.n_qubits:
             batches = [(piece,) for piece in pieces]
 
