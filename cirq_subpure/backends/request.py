@@ -80,7 +80,7 @@ class Request:
 
     def describe(self) -> dict[str, object]:
         """Its circuit and observables, as they name a stored measurement."""
-        terms = {name: sorted(map(repr, each)) for name, each in self.observables.items()}
+        terms = {name: sorted(map(repr, terms_of(each))) for name, each in self.observables.items()}
         return {
             "between": serialization.fingerprint(self.between, rounded=True)
             if self.between
@@ -101,6 +101,14 @@ class Request:
         # A symbol must never be read as a figure, even one that was not measured this time.
         taken = [name for name in map(str, swept) if _OWN.search(name) or name in self.observables]
         return pd.concat([frame, swept.rename(columns={n: f"symbol_{n}" for n in taken})], axis=1)
+
+
+def terms_of(observable: cirq.PauliSum) -> list[tuple[float, dict[cirq.Qid, cirq.Pauli]]]:
+    """Each term's weight and operators.
+
+    Cirq orders a term's qubits anew in each process, which would then find no stored shots.
+    """
+    return [(complex(term.coefficient).real, dict(sorted(term.items()))) for term in observable]
 
 
 def _pauli_sum(name: str, observable: cirq.PauliSumLike) -> cirq.PauliSum:

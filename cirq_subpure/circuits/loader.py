@@ -349,5 +349,5 @@ def _walsh(rows: Reals) -> Reals:
     """The Walsh–Hadamard transform of each row, as that of both sides of a matrix."""
     n_bits = rows.shape[1].bit_length() - 1
     left, right = _hadamard(1 << n_bits // 2, float), _hadamard(1 << (n_bits + 1) // 2, float)
-    product: Reals = left @ rows.reshape(len(rows), len(left), -1) @ right
+    product: Reals = left @ rows.reshape(len(rows), len(left), len(right)) @ right
     return product.reshape(rows.shape)

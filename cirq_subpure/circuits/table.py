@@ -132,7 +132,8 @@ class Table:
         if type(sweep) is cirq.Zip and names:
             columns, n_points = _columns(sweep), len(sweep)
             if columns.keys() >= set(names):
-                return cls(tuple(names), np.array([columns[n][:n_points] for n in names], float).T)
+                values = np.column_stack([columns[name][:n_points] for name in names])
+                return cls(tuple(names), values.astype(np.float64))
         points = sweep if isinstance(sweep, list | tuple) else [sweep]
         if not all(map(is_plain_point, points)):
             points = [dict(each) for part in cirq.to_sweeps(sweep) for each in part.param_tuples()]

@@ -12,7 +12,7 @@ import pandas as pd
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.backends.protocol import Batch
-from cirq_subpure.backends.request import Request
+from cirq_subpure.backends.request import Request, terms_of
 from cirq_subpure.backends.states import States
 from cirq_subpure.checks import counted
 from cirq_subpure.circuits.cut import ALWAYS_WHOLE, Cut, LightCone, couplers_in, subdivide
@@ -376,15 +376,13 @@ def pauli_bases(observables: Mapping[str, cirq.PauliSum]) -> list[PauliBasis]:
     """Few bases that between them measure every term."""
     bases: list[PauliBasis] = []
     for name, observable in observables.items():
-        for term in observable:
+        for weight, term in terms_of(observable):
             fits = (b for b in bases if all(b.paulis.get(q, p) == p for q, p in term.items()))
             if (basis := next(fits, None)) is None:
                 bases.append(basis := PauliBasis())
-            basis.paulis.update(term.items())
-            places = [cast(cirq.LineQubit, qubit).x for qubit in term.qubits]
-            basis.terms.setdefault(in_basis(name, bases.index(basis)), []).append(
-                (complex(term.coefficient).real, places)
-            )
+            basis.paulis.update(term)
+            places = [cast(cirq.LineQubit, qubit).x for qubit in term]
+            basis.terms.setdefault(in_basis(name, bases.index(basis)), []).append((weight, places))
     return bases
 
 
