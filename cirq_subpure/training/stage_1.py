@@ -330,19 +330,22 @@ def _grow(task: Task) -> FittedEncoder:
         ceiling = autoencoder_ceiling(rest.vectors, held_out.vectors, n_kept).mean()
     rows: list[dict[str, float]] = []
     gates: list[int] = []
-    fits, best = [], 0
+    fits, best, gap = [], 0, math.inf
     for i, depth in enumerate(_DEPTHS):
         # A deep ansatz has few poor optima, and an autoencoder's starts are shared by its trashes.
-        restarts = 6 if depth > 6 else None
-        if len(task.trashes) > 1:
-            restarts = math.ceil((restarts or task.schedule().max_starts) / len(task.trashes))
+        restarts, trashes = 6 if depth > 6 else None, task.trashes
+        if gap < _WIDE_GAP and depth > _USUAL_DEPTH:
+            # While a wall stays near its ceiling, layers gain more than trashes or starts do.
+            restarts, trashes = 1, [cast(Trash, fits[best].stage_2)]
+        elif len(trashes) > 1:
+            restarts = math.ceil((restarts or task.schedule().max_starts) / len(trashes))
         trial = dataclasses.replace(
             task,
             states=rest if len(rest) else held_out,
             settings=dataclasses.replace(
                 task.settings, restarts=task.settings.restarts or restarts
             ),
-            candidates=_named(task, depth),
+            candidates=_named(dataclasses.replace(task, trashes=trashes), depth),
             is_trial=True,
         )
         try:
@@ -364,8 +367,8 @@ def _grow(task: Task) -> FittedEncoder:
         is_stalled = i - best >= _PATIENCE
         if ceiling is not None:
             # A wall can stay far under its ceiling for many layers, and then reach it.
-            gap = ceiling - rows[best][task.figure] - noise
-            is_stalled = gap < _LEAST_GAIN or (is_stalled and gap < _WIDE_GAP)
+            gap = ceiling - value
+            is_stalled = ceiling - rows[best][task.figure] - noise < _LEAST_GAIN
         if is_solved or is_stalled or trace.is_stopped or not backend.left.shots:
             break
     trace.depths = pd.DataFrame(rows)
