@@ -36,6 +36,7 @@ from cirq_subpure.simulation.mps.state import (
     exchanged,
     greedy,
     inverse,
+    joined,
     likeliest,
     open_overlap,
     overlap,
@@ -43,6 +44,7 @@ from cirq_subpure.simulation.mps.state import (
     projected,
     rounding_scale,
     site_gates,
+    spliced,
     superposed,
     zero_sites,
 )
@@ -334,6 +336,30 @@ class _FoldedMPS:
             return None
         return MPS.of(_joined(self.halves, self.weights, self._fold, index_last), self.truncation)
 
+    def read_factor(self, width: int) -> Amplitudes:
+        """F, where F F† is the compact state of the index qubit and the last `width` others."""
+        if self.weights.sum() <= _NEVER:
+            return np.zeros((2 << width, 1))
+        column, row = (_padded_sites(half, self._fold.cut) for half in self.halves)
+        p, r = self.weights / self.weights.sum()
+        across = np.sqrt(p * r) * _traced(column, row, width)
+        if self._fold.kind != ONE_OUTCOME:
+            across /= _turn_of(np.trace(across) / np.sqrt(p * r))
+        upper = [p * _traced(column, column, width), across]
+        lower = [halves.dagger(across), r * _traced(row, row, width)]
+        return cholesky(np.block([upper, lower]))
+
+
+def _traced(ket: Sites, bra: Sites, n_left: int) -> Amplitudes:
+    """|ket⟩⟨bra|, traced over all but the last `n_left` sites."""
+    bonds, n_traced = np.ones((1, 1)), len(ket) - n_left
+    for one, other in zip(ket[:n_traced], bra, strict=False):
+        half_done = (bonds @ other.reshape(len(other), -1).conj()).reshape(-1, other.shape[2])
+        bonds = one.reshape(-1, one.shape[2]).T @ half_done
+    rows, columns = (joined(sites[n_traced:])[:, :, 0] for sites in (ket, bra))
+    traced: Amplitudes = rows.T @ bonds @ columns.conj()
+    return traced
+
 
 def _joined(halves: Sequence[Sites], weights: ArrayLike, fold: Fold, index_last: bool) -> Sites:
     """`_side_by_side` for unit vectors of A and of B, with the weight of each."""
@@ -425,27 +451,43 @@ class EncodedMPS(Encoded):
         rows = [np.linalg.svdvals(site.reshape(1, len(site), -1)) for site in sites]
         return stacked(rows)[:, 0]
 
+    def _at_cut(self, cut: Cut) -> Iterator[MPS]:
+        """`mps_list` centred after the cut. Each side may be orthonormal only as a whole."""
+        cone = LightCone.of(self._circuit, cut.halves, reached=[cut.n_a])
+        local = site_gates(cone.dropped, cirq.LineQubit.range(cut.n_qubits))
+        for mps in self.mps_list(cone.kept):
+            if sites := spliced(mps.centred(cut.n_a).sites, local):
+                yield MPS(sites, cut.n_a, mps.truncation)
+            else:
+                yield mps.after(local).centred(cut.n_a)
+
+    def _folds(self, fold: Fold) -> Iterator[_FoldedMPS]:
+        # A search for each sample's outcome needs every array orthonormal.
+        encoded = self.mps_list() if fold.kind == PER_SAMPLE else self._at_cut(fold.cut)
+        return (_FoldedMPS(mps, fold) for mps in encoded)
+
     def marginals(self, cut: Cut) -> Marginals:
-        pairs = [
-            [
-                _padded_sites(mps.centred(each.start).sites[each.start : each.stop], cut)
-                for each in cut.halves
-            ]
-            for mps in itertools.islice(self.mps_list(), _SAMPLES_FOR_A_FOLD)
-        ]
         # An outcome that suits every sample is likely in the first few.
-        outcomes = sorted({greedy([half])[0] for pair in pairs[:4] for half in pair})
-        chances = np.array(
-            [[[probability(half, g) for g in outcomes] for half in pair] for pair in pairs]
+        registers = (
+            _padded_sites(mps.centred(half.start).sites[half.start : half.stop], cut)
+            for mps in itertools.islice(self.mps_list(), 4)
+            for half in cut.halves
         )
-        return Marginals(as_outcomes(outcomes, cut.width), chances[:, 0], chances[:, 1])
+        outcomes = sorted({greedy([register])[0] for register in registers})
+        in_a, in_b = [], []
+        for mps in itertools.islice(self._at_cut(cut), _SAMPLES_FOR_A_FOLD):
+            (*a, last), b = mps.sites[: cut.n_a], mps.sites[cut.n_a :]
+            a.append(last @ b[0].reshape(len(b[0]), -1))
+            in_a.append([probability(_padded_sites(a, cut), g) for g in outcomes])
+            in_b.append([probability(_padded_sites(b, cut), g) for g in outcomes])
+        return Marginals(as_outcomes(outcomes, cut.width), np.array(in_a), np.array(in_b))
 
     def _postselected(self, stage_2: Stage2) -> pd.DataFrame:
         if not isinstance(stage_2, Fold):
             kept = ((_without_trash(mps, stage_2), mps.truncation) for mps in self.mps_list())
             weight, truncation = np.array([(overlap(k, k).real, error) for k, error in kept]).T
             return _frame(0, 0, weight[:, None], weight, truncation)
-        folds = (_FoldedMPS(mps, stage_2) for mps in self.mps_list())
+        folds = self._folds(stage_2)
         rows = [(f.outcome, f.flip, f.weights, f.fidelity, f.truncation) for f in folds]
         outcome, flip, weights, fidelity, truncation = zip(*rows, strict=True)
         outcomes, flips = as_outcomes([outcome, flip], stage_2.cut.width)
@@ -481,6 +523,8 @@ class EncodedMPS(Encoded):
         return states
 
     def compact_factors(self, stage_2: Stage2, width: int) -> Amplitudes:
+        if isinstance(stage_2, Fold) and stage_2.heralds:
+            return stacked([fold.read_factor(width) for fold in self._folds(stage_2)])
         factors: list[Amplitudes] = []
         for encoded in self.mps_list():
             if (kept := self._kept(encoded, stage_2)) is None:
@@ -565,13 +609,13 @@ def _unfolded(folded: MPS, cut: Cut, row: int) -> Sites:
 
 def thinned(factors: Amplitudes) -> Amplitudes:
     """Factors of the same reduced states, with only as many columns as their rank."""
-    if factors.shape[-1] <= _FEW_COLUMNS:
+    if factors.shape[-1] <= max(_FEW_COLUMNS, factors.shape[1] // 4):
         return factors
     with single_threaded_blas():
-        return stacked([_cholesky(factor @ halves.dagger(factor)) for factor in factors])
+        return stacked([cholesky(factor @ halves.dagger(factor)) for factor in factors])
 
 
-def _cholesky(rho: Amplitudes) -> Amplitudes:
+def cholesky(rho: Amplitudes) -> Amplitudes:
     """A factor that ends where what is left of the diagonal is rounding error."""
     (pivoted_cholesky,) = scipy.linalg.get_lapack_funcs(["pstrf"], [rho])
     triangle, pivots, rank, _ = pivoted_cholesky(rho, tol=_NEGLIGIBLE_PROBABILITY, lower=True)

@@ -16,7 +16,7 @@ from cirq_subpure.arrays import Amplitudes, Reals
 from cirq_subpure.backends.encoded import (
     Encoded,
     EncodedMPS,
-    factor_of,
+    cholesky,
     kept_amplitudes,
     stacked,
     thinned,
@@ -89,7 +89,7 @@ class Exact(Backend):
 
     def trash_probe(self, states: States, ansatz: Ansatz, trash: Trash) -> "_MeanOfTerms":
         if states.are_mps and trash.qubits:
-            each = [_qubit_at_zero(states, ansatz, qubit) for qubit in trash.qubits]
+            each = list(_qubits_at_zero(states, ansatz, trash))
             return _MeanOfTerms(lambda batch: each)
         term = functools.partial(
             _TrashAtZero, compile_ansatz(ansatz, states.n_qubits), kept_amplitudes(trash)
@@ -317,15 +317,20 @@ class _TrashAtZero:
         return float(np.vdot(lost, lost).real), lost
 
 
-def _qubit_at_zero(states: States, ansatz: Ansatz, qubit: int) -> _TrashAtZero:
-    """For matrix product states, from the reduced state of the qubit's light cone."""
-    cone = LightCone.past(ansatz.circuit, [qubit])
-    span = _span(cone, [qubit])
-    _check_cone(len(span), len(span))
-    factors = np.hstack([factor_of(mps.window(span)) for mps in states.mps_list])
-    program = Program(cone.kept, cirq.LineQubit.range(span.start, span.stop), ansatz.names)
-    is_kept = kept_amplitudes(Trash(len(span), (span.index(qubit),)))
-    return _TrashAtZero(program, is_kept, factors.T * np.sqrt(factors.shape[1] / len(states)))
+def _qubits_at_zero(states: States, ansatz: Ansatz, trash: Trash) -> Iterator[_TrashAtZero]:
+    """For matrix product states, from the reduced state of each trash qubit's light cone."""
+    mps_list = states.mps_list
+    for qubit in trash.qubits:
+        cone = LightCone.past(ansatz.circuit, [qubit])
+        span = _span(cone, [qubit])
+        _check_cone(len(span), len(span))
+        # The centre is carried along, so that it crosses the register once.
+        mps_list = [mps.centred(span.start) for mps in mps_list]
+        windows = (halves.side_by_side(mps.window(span)) for mps in mps_list)
+        factor = cholesky(sum(window @ halves.dagger(window) for window in windows) / len(states))
+        program = Program(cone.kept, cirq.LineQubit.range(span.start, span.stop), ansatz.names)
+        is_kept = kept_amplitudes(Trash(len(span), (span.index(qubit),)))
+        yield _TrashAtZero(program, is_kept, factor.T * np.sqrt(factor.shape[1]))
 
 
 class Window(NamedTuple):

@@ -11,9 +11,13 @@ import sympy
 
 import cirq_subpure as sp
 from cirq_subpure import limits
+from cirq_subpure.backends.encoded import Encoded, EncodedMPS
+from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States
 from cirq_subpure.baselines import quantum
-from cirq_subpure.circuits.cut import LightCone
+from cirq_subpure.circuits.cut import Cut, LightCone
+from cirq_subpure.circuits.stage_2 import Fold
+from cirq_subpure.simulation.statevector.halves import dagger
 from tests.reference import as_vectors, final_state, purity
 
 T = sympy.Symbol("t")
@@ -293,3 +297,28 @@ def test_a_state_may_have_its_indices_renamed_but_not_exchanged():
     assert encoder.score(renamed) == pytest.approx(expected, abs=1e-12)
     with pytest.raises(ValueError, match="Site 0 has the index 'k1', which names another site"):
         encoder.score(state.reindex({"k0": "k1", "k1": "k0"}))
+
+
+@pytest.mark.parametrize(("n_a", "layers"), [(4, 2), (3, 3), (6, 1)])
+@pytest.mark.parametrize("kind", ["one-outcome", "per-sample"])
+def test_a_fold_after_gates_within_each_half_is_that_of_vectors(kind, n_a, layers):
+    chains = [qtn.MPS_rand_state(9, 3, dtype=complex, seed=seed) for seed in range(3)]
+    line, cut = cirq.LineQubit.range(9), Cut.of(9, n_a)
+    local = [x for layer in range(layers) for x in range(layer % 2, 8, 2) if x != n_a - 1]
+    circuit = cirq.Circuit(
+        cirq.MatrixGate(cirq.testing.random_unitary(4, random_state=seed)).on(*line[x : x + 2])
+        for seed, x in enumerate([n_a - 1, *local])
+    )
+    circuit += [cirq.CZ(*line[:2]) ** 0.3, cirq.CNOT(line[8], line[7]), cirq.CNOT(*line[1:3])]
+    fold = Fold(cut, kind, 5, 3, 1.1) if kind == "one-outcome" else Fold(cut, kind)
+    wide = EncodedMPS(States.of(chains), circuit)
+    narrow = Encoded.of(States.of(as_vectors(chains)), circuit)
+    for width in (1, 3, cut.width):
+        one, other = (each.compact_factors(fold, width) for each in (wide, narrow))
+        np.testing.assert_allclose(one @ dagger(one), other @ dagger(other), atol=1e-10)
+    one, other = (each.figures(fold, Request(frozenset())) for each in (wide, narrow))
+    figures = ["acceptance", "fidelity"]
+    np.testing.assert_allclose(one[figures], other[figures], atol=1e-10)
+    some, every = wide.marginals(cut), narrow.marginals(cut)
+    np.testing.assert_allclose(some.in_a, every.in_a[:, some.outcomes], atol=1e-10)
+    np.testing.assert_allclose(some.in_b, every.in_b[:, some.outcomes], atol=1e-10)

@@ -33,6 +33,9 @@ _NEGLIGIBLE = 1e-12
 # Gates take milliseconds at this bond, and 500 times as long at the largest. A state that loses
 # this much at the one has a spectrum too flat to become negligible by the other.
 _TRIAL_BOND, _TRIAL_TRUNCATION = 128, 1e-3
+# Past this it pays to look for a smaller bond.
+_MOST_SPLICED_BOND = 256
+_ROUNDING = 1e-14
 _ADVICE = (
     "Use a shallower circuit, or number the qubits so that gates join near neighbours. A "
     "subsystem numbers its own qubits first."
@@ -245,6 +248,38 @@ class MPS:
             if truncation > most_truncation:
                 break
         return MPS(sites, centre, truncation)
+
+
+def spliced(sites: Sites, gates: Iterable[SiteGate]) -> Sites | None:
+    """The arrays after a few layers of gates on neighbours, or None if the gates are more.
+
+    Nothing is decomposed, which is many times quicker, so the arrays are no longer orthonormal.
+    """
+    sites = list(sites)
+    for matrix, targets in gates:
+        span = slice(targets[0], targets[-1] + 1)
+        if len(targets) == 1:
+            sites[span] = [matrix @ sites[span.start]]
+        elif len(sites[span]) == 2:
+            sites[span] = _spliced_pair(matrix, *sites[span])
+        if len(sites[span]) > 2 or len(sites[targets[-1]]) > _MOST_SPLICED_BOND:
+            return None
+    return sites
+
+
+def _spliced_pair(matrix: Amplitudes, first: Amplitudes, second: Amplitudes) -> Sites:
+    """The new bond carries the gate's own terms, or else a whole side, if that is smaller."""
+    left, right = len(first), second.shape[2]
+    one, weights, other = _svd(matrix.reshape(2, 2, 2, 2).swapaxes(1, 2).reshape(4, 4))
+    rank = np.count_nonzero(weights > _ROUNDING)
+    if rank * len(second) < 2 * min(left, right):
+        first = np.einsum("pqk,lqm->lpkm", (one * weights)[:, :rank].reshape(2, 2, -1), first)
+        second = other[:rank].reshape(-1, 1, 2, 2) @ second
+    elif left <= right:
+        first, second = np.eye(2 * left), matrix @ joined([first, second])
+    else:
+        first, second = matrix @ joined([first, second]), np.eye(2 * right)
+    return [first.reshape(left, 2, -1), second.reshape(-1, 2, right)]
 
 
 def each_after(mps_list: Sequence[MPS], circuits: Sequence[Sequence[SiteGate]]) -> list[MPS]:
