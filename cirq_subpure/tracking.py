@@ -133,7 +133,7 @@ def fitting(
         else:
             with _own_run(Store(store), spec(), backend) as (run, fit.backend):
                 yield from _fit_as(run, model, fit, states, labels)
-    model.run_id_ = run and run.record.run_id
+    model.run_id_ = run.record.run_id if run else None
     if warning := fit.trace.warning if fit.trace else fit.warning:
         warnings.warn(warning, ConvergenceWarning, stacklevel=4)
 

@@ -54,7 +54,7 @@ def in_batches(path: Path, listing: Listing) -> Iterator[pd.DataFrame]:
     table = listing.table
     with database.reading(path) as connection:
         sized = database.select(connection, f"{table}.rowid, {listing.size}", table)
-        rowids, sizes = np.fromiter(map(tuple, sized), (np.int64, 2)).T
+        rowids, sizes = np.fromiter((row[:] for row in sized if row[1] is not None), (int, 2)).T
     batches = np.split(rowids, np.flatnonzero(np.diff(sizes.cumsum() // BATCH_BYTES)) + 1)
     query = f"SELECT {listing.columns} FROM {table} WHERE rowid = ?"
 

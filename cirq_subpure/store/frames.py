@@ -224,7 +224,7 @@ def points_frame(connection: Connection, jobs: Sequence[Row]) -> pd.DataFrame:
             values[[position[name] for name in table["names"]], own] = table["values"][rows].T
     frame = pd.DataFrame(values.T, columns=list(columns.values()), copy=False)
     frame.insert(0, "point", point)
-    frame.insert(0, "job_id", _repeated(jobs, "job_id", lengths))
+    frame.insert(0, "job_id", pd.Series(_repeated(jobs, "job_id", lengths)))
     return frame
 
 
@@ -256,7 +256,7 @@ class Listing(NamedTuple):
     Attributes:
         table: The SQL table that decides its rows and their order.
         columns: What is selected from that.
-        size: SQL for about how many stored bytes a selected row stands for.
+        size: SQL for about how many stored bytes a selected row stands for; NULL for none.
         fixed: The columns that the frame always has, with their types.
     """
 
@@ -312,7 +312,7 @@ JOBS = Listing(
 COUNTS = Listing(
     "jobs",
     "run_id, job_id, n_bits",
-    "(SELECT total(length(data)) FROM counts WHERE run_id = jobs.run_id AND job_id = jobs.job_id)",
+    "(SELECT length(data) FROM counts WHERE run_id = jobs.run_id AND job_id = jobs.job_id)",
     COUNT_COLUMNS,
 )
 CIRCUITS = Listing("circuits", "circuit_id, json", "length(json)", CIRCUIT_COLUMNS)

@@ -60,7 +60,7 @@ def run_points(grid: Grid, fingerprint: Fingerprinter, is_parallel: bool) -> lis
                 kind="run", settings=settings.to_mapping(), fingerprint="", also=["data"]
             )
         else:
-            spec = spec_of(settings, also=swept, fingerprint=file and file.fingerprint)
+            spec = spec_of(settings, also=swept, fingerprint=file.fingerprint if file else None)
         points.append((spec, functools.partial(_run, settings, file)))
     return points
 
