@@ -25,7 +25,6 @@ Values = Mapping[str, Any]
 # These change a run's figures, and need not be part of its name.
 UNNAMED_SETTINGS = (*BUDGETS, "baselines", "check")
 _UNNAMED = frozenset(name for name, option in OPTIONS.items() if not option.names_run)
-_DEFAULTS = {name: option.default for name, option in OPTIONS.items()}
 # Earlier releases did not store these.
 _OPTIONAL = ("column_names", "fitted")
 _OF_A_SAMPLER = {"backend", "sampler", "chip"}
@@ -73,7 +72,8 @@ class RunSpec:
 
     def chosen(self, settings: Values, **defaults: object) -> dict[str, Any]:
         """The settings that differ from `defaults`, or else from today's, in order of name."""
-        defaults = {**_DEFAULTS, **self.defaults, **defaults}
+        of_options = {name: option.default for name, option in OPTIONS.items()}
+        defaults = {**of_options, **self.defaults, **defaults}
         unnamed = _UNNAMED.union(self.ignored)
         return {
             name: value
