@@ -82,13 +82,14 @@ TRAINED_EXACTLY = {"data": "bas:4", "backend": "qvm:willow_pink", "train_on": "e
 
 
 def test_a_budget_a_little_above_the_plan_is_enough(tmp_path):
-    seconds = 1.1 * sp.plan(TRAINED_EXACTLY).seconds
-    row = sp.run({**TRAINED_EXACTLY, "max_seconds": seconds}, tmp_path / "runs.db")
+    settings = {**TRAINED_EXACTLY, "data": "noisy-bas:2", "n_samples": 20, "restarts": 1}
+    seconds = 1.1 * sp.plan(settings).seconds
+    row = sp.run({**settings, "max_seconds": seconds}, tmp_path / "runs.db")
     assert row["status"] == "done" and row["processor_seconds"] <= seconds
 
 
 def test_a_budget_that_cuts_the_shots_for_the_observable_is_noted(tmp_path):
-    settings = {**TRAINED_EXACTLY, "test_size": 2, "mitigate": False}
+    settings = {**TRAINED_EXACTLY, "test_size": 2, "mitigate": False, "baselines": False}
     # The held-out samples take 18 s, and the twirled shots for the observable 14.
     row = sp.run({**settings, "max_seconds": 30}, tmp_path / "runs.db")
     assert row["processor_seconds"] <= 30

@@ -10,6 +10,7 @@ from cirq_subpure.runs.scoring import remarks_on_width
 from tests.reference import final_state, purity
 
 SMALL = {"data": "scrambled:4:1", "n_samples": 60, "depth": 1, "restarts": 2}
+ALONE = {"baselines": False}
 SHOTS = {**SMALL, "backend": "shots", "max_steps": 10}
 
 
@@ -52,7 +53,7 @@ def test_resuming_does_not_compute_a_step_again(store, monkeypatch):
     monkeypatch.setattr(
         sp.PurityObjective, "loss_and_gradient", lambda *args: calls.append(1) or evaluate(*args)
     )
-    settings = {**SMALL, "optimizer": "gd", "restarts": 1, "max_steps": 12}
+    settings = {**SMALL, **ALONE, "optimizer": "gd", "restarts": 1, "max_steps": 12}
     with pytest.raises(KeyboardInterrupt):
         sp.run(settings, store, on_progress=Interrupt(7))
     sp.run(settings, store)
@@ -60,7 +61,7 @@ def test_resuming_does_not_compute_a_step_again(store, monkeypatch):
 
 
 def test_the_row_holds_the_means_of_held_out_samples(store):
-    row = sp.run(SMALL, store)
+    row = sp.run(SMALL | ALONE, store)
     samples = store.samples()
     assert len(samples) == row["n_test"] == 12
     assert row["purity"] == pytest.approx(samples["purity"].mean())
@@ -72,7 +73,9 @@ def test_the_row_holds_the_means_of_held_out_samples(store):
 
 
 def test_a_loss_is_said_with_what_to_try(store):
-    row = sp.run({"data": "digits", "n_samples": 150, "depth": 1, "restarts": 1}, store)
+    row = sp.run(
+        {"data": "digits", "n_samples": 150, "depth": 1, "restarts": 1, "max_steps": 20}, store
+    )
     assert row["fidelity"] < row["autoencoder_ceiling"]
     assert "we lose to" in row["notes"]
     assert "--ansatz dense" in row["notes"]
@@ -99,6 +102,7 @@ def test_the_papers_full_batch_gradient():
 
 def test_the_plan_allows_for_shots_that_grow(store):
     settings = {"data": "digits", "n_samples": 60, "depth": 1, "restarts": 2, "backend": "shots"}
+    settings |= ALONE
     assert sp.run(settings, store)["total_repetitions"] < sp.plan(settings).repetitions
 
 
@@ -137,7 +141,7 @@ def test_an_autoencoder_with_no_trash_keeps_every_shot(store):
 
 
 def test_another_cut_and_another_outcome_need_no_new_shots(store):
-    run_id = sp.run({**SHOTS, "light_cone": False, "fold": "one-outcome"}, store)["run_id"]
+    run_id = sp.run({**SHOTS, **ALONE, "light_cone": False, "fold": "one-outcome"}, store)["run_id"]
     n_jobs, encoder = len(store.jobs()), sp.load_model(store, run_id).encoder_
     frame = sp.reanalyse(store, run_id, n_a=1)
     X = sp.datasets.resolve("scrambled:4:1", n_samples=60).X[frame.index]
@@ -150,7 +154,7 @@ def test_another_cut_and_another_outcome_need_no_new_shots(store):
 
 def test_an_exact_run_has_no_shots_to_analyse(store):
     with pytest.raises(ValueError, match="no finished evaluation from shots"):
-        sp.reanalyse(store, sp.run(SMALL, store)["run_id"])
+        sp.reanalyse(store, sp.run(SMALL | ALONE, store)["run_id"])
 
 
 @pytest.mark.parametrize("scaling", [{}, {"standardize": True, "keep_norm": True}])
@@ -161,7 +165,7 @@ def test_a_stored_model_gives_the_runs_predictions(tmp_path, store, scaling):
     table.assign(kind=labels).to_csv(tmp_path / "train.csv", index=False)
     table.rename(columns=str.upper).to_csv(tmp_path / "new.csv", index=False)
     run_id = sp.run(
-        {"data": tmp_path / "train.csv", "label": "kind", "restarts": 1, **scaling}, store
+        {"data": tmp_path / "train.csv", "label": "kind", "restarts": 1, **ALONE, **scaling}, store
     )["run_id"]
     samples = store.samples()
     for data in (tmp_path / "train.csv", tmp_path / "new.csv", table):
@@ -217,7 +221,7 @@ def test_a_few_entangled_samples_are_not_called_a_product(tmp_path, store):
     )
     X[::20, 3] *= -1
     np.save(tmp_path / "mixed.npy", X)
-    row = sp.run({"data": tmp_path / "mixed.npy", "depth": 0, "test_size": 0.5}, store)
+    row = sp.run({"data": tmp_path / "mixed.npy", "depth": 0, "test_size": 0.5, **ALONE}, store)
     assert 0.97 < row["input_purity"] < 1
     assert "already a product" not in row["notes"]
 
@@ -241,7 +245,7 @@ def test_training_jobs_name_training_rows(store):
 
 
 def test_a_cut_that_the_light_cone_left_unmeasured_gives_no_figure(store):
-    run_id = sp.run(SHOTS, store)["run_id"]
+    run_id = sp.run(SHOTS | ALONE, store)["run_id"]
     with pytest.warns(UserWarning, match="purity at n_a=3 is NaN.*light_cone=False"):
         frame = sp.reanalyse(store, run_id, n_a=3)
     assert frame["purity"].isna().all()
