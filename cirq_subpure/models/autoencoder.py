@@ -21,8 +21,8 @@ from cirq_subpure.training.stage_1 import Task
 
 # Up to here, a shallow wall reaches from the ends of the line to its middle.
 _SHORT_LINE = 8
-# Of the samples. A search peaks at five on one thread, and at about eight on two.
-_COPIES_IN_TRAINING = 8
+# Of the samples. A search peaks at three on one thread, and at under six on two.
+_COPIES_IN_TRAINING = 6
 
 
 class TrashAutoencoder(Compressor):
