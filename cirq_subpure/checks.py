@@ -57,6 +57,11 @@ def dimensions(shape: Iterable[int]) -> str:
     return "×".join(map(str, shape))
 
 
+def clipped(text: str, width: int) -> str:
+    """`text`, or both its ends if it is longer than `width`, since paths differ at either."""
+    return text if len(text) <= width else f"{text[: width // 2 - 1]}…{text[-(width // 2) :]}"
+
+
 def valid_unicode(text: str) -> str:
     """`text` with any lone surrogate spelt out, since neither pandas nor a file can hold one."""
     return text.encode(errors="backslashreplace").decode()

@@ -153,6 +153,8 @@ FIGURES = {
 }
 # For each figure that a processor's backend mitigates, the column that keeps it as measured.
 RAW = {name: f"raw_{name}" for name in FIGURES if f"raw_{name}" in FIGURES}
+# No use of a state would tell fidelities apart that differ by this.
+NEGLIGIBLE_FIDELITY = 1e-3
 # Columns of `Store.runs` even if no run has them. The first lead its figures, and the rest trail.
 HEADLINES = ("input_purity", "purity", "fidelity", "acceptance", "test_accuracy")
 TRAILING = (
@@ -160,6 +162,11 @@ TRAILING = (
     *("no_encoder_accuracy", "per_sample_fidelity", "fitted_fold", "gates_per_decode"),
     *("copies_per_decode", "n_jobs", "n_points", "processor_seconds"),
 )
+
+
+def cost_text(cost: float) -> str:
+    """The copies or the gates behind a decoded state, with the digits that matter."""
+    return format(cost, ".3g" if cost < 20 else ",.0f" if cost < 1e6 else ".1e")
 
 
 def to_columns(metrics: Mapping[str, Any]) -> dict[str, object]:

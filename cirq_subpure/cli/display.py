@@ -1,17 +1,19 @@
 """Figures as tables for a terminal."""
 
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from cirq_subpure.checks import printable
-from cirq_subpure.figures import FIGURES, RAW, FigureSpec
+from cirq_subpure.figures import FIGURES, FigureSpec, cost_text
 
 _OBSERVABLES = {"fitted": "logistic regression", "z": "the sign of ⟨Z⟩"}
+_COSTS = {"copies": "Copies a\ndecode", "gates": "Two-qubit\ngates a\ndecode"}
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -19,62 +21,50 @@ def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
+def table(texts: Iterable[str], numbers: Iterable[str]) -> Table:
+    """A table with these headings. On a narrow terminal its text folds, and no number is cut."""
+    columns = [Column(name, overflow="fold") for name in texts]
+    columns += [Column(name, justify="right", no_wrap=True) for name in numbers]
+    return Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+
+
+def say(*lines: str, stderr: bool = False) -> None:
+    """Prints lines that may hold users' text."""
+    print(printable("\n".join(lines)), file=sys.stderr if stderr else sys.stdout)
+
+
 def show(title: str, metrics: Mapping[str, Any], notes: Iterable[str]) -> None:
-    """Prints figures between a title and notes."""
-    out = console()
-    out.print(printable(title), soft_wrap=True)
-    out.print(_metrics_table(metrics))
-    out.print(printable("\n".join(notes)), soft_wrap=True)
-
-
-def _metrics_table(metrics: Mapping[str, Any]) -> Table:
-    """The figures that `metrics` has, each with its standard error."""
-    table = Table(
-        "Figure",
-        "Mean ± standard error",
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-        collapse_padding=True,
-    )
-    titles = {"copies": "Copies a\ndecode", "gates": "Two-qubit\ngates a\ndecode"}
-    if all(metrics.get(name) is None for name in FIGURES if name.endswith("_per_decode")):
-        titles.clear()
-    for title in titles.values():
-        table.add_column(title, justify="right", no_wrap=True)
-    is_sampled = bool(metrics.get("total_repetitions"))
-    if metrics.get("n_qubits") is not None:
-        table.add_row("Qubits", f"{metrics['n_qubits']} → {metrics['n_qubits_out']}")
+    """Prints the figures that `metrics` has, with their errors, between a title and notes."""
+    has_costs = any(metrics.get(name) is not None for name in FIGURES if "_per_decode" in name)
+    titles = _COSTS if has_costs else {}
+    rows = table(["Figure", "Mean ± standard error"], titles.values())
+    shots = metrics.get("total_repetitions")
+    if metrics.get("n_qubits"):
+        rows.add_row("Qubits", "{n_qubits} → {n_qubits_out}".format_map(metrics))
     for name, spec in sorted(FIGURES.items(), key=lambda item: item[1].line):
         if spec.label and (text := _figure_text(name, spec, metrics)):
             costs = (metrics.get(f"{spec.costs}{each}_per_decode") for each in titles)
-            text += ", noiseless" if spec.noiseless and is_sampled else ""
-            table.add_row(spec.label.format_map(metrics), text, *map(_cost_text, costs))
-    if metrics.get("fitted_readout") is not None:
-        table.add_row(
-            "Read-out", f"{metrics['fitted_readout']}, {_OBSERVABLES[metrics['observable']]}"
-        )
-        table.add_row("  of the", metrics["classifier_reads"])
-    if metrics.get("total_repetitions"):
-        table.add_row("Shots", f"{metrics['total_repetitions']:,}")
-    if metrics.get("processor_seconds"):
-        table.add_row("Jobs and points", f"{metrics['n_jobs']:,} and {metrics['n_points']:,}")
-        table.add_row("Processor time, estimated", duration(metrics["processor_seconds"]))
-    return table
-
-
-def _cost_text(cost: float | None) -> str:
-    return (
-        ""
-        if cost is None
-        else format(cost, ".3g" if cost < 20 else ",.0f" if cost < 1e6 else ".1e")
-    )
+            cells = ("" if cost is None else cost_text(cost) for cost in costs)
+            text += ", noiseless" if spec.noiseless and shots else ""
+            rows.add_row(spec.label.format_map(metrics), text, *cells)
+    if readout := metrics.get("fitted_readout"):
+        rows.add_row("Read-out", f"{readout}, {_OBSERVABLES[metrics['observable']]}")
+        rows.add_row("  of the", metrics["classifier_reads"])
+    if shots:
+        rows.add_row("Shots", f"{shots:,}")
+    if seconds := metrics.get("processor_seconds"):
+        rows.add_row("Jobs and points", "{n_jobs:,} and {n_points:,}".format_map(metrics))
+        rows.add_row("Processor time, estimated", duration(seconds))
+    say(title)
+    console().print(rows)
+    say(*notes)
 
 
 def _figure_text(name: str, spec: FigureSpec, metrics: Mapping[str, Any]) -> str | None:
     """A figure with its error, or why it is missing. None if it is not worth a line."""
     value, stderr = metrics.get(name), metrics.get(f"{name}_stderr")
     if value is None:
-        if name in RAW and metrics.get(RAW[name]) is not None:
+        if metrics.get(f"raw_{name}") is not None:
             return "withheld"
         return "not measured" if name == "fidelity" else None
     if name == "loader_fidelity" and value >= 1 - 1e-6:

@@ -1,22 +1,20 @@
 """The commands that plan and do runs: `plan`, `run` and `sweep`."""
 
-import functools
+import contextlib
 import json
-import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich import box, progress
+from rich import progress
 from rich.console import Console
-from rich.table import Column, Table
 
 from cirq_subpure.checks import printable
 from cirq_subpure.cli import display
-from cirq_subpure.cli.display import console, duration
+from cirq_subpure.cli.display import console, duration, say
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
 from cirq_subpure.figures import HEADLINES
 from cirq_subpure.options.settings import Settings, setting_name
@@ -56,11 +54,9 @@ def report(plan: "Plan", *, as_json: bool) -> None:
 
 def show(plan: "Plan", out: Console) -> None:
     """Prints a plan."""
-    headers: tuple[str, ...] = "Qubits", "Gates", "2-qubit", "Jobs", "Points", "Shots", "Time"
     has_chances = bool(plan.stages["error_free"].notna().any())
-    headers += ("Error-free",) * has_chances
-    columns = (Column(header, justify="right") for header in headers)
-    table = Table("Purpose", *columns, box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False)
+    headers = ["Qubits", "Gates", "2-qubit", "Jobs", "Points", "Shots", "Time"]
+    table = display.table(["Purpose"], headers + ["Error-free"] * has_chances)
     for purpose, *counts, seconds, chance in plan.stages.itertuples(index=False):
         cells = [*(f"{count:,}" for count in counts), duration(seconds)]
         table.add_row(purpose, *cells, *[f"{chance:.0%}"] * has_chances)
@@ -75,8 +71,7 @@ def show(plan: "Plan", out: Console) -> None:
         f"on {plan.n_train:,} samples. If no start succeeds, so that all are tried:",
         soft_wrap=True,
     )
-    if plan.other_way is not None:
-        other = plan.other_way
+    if other := plan.other_way:
         title = "--train-on exact" if other.trains_exactly else "If from shots"
         table.add_row(title, *_totals(other))
     out.print(table)
@@ -136,13 +131,19 @@ def run(
         line.hide()
         return confirm(plan, settings)
 
-    step = functools.partial(_show_step, bars)
+    def step(stage: str, row: Mapping[str, float]) -> None:
+        # A stage of training has no known end until it stops.
+        title = stage.capitalize()
+        if not bars.tasks or bars.tasks[-1].description != title:
+            line.hide()
+            _fill_last_bar(bars)
+            bars.add_task(title, total=None, loss=row["loss"])
+            bars.start()
+        bars.update(bars.task_ids[-1], advance=1, loss=max(row["loss"], 0))
+
     try:
-        with line.shown():
+        with _resumable("Interrupted. Run the same command again to carry on."):
             row = run_study(settings, opened, on_progress=step, confirm=ask, split=split)
-    except KeyboardInterrupt:
-        bars.console.print("Interrupted. Run the same command again to carry on.")
-        raise typer.Exit(130) from None
     finally:
         if bars.tasks:
             _fill_last_bar(bars)
@@ -162,20 +163,19 @@ def run(
             f"Cannot save the figures in {folder}: {error.strerror}. See --figures."
         ) from None
     if not as_json:
-        print(f"\nRun {row['run_id']} is in {store}, and its figures in {folder}.")
-        if row.get("verdict"):
-            print(printable(row["verdict"]))
+        where = f"\nRun {row['run_id']} is in {store}, and its figures in {folder}."
+        say(where, *filter(None, [row.get("verdict")]))
 
 
-def _show_step(bars: progress.Progress, stage: str, row: Mapping[str, float]) -> None:
-    """Advances the bar of a stage of training, which has no known end until the stage stops."""
-    title = stage.capitalize()
-    if not bars.tasks or bars.tasks[-1].description != title:
-        line.hide()
-        _fill_last_bar(bars)
-        bars.add_task(title, total=None, loss=row["loss"])
-        bars.start()
-    bars.update(bars.task_ids[-1], advance=1, loss=max(row["loss"], 0))
+@contextlib.contextmanager
+def _resumable(message: str) -> Iterator[None]:
+    """Shows the line of progress during long work, and says how to carry on after Ctrl-C."""
+    try:
+        with line.shown():
+            yield
+    except KeyboardInterrupt:
+        say(message, stderr=True)
+        raise typer.Exit(130) from None
 
 
 def _fill_last_bar(bars: progress.Progress) -> None:
@@ -206,23 +206,16 @@ def sweep(
 
     The exit status is 1 if a point failed or the sweep was refused, and 130 after Ctrl-C.
     """
-    try:
-        if not _sweep(grid, store, jobs, scheduler):
-            raise typer.Exit(1)
-    except KeyboardInterrupt:
-        typer.echo(
-            f"Interrupted. The work so far is in {store}; run the same command again to carry on.",
-            err=True,
-        )
-        raise typer.Exit(130) from None
+    advice = f"Interrupted. The work so far is in {store}; run the same command again to carry on."
+    with _resumable(advice):
+        line.hide()
+        _sweep(grid, store, jobs, scheduler)
 
 
-def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> bool:
-    """Runs the sweep and prints its results. Returns whether every point finished."""
+def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> None:
     from cirq_subpure.sweeps.grid import read_grid
     from cirq_subpure.sweeps.sweep import FailedPointsWarning, SweepProgress
     from cirq_subpure.sweeps.sweep import sweep as run_sweep
-    from cirq_subpure.training import progress as line
 
     settings = read_grid(grid)
     stderr = console(stderr=True)
@@ -248,8 +241,7 @@ def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> 
             # A log file gets lines in place of a bar.
             typer.echo(f"{description}: {ended}/{now.total}", err=True)
 
-    with line.shown(), bar, warnings.catch_warnings(action="ignore", category=FailedPointsWarning):
-        line.hide()
+    with bar, warnings.catch_warnings(action="ignore", category=FailedPointsWarning):
         results = run_sweep(
             settings, store=store, jobs=jobs, scheduler=scheduler, on_progress=update
         )
@@ -260,24 +252,22 @@ def _sweep(grid: Path, store: Path, jobs: int | None, scheduler: str | None) -> 
     )
     failed = results[results["status"] != "done"]
     for error, count in failed["error"].value_counts().head(_MAX_ERRORS).items():
-        typer.echo(f"{count} failed with {printable(error)}", err=True)
-    return failed.empty
+        say(f"{count} failed with {error}", stderr=True)
+    if not failed.empty:
+        raise typer.Exit(1)
 
 
 def _print_table(results: "pd.DataFrame", swept: Sequence[str]) -> None:
     shown = results.head(_MAX_ROWS).assign(
-        run=lambda rows: rows["run_id"].str[:8],
-        data=lambda rows: rows["data"].str.removeprefix(f"{Path.cwd()}{os.sep}"),
+        run=results["run_id"].str[:8],
+        data=results["data"].str.removeprefix(f"{Path.cwd()}{os.sep}"),
     )
-    texts = ["run", *(name for name in swept if name in results), "status"]
+    texts = shown.filter(["run", *swept, "status"]).astype(object).map(printable)
     metrics = [name for name in HEADLINES if name != "input_purity" and results[name].notna().any()]
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for name in [*texts, *metrics]:
-        table.add_column(name, justify="right" if name in metrics else "left", overflow="fold")
-    for _, row in shown.iterrows():
-        labels = [printable(row[name]) for name in texts]
-        figures = ["-" if math.isnan(row[name]) else f"{row[name]:.4f}" for name in metrics]
-        table.add_row(*labels, *figures)
-    if len(results) > len(shown):
-        table.caption = f"and {len(results) - len(shown):,} more; see `subpure report`"
+    figures = shown[metrics].map("{:.4f}".format).replace("nan", "-")
+    table = display.table(texts.columns, metrics)
+    for cells in texts.join(figures).to_numpy():
+        table.add_row(*cells)
+    if n_more := len(results) - len(shown):
+        table.caption = f"and {n_more:,} more; see `subpure report`"
     console().print(table)

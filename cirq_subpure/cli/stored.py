@@ -2,40 +2,48 @@
 
 import functools
 import json
+import shutil
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from cirq_subpure.checks import counted, printable
+from cirq_subpure.checks import clipped, counted, printable
 from cirq_subpure.cli import display, running
+from cirq_subpure.cli.display import say
 from cirq_subpure.cli.options import JsonOption, StoreOption, with_settings
 from cirq_subpure.options.settings import OPTIONS, READING_OPTIONS, Settings
 
-_COLUMNS = [
-    "run_id",
-    "status",
-    "data",
-    "backend",
-    "ansatz",
-    "fitted_depth",
-    "seed",
-    "purity",
-    "test_accuracy",
-]
+_COLUMNS = (
+    *("run_id", "status", "data", "backend", "method", "ansatz", "fitted_depth", "seed"),
+    *("purity", "fidelity", "test_accuracy"),
+)
+_HEADINGS = {"fitted_depth": "depth", "test_accuracy": "accuracy"}
+# A list that is too wide leaves these out, as many as it must.
+_SPARE = ("ansatz", "purity", "depth", "seed", "fidelity", "accuracy")
+_LEAST_WIDTH = 100
 
 
 def runs(store: StoreOption = Path("runs.db")) -> None:
-    """List a store's runs, oldest first."""
+    """List a store's runs, oldest first. A terminal wider than 100 columns may show more."""
     from cirq_subpure.store import Store
 
     every = Store(store).runs()
-    in_use = [name for name in ("parent_run_id", "tags") if every[name].str.len().any()]
-    table = every.filter([*_COLUMNS, *in_use])
+    every["parent"] = every["parent_run_id"].str[:8]
+    in_use = [name for name in ("parent", "tags") if every[name].str.len().any()]
+    table = every.filter([*_COLUMNS, *in_use]).rename(columns=_HEADINGS)
+    width = max(shutil.get_terminal_size().columns, _LEAST_WIDTH)
     for name in table.select_dtypes(exclude="float"):
         # pandas would print a missing whole number as <NA>.
-        table[name] = table[name].astype(object).fillna("").map(printable)
-    print(table.to_string(index=False, na_rep="", float_format="{:.4f}".format))
+        table[name] = table[name].astype(object).map(printable).mask(table[name].isna(), "")
+        if name in ("data", "backend"):
+            table[name] = table[name].map(functools.partial(clipped, width=width // 5))
+    for n_left_out in range(len(_SPARE) + 1):
+        kept = table.drop(columns=list(_SPARE[:n_left_out]), errors="ignore")
+        text = kept.to_string(index=False, na_rep="", float_format="{:.4f}".format)
+        if text.find("\n") <= width:
+            break
+    print(text)
 
 
 def report(
@@ -83,7 +91,9 @@ def apply(
     _refuse_unused(settings)
     if output is not None:
         export.check_format(output.suffix.lower().removeprefix("."))
-        _refuse_overwriting(output, store, Path(data))
+        for source in (store, Path(data)):
+            if output.exists() and source.exists() and output.samefile(source):
+                raise ValueError(f"--output would overwrite {source}. Name another file.")
     run_id = Store(store).run(run_id)["run_id"]
     where = make_backend(settings)
     reading = {name: getattr(settings, name) for name in READING_OPTIONS}
@@ -121,12 +131,6 @@ def apply(
     display.show(f"Run {run_id} on {data}, with the {settings.backend} backend.", metrics, notes)
 
 
-def _refuse_overwriting(output: Path, *sources: Path) -> None:
-    for source in sources:
-        if output.exists() and source.exists() and output.samefile(source):
-            raise ValueError(f"--output would overwrite {source}. Name another file.")
-
-
 def _refuse_unused(settings: Settings) -> None:
     unused = settings.without_effect(has_labels=True)
     if settings.backend_kind == "exact":
@@ -159,12 +163,12 @@ def merge(
 
     for other in others:
         merged = Store(store).merge(other)
-        print(
-            f"{printable(other)}: {counted(len(merged.added), 'run')} added, "
+        say(
+            f"{other}: {counted(len(merged.added), 'run')} added, "
             f"{len(merged.updated):,} updated, {len(merged.kept):,} here already."
         )
         for theirs, new in merged.renamed.items():
-            print(f"Its run {printable(theirs)} differs from ours, and was added as {new}.")
+            say(f"Its run {theirs} differs from ours, and was added as {new}.")
 
 
 def delete(
@@ -179,14 +183,14 @@ def delete(
     chosen = opened.runs(run_ids).drop_duplicates("run_id")
     if not yes:
         parents = opened.runs()["parent_run_id"]
-        for run_id, status in zip(chosen["run_id"], chosen["status"], strict=True):
+        for run_id, status in chosen[["run_id", "status"]].to_numpy():
             n_jobs, n_children = len(opened.jobs(run_id)), int((parents == run_id).sum())
             children = f", the parent of {counted(n_children, 'run')}" if n_children else ""
-            print(printable(f"{run_id}: {status}, {counted(n_jobs, 'job')}{children}"))
+            say(f"{run_id}: {status}, {counted(n_jobs, 'job')}{children}")
         typer.confirm(f"Delete {counted(len(chosen), 'run')} for good?", abort=True)
     for run_id in chosen["run_id"]:
         opened.delete(run_id)
-        print(f"Deleted {printable(run_id)}.")
+        say(f"Deleted {run_id}.")
 
 
 def tag(
@@ -202,4 +206,4 @@ def tag(
     change = opened.untag if remove else opened.tag
     change(run_id, *tags)
     run = opened.run(run_id)
-    print(printable(f"{run['run_id']}: {run['tags'] or 'no tags'}"))
+    say(f"{run['run_id']}: {run['tags'] or 'no tags'}")

@@ -1,6 +1,8 @@
 """Each method's fidelity against what a decoded state costs."""
 
 import itertools
+from collections.abc import Hashable, Iterable
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -12,14 +14,7 @@ from cirq_subpure.store.frames import RUN_COLUMNS
 
 _FIGURES = ["gates_per_decode", "fidelity", "copies_per_decode"]
 _COLUMNS = [*_FIGURES, *(f"{name}_stderr" for name in _FIGURES)]
-# What begins the names of each method's columns. The run says which is its own.
-_PREFIXES = {
-    "": "own",
-    "fold_": "fold",
-    "autoencoder_": "autoencoder",
-    "per_sample_": "per-sample fold",
-    "no_encoder_": "own, no encoder",
-}
+_PREFIXES = ("", "fold_", "autoencoder_", "per_sample_", "no_encoder_")
 _REFERENCES = {
     "autoencoder_ceiling": ("autoencoder ceiling", "--"),
     "constant_fidelity": ("one constant state", ":"),
@@ -55,32 +50,99 @@ def fidelity_against_cost(runs: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax: Where to draw. A new figure by default.
     """
     drawing.require(runs, "fidelity", "gates_per_decode", "backend")
-    runs, notes = drawing.finished(runs, "fidelity", "gates_per_decode")
+    runs, left_out = drawing.finished(runs, "fidelity", "gates_per_decode")
     # Joining frames loses their `attrs`. Any column that is not known may then be a setting.
     settings = runs.attrs.get("settings") or [
         name for name in runs if str(name).removesuffix("_stderr") not in _NOT_SETTINGS
     ]
+    ax = drawing.axes(ax)
+    draw(over_seeds(runs, settings), ax)
+    drawing.note(ax, left_out)
+    return ax
+
+
+def over_seeds(runs: pd.DataFrame, settings: Iterable[str], *others: str) -> pd.DataFrame:
+    """Each method's figures, and these others, averaged over runs that differ only in their seed.
+
+    Fidelities compare only within one `data`, which gains the output's size and the options that
+    chose the samples. `where` is the backend, and how it bears on a fidelity.
+    """
     keys = [
         name for name in (*settings, "data_fingerprint", "release") if name not in drawing.SEEDS
     ]
     figures = [prefix + name for prefix in _PREFIXES for name in _FIGURES]
-    rows = drawing.averaged(runs, drawing.combinations(runs, keys), [*figures, *_REFERENCES])
-    rows["data"] = data_sets(rows)
-    rows["where"] = _where(rows)
-    ax = drawing.axes(ax)
+    rows = drawing.averaged(runs, keys, [*figures, *_REFERENCES, *others])
+    rows["where"] = rows["backend"].map(drawing.name_of).replace("exact", "exact" + _NOISELESS)
+    if "raw_fidelity" in rows:
+        rows.loc[rows["raw_fidelity"].notna(), "where"] += " (noisy, mitigated)"
+    described = rows.reindex(
+        columns=[*_DATA_OPTIONS, "n_qubits", "n_qubits_out", "data_fingerprint"]
+    )
+    versions = described.pop("data_fingerprint").astype(str).str[:8]
+    was_edited = versions.groupby(drawing.combinations(rows, ["data"])).transform("nunique") > 1
+    described["version"] = versions.where(was_edited)
+    rows["data"] = list(map(_data_name, described.to_dict("records")))
+    return rows
 
-    points = _points(rows)
+
+def _data_name(row: dict[Hashable, object]) -> str:
+    texts = {
+        name: drawing.name_of(each) for name, each in row.items() if not drawing.is_missing(each)
+    }
+    parts = [texts.pop("data", "none")]
+    if "n_qubits" in texts:
+        parts.append(f"{texts.pop('n_qubits')} → {texts.pop('n_qubits_out', '?')} qubits")
+    return ", ".join([*parts, *(f"{name}={text}" for name, text in texts.items())])
+
+
+def points_of(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row for each method that a row measured, under its label, with its columns' `prefix`."""
+    own = rows.reindex(columns=["method", "fitted_fold"]).astype(object)
+    method = own["method"].where(own["method"] == "autoencoder", "fold")
+    methods: tuple[pd.Series | str, ...] = (
+        method.mask(own["fitted_fold"] == "per-sample", "per-sample fold"),
+        *("fold", "autoencoder", "per-sample fold"),
+        method + ", no encoder",
+    )
+    parts = [
+        rows.reindex(columns=[prefix + column for column in _COLUMNS])
+        .set_axis(_COLUMNS, axis=1)
+        .assign(method=name, where=rows["where"], prefix=prefix)
+        for prefix, name in zip(_PREFIXES, methods, strict=True)
+    ]
+    return pd.concat(parts).dropna(subset="fidelity")
+
+
+def with_most_seeds(rows: pd.DataFrame, name: str) -> pd.Series:
+    """The first row to average a figure over most runs. It serves for the whole data set."""
+    return rows.iloc[int(rows[f"__runs_{name}"].argmax())]
+
+
+def draw(rows: pd.DataFrame, ax: Axes) -> None:
+    """`fidelity_against_cost`, of what `over_seeds` gave."""
+    has_one_data_set = rows["data"].nunique() == 1
+    if not has_one_data_set:
+        rows = rows.assign(where=rows["data"] + ": " + rows["where"])
+    # The runs of a sweep often have the very same control.
+    points = points_of(rows).dropna(subset="gates_per_decode").drop_duplicates()
     shapes = {True: itertools.cycle("o^v<>"), False: itertools.cycle("sDPX*")}
-    for where, own in drawing.groups(points, ["where"]):
+    for where, own in drawing.groups(points, "where"):
         is_exact = where.endswith(_NOISELESS)
-        style: drawing.Style = {"marker": next(shapes[is_exact]), "linestyle": "none"}
+        style: dict[str, Any] = {"marker": next(shapes[is_exact]), "linestyle": "none"}
         style["markerfacecolor"] = "white" if is_exact else None
         ax.plot([], color=drawing.MUTED, label=drawing.plain(where, 72), **style)
-        for method, each in drawing.groups(own, ["method"]):
+        for method, each in drawing.groups(own, "method"):
             x, y, _, x_error, y_error, _ = each[_COLUMNS].to_numpy().T
             color = _METHODS[method][0]
             ax.errorbar(x, y, y_error, x_error, c=color, lw=1, label=f"_{method}", **style)
-    _draw_references(ax, rows)
+    for data, own in drawing.groups(rows, "data"):
+        prefix = "" if has_one_data_set else f"{drawing.plain(data)}: "
+        suffix = _NOISELESS if (own["backend"] != "exact").any() else ""
+        for name, (title, dashes) in _REFERENCES.items():
+            if drawing.has_numbers(own, name):
+                level = with_most_seeds(own, name)[name]
+                label = f"{prefix}{title}, {level:.3f}{suffix}"
+                ax.axhline(level, color=drawing.MUTED, ls=dashes, lw=1, zorder=1, label=label)
 
     # Linear up to one gate, so that zero has a place too.
     ax.set_xscale("symlog", linthresh=1, linscale=0.3)
@@ -89,56 +151,20 @@ def fidelity_against_cost(runs: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.margins(y=0.1)
     ax.autoscale_view()
-    for method, each in drawing.groups(points, ["method"]):
+    for method, each in drawing.groups(points, "method"):
         _name_method(ax, each, method)
-    error = drawing.ERROR if len(rows) == len(runs) else f"mean over seeds {drawing.ERROR}"
-    drawing.finish(ax, "gates_per_decode", "fidelity", ["×n: input copies", error, *notes])
+    drawing.finish(ax, "gates_per_decode", "fidelity")
+    is_averaged = rows["__runs"].max() > 1
+    drawing.note(ax, "×n: input copies", "mean over seeds" if is_averaged else "", drawing.ERROR)
     ax.legend(
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         borderaxespad=4,
-        ncols=2 if rows["data"].nunique() == 1 else 1,
+        ncols=2 if has_one_data_set else 1,
         columnspacing=1,
         fontsize="small",
         frameon=False,
     )
-    return ax
-
-
-def data_sets(runs: pd.DataFrame) -> pd.Series:
-    """A name for each run's data and output size. Fidelities compare only under one name."""
-    columns = runs.reindex(columns=[*_DATA_OPTIONS, "n_qubits", "n_qubits_out", "data_fingerprint"])
-    names = columns.pop("data").map(drawing.name_of)
-    fingerprints = columns.pop("data_fingerprint")
-    was_edited = fingerprints.groupby(names).transform("nunique") > 1
-    columns["version"] = fingerprints.astype(str).str[:8].where(was_edited)
-    sizes = [columns.pop(name).map(drawing.name_of) for name in ("n_qubits", "n_qubits_out")]
-    names += (", " + sizes[0] + " → " + sizes[1] + " qubits").where(sizes[0] != "none", "")
-    return (names + ", " + drawing.assignments(columns)).str.removesuffix(", ")
-
-
-def _where(rows: pd.DataFrame) -> pd.Series:
-    """Each row's backend and how it bears on a fidelity, and its data if there are several."""
-    is_mitigated = rows.reindex(columns=["raw_fidelity"]).notna().any(axis=1)
-    where = rows["backend"].map(drawing.name_of).replace("exact", "exact" + _NOISELESS)
-    where = where.mask(is_mitigated, where + " (noisy, mitigated)")
-    return rows["data"] + ": " + where if rows["data"].nunique() > 1 else where
-
-
-def _points(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row for each method that each of these rows measured."""
-    own = rows.reindex(columns=["method", "fitted_fold"]).astype(object)
-    method = own["method"].where(own["method"] == "autoencoder", "fold")
-    methods = {
-        "": method.mask(own["fitted_fold"] == "per-sample", "per-sample fold"),
-        "no_encoder_": method + ", no encoder",
-    }
-    parts = []
-    for prefix, name in _PREFIXES.items():
-        part = rows[[prefix + column for column in _COLUMNS]].set_axis(_COLUMNS, axis=1)
-        parts.append(part.assign(method=methods.get(prefix, name), where=rows["where"]))
-    # The runs of a sweep often have the very same control.
-    return pd.concat(parts).dropna(subset=_FIGURES[:2]).drop_duplicates()
 
 
 def _name_method(ax: Axes, points: pd.DataFrame, method: str) -> None:
@@ -152,15 +178,3 @@ def _name_method(ax: Axes, points: pd.DataFrame, method: str) -> None:
         ax.text(gates, fidelity, text, color=color, fontsize="small", ha=ha, va=va)
         places = (ax.transScale + ax.transLimits).transform(left[:, :2])
         left = left[(abs(places - places[-1]) > _ROOM).any(axis=1)]
-
-
-def _draw_references(ax: Axes, rows: pd.DataFrame) -> None:
-    for data, own in drawing.groups(rows, ["data"]):
-        suffix = _NOISELESS if (own["backend"] != "exact").any() else ""
-        prefix = f"{drawing.plain(data)}: " if len(own) < len(rows) else ""
-        for name, (title, dashes) in _REFERENCES.items():
-            # They depend only on the data and its split, so the row with most seeds serves all.
-            level = own[name].iloc[own[f"{name}_count"].argmax()]
-            if pd.notna(level):
-                label = f"{prefix}{title}, {level:.3f}{suffix}"
-                ax.axhline(level, color=drawing.MUTED, ls=dashes, lw=1, zorder=1, label=label)

@@ -4,10 +4,9 @@ import io
 import json
 import textwrap
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,14 +15,13 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, NullLocator
-from matplotlib.typing import ColorType
+from matplotlib.text import Text
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Reals
-from cirq_subpure.checks import did_you_mean, listed
+from cirq_subpure.checks import clipped, did_you_mean, listed
 from cirq_subpure.estimates.summary import error_prefix
-from cirq_subpure.figures import FIGURES, RAW
+from cirq_subpure.figures import FIGURES
 from cirq_subpure.options.settings import OPTIONS
 
 Codes = NDArray[np.intp]
@@ -67,21 +65,15 @@ def numbers(frame: pd.DataFrame, name: str) -> Reals:
 
 def is_measured(frame: pd.DataFrame, *names: str) -> bool:
     """Whether some row has a value in all of these columns."""
-    return all(name in frame for name in names) and bool(frame[[*names]].notna().all(axis=1).any())
+    return not frame.reindex(columns=names).dropna().empty
 
 
-def has_numbers(column: pd.Series) -> bool:
-    """Whether all the values that are not missing are numbers, and one is finite."""
-    if column.dtype == object:
-        column = column.dropna().infer_objects()
-    if not pd.api.types.is_numeric_dtype(column):
+def has_numbers(frame: pd.DataFrame, name: str | None) -> bool:
+    """Whether there is such a column, all that it holds are numbers, and one is finite."""
+    if name not in frame:
         return False
-    return bool(np.isfinite(column.to_numpy(dtype=float, na_value=np.nan)).any())
-
-
-def has_raw(frame: pd.DataFrame, name: str) -> bool:
-    """Whether some row has this figure as it was before mitigation."""
-    return name in RAW and RAW[name] in frame and has_numbers(frame[RAW[name]])
+    column = frame[name].dropna().infer_objects()
+    return pd.api.types.is_numeric_dtype(column) and bool(np.isfinite(column).any())
 
 
 def measured(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
@@ -93,18 +85,18 @@ def measured(frame: pd.DataFrame, *names: str) -> pd.DataFrame:
     return frame.iloc[np.flatnonzero(keep)]
 
 
-def finished(runs: pd.DataFrame, *names: str) -> tuple[pd.DataFrame, list[str]]:
+def finished(runs: pd.DataFrame, *names: str) -> tuple[pd.DataFrame, str]:
     """The runs that are done and measured these figures, and a note that counts any others."""
     statuses = runs.get("status", pd.Series("done", runs.index))
-    counts = statuses.value_counts().drop("done", errors="ignore")
+    counts = statuses[statuses != "done"].value_counts()
     left_out = [f"{count:,} {plain(status)}" for status, count in counts.items()]
     done = runs[statuses == "done"]
     if done.empty:
         raise ValueError(f"No run is done ({', '.join(left_out)}). See their `error` column.")
     kept = measured(done, *names)
-    if len(kept) < len(done):
-        left_out.append(f"{len(done) - len(kept):,} unmeasured")
-    return kept, [f"runs left out: {', '.join(left_out)}"] if left_out else []
+    if n_unmeasured := len(done) - len(kept):
+        left_out.append(f"{n_unmeasured:,} unmeasured")
+    return kept, f"runs left out: {', '.join(left_out)}" if left_out else ""
 
 
 def errors(frame: pd.DataFrame, name: str, kind: str = "stderr") -> Reals:
@@ -131,41 +123,17 @@ def is_missing(value: object) -> bool:
     return pd.isna(value) is True
 
 
-def categories(column: pd.Series) -> tuple[Codes, list[str]]:
-    """Each row's category, and their names: numbers in order, then text, then `none`."""
-    codes, values = _factorized(column)
-    return codes, [name_of(value) for value in values]
-
-
-def category_codes(column: pd.Series) -> Codes:
-    """Each row's category, without the cost of naming them."""
-    return _factorized(column)[0]
-
-
-def _factorized(column: pd.Series) -> tuple[Codes, list[object]]:
+def categories(column: pd.Series) -> tuple[Codes, list[object]]:
+    """Each row's category, and their values: numbers in order, then text, then a missing one."""
     if pd.api.types.is_numeric_dtype(column):
         codes, found = pd.factorize(column, sort=True, use_na_sentinel=False)
         return codes, list(found)
     # pandas can neither hash a list nor sort every mix of types.
     if column.dtype == object:
-        column = column.map(lambda value: name_of(value) if _is_nested(value) else value)
+        column = column.map(lambda each: name_of(each) if isinstance(each, list | dict) else each)
     codes, found = pd.factorize(column, use_na_sentinel=False)
-    values = list(found)
-    order = sorted(range(len(values)), key=lambda i: _sort_key(values[i]))
-    return np.argsort(order)[codes], [values[i] for i in order]
-
-
-def name_of(value: object) -> str:
-    """A setting or a label as text, the same whether pandas holds it as an integer or a float."""
-    if _is_nested(value):
-        return json.dumps(value)
-    if is_missing(value):
-        return "none"
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-
-def _is_nested(value: object) -> bool:
-    return isinstance(value, list | dict)
+    order = sorted(range(len(found)), key=lambda i: _sort_key(found[i]))
+    return np.argsort(order)[codes], list(found[order])
 
 
 def _sort_key(value: object) -> tuple[int, Real | str]:
@@ -174,19 +142,35 @@ def _sort_key(value: object) -> tuple[int, Real | str]:
     return (0, value) if isinstance(value, Real) else (1, str(value))
 
 
-def groups(frame: pd.DataFrame, names: Sequence[str | None]) -> Iterator[tuple[str, pd.DataFrame]]:
+def name_of(value: object) -> str:
+    """A setting or a label as text, the same whether pandas holds it as an integer or a float."""
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    if is_missing(value):
+        return "none"
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def combinations(frame: pd.DataFrame, names: Iterable[str]) -> Codes:
+    """Each row's combination of those of these columns that exist, numbered in their order."""
+    numbered = np.zeros(len(frame), np.intp)
+    for name in names:
+        if name in frame and (codes := categories(frame[name])[0]).any():
+            numbered = pd.factorize(numbered * len(frame) + codes, sort=True)[0]
+    return numbered
+
+
+def groups(frame: pd.DataFrame, *names: str | None) -> list[tuple[str, pd.DataFrame]]:
     """The rows that agree in whichever of these columns exist, named after their common values."""
-    found = [categories(frame[name]) for name in names if name is not None and name in frame]
-    if not found:
-        yield "", frame
-        return
-    for key, rows in frame.groupby([codes for codes, _ in found]):
-        codes = np.atleast_1d(np.asarray(key))
-        yield ", ".join(levels[i] for i, (_, levels) in zip(codes, found, strict=True)), rows
+    keys = [name for name in names if name is not None and name in frame]
+    return [
+        (", ".join(name_of(rows[key].iloc[0]) for key in keys), rows)
+        for _, rows in frame.groupby(combinations(frame, keys))
+    ]
 
 
-def means(frame: pd.DataFrame, name: str, keys: Sequence[Reals | Codes]) -> pd.DataFrame:
-    """The `mean`, `stderr` and `count` of a column, over the rows that agree in all `keys`.
+def means(frame: pd.DataFrame, name: str, keys: list[NDArray[Any]]) -> pd.DataFrame:
+    """The `mean`, `count` and `stderr` of a column, over the rows that agree in all `keys`.
 
     The spread of repeats already holds their shot noise, so the two are not added. A few repeats
     can agree by chance, though, so the error is never less than their own errors imply. What all
@@ -199,48 +183,26 @@ def means(frame: pd.DataFrame, name: str, keys: Sequence[Reals | Codes]) -> pd.D
     """
     values = numbers(frame, name)
     shared = np.where(np.isnan(values), np.nan, errors(frame, name, "shared_stderr"))
-    variances = np.maximum(errors(frame, name) ** 2 - shared**2, 0)
-    columns = {"value": values, "variance": variances, "shared": shared}
-    grouped = pd.DataFrame(columns).groupby(list(keys))
-    repeats = grouped["value"]
-    count = repeats.count()
-    own = np.fmax(repeats.sem(), grouped["variance"].sum() ** 0.5 / count)
-    stderr = np.hypot(own, grouped["shared"].mean())
-    return pd.DataFrame({"mean": repeats.mean(), "stderr": stderr, "count": count})
+    variance = np.maximum(errors(frame, name) ** 2 - shared**2, 0)
+    grouped = pd.DataFrame({"value": values, "variance": variance, "shared": shared}).groupby(keys)
+    summary = grouped["value"].agg(["mean", "sem", "count"])
+    own = np.fmax(summary.pop("sem"), grouped["variance"].sum() ** 0.5 / summary["count"])
+    return summary.assign(stderr=np.hypot(own, grouped["shared"].mean()))
 
 
-def combinations(frame: pd.DataFrame, names: Iterable[str]) -> Codes:
-    """Each row's combination of those of these columns that exist, numbered in their order."""
-    numbered = np.zeros(len(frame), np.intp)
-    for name in names:
-        if name in frame and (codes := category_codes(frame[name])).any():
-            numbered = pd.factorize(numbered * len(frame) + codes, sort=True)[0]
-    return numbered
+def averaged(runs: pd.DataFrame, keys: Iterable[str], names: Iterable[str]) -> pd.DataFrame:
+    """The last run of each combination of `keys`, in their order, with `means` for these figures.
 
-
-def averaged(runs: pd.DataFrame, combination: Codes, names: Iterable[str]) -> pd.DataFrame:
-    """The last run of each combination, in their order, with `means` in place of these figures.
-
-    Beside each `<name>` and `<name>_stderr`, `<name>_count` is how many runs measured it.
+    `__runs` is how many runs a row stands for, and `__runs_<name>` how many measured that figure.
     """
-    rows = runs.set_axis(combination)
-    rows = rows[~rows.index.duplicated(keep="last")].sort_index()
-    columns: dict[str, object] = {}
+    combination = combinations(runs, keys)
+    rows = runs.iloc[pd.Series(range(len(runs))).groupby(combination).last()]
+    columns: dict[str, object] = {"__runs": np.bincount(combination)}
     for name in names:
-        mean, stderr, count = np.nan, np.nan, 0
-        if name in runs and has_numbers(runs[name]):
-            mean, stderr, count = means(runs, name, [combination]).to_numpy().T
-        columns |= {name: mean, f"{name}_stderr": stderr, f"{name}_count": count}
-    others = rows.drop(columns=list(columns), errors="ignore")
-    return pd.concat([others, pd.DataFrame(columns, rows.index)], axis=1)
-
-
-def assignments(settings: pd.DataFrame) -> pd.Series:
-    """For each row, the values that it has, as in "depth=2, seed=0"."""
-    texts = pd.Series("", settings.index)
-    for name, column in settings.dropna(axis=1, how="all").items():
-        texts += (f", {name}=" + column.astype(object).map(name_of)).where(column.notna(), "")
-    return texts.str[2:]
+        if has_numbers(runs, name):
+            mean, count, stderr = means(runs, name, [combination]).to_numpy().T
+            columns |= {name: mean, f"{name}_stderr": stderr, f"__runs_{name}": count}
+    return pd.DataFrame(dict(rows.items()) | columns)
 
 
 SEEDS = ("seed", "random_state", "sampler's seed")
@@ -250,10 +212,6 @@ MOST_IN_LEGEND = 10
 _MOST_TICKS = 20
 _AXIS_NAMES = {name: spec.axis for name, spec in FIGURES.items() if spec.axis}
 _AXIS_NAMES["total_repetitions"] = "shots so far"
-
-
-# A line's `label` and `color`, as `Axes.plot` takes them.
-Style = dict[str, Any]
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -266,11 +224,6 @@ def axes(ax: Axes | None) -> Axes:
     return pyplot.subplots(layout="constrained")[1]
 
 
-def clipped(text: str, width: int) -> str:
-    """`text`, or both its ends if it is longer than `width`, since paths differ at either."""
-    return text if len(text) <= width else f"{text[: width // 2 - 1]}…{text[-(width // 2) :]}"
-
-
 def plain(text: object, width: int = 48) -> str:
     """Text on one short line that Matplotlib draws as it is, not as mathtext."""
     line = "".join(c if c.isprintable() else " " for c in clipped(str(text), width))
@@ -278,12 +231,11 @@ def plain(text: object, width: int = 48) -> str:
     return (" " if line.startswith("_") else "") + line.replace("$", r"\$")
 
 
-def finish(ax: Axes, x: str, y: str, notes: Sequence[str]) -> None:
-    """Names both axes after their columns, draws the grid and writes the notes."""
+def finish(ax: Axes, x: str, y: str) -> None:
+    """Names both axes after their columns, and draws the grid."""
     ax.set(xlabel=axis_name(x), ylabel=axis_name(y), axisbelow=True)
     ax.grid(color="#e6e6e6", linewidth=0.6)
     ax.spines[["top", "right"]].set_visible(False)
-    annotate(ax, notes)
 
 
 def axis_name(column: str) -> str:
@@ -291,52 +243,40 @@ def axis_name(column: str) -> str:
     return plain(_AXIS_NAMES.get(column, column))
 
 
-def annotate(ax: Axes, notes: Sequence[str]) -> None:
-    """Says above the plot what its bands mean and what it leaves out."""
-    lines = textwrap.wrap("; ".join(dict.fromkeys(notes)), 72)
+def note(ax: Axes, *texts: str) -> None:
+    """Adds to the line above a plot, which says once what its marks mean and what it leaves out."""
+    notes = dict.fromkeys([*ax.get_title("right").replace("\n", " ").split("; "), *texts])
+    line = "; ".join(filter(None, notes))
+    wrapped = textwrap.fill(line, 72, break_long_words=False, break_on_hyphens=False)
     # A fixed `y` spares Matplotlib a layout pass.
-    ax.set_title("\n".join(lines), loc="right", y=1, fontsize="small", color=MUTED)
+    ax.set_title(wrapped, loc="right", y=1, fontsize="small", color=MUTED)
 
 
-def styled_groups(
-    frame: pd.DataFrame, keys: Sequence[str | None]
-) -> list[tuple[Style, pd.DataFrame]]:
-    """A line for each group of rows, shaded in order if they are too many for distinct colours."""
-    lines: list[tuple[Style, pd.DataFrame]] = [
-        ({"label": plain(name) or None}, rows) for name, rows in groups(frame, keys)
-    ]
-    if len(lines) > MOST_IN_LEGEND:
-        colors = colormaps["viridis"](np.linspace(0, 0.9, len(lines)))
-        for (style, _), color in zip(lines, colors, strict=True):
-            style["color"] = color
-    return lines
+def lines(ax: Axes, frame: pd.DataFrame, *keys: str | None) -> list[tuple[str, pd.DataFrame]]:
+    """Each line's label and rows. Too many for distinct colours will be shaded in order."""
+    found = [(plain(name), rows) for name, rows in groups(frame, *keys)]
+    if len(found) > MOST_IN_LEGEND:
+        ax.set_prop_cycle(color=colormaps["viridis"](np.linspace(0, 0.9, len(found))))
+    return found
 
 
-def legend(
-    ax: Axes,
-    title: str | None = None,
-    *,
-    loc: Literal["best", "lower right"] = "best",
-    markerscale: float = 1,
-) -> None:
+def legend(ax: Axes, title: str | None = None, **options: Any) -> None:
     """A legend of the labelled lines, or of an even choice of them if they are too many."""
     handles, labels = ax.get_legend_handles_labels()
     if not handles:
         return
-    shown = spaced(len(handles), MOST_IN_LEGEND)
+    shown = [handles[i] for i in spaced(len(handles), MOST_IN_LEGEND)]
     if len(shown) < len(handles):
         title = f"{title or 'lines'} ({len(shown)} of {len(handles)})"
     fits_two_columns = len(shown) > 6 and max(map(len, labels)) < 16
     ax.legend(
-        [handles[i] for i in shown],
-        [labels[i] for i in shown],
+        handles=shown,
         title=title and plain(title),
-        loc=loc,
-        markerscale=markerscale,
         ncols=2 if fits_two_columns else 1,
         fontsize="small",
         title_fontsize="small",
         edgecolor="#d0d0d0",
+        **options,
     )
 
 
@@ -345,94 +285,62 @@ def spaced(count: int, most: int) -> Codes:
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
-def band(ax: Axes, x: Reals, low: Reals, high: Reals, color: ColorType) -> bool:
-    """Shades between `low` and `high`, and says whether they differ anywhere."""
-    is_wide = bool((high > low).any())
-    if is_wide:
-        ax.fill_between(x, low, high, color=color, alpha=0.2, linewidth=0)
-    return is_wide
+def band(ax: Axes, x: Reals, low: Reals, high: Reals, meaning: str = ERROR) -> None:
+    """Shades between `low` and `high` around the latest line, if they differ anywhere."""
+    if (high > low).any():
+        ax.fill_between(x, low, high, color=ax.lines[-1].get_color(), alpha=0.2, linewidth=0)
+        note(ax, meaning)
 
 
-def spread_over_runs(ax: Axes, x: Reals, curves: Sequence[Reals], style: Style) -> str:
-    """Draws the median of `curves` inside their range, and returns a note that says so."""
-    (median,) = ax.plot(x, np.median(curves, axis=0), **style)
-    band(ax, x, np.min(curves, axis=0), np.max(curves, axis=0), median.get_color())
-    return "median and range over runs"
+def spread_over_runs(ax: Axes, x: Reals, curves: list[Reals], **style: Any) -> None:
+    """Draws the median of `curves` inside their range."""
+    low, median, high = np.quantile(curves, [0, 0.5, 1], axis=0)
+    ax.plot(x, median, **style)
+    note(ax, "median and range over runs")
+    band(ax, x, low, high, "")
 
 
-def name_ticks(axis: Axis, names: Sequence[str], *, room: float = np.inf) -> None:
+def name_ticks(axis: Axis, values: list[object], *, room: float = np.inf) -> None:
     """Puts categories at 0, 1, 2, ..., slanted if they need more than `room` characters."""
-    shown = spaced(len(names), _MOST_TICKS)
-    axis.set_ticks(shown, [plain(names[i], 20) for i in shown])
-    longest = max(len(names[i]) for i in shown)
-    if len(shown) * (longest + 1) > room:
-        for label in axis.get_ticklabels():
-            label.set(rotation=35, ha="right", rotation_mode="anchor")
-
-
-def scale_y(ax: Axes, values: Reals, log: bool | None) -> None:
-    """Makes y logarithmic if asked, or if `values` span decades, and hides none of them.
-
-    Rounding and shot noise give losses of zero and below. The axis is then linear around zero, as
-    far out as that noise reaches.
-    """
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    if log is False or not sizes.size:
-        return
-    floor = max(sizes.min(), -np.nanmin(values))
-    if log is None and np.nanmax(values) < 100 * floor:
-        return
-    top = int(np.ceil(np.log10(sizes.max())))
-    if np.nanmin(values) > 0:
-        ax.set_yscale("log")
-        if sizes.max() > 100 * floor:
-            ax.yaxis.set_minor_locator(NullLocator())
-        return
-    bottom = int(np.ceil(np.log10(floor)))
-    stride = 1 + (top - bottom) // 6
-    ax.set_yscale("symlog", linthresh=10.0**bottom, linscale=stride * 0.6)
-    ticks = [10.0**power for power in range(top, bottom - 1, -stride)]
-    ax.yaxis.set_major_locator(FixedLocator([-ticks[-1], 0, *reversed(ticks)]))
-    ax.yaxis.set_minor_locator(NullLocator())
-    ax.autoscale(axis="y")
+    shown = spaced(len(values), _MOST_TICKS)
+    names = [plain(name_of(values[i]), 20) for i in shown]
+    axis.set_ticks(shown, names)
+    if len(names) * (max(map(len, names)) + 1) > room:
+        axis.set_ticklabels(names, rotation=35, ha="right", rotation_mode="anchor")
 
 
 _WIDTH, _HEIGHT = 5.6, 3.9
-_POINTS_PER_CHARACTER = 6.2
 _MISSING_GLYPH = "Glyph .* missing|Matplotlib currently does not support"
 
 
-@dataclass(frozen=True)
-class Plot:
-    """A plot's title, and the function that draws it on fresh axes."""
+class Plot(NamedTuple):
+    """A plot's title, the function that draws it on fresh axes, and inches for a legend below."""
 
     title: str
     draw: Callable[[Axes], object]
+    below: float = 0
 
     def png(self) -> bytes:
         """Draws it."""
-        figure = Figure((_WIDTH, _HEIGHT), dpi=140)
-        canvas = FigureCanvasAgg(figure)
+        height = _HEIGHT + self.below
+        figure = Figure((_WIDTH, height), dpi=140)
         ax = figure.add_subplot()
         self.draw(ax)
         figure.text(0.02, 0.975, plain(self.title, 60), va="top", fontweight="bold")
-        left, bottom = _margins(ax)
-        figure.subplots_adjust(left / _WIDTH, bottom / _HEIGHT, 0.965, 0.85)
+        # The margins are judged from the labels, since a layout engine would draw all twice.
+        slanted = _inches(text for text in ax.get_xticklabels() if text.get_rotation())
+        left = max(0.75, 0.42 + _inches(ax.get_yticklabels()), 0.6 * slanted)
+        bottom = 0.55 + 0.57 * slanted + self.below
+        figure.subplots_adjust(left / _WIDTH, bottom / height, 0.95, 0.85)
         buffer = io.BytesIO()
         with warnings.catch_warnings():
             # A label in a script that the font lacks shows as boxes, which is warning enough.
             warnings.filterwarnings("ignore", _MISSING_GLYPH)
-            canvas.print_png(buffer, pil_kwargs={"compress_level": 3})  # type: ignore[no-untyped-call]
+            FigureCanvasAgg(figure).print_png(buffer, pil_kwargs={"compress_level": 3})  # type: ignore[no-untyped-call]
         return buffer.getvalue()
 
 
-def _margins(ax: Axes) -> tuple[float, float]:
-    """Inches to the left of the axes and below them, judged by the length of the tick labels."""
-
-    def longest(labels: list[str]) -> float:
-        lengths = [5 if label.startswith("$") else len(label) for label in labels]
-        return max(lengths, default=0) * _POINTS_PER_CHARACTER / 72
-
-    slanted = longest([text.get_text() for text in ax.get_xticklabels() if text.get_rotation()])
-    beside = longest([text.get_text() for text in ax.get_yticklabels()])
-    return max(0.75, 0.42 + beside, 0.6 * slanted), 0.55 + 0.57 * slanted
+def _inches(labels: Iterable[Text]) -> float:
+    """About the length of the longest tick label. One in mathtext is a power of ten."""
+    texts = map(Text.get_text, labels)
+    return 0.086 * max((5 if text.startswith("$") else len(text) for text in texts), default=0)

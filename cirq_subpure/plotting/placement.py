@@ -1,12 +1,14 @@
 """Where a circuit runs, on a processor's error map."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import Normalize
 
+from cirq_subpure.arrays import Reals
 from cirq_subpure.checks import counted
 from cirq_subpure.plotting import drawing
 
@@ -32,38 +34,27 @@ def placement(
     """
     chip = backend.chip
     compiled = backend.compile(circuit.freeze())
-    places = np.array([(qubit.col, qubit.row) for qubit in chip.qubits])
-    place = dict(zip(chip.qubits, places, strict=True))
     couplers = np.argwhere(np.triu(np.isfinite(chip.coupler_error)))
-    of_couplers = 100 * chip.coupler_error[tuple(couplers.T)]
+    of_couplers = 100 * chip.coupler_error[*couplers.T]
     of_qubits = 100 * chip.readout_error
     # One broken qubit would otherwise leave all the rest the same colour.
     scale = Normalize(0, np.percentile([*of_couplers, *of_qubits], 97) or 1)
-    size = 20 if len(chip.device.metadata.qubit_set) < 60 else 13
+    every = chip.device.metadata.qubit_set
+    size = 20 if len(every) < 60 else 13
 
     ax = drawing.axes(ax)
     gates = [op.qubits for op in compiled[:-1].all_operations() if len(op.qubits) == 2]
-    used = [[place[qubit] for qubit in pair] for pair in dict.fromkeys(gates)]  # type: ignore[index]
+    used = list(map(_places, dict.fromkeys(gates)))
     ax.add_collection(LineCollection(used, colors=_USED, linewidths=0.65 * size, zorder=1))
-    lines = LineCollection([*places[couplers]], cmap="YlOrRd", norm=scale, linewidths=0.3 * size)
-    lines.set_array(of_couplers)
+    places = _places(chip.qubits)
+    shades: dict[str, Any] = {"cmap": "YlOrRd", "norm": scale}
+    lines = LineCollection([*places[couplers]], array=of_couplers, linewidths=0.3 * size, **shades)
     ax.add_collection(lines)
-    in_use = np.array([qubit in compiled.all_qubits() for qubit in chip.qubits])
-    ax.scatter(
-        places[:, 0],
-        places[:, 1],
-        s=size**2,
-        c=of_qubits,
-        cmap="YlOrRd",
-        norm=scale,
-        edgecolors=np.where(in_use, _USED, "#b0b0b0").tolist(),
-        linewidths=np.where(in_use, 2.2, 0.5).tolist(),
-        zorder=3,
-    )
-    excluded = [(q.col, q.row) for q in chip.device.metadata.qubit_set if q not in place]
-    if excluded:
-        xs, ys = np.transpose(excluded)
-        ax.scatter(xs, ys, s=size**2 / 4, marker="x", color="#b0b0b0")
+    in_use = compiled.all_qubits()
+    xs, ys = places.T
+    ax.scatter(xs, ys, s=size**2, c=of_qubits, ec="#b0b0b0", lw=0.5, zorder=3, **shades)
+    ax.plot(*_places(in_use).T, "o", ms=size, mfc="none", mec=_USED, mew=2.2, zorder=3)
+    ax.plot(*_places(every - {*chip.qubits}).T, "x", ms=size / 2, color="#b0b0b0")
     for bit, qubit in enumerate(compiled[-1].operations[0].qubits):
         site = chip.qubits.index(qubit)
         color = "white" if scale(of_qubits[site]) > 0.6 else "black"
@@ -75,6 +66,11 @@ def placement(
     ax.locator_params(integer=True)
     label = "error (%): two-qubit gate on couplers, readout on qubits"
     ax.figure.colorbar(lines, ax=ax, label=label, extend="max")
-    counts = counted(int(in_use.sum()), "qubit"), counted(len(gates), "two-qubit gate")
-    drawing.annotate(ax, [drawing.plain(backend.name), ", ".join(counts)])
+    counts = f"{counted(len(in_use), 'qubit')}, {counted(len(gates), 'two-qubit gate')}"
+    drawing.note(ax, drawing.plain(backend.name), counts)
     return ax
+
+
+def _places(qubits: Iterable[Any]) -> Reals:
+    """The x and y of each of these grid qubits."""
+    return np.reshape([(qubit.col, qubit.row) for qubit in qubits], (-1, 2))

@@ -5,8 +5,6 @@ import re
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
-
 from cirq_subpure.plotting import curves, drawing, samples
 from cirq_subpure.plotting.drawing import Plot
 from cirq_subpure.store import Store
@@ -15,9 +13,8 @@ from cirq_subpure.store import Store
 def run_figures(store: Store, run_id: str) -> dict[str, Plot]:
     """Each plot that the run has the data for, by the name of its file."""
     plots = {}
-    all_steps = store.steps(run_id)
-    for index, stage in enumerate(all_steps["stage"].unique()):
-        steps = all_steps[all_steps["stage"] == stage]
+    for index, (key, steps) in enumerate(store.steps(run_id).groupby("stage", sort=False)):
+        stage = str(key)
         if drawing.is_measured(steps, "loss"):
             # A stage is named by the user, so only a simple name is trusted in a file's.
             is_simple = re.fullmatch(r"[a-z][a-z _-]{0,40}", stage)
@@ -34,14 +31,10 @@ def run_figures(store: Store, run_id: str) -> dict[str, Plot]:
         attached = store.attachment(run_id, "pictures")
         draw = partial(samples.reconstructions, attached["original"], attached["decoded"])
         plots["reconstructions"] = Plot("Originals and their round trips", draw)
-    if drawing.is_measured(rows, "label", "predicted") and _has_few_classes(rows):
+    labelled = rows.dropna(subset=["label", "predicted"])
+    if 0 < len(samples.classes(labelled)[1]) <= samples.MOST_CLASSES:
         plots["confusion"] = Plot("Confusion matrix", partial(samples.confusion_matrix, rows))
     return plots
-
-
-def _has_few_classes(rows: pd.DataFrame) -> bool:
-    labels = {*rows["label"].dropna().unique(), *rows["predicted"].dropna().unique()}
-    return len(labels) <= samples.MOST_CLASSES
 
 
 def save_run_figures(

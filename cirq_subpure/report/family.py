@@ -3,17 +3,17 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from cirq_subpure.figures import FIGURES, HEADLINES, RAW, FigureSpec
+from cirq_subpure.figures import FIGURES, RAW, FigureSpec, cost_text
 from cirq_subpure.plotting import drawing
 
 # A row of `Store.runs()`. Its columns are whatever the user's settings and metrics are called.
-Run = dict[str, object]
+Run = dict[Any, Any]
 
 MOST_ROWS = 100
 # Differences below this are rounding, or an optimiser's last digits.
@@ -34,16 +34,13 @@ class Cell(NamedTuple):
     is_number: bool = False
 
 
-_NOT_MEASURED = Cell("–")
-
-
 def estimate_cell(value: float, stderr: float = 0) -> Cell:
     """A number with its standard error, to as many places as the error supports."""
     if not math.isfinite(value):
-        return _NOT_MEASURED if math.isnan(value) else Cell(str(value))
+        return Cell(str(value).replace("nan", "–"))
     size = abs(value)
     stderr = float(f"{stderr:.2g}")
-    has_error = math.isfinite(stderr) and stderr > _ROUNDING * size
+    has_error = _ROUNDING * size < stderr < math.inf
     error = f"{stderr:.1e}"
     if _ROUNDING < 1 - value < 5e-5:
         # Four places would show a purity that is not quite 1 as if it were.
@@ -55,28 +52,23 @@ def estimate_cell(value: float, stderr: float = 0) -> Cell:
     elif stderr < 1e-6:
         text = f"{value:.6f}"
     else:
-        places = max(0, 1 - math.floor(math.log10(stderr)))
-        text = f"{value:,.{places}f}"
-        error = f"{stderr:,.{places}f}"
+        style = f",.{max(0, 1 - math.floor(math.log10(stderr)))}f"
+        text, error = format(value, style), format(stderr, style)
     return Cell(text, error if has_error else "", is_number=True)
-
-
-def count_cell(value: int) -> Cell:
-    """A whole number."""
-    return Cell(f"{value:,}", is_number=True)
 
 
 def metric_cell(run: Run, name: str) -> Cell:
     """Whatever a run recorded under `name`, with its error if it has one."""
-    value = run[name]
+    value, stderr = run.get(name), run.get(f"{name}_stderr")
     if drawing.is_missing(value):
-        return _NOT_MEASURED
-    if isinstance(value, float):
-        stderr = run.get(f"{name}_stderr")
-        return estimate_cell(value, stderr if isinstance(stderr, int | float) else 0)
+        return Cell("–")
     if type(value) is int:
-        return count_cell(value)
-    return Cell(drawing.name_of(value))
+        return Cell(f"{value:,}", is_number=True)
+    if not isinstance(value, float):
+        return Cell(drawing.name_of(value))
+    if name.endswith("_per_decode") and not stderr:
+        return Cell(cost_text(value), is_number=True)
+    return estimate_cell(value, stderr if isinstance(stderr, int | float) else 0)
 
 
 def heading(name: str) -> str:
@@ -95,12 +87,18 @@ _FAMILY_NAMES = {
     "other": "Runs",
 }
 _MOST_MAIN_METRICS = 6
-_MOST_COLUMNS = 5
-_SEEDS = ("seed", "random_state", "sampler's seed")
-_HASHES = ("fitted", "chip", "sampler's noise")
-_NEVER_MINOR = ("data", _MODEL_RUN, "backend")
-_LEADING = (*HEADLINES, "accuracy", "loader_fidelity", "evaluated_on")
-_COSTS = ("seconds", "processor_seconds", "n_jobs", "n_points")
+# Of settings and of metrics, so that a table fits a laptop's screen.
+_MOST_SETTING_COLUMNS = 5
+_MOST_METRIC_COLUMNS = 8
+# The hashes that tell apart backends of one name.
+NOISE = ("chip", "sampler's noise")
+_HASHES = ("fitted", *NOISE)
+_NEVER_MINOR = ("data", _MODEL_RUN, "backend", "method")
+_LEADING = (
+    *("fidelity", "test_accuracy", "accuracy", "input_purity", "purity", "acceptance"),
+    *("loader_fidelity", "evaluated_on"),
+)
+_COSTS = ("seconds", "processor_seconds", "n_jobs", "n_points", "total_repetitions")
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,94 +129,73 @@ class Family:
         """The method's own metrics, measured or not, or else the first few of the user's."""
         if self.kind not in ("function", "experiment") and self.with_companions(_LEADING):
             return list(_LEADING)
-        return [name for name in self.metrics if name not in self._cost_names][:_MOST_MAIN_METRICS]
-
-    @cached_property
-    def main(self) -> list[str]:
-        """The leading metrics with their companions."""
-        return self.with_companions(self.leading)
-
-    @cached_property
-    def costs(self) -> list[str]:
-        """What the finished runs recorded of the time and the jobs that they took."""
-        recorded = [name for name in self._cost_names if drawing.is_measured(self.done, name)]
-        return [name for name in recorded if name not in self.settings]
+        # A swept function has `total_repetitions` only if it returns it as a result.
+        costs = _COSTS[:-1] if self.kind == "function" else _COSTS
+        return [name for name in self.metrics if name not in costs][:_MOST_MAIN_METRICS]
 
     @property
-    def _cost_names(self) -> tuple[str, ...]:
-        # A swept function has this column only if it returns it as a result.
-        return _COSTS if self.kind == "function" else (*_COSTS, "total_repetitions")
-
-    def companions(self, metric: str) -> list[str]:
-        """The measured columns that belong beside a metric, such as its raw figure."""
-        names = RAW.get(metric, ""), *FIGURES.get(metric, FigureSpec()).companions
-        return [name for name in names if name and name in self.metrics]
+    def others(self) -> list[str]:
+        """The time and the jobs that the runs took, and then the metrics that do not lead."""
+        names = [name for name in _COSTS if name in ("seconds", *self.metrics)]
+        main = self.with_companions(self.leading)
+        return [name for name in dict.fromkeys(names + self.metrics) if name not in main]
 
     def with_companions(self, metrics: Iterable[str]) -> list[str]:
-        """Each measured metric, then its companions, which stay even if it was withheld."""
-        names = [name for metric in metrics for name in (metric, *self.companions(metric))]
-        return [name for name in dict.fromkeys(names) if name in self.metrics]
+        """Each measured metric, then its raw figure and its companions, even if it was withheld."""
+        names = (
+            name
+            for metric in metrics
+            for name in (metric, RAW.get(metric), *FIGURES.get(metric, FigureSpec()).companions)
+        )
+        return [name for name in dict.fromkeys(names) if name in ("seconds", *self.metrics)]
+
+    def tables(self, metrics: Iterable[str]) -> list[list[str]]:
+        """`with_companions`, divided among tables that fit the page. No companion is parted."""
+        tables: list[list[str]] = [[]]
+        for metric in metrics:
+            new = [each for each in self.with_companions([metric]) if each not in chain(*tables)]
+            if len(tables[-1] + new) > _MOST_METRIC_COLUMNS:
+                tables.append([])
+            tables[-1] += new
+        return tables
 
     @cached_property
     def numeric(self) -> list[str]:
         """The metrics that finished runs measured as numbers."""
-        return [name for name in self.metrics if drawing.has_numbers(self.done[name])]
-
-    @cached_property
-    def codes(self) -> pd.DataFrame:
-        """A column for each setting that varies, whose values are numbered in order."""
-        codes = _codes(self.runs[self.settings])
-        return codes.loc[:, codes.any()]
+        return [name for name in self.metrics if drawing.has_numbers(self.done, name)]
 
     @cached_property
     def varied(self) -> list[str]:
         """The settings that tell the runs apart."""
-        return list(self.codes.columns)
+        return [name for name in self.settings if n_combinations(self.runs, [name]) > 1]
 
     @cached_property
     def factors(self) -> list[str]:
         """The varied settings other than seeds, over which runs count as repeats."""
-        return [name for name in self.varied if name not in _SEEDS]
-
-    @cached_property
-    def minor(self) -> list[str]:
-        """Settings that few runs change, which share a column so that the results stay in view."""
-        if len(self.varied) <= _MOST_COLUMNS:
-            return []
-        n_usual = {name: self.codes[name].value_counts().max() for name in self.factors}
-        ranked = sorted(self.factors, key=lambda name: (name not in _NEVER_MINOR, n_usual[name]))
-        return [name for name in self.factors if name in ranked[_MOST_COLUMNS - 2 :]]
+        return [name for name in self.varied if name not in drawing.SEEDS]
 
     @cached_property
     def usual(self) -> dict[str, str]:
-        """The commonest value of each minor setting, as text."""
-        usual = {}
-        for name in self.minor:
-            codes, values = drawing.categories(self.runs[name])
-            usual[name] = values[np.bincount(codes).argmax()]
-        return usual
+        """The commonest value of the settings that fewest runs change, which share one column."""
+        if len(self.varied) <= _MOST_SETTING_COLUMNS:
+            return {}
+        counts = {
+            name: self.runs[name].map(drawing.name_of).value_counts() for name in self.factors
+        }
+        ranked = sorted(counts, key=lambda name: (name not in _NEVER_MINOR, counts[name].max()))
+        return {name: str(counts[name].idxmax()) for name in ranked[_MOST_SETTING_COLUMNS - 2 :]}
 
     def unusual(self, run: Run) -> Run:
-        """The minor settings in which a run departs from the commonest value."""
+        """Those of these settings in which a run departs from the commonest value."""
         return {
-            name: run[name] for name in self.minor if drawing.name_of(run[name]) != self.usual[name]
+            name: run[name]
+            for name, usual in self.usual.items()
+            if drawing.name_of(run[name]) != usual
         }
-
-    def setting_headings(self, names: list[str]) -> list[str]:
-        """The headings over these varied settings, of which the minor ones share the last."""
-        own = [heading(name) for name in names if name not in self.minor]
-        return [*own, "unusual settings"] if self.minor else own
 
     def in_order(self, runs: pd.DataFrame) -> list[Run]:
         """Some of these runs, in the order of their settings."""
-        order = self.combinations(runs, self.varied).sort_values().index
-        return rows_of(runs.loc[order])
-
-    def combinations(self, runs: pd.DataFrame, names: list[str]) -> pd.Series:
-        """For each run, the number of its combination of these varied settings, in their order."""
-        if not names:
-            return pd.Series(0, runs.index)
-        return self.codes.loc[runs.index].groupby(names).ngroup()
+        return rows_of(runs.iloc[drawing.combinations(runs, self.varied).argsort(kind="stable")])
 
 
 def rows_of(runs: pd.DataFrame) -> list[Run]:
@@ -233,18 +210,16 @@ def families(runs: pd.DataFrame) -> list[Family]:
     settings, metrics = list(runs.attrs["settings"]), runs.attrs["metrics"]
     errors = (f"{name}{part}_stderr" for name in metrics for part in ("", "_shared"))
     never_listed = {"notes", "verdict", *errors}
-    kinds = _kinds(runs[settings])
-    names = [
-        _FAMILY_NAMES.get(kind) or drawing.name_of(runs.at[row, kind])
-        for row, kind in zip(runs.index, kinds, strict=True)
-    ]
+    runs = runs.copy().assign(__kind=_kinds(runs[settings]))
+    # pandas would copy these whenever a column is read.
+    runs.attrs = {}
     found = []
-    for (name, kind), rows in runs.groupby([pd.Series(names, runs.index), kinds]):
-        used = rows.notna().any()
-        measured = [metric for metric in metrics if used[metric] and metric not in never_listed]
-        shown = _shown_settings(str(kind), rows, [setting for setting in settings if used[setting]])
-        rows = rows.assign(**{new: shown[new] for new in map(str, shown) if new not in settings})
-        found.append(Family(str(name), str(kind), rows, list(shown.columns), measured))
+    for kind, of_kind in drawing.groups(runs, "__kind"):
+        for name, rows in drawing.groups(of_kind, None if kind in _FAMILY_NAMES else kind):
+            used = rows.notna().any()
+            measured = [each for each in metrics if used[each] and each not in never_listed]
+            shown = _shown_settings(kind, rows, [each for each in settings if used[each]])
+            found.append(Family(_FAMILY_NAMES.get(kind, name), kind, rows, shown, measured))
     return sorted(found, key=lambda family: -len(family.runs))
 
 
@@ -260,44 +235,34 @@ def _kinds(settings: pd.DataFrame) -> pd.Series:
     return has.assign(other=True).idxmax(axis=1)
 
 
-def _shown_settings(kind: str, runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
-    """A family's settings, with columns added for what else tells its runs apart."""
-    settings = runs[names]
+def _shown_settings(kind: str, runs: pd.DataFrame, names: list[str]) -> list[str]:
+    """A family's settings. `runs` gains a column for whatever else tells its runs apart."""
     if kind == "measurement":
-        settings.insert(0, _MODEL_RUN, runs["parent_run_id"].str[:8])
+        runs[_MODEL_RUN] = runs["parent_run_id"].str[:8]
+        names = [_MODEL_RUN, *names]
     if kind != "function":
-        settings = _without_redundant_hashes(_with_sampler_split(settings))
-    if kind == "function" or ("data" in settings and kind != "measurement"):
+        if "sampler" in names:
+            names.remove("sampler")
+            # A simulator has a seed, over which runs are repeats. Any other sampler has one token.
+            parts = [
+                each if isinstance(each, dict) else {"noise": each} for each in runs["sampler"]
+            ]
+            for part in ("seed", "noise"):
+                names.append(f"sampler's {part}")
+                runs[names[-1]] = pd.Series([each.get(part) for each in parts], runs.index, object)
+        # A hash that is the same wherever the readable settings are tells nothing.
+        readable = [name for name in names if name not in (*_HASHES, *drawing.SEEDS)]
+        count = partial(n_combinations, runs)
+        names = [n for n in names if n not in _HASHES or count([*readable, n]) > count(readable)]
+    if kind == "function" or ("data" in names and kind != "measurement"):
         # The fingerprint changes with seeds and arguments too, so an edit shows only as a rerun.
-        ages = _codes(settings).groupby(list(settings.columns)).cumcount(ascending=False)
-        if ages.any():
-            settings[DATA_OR_CODE] = ages.map(lambda age: f"older ({age})" if age else "latest")
-    elif runs["data_fingerprint"].nunique() != 1:
-        settings[DATA_OR_CODE] = runs["data_fingerprint"].str[:8]
-    return settings
+        ages = runs.groupby(drawing.combinations(runs, names)).cumcount(ascending=False)
+        runs[DATA_OR_CODE] = ages.map(lambda age: f"older ({age})" if age else "latest")
+    else:
+        runs[DATA_OR_CODE] = runs["data_fingerprint"].str[:8]
+    return [*names, DATA_OR_CODE] if runs[DATA_OR_CODE].nunique() > 1 else names
 
 
-def _with_sampler_split(settings: pd.DataFrame) -> pd.DataFrame:
-    """Splits a simulator into its seed, over which runs are repeats, and its noise."""
-    if "sampler" in settings:
-        # Any other sampler has a token, which stands for both.
-        parts = [s if isinstance(s, dict) else {"noise": s} for s in settings.pop("sampler")]
-        for name in ("seed", "noise"):
-            values = [part.get(name) for part in parts]
-            settings[f"sampler's {name}"] = pd.Series(values, settings.index, object)
-    return settings
-
-
-def _without_redundant_hashes(settings: pd.DataFrame) -> pd.DataFrame:
-    """Leaves out each hash that is the same wherever the readable settings are."""
-    readable = [name for name in settings.columns if name not in (*_HASHES, *_SEEDS)]
-    if not readable:
-        return settings
-    alike = _codes(settings).groupby(readable)
-    hashes = [name for name in _HASHES if name in settings and alike[name].nunique().max() == 1]
-    return settings.drop(columns=hashes)
-
-
-def _codes(settings: pd.DataFrame) -> pd.DataFrame:
-    codes = {name: drawing.category_codes(column) for name, column in settings.items()}
-    return pd.DataFrame(codes, settings.index)
+def n_combinations(runs: pd.DataFrame, names: Iterable[str]) -> int:
+    """How many combinations of these columns' values the runs have."""
+    return int(drawing.combinations(runs, names).max(initial=-1)) + 1

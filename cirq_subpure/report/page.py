@@ -1,133 +1,96 @@
 """The report's sections, and the page that holds them."""
 
 import base64
-import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 import pandas as pd
 
-from cirq_subpure.checks import counted
+from cirq_subpure.checks import clipped, counted
 from cirq_subpure.estimates.summary import Comparison
-from cirq_subpure.figures import FIGURES, RAW, FigureSpec
+from cirq_subpure.figures import FIGURES, RAW, FigureSpec, cost_text
 from cirq_subpure.plotting import drawing, metric_against_setting
 from cirq_subpure.plotting.drawing import Plot
 from cirq_subpure.plotting.run_figures import run_figures
 from cirq_subpure.report.family import (
     DATA_OR_CODE,
     MOST_ROWS,
+    NOISE,
     NOT_SWEPT,
-    Cell,
     Family,
     Run,
-    count_cell,
-    estimate_cell,
     families,
     heading,
     metric_cell,
+    n_combinations,
     rows_of,
 )
+from cirq_subpure.report.verdict import verdicts
 from cirq_subpure.store import Store
 
 _MOST_VALUES = 12
-
-
-class SeedMeans(NamedTuple):
-    """A table of means over runs that differ only in their seed.
-
-    Attributes:
-        first_runs: The first run of each combination of settings that is shown.
-        sizes: The number of runs in each combination, shown or not.
-        means: For each metric and combination shown, the mean and how many runs measured it.
-    """
-
-    first_runs: list[Run]
-    sizes: list[int]
-    means: dict[str, list[tuple[Cell, int]]]
 
 
 def setting_values(family: Family) -> tuple[dict[str, list[str]], Run] | None:
     """The values of each setting that varies, and the value of each that all runs share."""
     if not family.settings:
         return None
-    (first,) = rows_of(family.runs.head(1))
     varied = {name: _values(family.runs[name]) for name in family.varied}
-    return varied, {name: first[name] for name in family.settings if name not in varied}
+    return varied, _first_values(family.runs, family.settings, but=varied)
 
 
 def _values(column: pd.Series) -> list[str]:
-    _, names = drawing.categories(column)
-    if len(names) <= _MOST_VALUES:
-        return names
-    return [*names[: _MOST_VALUES - 2], "…", f"{names[-1]} ({len(names):,} values)"]
+    names = list(map(drawing.name_of, drawing.categories(column)[1]))
+    if len(names) > _MOST_VALUES:
+        names[_MOST_VALUES - 2 :] = "…", f"{names[-1]} ({len(names):,} values)"
+    return names
 
 
-def means_over_seeds(family: Family) -> SeedMeans | None:
-    """A row for each combination of settings, if some were repeated with other seeds."""
-    done = family.done
-    metrics = [name for name in family.main if name in family.numeric]
-    combination = family.combinations(done, family.factors)
-    if not metrics or combination.is_unique:
+def _first_values(runs: pd.DataFrame, names: list[str], *, but: Container[str]) -> Run:
+    return {name: runs[name].iloc[0] for name in names if name not in but}
+
+
+def means_over_seeds(family: Family) -> tuple[list[Run], list[str], int] | None:
+    """The means of the first combinations of settings, their metrics, and how many there are."""
+    metrics = [name for name in family.with_companions(family.leading) if name in family.numeric]
+    if not metrics or n_combinations(family.done, family.factors) == len(family.done):
         return None
-    shown = combination.drop_duplicates().sort_values().head(MOST_ROWS)
-    return SeedMeans(
-        rows_of(done.loc[shown.index]),
-        combination.value_counts().sort_index().tolist(),
-        {name: _means(done, name, combination) for name in metrics},
-    )
+    means = drawing.averaged(family.done, family.factors, metrics)
+    rows = rows_of(means.head(MOST_ROWS))
+    for row, name in product(rows, family.done[metrics].select_dtypes("integer")):
+        if row[f"{name}_stderr"] == 0:
+            row[name] = round(row[name])
+    return rows, metrics, len(means)
 
 
-def _means(runs: pd.DataFrame, metric: str, combination: pd.Series) -> list[tuple[Cell, int]]:
-    """The metric's mean for each of the first combinations, in order."""
-    summary = drawing.means(runs, metric, [combination.to_numpy()])
-    is_count = pd.api.types.is_integer_dtype(runs[metric])
-    means = []
-    for mean, stderr, n_runs in summary.to_numpy()[:MOST_ROWS]:
-        is_whole = is_count and stderr == 0
-        cell = count_cell(round(mean)) if is_whole else estimate_cell(mean, stderr)
-        means.append((cell, int(n_runs)))
-    return means
-
-
-def results(family: Family) -> tuple[list[Run], list[str]] | None:
-    """The latest finished runs in the order of their settings, and the metrics to fold away."""
-    if family.done.empty:
-        return None
-    shown = {*family.main, *family.costs}
-    others = [name for name in family.with_companions(family.metrics) if name not in shown]
-    return family.in_order(family.done.tail(MOST_ROWS)), others
+def results(family: Family) -> list[Run]:
+    """The latest finished runs, in the order of their settings."""
+    return family.in_order(family.done.tail(MOST_ROWS))
 
 
 def run_notes(family: Family) -> list[tuple[str, list[str]]]:
     """Each line of the runs' `notes` with the ids of the runs that have it, commonest first."""
-    if "notes" not in family.done:
-        return []
-    noted = family.done[["run_id", "notes"]].dropna()
     run_ids = defaultdict(list)
-    for run_id, notes in noted.to_numpy().tolist():
+    for run_id, notes in family.done.reindex(columns=["run_id", "notes"]).dropna().to_numpy():
         lines = map(str, notes) if isinstance(notes, list) else str(notes).splitlines()
-        for line in lines:
+        for line in filter(str.strip, lines):
             run_ids[line].append(run_id)
-    found = [(line, ids) for line, ids in run_ids.items() if line.strip()]
-    return sorted(found, key=lambda item: -len(item[1]))
+    return sorted(run_ids.items(), key=lambda item: -len(item[1]))
 
 
 def unfinished(family: Family) -> list[Run]:
     """The latest failed, interrupted and running runs, which no other section counts."""
-    runs = family.runs[family.runs["status"] != "done"]
-    if runs.empty:
-        return []
-    causes = runs["error"].fillna(runs["status"])
+    runs = family.runs.drop(family.done.index)
     # Each cause gets a row before any gets a second, so that a rare one is never crowded out.
-    ranks = causes.groupby(causes).cumcount(ascending=False)
-    shown = ranks.sort_values(kind="stable").index[:MOST_ROWS]
-    return rows_of(runs.loc[shown.sort_values()])
+    ranks = runs.groupby(["status", "error"], dropna=False).cumcount(ascending=False)
+    return rows_of(runs.loc[ranks.nsmallest(MOST_ROWS).index].sort_index())
 
 
 class BaselineTable(NamedTuple):
@@ -135,46 +98,39 @@ class BaselineTable(NamedTuple):
 
     Attributes:
         metric: Our column.
-        comparisons: By baseline and run id, for every finished run that measured both figures.
-        headings: Of our column, the baselines', and the companions of each.
+        comparisons: By baseline, a row for every finished run that measured both figures.
         runs: The runs to list, which are those where we do worst.
         n_runs: How many runs have a comparison.
     """
 
     metric: str
-    comparisons: dict[str, dict[str, Comparison]]
-    headings: list[str]
+    comparisons: dict[str, pd.DataFrame]
     runs: list[Run]
     n_runs: int
 
 
 def baseline_table(family: Family, metric: str) -> BaselineTable | None:
     """One of our figures beside those of its baselines in `FIGURES` that some run measured."""
-    done = family.done
-    comparisons = {}
-    headings = ["ours", *map(heading, family.companions(metric))]
-    for name, title in FIGURES[metric].baselines.items():
-        if {metric, name} <= set(family.numeric) and (by_run := _compare(done, metric, name)):
-            comparisons[name] = by_run
-            headings += [title, *map(heading, family.companions(name))]
+    done = family.done.set_index("run_id", drop=False)
+    comparisons = {
+        name: by_run
+        for name in FIGURES[metric].baselines
+        if {metric, name} <= set(family.numeric) and len(by_run := _compare(done, metric, name))
+    }
     if not comparisons:
         return None
-    strongest = np.fmax.reduce([drawing.numbers(done, name) for name in comparisons])
-    leads = pd.Series(drawing.numbers(done, metric) - strongest, done.index).dropna()
-    worst = family.in_order(done.loc[leads.sort_values(kind="stable").index[:MOST_ROWS]])
-    return BaselineTable(metric, comparisons, headings, worst, len(leads))
+    leads = pd.concat(comparisons.values())["lead"].groupby("run_id", sort=False).min()
+    worst = family.in_order(done.loc[leads.nsmallest(MOST_ROWS).index])
+    return BaselineTable(metric, comparisons, worst, len(leads))
 
 
-def _compare(runs: pd.DataFrame, ours: str, theirs: str) -> dict[str, Comparison]:
-    compared = map(
-        Comparison.of,
-        drawing.numbers(runs, ours).tolist(),
-        drawing.errors(runs, ours).tolist(),
-        drawing.numbers(runs, theirs).tolist(),
-        drawing.errors(runs, theirs).tolist(),
-    )
-    by_run = zip(runs["run_id"].tolist(), compared, strict=True)
-    return {run_id: each for run_id, each in by_run if not math.isnan(each.lead)}
+def _compare(runs: pd.DataFrame, ours: str, theirs: str) -> pd.DataFrame:
+    """The attributes of a `Comparison`, for all the runs at once."""
+    lead: Any = drawing.numbers(runs, ours) - drawing.numbers(runs, theirs)
+    stderr: Any = np.hypot(drawing.errors(runs, ours), drawing.errors(runs, theirs))
+    names = "lead", "wins", "loses", "is_within_error"
+    columns = {name: getattr(Comparison(lead, stderr), name) for name in names}
+    return pd.DataFrame(columns, runs.index).dropna()
 
 
 _MOST_SETTINGS = 4
@@ -200,15 +156,6 @@ class SweepPlots(NamedTuple):
     n_left_out: int
 
 
-class RunPlots(NamedTuple):
-    """A run's own plots, and the settings that tell it from others."""
-
-    run_id: str
-    family: str
-    settings: Run
-    plots: list[Plot]
-
-
 def data_url(plot: Plot) -> str:
     """Draws a plot, as an image that the page itself can hold."""
     return f"data:image/png;base64,{base64.b64encode(plot.png()).decode()}"
@@ -216,106 +163,79 @@ def data_url(plot: Plot) -> str:
 
 def sweep_plots(family: Family) -> tuple[list[SweepPlots], list[str]] | None:
     """The leading metrics against the first swept settings, and the names of the other ones."""
-    metrics = _plotted_metrics(family)
-    swept = _swept(family) if metrics else {}
-    if not swept:
-        return None
-    settings = list(swept)
-    plotted = [_sweep(family, swept[name], name, metrics) for name in settings[:_MOST_SETTINGS]]
-    return plotted, settings[_MOST_SETTINGS:]
-
-
-def _plotted_metrics(family: Family) -> list[str]:
     leading = [name for name in family.leading if name in family.numeric]
     leading.sort(key=lambda name: FIGURES.get(name, FigureSpec()).plot_rank)
     metrics = family.with_companions(leading[:_MOST_METRICS])
     # A raw figure is drawn on the plot of its mitigated one.
-    drawn = [RAW[name] for name in metrics if name in RAW]
-    return [name for name in metrics if name in family.numeric and name not in drawn]
-
-
-def _sweep(family: Family, runs: pd.DataFrame, setting: str, metrics: list[str]) -> SweepPlots:
-    n_values = family.codes.loc[runs.index].nunique()
-    others = [name for name in family.factors if name != setting]
-    varying = [name for name in others if n_values[name] > 1]
-    in_legend = _legend_settings(family, runs, varying)
-    hue = ", ".join(in_legend)
-    if len(in_legend) > 1:
-        values = zip(*(runs[name].map(drawing.name_of) for name in in_legend), strict=True)
-        runs = runs.assign(**{hue: [", ".join(each) for each in values]})
-    done = runs[runs["status"] == "done"]
-    plots = []
-    for metric in metrics:
-        if pd.notna(drawing.numbers(done, metric)).any():
-            draw = partial(metric_against_setting, runs, metric, setting, hue=hue or None)
-            plots.append(Plot(f"{heading(metric)} against {heading(setting)}", draw))
-    (first,) = rows_of(runs.head(1))
-    return SweepPlots(
-        setting,
-        plots,
-        held={name: first[name] for name in others if name not in varying},
-        pooled=[name for name in varying if name not in in_legend],
-        n_left_out=len(family.done) - len(done),
-    )
+    metrics = [name for name in metrics if name not in map(RAW.get, metrics)]
+    if not (metrics and (swept := _swept(family))):
+        return None
+    # The numeric settings come first.
+    settings = sorted(swept, key=lambda name: not drawing.is_numeric(swept[name].loc[:, name]))
+    plotted = [_sweep(family, swept[name], name, metrics) for name in settings[:_MOST_SETTINGS]]
+    return plotted, settings[_MOST_SETTINGS:]
 
 
 def _swept(family: Family) -> dict[str, pd.DataFrame]:
     """For each setting, the runs that can be compared with another that differs in it alone."""
     runs = family.runs
-    is_done = runs["status"] == "done"
     swept: dict[str, pd.DataFrame] = {}
-    for setting in family.factors:
-        rest = family.combinations(runs, [name for name in family.factors if name != setting])
-        n_values = family.codes[setting].where(is_done).groupby(rest).transform("nunique")
-        if setting not in NOT_SWEPT and (n_values > 1).any():
+    settings = [name for name in family.factors if name not in NOT_SWEPT]
+    codes = pd.DataFrame(
+        {name: drawing.categories(runs[name])[0] for name in family.factors}, runs.index
+    )
+    for setting in settings:
+        rest = drawing.combinations(codes, codes.columns.drop(setting))
+        n_values = codes[setting].where(runs["status"] == "done").groupby(rest).transform("nunique")
+        if (n_values > 1).any():
             swept[setting] = runs[n_values > 1]
-    if not swept:
-        # A zipped or random search changes several settings at once.
-        swept = {
-            name: runs
-            for name in family.factors
-            if name not in NOT_SWEPT
-            and drawing.is_numeric(runs[name])
-            and family.done[name].nunique() > 2
-        }
-    numeric = {name: rows for name, rows in swept.items() if drawing.is_numeric(rows[name])}
-    # The numeric settings come first.
-    return numeric | swept
+    # A zipped or random search changes several settings at once.
+    return swept or {
+        name: runs
+        for name in settings
+        if drawing.is_numeric(runs[name]) and family.done[name].nunique() > 2
+    }
 
 
-def _legend_settings(family: Family, runs: pd.DataFrame, others: list[str]) -> list[str]:
-    """As many of the other settings as a legend can tell apart, the data before all else."""
+def _sweep(family: Family, runs: pd.DataFrame, setting: str, metrics: list[str]) -> SweepPlots:
+    varying = [name for name in family.factors if n_combinations(runs, [name]) > 1]
     in_legend: list[str] = []
-    for name in sorted(others, key=lambda name: name not in ("data", DATA_OR_CODE)):
-        if family.combinations(runs, [*in_legend, name]).nunique() <= _MOST_LINES:
-            in_legend.append(name)
-    return in_legend
+    pooled: list[str] = []
+    # As many as a legend can tell apart, the data before all else.
+    for name in sorted(varying, key=lambda name: name not in ("data", DATA_OR_CODE)):
+        if name != setting:
+            fits = n_combinations(runs, [*in_legend, name]) <= _MOST_LINES
+            (in_legend if fits else pooled).append(name)
+    hue = ", ".join(in_legend)
+    if len(in_legend) > 1:
+        texts = runs[in_legend].map(drawing.name_of).to_numpy()
+        runs = runs.assign(**{hue: list(map(", ".join, texts))})
+    done = runs[runs["status"] == "done"]
+    plots = [
+        Plot(
+            f"{heading(metric)} against {heading(setting)}",
+            partial(metric_against_setting, runs, metric, setting, hue=hue or None),
+        )
+        for metric in metrics
+        if drawing.has_numbers(done, metric)
+    ]
+    held = _first_values(runs, family.factors, but=varying)
+    return SweepPlots(setting, plots, held, pooled, len(family.done) - len(done))
 
 
 def latest_run_plots(
-    store: Store, families: Sequence[Family], most: int
-) -> tuple[list[RunPlots], int]:
-    """The plots of the latest finished runs, and how many runs could have been drawn.
-
-    Args:
-        store: The store that holds them.
-        families: Those whose runs may be drawn.
-        most: How many runs to draw.
-    """
+    store: Store, families: list[Family], most: int
+) -> tuple[list[tuple[Family, Run, list[Plot]]], int]:
+    """The `most` latest finished runs with their plots, and how many could have been drawn."""
     # A user's function is not given the record, so its runs have nothing to draw.
     drawable = {
         row: each for each in families if each.kind != "function" for row in each.done.index
     }
-    latest = sorted(drawable, reverse=True)[:most]
-    return [_run_plots(store, drawable[row], row) for row in latest], len(drawable)
-
-
-def _run_plots(store: Store, family: Family, row: int) -> RunPlots:
-    (run,) = rows_of(family.done.loc[[row]])
-    run_id = str(run["run_id"])
-    names = [name for name in family.settings if name in (*family.varied, "data")]
-    settings = {name: run[name] for name in names if not drawing.is_missing(run[name])}
-    return RunPlots(run_id, family.name, settings, list(run_figures(store, run_id).values()))
+    drawn = []
+    for row in sorted(drawable, reverse=True)[:most]:
+        run = drawable[row].done.loc[row].dropna().to_dict()
+        drawn.append((drawable[row], run, list(run_figures(store, run["run_id"]).values())))
+    return drawn, len(drawable)
 
 
 _MOST_FAMILIES = 12
@@ -349,8 +269,9 @@ def write(
 ) -> Path:
     """Writes one HTML page that compares a store's runs, and needs no other file or network.
 
-    Runs of different kinds are reported apart, in twelve groups at most. Runs that differ only in
-    their seed are averaged. A table has at most 100 rows, and says when it is cut short.
+    It opens with which method suits each data set on each backend, for the latest six of those.
+    Runs of different kinds are then reported apart, in twelve groups at most. Runs that differ only
+    in their seed are averaged. A table has at most 100 rows, and says when it is cut short.
 
     Args:
         store: The store, or its path.
@@ -382,6 +303,7 @@ def write(
         store_name=store.path.name,
         runs=runs,
         n_families=len(found),
+        verdicts=[verdicts(each) for each in found if each.kind == "run"],
         families={family: _sections(family) for family in shown},
         latest=latest_run_plots(store, shown, figures),
     )
@@ -405,6 +327,7 @@ def _templates() -> jinja2.Environment:
         loader=jinja2.PackageLoader("cirq_subpure.report"),
         # A store holds users' text, which must never become markup.
         autoescape=True,
+        extensions=["jinja2.ext.do"],
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -412,14 +335,20 @@ def _templates() -> jinja2.Environment:
         optimized=False,
     )
     templates.globals.update(
-        FIGURES=FIGURES, MOST_ROWS=MOST_ROWS, RAW_COLUMNS=RAW.values(), metric=metric_cell
+        FIGURES=FIGURES,
+        MOST_ROWS=MOST_ROWS,
+        NOISE=NOISE,
+        RAW_COLUMNS=RAW.values(),
+        metric=metric_cell,
     )
     templates.filters.update(
-        clipped=drawing.clipped,
+        clipped=clipped,
+        cost_text=cost_text,
         counted=counted,
         data_url=data_url,
         grouped="{:,}".format,
         heading=heading,
         name_of=drawing.name_of,
     )
+    templates.tests.update(missing=drawing.is_missing)
     return templates

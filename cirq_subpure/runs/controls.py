@@ -20,7 +20,7 @@ from cirq_subpure.circuits.stage_2 import PER_SAMPLE, symbolic_fold
 from cirq_subpure.errors import BudgetError, LimitError
 from cirq_subpure.estimates.details import CONTROL
 from cirq_subpure.estimates.summary import Comparison, accuracy, figures_of, mean_with_error
-from cirq_subpure.figures import Figure
+from cirq_subpure.figures import NEGLIGIBLE_FIDELITY, Figure
 from cirq_subpure.options.option import NamedObject
 from cirq_subpure.options.settings import OPTIONS, Settings
 from cirq_subpure.runs.procedure import NO_ENCODER, Procedure
@@ -33,8 +33,6 @@ _NO_COMPRESSION = "no compression"
 # A control gets the run's effort, and none of its circuit.
 _EFFORT = ("optimizer", "restarts", "max_steps", "learning_rate", "batch_size", "train_on")
 _STAGE_2 = ("n_a", "subsystem", "n_trash", "trash", "fold", "align")
-# No use of a state would tell fidelities apart that differ by this.
-_NO_MATTER = 1e-3
 
 
 def whole_costs(procedure: Procedure, samples: pd.DataFrame, encoder: FittedEncoder) -> Metrics:
@@ -161,7 +159,7 @@ def verdict(procedure: Procedure, metrics: Metrics) -> str:
     costs = (metrics[f"{prefix}gates_per_decode"].value for prefix in ("", f"{other.method}_"))
     our_gates, their_gates = (math.inf if cost is None else cost for cost in costs)
     comparison = Comparison.of(*ours, *theirs)
-    is_tie = comparison.is_within_error or abs(comparison.lead) < _NO_MATTER
+    is_tie = comparison.is_within_error or abs(comparison.lead) < NEGLIGIBLE_FIDELITY
     if not (our_gates <= their_gates if is_tie else comparison.wins):
         own, other, ours, theirs = other, own, theirs, ours
     why = f"a fidelity of {ours.value:.3f}, against the {other.method}'s {theirs.value:.3f}"

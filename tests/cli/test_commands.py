@@ -9,6 +9,7 @@ import pytest
 import cirq_subpure as sp
 from cirq_subpure import cli
 from cirq_subpure.cli import display
+from cirq_subpure.figures import FIGURES
 from cirq_subpure.options.settings import OPTIONS
 
 
@@ -167,6 +168,29 @@ def test_what_a_run_lacks_is_blank_in_the_list(subpure):
             record.finish({})
     rows = [line.split()[1:] for line in subpure("runs")[1].splitlines()[1:]]
     assert rows == [["done", "7"], ["done"]]
+
+
+@pytest.mark.parametrize(("columns", "has_all"), [(80, False), (200, True)])
+def test_the_list_fits_100_columns_or_a_wider_terminal(subpure, monkeypatch, columns, has_all):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    settings = {"data": "some/long/folder/of/mine.csv", "backend": "qvm:willow_pink", "seed": 0}
+    settings |= {"method": "autoencoder", "ansatz": "complex-ladder"}
+    with sp.Store("runs.db").record(settings, "") as record:
+        record.finish({"purity": 0.5, "fidelity": 0.25, "test_accuracy": 0.75, "fitted_depth": 3})
+    head, row = subpure("runs")[1].splitlines()
+    assert len(head) == len(row) <= max(columns, 100)
+    assert {record.run_id, "autoencoder", "0.2500", "0.7500"} <= set(row.split())
+    assert ({"ansatz", "purity"} <= set(head.split())) == (settings["data"] in row) == has_all
+
+
+def test_the_widest_figures_fit_100_columns_with_no_line_folded(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
+    metrics = {name: 1.0 for name, spec in FIGURES.items() if spec.has_error}
+    metrics |= {f"{name}_stderr": 1e-9 for name in metrics}
+    display.show("", metrics | {"total_repetitions": 10**9, "repetitions": 10**6}, [])
+    lines = capsys.readouterr().out.splitlines()
+    assert max(map(len, lines)) <= 100
+    assert any(line.rstrip().endswith("1.00000000 ± 0.00000000, noiseless") for line in lines)
 
 
 def test_a_withheld_fidelity_is_not_called_unmeasured(capsys):

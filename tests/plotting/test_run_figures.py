@@ -21,7 +21,8 @@ def saved(store, tmp_path, **run):
     return [path.stem for path in paths]
 
 
-@pytest.mark.filterwarnings("error")
+# Matplotlib 3.9 calls pyparsing by its old names.
+@pytest.mark.filterwarnings("error", "ignore:.* deprecated - use ")
 def test_a_whole_run(store, tmp_path):
     names = saved(
         store,

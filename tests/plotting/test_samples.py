@@ -88,7 +88,7 @@ def test_reconstructions_ignore_norm_and_sign_but_not_differences(ax):
 def test_reconstructions_of_table_rows(ax):
     rows = pd.DataFrame(np.arange(60.0).reshape(20, 3))
     plotting.reconstructions(rows, rows, ax)
-    np.testing.assert_allclose(ax.lines[1].get_ydata()[:3], [0, 0.5, 1])
+    np.testing.assert_allclose(ax.lines[5].get_ydata(), [0, 0.5, 1])
     assert "first 5 of 20" in note_of(ax)
 
 
