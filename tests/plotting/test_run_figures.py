@@ -22,7 +22,7 @@ def saved(store, tmp_path, **run):
 
 
 # Matplotlib 3.9 calls pyparsing by its old names.
-@pytest.mark.filterwarnings("error", "ignore:.* deprecated - use ")
+@pytest.mark.filterwarnings("error", "ignore:.*( deprecated - |argument is deprecated, )use ")
 def test_a_whole_run(store, tmp_path):
     names = saved(
         store,
