@@ -35,7 +35,7 @@ def from_packed(packed: NDArray[np.uint8], n_bits: int) -> Outcomes:
     """The integer that each row of `np.packbits` spells."""
     padding = -n_bits % 8
     outcomes = [int.from_bytes(row) >> padding for row in _as_items(packed).tolist()]
-    return np.array(outcomes, np.int64 if n_bits <= NARROW_BITS else object)
+    return as_outcomes(outcomes, n_bits)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -114,17 +114,12 @@ class Counts:
         """The counts with each run of `size` points made one."""
         if size == 1:
             return self
-        n_points, point = self.n_points // size, self.point // size
-        if self.n_bits + n_points.bit_length() <= NARROW_BITS:
-            keys, entry = np.unique(point << self.n_bits | self.outcome, return_inverse=True)
-            point, outcome = np.divmod(keys, 1 << self.n_bits)
-        else:
-            # An outcome's rank fits one key with its point, however wide the outcome is.
-            outcomes, ranks = np.unique(self.outcome, return_inverse=True)
-            keys, entry = np.unique(point * len(outcomes) + ranks, return_inverse=True)
-            point, outcome = keys // len(outcomes), outcomes[keys % len(outcomes)]
+        # An outcome's rank fits one key with its point, however wide the outcome is.
+        outcomes, ranks = np.unique(self.outcome, return_inverse=True)
+        keys, entry = np.unique(self.point // size * len(outcomes) + ranks, return_inverse=True)
+        point, rank = np.divmod(keys, len(outcomes))
         count = np.bincount(entry, self.count).astype(np.int64)
-        return Counts(n_points, self.n_bits, point, outcome, count)
+        return Counts(self.n_points // size, self.n_bits, point, outcomes[rank], count)
 
     def bits(self, start: int, stop: int) -> Outcomes:
         """The integer that the measured qubits `start` to `stop - 1` spell in each entry.

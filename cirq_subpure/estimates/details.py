@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -88,18 +88,17 @@ class JobDetail:
 
     def of_rows(self, rows: slice | Integers) -> "JobDetail":
         """The detail of a job that has only these rows of the data."""
-        names = [name for name in _BY_ROW if name in self.to_dict()]
-        by_row: dict[str, Any] = {name: np.array(self[name])[rows].tolist() for name in names}
-        return dataclasses.replace(self, **by_row)
+        # As objects, since NumPy makes floats of a list that has integers of 64 bits.
+        return self._by_row(lambda name: np.array(self[name], object)[rows].tolist())
 
     @classmethod
     def concatenate(cls, parts: Sequence["JobDetail"]) -> "JobDetail":
         """The reverse of `of_rows`."""
-        names = [name for name in _BY_ROW if name in parts[0].to_dict()]
-        by_row: dict[str, Any] = {
-            name: [value for part in parts for value in part[name]] for name in names
-        }
-        return dataclasses.replace(parts[0], **by_row)
+        return parts[0]._by_row(lambda name: [value for part in parts for value in part[name]])
+
+    def _by_row(self, rows_of: Callable[[str], Any]) -> "JobDetail":
+        names = self.to_dict().keys() & _BY_ROW
+        return dataclasses.replace(self, **{name: rows_of(name) for name in names})
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that apply, as JSON values."""

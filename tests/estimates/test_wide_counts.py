@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import cirq_subpure as sp
 from cirq_subpure.estimates.counts import as_outcomes
+from cirq_subpure.estimates.details import JobDetail
 from cirq_subpure.estimates.mitigation import ReadoutErrors, Share, Shots, verified_purity
 
 WIDTHS = [8, 60, 62, 63, 64, 65, 72, 200]
@@ -120,3 +121,10 @@ def test_counts_describe_themselves():
     assert (
         repr(sp.Counts.from_bits(shots_of(200))) == "<Counts: 360 shots of 200 bits at 12 points>"
     )
+
+
+def test_outcomes_of_64_bits_are_kept_exactly_when_a_request_is_cut():
+    outcomes = [2**63 + 1, 1, 2**64 - 1]
+    detail = JobDetail(outcome=outcomes)
+    parts = [detail.of_rows(slice(2)), detail.of_rows(np.array([2]))]
+    assert JobDetail.concatenate(parts).outcome == outcomes
