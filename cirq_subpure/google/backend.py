@@ -43,7 +43,7 @@ from cirq_subpure.google.compiler.pipeline import compile_for, for_noise_model, 
 from cirq_subpure.google.compiler.placement import has_two_lines
 from cirq_subpure.google.health import Health
 from cirq_subpure.google.mitigated import FigureCircuit
-from cirq_subpure.options.option import entries_in, qubits_in, spell_qubits
+from cirq_subpure.options.option import spell_qubits
 from cirq_subpure.recording.open_run import OpenRun
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 
@@ -95,8 +95,8 @@ class Processor(Sampled):
             one for each 1000 shots, and at most 64. They share `repetitions`, and a remainder of
             under 1% is not taken.
         spin_echoes: Put pulses on idle qubits, to undo slow dephasing; on by default. None goes
-            inside a wait, or into a circuit that is sent as written or has a gate tagged
-            "no_compile".
+            inside a wait, or into a circuit that you run if it is sent as written or has a gate
+            tagged "no_compile".
         optimize: Merge and cancel the gates of your own circuits and preparations, even if the
             device accepts them. Waits and gates tagged "no_compile" are still kept.
         max_repetitions: A budget for all shots, calibration included. See `Sampled`.
@@ -181,7 +181,7 @@ class Processor(Sampled):
         """
         chip = self.target.calibrated_chip
         if qubits is not None:
-            chip = chip.restricted(qubits_in(spell_qubits("qubits", qubits)), ())
+            chip = chip.restricted(spell_qubits("qubits", qubits))
         frame = self._measure_health(chip.qubits)
         self.target.health.failed -= set(frame["part"])
         self._note(frame)
@@ -268,7 +268,9 @@ class Processor(Sampled):
         return mitigated.start_purity(self, test, angles, purpose)
 
     def share_starter(self, job: ShareCircuit) -> Callable[[], PendingColumns]:
-        return mitigated.share_starter(self, job)
+        FigureCircuit.of(self, job.circuit)
+        # It is placed anew when it is sent, since the check for a later circuit may move it.
+        return functools.partial(mitigated.start_share, self, job)
 
     def two_qubit_gates(self, gates: cirq.OP_TREE) -> int:
         circuit = cirq.Circuit(gates)
@@ -287,7 +289,7 @@ class Processor(Sampled):
         if not self.twirl:
             return super().measure_reported(circuit, data, settings, purpose=purpose, detail=detail)
         detail = detail.of_rows(np.repeat(np.arange(len(data)), len(settings)))
-        figure, table = FigureCircuit(self, circuit), data.times(settings)
+        figure, table = FigureCircuit.of(self, circuit), data.times(settings)
         return figure.start(table, purpose, detail, with_scatter=False)().counts
 
     def describe(self) -> dict[str, object]:
@@ -332,9 +334,7 @@ class ChipTarget(Target):
         """Sets the figures that circuits are placed by."""
         qubits, exclude = self._options["qubits"], self._options["exclude"]
         self.calibration = calibration
-        self.calibrated_chip = Chip.of(device, calibration).restricted(
-            qubits and qubits_in(qubits), entries_in(exclude or "")
-        )
+        self.calibrated_chip = Chip.of(device, calibration).restricted(qubits, exclude)
 
     @property
     def chip(self) -> Chip:
@@ -451,21 +451,13 @@ class ChipTarget(Target):
 @functools.lru_cache(maxsize=16)
 def _without(chip: Chip, failed: frozenset[str]) -> Chip:
     # A newer calibration may be of a device that no longer has them.
-    failed &= {health.name_of(pair) for pair in chip.device.metadata.qubit_pairs} | {
-        health.name_of([qubit]) for qubit in chip.qubits
-    }
+    failed &= frozenset(chip.parts)
     if not failed:
         return chip
     try:
-        return chip.restricted(None, entries_in(",".join(sorted(failed))))
+        return chip.restricted(None, ",".join(failed))
     except ValueError:
         raise SamplerError("Every usable qubit has failed the check of the chip.") from None
-
-
-def as_free(backend: Processor) -> Processor:
-    """A virtual processor has a name, and its shots cost nothing."""
-    backend.target.is_paid = False
-    return backend
 
 
 def virtual(
@@ -500,17 +492,18 @@ def virtual(
         sampler = engine.get_sampler(name)
     else:
         sampler = SweepSimulator(seed, noise)
-    return as_free(
-        Processor(
-            sampler,
-            device,
-            calibration,
-            repetitions,
-            name=f"qvm:{name}",
-            max_repetitions=max_repetitions,
-            **options,
-        )
+    backend = Processor(
+        sampler,
+        device,
+        calibration,
+        repetitions,
+        name=f"qvm:{name}",
+        max_repetitions=max_repetitions,
+        **options,
     )
+    # It has a name, but its shots cost nothing.
+    backend.target.is_paid = False
+    return backend
 
 
 @functools.cache

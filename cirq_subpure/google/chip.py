@@ -4,9 +4,9 @@ import bisect
 import dataclasses
 import functools
 import hashlib
+import itertools
 import warnings
 from collections.abc import Collection, Iterable, Sequence
-from typing import cast
 
 import cirq
 import cirq_google
@@ -16,11 +16,11 @@ from scipy.sparse.csgraph import shortest_path
 
 from cirq_subpure import checks
 from cirq_subpure.arrays import Reals
-from cirq_subpure.circuits.table import Expressions, Table, symbol_names
+from cirq_subpure.circuits.table import Expressions, symbol_names
 from cirq_subpure.circuits.written import has_waits, is_channel, is_wait
 from cirq_subpure.errors import LimitError
 from cirq_subpure.execution.target import Job
-from cirq_subpure.options.option import Qubit
+from cirq_subpure.options.option import Qubit, entries_in, qubits_in
 
 # A qubit may be written as its (row, column), and a coupler is a pair of qubits.
 QubitLike = cirq.GridQubit | Sequence[int]
@@ -64,7 +64,7 @@ class Chip:
     device: cirq_google.GridDevice
     qubits: tuple[cirq.GridQubit, ...]
     entangler: cirq.Gate
-    calibrated: tuple[cirq.Gate, ...]
+    calibrated: list[cirq.Gate]
     coupler_error: Reals
     pulse_error: Reals
     idle_error: Reals
@@ -84,69 +84,81 @@ class Chip:
         Raises:
             ValueError: If the device has none of CZ, Sycamore and √iSWAP.
         """
-        qubits = tuple(sorted(device.metadata.qubit_set))
-        site = {qubit: i for i, qubit in enumerate(qubits)}
-        entangler, errors = _best_entangler(device, calibration)
-        _warn_of_absent_metrics(calibration, entangler)
+        qubits, metric = sorted(device.metadata.qubit_set), functools.partial(_metric, calibration)
+        entangler = _best_entangler(device, calibration)
+        needed = _ENTANGLER_ERRORS[entangler], _PULSE_ERROR, _ZERO_ERROR, _ONE_ERROR
+        absent = [names[0] for names in needed if not metric(names)]
+        if absent and calibration is not None:
+            warnings.warn(
+                f"The calibration has no {checks.listed(absent)}, so those errors count as 0 and "
+                f"circuits may be placed on poor or dead qubits and couplers. Its metrics are "
+                f"[{checks.listed(calibration)}]. Choose the qubits with `qubits` or `exclude`.",
+                stacklevel=2,
+            )
+        site, errors = {qubit: i for i, qubit in enumerate(qubits)}, metric(needed[0])
         coupler_error = np.full((len(qubits), len(qubits)), np.inf)
         for a, b in device.metadata.qubit_pairs:
             error = errors.get((a, b), errors.get((b, a), np.inf)) if errors else 0.0
             coupler_error[site[a], site[b]] = coupler_error[site[b], site[a]] = error
 
         def by_qubit(names: Sequence[str], absent: float = 0.0) -> Reals:
-            values = _metric(calibration, names)
+            values = metric(names)
             return np.array([values.get((q,), np.nan) if values else absent for q in qubits])
 
         pulse_nanos = _nanos(device, _PULSE) or _PULSE_NANOS
         pulse_error = by_qubit(_PULSE_ERROR)
+        readout_error = (by_qubit(_ZERO_ERROR) + by_qubit(_ONE_ERROR)) / 2
         # Benchmarking reports an average error, and the Pauli error is 1.5 times that.
         incoherent = 1.5 * by_qubit(_INCOHERENT_ERROR) / pulse_nanos
         relaxation = 0.5 / np.maximum(1000 * by_qubit(_T1_MICROS, np.inf), 1)
         idle_error = np.maximum(incoherent, relaxation)
-        if not _metric(calibration, _INCOHERENT_ERROR + _T1_MICROS):
+        if not metric(_INCOHERENT_ERROR + _T1_MICROS):
             # Google documents no metric of waiting. Most of a gate's error comes from its duration.
             idle_error = pulse_error / pulse_nanos
-        chip = cls(
+        return cls(
             device,
-            qubits,
+            tuple(qubits),
             entangler,
-            tuple(
-                g
-                for g, names in _ENTANGLER_ERRORS.items()
-                if not errors or _metric(calibration, names)
-            ),
+            [gate for gate, names in _ENTANGLER_ERRORS.items() if not errors or metric(names)],
             coupler_error,
             pulse_error,
             idle_error,
-            (by_qubit(_ZERO_ERROR) + by_qubit(_ONE_ERROR)) / 2,
+            readout_error,
             pulse_nanos,
             _nanos(device, entangler) or _ENTANGLER_NANOS,
-        )
-        return chip.keeping(np.isfinite(chip.pulse_error + chip.idle_error + chip.readout_error))
+        ).keeping(np.isfinite(pulse_error + idle_error + readout_error))
 
-    def restricted(
-        self, qubits: Iterable[Qubit] | None, exclude: Iterable[Qubit | list[Qubit]]
-    ) -> "Chip":
-        """The chip with only `qubits`, and without the qubits and couplers in `exclude`.
+    def restricted(self, qubits: str | None, exclude: str | None = None) -> "Chip":
+        """The chip with only `qubits`, and without `exclude`. Both are spelt as the options are.
 
         Raises:
-            ValueError: If one of them is not on the device, or no qubit is left.
+            ValueError: If a qubit or a coupler is not on the device, or no qubit is left.
         """
-        allowed = set(self.qubits if qubits is None else map(self._qubit, qubits))
+        allowed = set(map(self._qubit, qubits_in(qubits)) if qubits else self.qubits)
         coupler_error = self.coupler_error.copy()
-        for entry in exclude:
+        for entry in entries_in(exclude or ""):
             if isinstance(entry, tuple):
                 allowed.discard(self._qubit(entry))
                 continue
             ends = frozenset(map(self._qubit, entry))
             if ends not in self.device.metadata.qubit_pairs:
                 raise ValueError(f"The device has no coupler {entry!r} to exclude.")
-            sites = [i for i, qubit in enumerate(self.qubits) if qubit in ends]
+            sites = self.among(ends)
             coupler_error[np.ix_(sites, sites)] = np.inf
-        keep = np.array([qubit in allowed for qubit in self.qubits], bool)
-        if not keep.any():
+        if allowed.isdisjoint(self.qubits):
             raise ValueError("No calibrated qubit is left. Pin more qubits, or exclude fewer.")
-        return dataclasses.replace(self, coupler_error=coupler_error).keeping(keep)
+        return dataclasses.replace(self, coupler_error=coupler_error).keeping(self.among(allowed))
+
+    def among(self, qubits: Collection[cirq.Qid]) -> NDArray[np.bool_]:
+        """Whether each site is one of these."""
+        return np.array([qubit in qubits for qubit in self.qubits], bool)
+
+    @functools.cached_property
+    def parts(self) -> dict[str, list[int]]:
+        """The sites of each qubit and then of each coupler, by its `name_of`."""
+        couplers = np.argwhere(np.triu(np.isfinite(self.coupler_error))).tolist()
+        every = [[site] for site in range(len(self.qubits))] + couplers
+        return {name_of(self.qubits[site] for site in sites): sites for sites in every}
 
     @functools.cached_property
     def hops(self) -> Reals:
@@ -171,21 +183,14 @@ class Chip:
 
     def error_free(self, circuit: cirq.FrozenCircuit) -> float:
         """The chance that a shot of a compiled circuit meets no error, readout included."""
-        site = {qubit: i for i, qubit in enumerate(self.qubits)}
-        errors, started = [], set[int]()
+        site: dict[cirq.Qid, int] = {qubit: i for i, qubit in enumerate(self.qubits)}
+        errors, started = [*self.readout_error[self.among(circuit[-1].qubits)]], set[int]()
         for moment, nanos in zip(circuit, _moment_nanos(self, circuit), strict=False):
-            gates = [
-                [site[cast(cirq.GridQubit, q)] for q in op.qubits]
-                for op in moment
-                if not is_wait(op)
-            ]
-            errors += [
-                self.coupler_error[*g] if len(g) == 2 else self.pulse_error[g[0]] for g in gates
-            ]
-            busy = {each for gate in gates for each in gate}
+            gates = [[site[q] for q in op.qubits] for op in moment if not is_wait(op)]
+            errors += [self.coupler_error[*g] if g[1:] else self.pulse_error[*g] for g in gates]
+            busy = set[int]().union(*gates)
             errors += [-np.expm1(-nanos * self.idle_error[each]) for each in started - busy]
             started |= busy
-        errors += [self.readout_error[site[cast(cirq.GridQubit, q)]] for q in circuit[-1].qubits]
         return float(np.prod(1 - np.array(errors)))
 
     @functools.cached_property
@@ -199,7 +204,7 @@ class Chip:
         """The chip with only the sites at which `keep` is true."""
         return dataclasses.replace(
             self,
-            qubits=tuple(qubit for qubit, kept in zip(self.qubits, keep, strict=True) if kept),
+            qubits=tuple(itertools.compress(self.qubits, keep)),
             coupler_error=self.coupler_error[np.ix_(keep, keep)],
             pulse_error=self.pulse_error[keep],
             idle_error=self.idle_error[keep],
@@ -215,56 +220,39 @@ class Chip:
         )
 
 
+def name_of(part: Iterable[cirq.GridQubit]) -> str:
+    """A qubit, or the two that a coupler joins, as `exclude` spells it."""
+    return "-".join(f"{qubit.row}_{qubit.col}" for qubit in sorted(part))
+
+
 def _metric(calibration: cirq_google.Calibration | None, names: Sequence[str]) -> _Metric:
     """The values under the first of `names` that has any."""
-    if calibration is None:
-        return {}
     for name in names:
-        values = {
-            key: calibration.value_to_float(value)
-            for key, value in calibration.get(name, {}).items()
-        }
+        values = calibration.get(name, {}) if calibration else {}
         # An inferred error is a difference, so noise can take it below zero.
-        usable = {key: max(value, 0.0) for key, value in values.items() if np.isfinite(value)}
+        usable = {
+            key: max(number, 0.0)
+            for key, value in values.items()
+            if np.isfinite(number := cirq_google.Calibration.value_to_float(value))
+        }
         if usable:
             return usable
     return {}
 
 
-def _warn_of_absent_metrics(
-    calibration: cirq_google.Calibration | None, entangler: cirq.Gate
-) -> None:
-    if calibration is None:
-        return
-    needed = _ENTANGLER_ERRORS[entangler], _PULSE_ERROR, _ZERO_ERROR, _ONE_ERROR
-    absent = [names[0] for names in needed if not _metric(calibration, names)]
-    if absent:
-        warnings.warn(
-            f"The calibration has no {checks.listed(absent)}, so those errors count as 0 and "
-            f"circuits may be placed on poor or dead qubits and couplers. Its metrics are "
-            f"[{checks.listed(calibration)}]. Choose the qubits with `qubits` or `exclude`.",
-            stacklevel=2,
-        )
-
-
 def _best_entangler(
     device: cirq_google.GridDevice, calibration: cirq_google.Calibration | None
-) -> tuple[cirq.Gate, _Metric]:
+) -> cirq.Gate:
     """The calibrated gate that makes the best CZ. A device may accept gates that it never tuned."""
-    errors = {
-        gate: _metric(calibration, names)
+    errors_of_cz = {
+        gate: (1 if gate == cirq.CZ else 2)
+        * np.median([*_metric(calibration, names).values()] or [np.inf])
         for gate, names in _ENTANGLER_ERRORS.items()
         if gate in device.metadata.gateset
     }
-    if not errors:
+    if not errors_of_cz:
         raise ValueError("The device has none of the gates CZ, Sycamore and √iSWAP to compile to.")
-
-    def error_of_cz(gate: cirq.Gate) -> float:
-        gates_a_cz = 1 if gate == cirq.CZ else 2
-        return float(gates_a_cz * np.median([*errors[gate].values()] or [np.inf]))
-
-    best = min(errors, key=error_of_cz)
-    return best, errors[best]
+    return min(errors_of_cz, key=errors_of_cz.__getitem__)
 
 
 def _nanos(device: cirq_google.GridDevice, gate: cirq.Gate | cirq.Operation) -> float:
@@ -312,13 +300,12 @@ def check_circuit(chip: Chip, circuit: cirq.FrozenCircuit) -> Figures:
         ValueError: If the device rejects it, or it cannot be serialised.
         LimitError: If it is too long or too large.
     """
-    channels = filter(is_channel, circuit.all_operations())
-    channel = next((op for op in channels if op not in chip.device.metadata.gateset), None)
-    if channel is not None:
-        raise ValueError(
-            f"A processor cannot run the channel {channel.gate}. Use sp.google.virtual, or "
-            "prepare a pure state on more qubits and make the spare ones a block of their own."
-        )
+    for channel in filter(is_channel, circuit.all_operations()):
+        if channel not in chip.device.metadata.gateset:
+            raise ValueError(
+                f"A processor cannot run the channel {channel.gate}. Use sp.google.virtual, or "
+                "prepare a pure state on more qubits and make the spare ones a block of their own."
+            )
     pairs = sum(len(op.qubits) == 2 and not is_wait(op) for op in circuit[:-1].all_operations())
     nanos = float(sum(_moment_nanos(chip, circuit)))
     check_duration(nanos, pairs, circuit)
@@ -346,28 +333,22 @@ def check_circuit(chip: Chip, circuit: cirq.FrozenCircuit) -> Figures:
 def check_waits(chip: Chip, job: Job) -> None:
     """Refuses a job whose symbolic waits are negative or too long at any of its points."""
     names = symbol_names(list(filter(is_wait, job.circuit.all_operations())))
-    if names:
-        points = job.data.times(job.settings).select(sorted(names))
-        check_duration(_durations(chip, job.circuit, points).max(), 0, job.circuit)
+    if not names:
+        return
+    points = job.data.times(job.settings).select(sorted(names))
+    total = np.zeros(len(points))
+    for moment in job.circuit[:-1]:
+        nanos = Expressions([0, *set(map(chip.nanos, moment))], points.names)(points.values)
+        if nanos.min() < 0:
+            raise ValueError(f"The sweep gives a wait of {nanos.min():g} ns. None may be negative.")
+        total += nanos.max(axis=1)
+    check_duration(total.max(), 0, job.circuit)
 
 
 def _moment_nanos(chip: Chip, circuit: cirq.FrozenCircuit) -> list[float]:
     """Each moment's longest gate, before the measurement. Symbolic waits count as 0."""
-    each = ({chip.nanos(op) for op in moment} for moment in circuit[:-1])
+    each = (set(map(chip.nanos, moment)) for moment in circuit[:-1])
     return [float(max((n for n in own if not cirq.is_parameterized(n)), default=0)) for own in each]
-
-
-def _durations(chip: Chip, circuit: cirq.FrozenCircuit, points: Table) -> Reals:
-    """At each point, the sum of each moment's longest gate."""
-    total = np.zeros(len(points))
-    for moment in circuit[:-1]:
-        values = Expressions([0, *{chip.nanos(op) for op in moment}], points.names)(points.values)
-        if values.min() < 0:
-            raise ValueError(
-                f"The sweep gives a wait of {values.min():g} ns. None may be negative."
-            )
-        total += values.max(axis=1)
-    return total
 
 
 def check_duration(nanos: float, two_qubit_gates: int, timed: cirq.OP_TREE = ()) -> None:
@@ -395,10 +376,7 @@ def points_that_fit(job: Job, most: int) -> int:
             f"A job may have {MAX_SHOTS:,} repetitions, and one point of this one has "
             f"{job.repetitions:,}. Lower repetitions."
         )
-
-    def seconds(n_points: int) -> float:
-        return estimated_seconds(job.circuit, n_points, job.repetitions)
-
+    seconds = functools.partial(estimated_seconds, job.circuit, repetitions=job.repetitions)
     if seconds(1) > MAX_SECONDS:
         raise LimitError(
             f"A job may take {MAX_SECONDS} s, and one point of this one takes about "

@@ -2,8 +2,9 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import cast
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, cast
 
 import cirq
 import numpy as np
@@ -14,7 +15,8 @@ from cirq_subpure.circuits.measuring import measured
 from cirq_subpure.circuits.table import Table
 from cirq_subpure.circuits.written import NO_COMPILE, USERS, is_wait
 from cirq_subpure.estimates.counts import Counts, share_with_error
-from cirq_subpure.google.chip import Chip
+from cirq_subpure.google.chip import Chip, name_of
+from cirq_subpure.google.compiler.native import pulse
 
 # A qubit, or the two that a coupler joins, in order.
 Part = tuple[cirq.GridQubit, ...]
@@ -36,11 +38,6 @@ class Health:
     failed: set[str] = dataclasses.field(default_factory=set)
 
 
-def name_of(part: Iterable[cirq.GridQubit]) -> str:
-    """As `exclude` spells it."""
-    return "-".join(f"{qubit.row}_{qubit.col}" for qubit in sorted(part))
-
-
 def parts_in(circuit: cirq.AbstractCircuit) -> dict[str, Part]:
     """The grid qubits and the couplers that a circuit uses, by name."""
     pairs = (op.qubits for op in circuit[:-1].all_operations() if not is_wait(op))
@@ -51,38 +48,41 @@ def parts_in(circuit: cirq.AbstractCircuit) -> dict[str, Part]:
 
 def measure(chip: Chip, qubits: Collection[cirq.GridQubit], start: Start) -> pd.DataFrame:
     """What `Processor.check` returns, for some qubits and the couplers between them."""
-    patch = chip.keeping(np.array([qubit in qubits for qubit in chip.qubits]))
-    line, flips = list(patch.qubits), Table(("flip",), np.array([[0.0], [1.0]]))
+    patch = chip.keeping(chip.among(qubits))
+    line, flips = patch.qubits, Table(("flip",), np.array([[0.0], [1.0]]))
     flip = pulse(sympy.Symbol("flip")).on_each(line)
     reading = start(_as_written(flip, line), flips)
     turning = start(_as_written([[pulse(0.5).on_each(line)] * _PULSES, flip], line), flips)
     # Couplers of one direction and parity share no qubit, so they are tested together.
-    layers: dict[object, list[tuple[int, int]]] = collections.defaultdict(list)
-    for i, j in np.argwhere(np.triu(np.isfinite(patch.coupler_error))).tolist():
+    layers: dict[object, list[list[int]]] = collections.defaultdict(list)
+    for i, j in list(patch.parts.values())[len(line) :]:
         a, b = line[i], line[j]
-        layers[a.row == b.row, (a.col if a.row == b.row else a.row) % 2].append((i, j))
+        layers[a.row == b.row, (a.col if a.row == b.row else a.row) % 2].append([i, j])
     coupling = [
         (pairs, start(*_coupler_test([(line[i], line[j]) for i, j in pairs])))
         for pairs in layers.values()
     ]
 
     misread = [_wrong(reading(), i, 1) for i in range(len(line))]
-    rows: list[tuple[Part, str, float, float, float]] = []
+
+    def per_gate(wrong: tuple[float, float], sites: list[int], n_showing: float) -> list[float]:
+        """The error of one gate and its own error, to first order, with readout taken off."""
+        values, errors = np.array([wrong, *(misread[i] for i in sites)]).T / n_showing
+        return [values[0] - values[1:].sum(), math.hypot(*errors)]
+
+    rows: list[list[Any]] = []
     for i, qubit in enumerate(line):
-        rows.append(((qubit,), "readout", *misread[i], patch.readout_error[i]))
+        rows.append([(qubit,), "readout", *misread[i], patch.readout_error[i]])
         # Two of the three Pauli errors change what is read.
-        own = _per_gate(_wrong(turning(), i, 1), [misread[i]], (_PULSES + 1) * 2 / 3)
-        rows.append(((qubit,), "pulse", *own, patch.pulse_error[i]))
+        own = per_gate(_wrong(turning(), i, 1), [i], (_PULSES + 1) * 2 / 3)
+        rows.append([(qubit,), "pulse", *own, patch.pulse_error[i]])
     n_gates = _CZS * (1 if chip.entangler == cirq.CZ else 2)
     for pairs, counts in coupling:
         for place, (i, j) in enumerate(pairs):
-            own = _per_gate(
-                _wrong(counts(), 2 * place, 2), [misread[i], misread[j]], n_gates * 12 / 15
-            )
-            rows.append(((line[i], line[j]), "gate", *own, patch.coupler_error[i, j]))
-    frame = pd.DataFrame(rows, columns=["qubits", "kind", "error", "stderr", "calibrated_error"])
-    frame.insert(0, "part", frame["qubits"].map(name_of))
-    return frame.assign(ok=[is_ok(*row[1:]) for row in rows])
+            own = per_gate(_wrong(counts(), 2 * place, 2), [i, j], n_gates * 12 / 15)
+            rows.append([(line[i], line[j]), "gate", *own, patch.coupler_error[i, j]])
+    columns = ["part", "qubits", "kind", "error", "stderr", "calibrated_error", "ok"]
+    return pd.DataFrame([[name_of(row[0]), *row, is_ok(*row[1:])] for row in rows], columns=columns)
 
 
 def is_ok(kind: str, error: float, stderr: float, calibrated: float) -> bool:
@@ -93,20 +93,13 @@ def is_ok(kind: str, error: float, stderr: float, calibrated: float) -> bool:
 def faults(frame: pd.DataFrame) -> dict[str, str]:
     """What is wrong with each part that failed. A coupler is not blamed for a qubit of its own."""
     found: dict[str, str] = {}
-    for part, kind, error, calibrated in frame[~frame["ok"]][
-        ["part", "kind", "error", "calibrated_error"]
-    ].to_numpy():
+    for part, _, kind, error, _, calibrated, _ in frame[~frame["ok"]].to_numpy():
         if found.keys().isdisjoint(part.split("-")):
             what = "coupler" if kind == "gate" else "qubit"
             found[part] = (
                 f"{what} {part} has a {kind} error of {error:.1%} (calibrated: {calibrated:.2%})"
             )
     return found
-
-
-def pulse(half_turns: cirq.TParamVal) -> cirq.Gate:
-    """A turn about X, in the form that noise models have figures for."""
-    return cirq.PhasedXZGate(x_exponent=half_turns, z_exponent=0, axis_phase_exponent=0)
 
 
 def _as_written(operations: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> cirq.FrozenCircuit:
@@ -124,19 +117,10 @@ def _coupler_test(pairs: Sequence[Part]) -> tuple[cirq.FrozenCircuit, Table]:
         for a, b in pairs
     ]
     quarter_turns = np.array([[0, 1, 0, -1], [2, 1, 0, -1], [1, 0, -1, 0], [1, 2, -1, 0]])
-    qubits = [qubit for pair in pairs for qubit in pair]
-    return _as_written(gates, qubits), Table(names, quarter_turns * np.pi / 2)
+    return _as_written(gates, sum(pairs, ())), Table(names, quarter_turns * np.pi / 2)
 
 
 def _wrong(counts: Counts, start: int, n_bits: int) -> tuple[float, float]:
     """The share of shots, and its error, in which some bits are not all 0 or all 1, by turns."""
     is_wrong = counts.bits(start, start + n_bits) != counts.point % 2 * (2**n_bits - 1)
     return share_with_error(float(counts.total(is_wrong).sum()), int(counts.count.sum()))
-
-
-def _per_gate(
-    wrong: tuple[float, float], misread: Sequence[tuple[float, float]], n_telling: float
-) -> tuple[float, float]:
-    """The error of one gate, to first order, once readout has been taken off."""
-    values, errors = np.array([wrong, *misread]).T
-    return (values[0] - values[1:].sum()) / n_telling, float(np.linalg.norm(errors)) / n_telling

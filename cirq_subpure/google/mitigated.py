@@ -1,11 +1,10 @@
 """A processor's reported figures: their twirling frames, and the jobs that calibrate them."""
 
-import copy
 import dataclasses
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import cirq
 import numpy as np
@@ -14,7 +13,6 @@ import sympy
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
-from cirq_subpure.backends.protocol import ShotSource
 from cirq_subpure.backends.sampled.backend import PendingFrame
 from cirq_subpure.backends.sampled.fold import PendingColumns, ShareCircuit
 from cirq_subpure.backends.sampled.purity import SwapTest
@@ -34,14 +32,14 @@ from cirq_subpure.estimates.mitigation import (
     stabilizer_purities,
 )
 from cirq_subpure.execution.executor import Pending
-from cirq_subpure.google.chip import MAX_SHOTS, Chip
-from cirq_subpure.google.compiler.native import LARGEST_ROUND, draw_frames, on_sphere
+from cirq_subpure.google.chip import MAX_SHOTS, name_of
+from cirq_subpure.google.compiler.native import LARGEST_ROUND, Pulses, draw_frames, on_sphere, pulse
 from cirq_subpure.google.compiler.pipeline import twirled_for
 from cirq_subpure.google.compiler.steps import WireGate, fredkin, lower, moved, owned, shortened
-from cirq_subpure.google.health import is_ok, name_of, pulse
+from cirq_subpure.google.health import is_ok
 
 if TYPE_CHECKING:
-    from cirq_subpure.google.backend import ChipTarget
+    from cirq_subpure.google.backend import Processor
 
 # A frame is a point, which takes a processor as long as several thousand shots.
 _SHOTS_A_FRAME, _MOST_FRAMES = 1000, 64
@@ -55,25 +53,6 @@ _REPEATS = 48
 BUDGET_SHARE = 0.1
 
 
-class Mitigating(ShotSource, Protocol):
-    """What twirling and mitigation ask of a `Processor`."""
-
-    mitigate: bool
-    twirl: bool
-    optimize: bool
-    calibration_seconds: float
-
-    @property
-    def target(self) -> "ChipTarget": ...
-
-    @property
-    def chip(self) -> Chip: ...
-
-    def check_parts(
-        self, circuit: cirq.FrozenCircuit, compiled: Callable[[], cirq.FrozenCircuit]
-    ) -> None: ...
-
-
 def frames_a_sample(n_samples: int, repetitions: int) -> int:
     """A power of two, which follows the shots and grows when samples are few."""
     wanted = max(repetitions // _SHOTS_A_FRAME, _FEW_POINTS // n_samples)
@@ -81,50 +60,41 @@ def frames_a_sample(n_samples: int, repetitions: int) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
 class FigureCircuit:
     """A circuit behind a reported figure, twirled unless the backend says otherwise.
 
-    Making one compiles it, and so raises `LimitError` if it does not fit.
-
     Attributes:
+        backend: Sends it.
         written: As it was given.
-        compiled: As it is sent. Once it is twirled, its one-qubit gates are all in the sweep.
-        qubits: Those of the processor that it is measured on.
+        circuit: What the backend is given. If it is twirled, its one-qubit gates are in the sweep.
+        pulses: What those gates are made of, or None if it is not twirled.
+        compiled: As it is sent.
     """
 
-    def __init__(self, backend: Mitigating, circuit: cirq.FrozenCircuit) -> None:
-        self._backend, self._circuit, self._pulses = backend, circuit, None
-        self.written = circuit
-        backend.target.check_simulable(circuit)
+    backend: "Processor"
+    written: cirq.FrozenCircuit
+    circuit: cirq.FrozenCircuit
+    pulses: Pulses | None
+    compiled: cirq.FrozenCircuit
 
-        def compiled() -> cirq.FrozenCircuit:
+    @classmethod
+    def of(cls, backend: "Processor", written: cirq.FrozenCircuit) -> "FigureCircuit":
+        """Places it on parts that have passed any check. `LimitError` says if it does not fit."""
+
+        def placed() -> FigureCircuit:
+            circuit, pulses = written, None
             if backend.twirl:
-                self._circuit, self._pulses = twirled_for(backend.chip, circuit, backend.optimize)
-            return backend.target.compiled(self._circuit).circuit
+                circuit, pulses = twirled_for(backend.chip, written, backend.optimize)
+            return cls(backend, written, circuit, pulses, backend.target.compiled(circuit).circuit)
 
-        backend.check_parts(circuit, compiled)
-        self.compiled = compiled()
-        self.qubits = self.compiled[-1].operations[0].qubits
-
-    def on(self, backend: Mitigating) -> "FigureCircuit":
-        """The same circuit, for another view of its backend."""
-        other = copy.copy(self)
-        other._backend = backend
-        return other
-
-    @property
-    def error_free(self) -> tuple[float, float]:
-        """By the chip's calibration, the chance that a shot meets no error, and how many will."""
-        chance = self._backend.target.error_free(self.compiled)
-        return chance, chance * self._backend.repetitions
+        backend.target.check_simulable(written)
+        backend.check_parts(written, lambda: placed().compiled)
+        return placed()
 
     def made_pure(self) -> "FigureCircuit":
         """The same gates on the same qubits, without the channels and the waits."""
-        pure = copy.copy(self)
-        pure._circuit = without_channels(
-            self._backend.target.compiled(self._circuit).circuit, or_waits=True
-        )
-        return pure
+        return dataclasses.replace(self, circuit=without_channels(self.compiled, or_waits=True))
 
     def start(
         self, table: Table, purpose: str, detail: JobDetail, *, with_scatter: bool = True
@@ -137,14 +107,13 @@ class FigureCircuit:
             detail: What to record, with a row a sample.
             with_scatter: Whether to spend points on learning how far frames scatter.
         """
-        repetitions = self._backend.repetitions
-        has_frames = self._pulses is not None and self._pulses.n_czs > 0
+        repetitions = self.backend.repetitions
+        has_frames = self.pulses is not None and self.pulses.n_czs > 0
         n_frames = frames_a_sample(len(table), repetitions) if has_frames else 1
         # Two rounds at least, where there is room, so that their scatter can be seen.
         size = min(max(n_frames // 2, 1), LARGEST_ROUND)
-        repeats = None
-        if has_frames and with_scatter and n_frames == 1:
-            repeats = self._start_repeats(table, detail)
+        is_repeated = has_frames and with_scatter and n_frames == 1
+        repeats = self._start_repeats(table, detail) if is_repeated else None
         rows = np.repeat(np.arange(len(table)), n_frames)
         detail = dataclasses.replace(detail.of_rows(rows), frames=n_frames, rounds=n_frames // size)
         counts = self.start_points(table[rows], purpose, repetitions // n_frames, detail, size)
@@ -162,7 +131,7 @@ class FigureCircuit:
             detail: What to record.
             round_size: How many consecutive rows have frames that balance each other.
         """
-        pulses, names = self._pulses, self._backend.target.compiled(self._circuit).names
+        pulses, names = self.pulses, self.backend.target.compiled(self.circuit).names
 
         def frames(rng: np.random.Generator) -> Table:
             assert pulses is not None
@@ -172,8 +141,8 @@ class FigureCircuit:
             twirled = pulses.table(table, drawn)
             return twirled.beside(waits) if waits.names else twirled
 
-        return self._backend.start(
-            self._circuit,
+        return self.backend.start(
+            self.circuit,
             table,
             purpose=purpose,
             repetitions=repetitions,
@@ -182,10 +151,8 @@ class FigureCircuit:
         )
 
     def _start_repeats(self, table: Table, detail: JobDetail) -> Pending | None:
-        repetitions = self._backend.repetitions
-        count = int(
-            min(len(table), _REPEATS, BUDGET_SHARE * self._backend.left.shots / repetitions)
-        )
+        repetitions = self.backend.repetitions
+        count = int(min(len(table), _REPEATS, BUDGET_SHARE * self.backend.left.shots / repetitions))
         if count < 1 or repetitions < 2 * _FEWEST_SHOTS_A_FRAME:
             return None
         rows = evenly_spaced(len(table), count)
@@ -349,65 +316,66 @@ class Calibration:
     """The jobs that calibrate one circuit. Later measurements of an experiment share them.
 
     Attributes:
-        figure: The circuit.
-        detail: That of the first samples, with the label that ties them all together.
-        shelf: Where it is left once it has been measured, and under which key.
-        references: For a purity: their circuit, their symbols and their stabilizers.
+        label: Ties them to the samples' jobs.
+        shared: Where it is kept once it has been measured.
+        key: What it is kept under.
+        references: For a purity, their symbols and their stabilizers.
         visits: The counts of their last two runs.
         readout: The latest readout errors; None from the made-up counts of a dry run.
         taken: When that was, by `_clocks`.
     """
 
-    figure: FigureCircuit
-    detail: JobDetail
-    shelf: tuple[dict[object, Any], object]
-    references: tuple[FigureCircuit, Table, Integers] | None = None
+    label: str | None
+    shared: dict[object, Any]
+    key: object
+    references: tuple[Table, Integers] | None = None
     visits: Sequence[Counts] = ()
     readout: ReadoutErrors | None = None
     taken: Reals | None = None
 
     @classmethod
     def of(
-        cls,
-        backend: Mitigating,
-        figure: FigureCircuit,
-        detail: JobDetail,
-        blocks: Sequence[range] = (),
+        cls, figure: FigureCircuit, detail: JobDetail, blocks: Sequence[range] = ()
     ) -> "Calibration":
         """One that the backend's experiment has measured already, or else a new one."""
-        run = backend.executor.run
-        is_shared = run is not None and run.name.spec.is_scripted and backend.calibration_seconds
-        shelf = run.joined if run is not None and is_shared else {}
-        circuits = figure.written, figure.compiled
-        key = backend.executor.budget, circuits, tuple(blocks), detail.is_mixed
-        return shelf.get(key) or cls(figure, detail, (shelf, key))
+        executor, seconds = figure.backend.executor, figure.backend.calibration_seconds
+        run = executor.run
+        shared = run.joined if run and run.name.spec.is_scripted and seconds else {}
+        key = executor.budget, figure.written, figure.compiled, tuple(blocks), detail.is_mixed
+        return shared.get(key) or cls(detail.calibration, shared, key)
 
     def start(
-        self, backend: Mitigating, table: Table, purpose: str, detail: JobDetail
+        self,
+        figure: FigureCircuit,
+        table: Table,
+        purpose: str,
+        detail: JobDetail,
+        pure: FigureCircuit | None = None,
     ) -> Callable[[], tuple[Shots, ReadoutErrors | None]]:
         """Sends samples between two runs of the references, unless the last is recent enough.
 
         Args:
-            backend: The processor.
-            table: The circuit's symbols, a row a sample.
+            figure: The samples' circuit.
+            table: Its symbols, a row a sample.
             purpose: A label for the record.
             detail: What to record.
+            pure: The references' circuit, if that is another.
         """
-        figure, is_new = self.figure.on(backend), self.taken is None
-        detail = dataclasses.replace(detail, calibration=self.detail.calibration)
+        backend, is_new = figure.backend, self.taken is None
+        detail = dataclasses.replace(detail, calibration=self.label)
         n_points = 2 * _READOUT_WEIGHT + _REFERENCES * (self.references is not None)
         repetitions = _repetitions(backend, n_points)
 
         def visit() -> list[Pending]:
             if self.references is None:
                 return []
-            pure, angles, stabilizers = self.references
+            angles, stabilizers = self.references
             own = dataclasses.replace(detail, sample=None, stabilizers=stabilizers.tolist())
             shots = max(repetitions // 2, 1)
-            return [pure.on(backend).start_points(angles, Purpose.PURITY_CALIBRATION, shots, own)]
+            return [(pure or figure).start_points(angles, Purpose.PURITY_CALIBRATION, shots, own)]
 
         def again() -> tuple[list[Pending], Callable[[], ReadoutErrors | None]]:
-            return visit(), _start_readout(backend, figure, repetitions, detail)
+            return visit(), _start_readout(figure, repetitions, detail)
 
         before = visit() if is_new else []
         samples = figure.start(table, purpose, detail)
@@ -424,18 +392,18 @@ class Calibration:
             if own is not None:
                 self.visits = [*self.visits, *(wait() for wait in before + own[0])][-2:]
                 self.readout, self.taken = own[1](), _clocks(backend)
-                self.shelf[0][self.shelf[1]] = self
+                self.shared[self.key] = self
             return shots, self.readout
 
         return collect
 
 
-def _clocks(backend: Mitigating) -> Reals:
+def _clocks(backend: "Processor") -> Reals:
     """Processor seconds, and real ones unless that would make a simulation unrepeatable."""
     return np.array([backend.executor.used.seconds, time.time() * backend.target.is_paid])
 
 
-def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
+def start_purity(backend: "Processor", test: SwapTest, angles: Reals, purpose: str) -> PendingFrame:
     """Sends the samples' swap tests, between two runs of the references if the backend mitigates.
 
     Args:
@@ -448,7 +416,7 @@ def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: st
     table = loaded.table.times(test.settings(rotations, rotations))
     detail = _labelled(backend, loaded.detail, table)
     if not backend.mitigate:
-        raw = FigureCircuit(backend, loaded.circuit).start(table, purpose, detail)
+        raw = FigureCircuit.of(backend, loaded.circuit).start(table, purpose, detail)
         return lambda: loaded.frame(raw())
 
     # References must run the very circuit that the samples do, so its constants become symbols.
@@ -461,21 +429,25 @@ def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: st
             first.operations(), second.operations(), loaded.n_qubits, loaded.n_pairs
         )
         circuit, table = with_homes(circuit, homes_in(loaded.circuit)), table.times(first.constants)
-    figure = FigureCircuit(backend, circuit)
+    figure = FigureCircuit.of(backend, circuit)
     lost = float(1 - test.states.preparation(backend.loader_infidelity).fidelities.mean())
     detail = dataclasses.replace(detail, infidelity=lost)
-    calibration = Calibration.of(backend, figure, detail, loaded.blocks)
+    calibration = Calibration.of(figure, detail, loaded.blocks)
     if calibration.references is None:
-        # What a wait does is part of the state, so the references must not calibrate it away.
-        pure = figure.made_pure() if test.states.is_mixed or has_waits(circuit) else figure
-        calibration.references = pure, *_references(backend, loaded.blocks, first, second, table)
-    pending = calibration.start(backend, table, purpose, detail)
+        near = table[evenly_spaced(len(table), _REFERENCES)].select(first.names).values
+        # What a job costs does not depend on its angles, so a dry run can do without the search.
+        clifford, found = first.references(loaded.blocks, near, search=not backend.is_dry_run)
+        column = {name: i for copy in (first, second) for i, name in enumerate(copy.names)}
+        calibration.references = Table(tuple(column), clifford[:, list(column.values())]), found
+    _, stabilizers = calibration.references
+    # What a wait does is part of the state, so the references must not calibrate it away.
+    pure = figure.made_pure() if test.states.is_mixed or has_waits(circuit) else None
+    pending = calibration.start(figure, table, purpose, detail, pure)
 
     def collect() -> pd.DataFrame:
         shots, errors = pending()
-        if errors is None or calibration.references is None:
+        if errors is None:
             return loaded.frame(shots)
-        stabilizers = calibration.references[2]
         own = PurityCalibration(errors, calibration.visits, stabilizers, loaded.is_mixed, lost)
         frame = loaded.frame(shots, own)
         _warn_if_lost(figure, "purity", frame["purity"].to_numpy())
@@ -484,34 +456,28 @@ def start_purity(backend: Mitigating, test: SwapTest, angles: Reals, purpose: st
     return collect
 
 
-def share_starter(backend: Mitigating, job: ShareCircuit) -> Callable[[], PendingColumns]:
-    """Compiles a circuit of Stage 2, and returns what sends it.
+def start_share(backend: "Processor", job: ShareCircuit) -> PendingColumns:
+    """Sends a circuit of Stage 2.
 
     Only readout errors are undone. Gate errors stay in: they are part of how Stage 2 performs.
     """
-    figure = FigureCircuit(backend, job.circuit)
+    figure = FigureCircuit.of(backend, job.circuit)
+    detail = _labelled(backend, job.detail, job.table)
+    if not backend.mitigate:
+        shots = figure.start(job.table, job.purpose, detail)
+        return lambda: job.columns(shots())
+    pending = Calibration.of(figure, detail).start(figure, job.table, job.purpose, detail)
 
-    def start() -> PendingColumns:
-        detail = _labelled(backend, job.detail, job.table)
-        if not backend.mitigate:
-            shots = figure.start(job.table, job.purpose, detail)
-            return lambda: job.columns(shots())
-        pending = Calibration.of(backend, figure, detail).start(
-            backend, job.table, job.purpose, detail
-        )
+    def collect() -> Columns:
+        columns, name = job.columns(*pending()), job.figures[0].name
+        raw = columns.get(f"raw_{name}", columns[name])
+        _warn_if_lost(figure, name, columns[name][~np.isnan(raw)])
+        return columns
 
-        def collect() -> Columns:
-            columns, name = job.columns(*pending()), job.figures[0].name
-            raw = columns.get(f"raw_{name}", columns[name])
-            _warn_if_lost(figure, name, columns[name][~np.isnan(raw)])
-            return columns
-
-        return collect
-
-    return start
+    return collect
 
 
-def _labelled(backend: Mitigating, detail: JobDetail, table: Table) -> JobDetail:
+def _labelled(backend: "Processor", detail: JobDetail, table: Table) -> JobDetail:
     """Ties a figure's jobs together. Calibrations are alike, but must stay with their own shots."""
     # Unlike a hash, this barely moves if another CPU rounds the angles otherwise.
     terms = np.sin(table.values.ravel() + np.arange(table.values.size))
@@ -519,23 +485,7 @@ def _labelled(backend: Mitigating, detail: JobDetail, table: Table) -> JobDetail
     return dataclasses.replace(detail, calibration=backend.executor.new_label(), calibrates=number)
 
 
-def _references(
-    backend: Mitigating,
-    blocks: Sequence[range],
-    first: CliffordForm,
-    second: CliffordForm,
-    table: Table,
-) -> tuple[Table, Integers]:
-    """The symbols of reference states that resemble the rows of `table`, and their stabilizers."""
-    near = table[evenly_spaced(len(table), _REFERENCES)].select(first.names).values
-    # What a job costs does not depend on its angles, so a dry run can do without the search.
-    clifford, stabilizers = first.references(blocks, near, search=not backend.is_dry_run)
-    names = tuple(dict.fromkeys(first.names + second.names))
-    position = {name: i for copy in (first, second) for i, name in enumerate(copy.names)}
-    return Table(names, clifford[:, [position[name] for name in names]]), stabilizers
-
-
-def _repetitions(backend: Mitigating, points: int) -> int:
+def _repetitions(backend: "Processor", points: int) -> int:
     wanted = max(backend.repetitions, _FEWEST_REPETITIONS)
     affordable = BUDGET_SHARE * backend.left.shots / points
     if affordable < wanted and not backend.is_dry_run:
@@ -549,28 +499,23 @@ def _repetitions(backend: Mitigating, points: int) -> int:
 
 
 def _start_readout(
-    backend: Mitigating, figure: FigureCircuit, repetitions: int, detail: JobDetail
+    figure: FigureCircuit, repetitions: int, detail: JobDetail
 ) -> Callable[[], ReadoutErrors | None]:
     """Calibrates a figure's measured qubits. The made-up counts of a dry run give None."""
-    qubits, prepared = figure.qubits, None
+    backend, qubits = figure.backend, figure.compiled[-1].operations[0].qubits
+    # With their opposites, so that each qubit is 0 as often as it is 1.
+    drawn = np.random.default_rng(0).integers(2, size=(_READOUT_WEIGHT, len(qubits)))
+    names, bits = [f"bit_{i}" for i in range(len(qubits))], np.vstack([drawn, 1 - drawn])
+    prepared = bits.tolist()
     if backend.target.is_as_in_0_2:
-        names, bits, each = ["bit"] * len(qubits), np.array([[0.0], [1.0]]), _READOUT_WEIGHT
-    else:
-        # With their opposites, so that each qubit is 0 as often as it is 1.
-        drawn = np.random.default_rng(0).integers(2, size=(_READOUT_WEIGHT, len(qubits)))
-        names, bits, each = (
-            [f"bit_{i}" for i in range(len(qubits))],
-            1.0 * np.vstack([drawn, 1 - drawn]),
-            1,
-        )
-        prepared = bits.astype(int).tolist()
+        names, bits, prepared = ["bit"] * len(qubits), np.array([[0], [1]]), None
+        repetitions *= _READOUT_WEIGHT
+    flips = [pulse(sympy.Symbol(name)).on(q) for name, q in zip(names, qubits, strict=True)]
     counts = backend.start(
-        measured(
-            [pulse(sympy.Symbol(name)).on(q) for name, q in zip(names, qubits, strict=True)], qubits
-        ),
-        Table(tuple(dict.fromkeys(names)), bits),
+        measured(flips, qubits),
+        Table(tuple(dict.fromkeys(names)), 1.0 * bits),
         purpose=Purpose.READOUT_CALIBRATION,
-        repetitions=min(each * repetitions, MAX_SHOTS),
+        repetitions=min(repetitions, MAX_SHOTS),
         detail=JobDetail(
             calibration=detail.calibration, calibrates=detail.calibrates, prepared=prepared
         ),
@@ -599,8 +544,8 @@ def _warn_if_lost(figure: FigureCircuit, name: str, values: Reals) -> None:
     if not np.isnan(values).any():
         return
     advice = "Use more shots, fewer qubits or a smaller depth."
-    chance, n_shots = figure.error_free
-    if chance > _AMPLE_CHANCE and n_shots > _FEWEST_REPETITIONS:
+    chance = figure.backend.target.error_free(figure.compiled)
+    if chance > _AMPLE_CHANCE and chance * figure.backend.repetitions > _FEWEST_REPETITIONS:
         advice = f"By the chip's calibration, {chance:.0%} of shots meet no error. {_CHECK_AGAIN}"
     warnings.warn(
         f"Noise left too little signal to mitigate {name}, so it is NaN and only raw_{name} is "

@@ -7,7 +7,7 @@ import pytest
 import sympy
 
 import cirq_subpure as sp
-from cirq_subpure.google import mitigated
+from cirq_subpure.google import health, mitigated
 from tests.google import bad_chip
 from tests.google.bad_chip import DeadCoupler, Stuck, backend_with
 
@@ -235,3 +235,27 @@ def test_data_on_a_qubit_that_fails_is_not_moved():
     encoder = sp.SubsystemEncoder(depth=0).fit(states)
     with pytest.warns(RuntimeWarning), pytest.raises(sp.SamplerError, match="failed 5_5, which"):
         encoder.score(states, backend=backend_with(Stuck(PATCH[0])))
+
+
+@pytest.mark.parametrize("twirl", [False, True])
+def test_readout_is_calibrated_where_a_circuit_ran_after_a_later_check_moved_it(monkeypatch, twirl):
+    def measure(chip, qubits, start, original=health.measure):
+        frame = original(chip, qubits, start)
+        if backend.spent:
+            checked.append(set(frame["part"]))
+        # The round trip's check fails a qubit that the fold's has passed.
+        failing = min(checked[0] & checked[1]) if len(checked) == 2 else None
+        return frame.assign(ok=frame["part"] != failing)
+
+    checked, willow = [], bad_chip.willow()
+    monkeypatch.setattr(health, "measure", measure)
+    outside = set(willow.chip.qubits) - set(G.rect(4, 4, top=4, left=4))
+    options = {"name": "lab", "twirl": twirl, "exclude": outside}
+    backend = sp.google.Processor(
+        sp.SweepSimulator(0), willow.chip.device, willow.calibration, 100, **options
+    )
+    encoder = sp.SubsystemEncoder(depth=0, fold="one-outcome").fit(X + 0.5)
+    with pytest.warns(RuntimeWarning, match="check of the chip"):
+        encoder.evaluate(X[:2] + 0.5, backend=backend, figures=["acceptance", "fidelity"])
+    jobs = [job for job, _ in backend.jobs if job.purpose != "check"]
+    assert len({(job.detail.calibration, job.circuit[-1]) for job in jobs}) == 2

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import cirq
+import cirq_google
 import numpy as np
 import pandas as pd
 import pytest
@@ -254,3 +255,17 @@ def test_a_calibration_stays_with_the_samples_that_it_was_taken_beside(service, 
     (first,), shots = script(rows), service.shots
     pd.testing.assert_frame_equal(script(rows[::-1], rows)[1], first)
     assert service.shots == 2 * shots
+
+
+@pytest.mark.filterwarnings("ignore:.*recalibrated")
+def test_two_devices_in_one_experiment_each_keep_their_placement(service, store):
+    line = cirq.LineQubit.range(2)
+    circuit = cirq.Circuit(cirq.H(line[0]), cirq.CZ(*line), cirq.measure(*line))
+    used = backend_at(service.port).compile(circuit.freeze()).all_qubits()
+    service.recalibrate(lambda metrics: metrics["one_error"].update({(q,): [0.2] for q in used}))
+    for _ in range(2):
+        with contextlib.suppress(KeyboardInterrupt), sp.experiment("both", store) as run:
+            for revision in map(cirq_google.engine.Snapshot, "12"):
+                run.using(backend_at(service.port, device_config_revision=revision)).run(circuit)
+            raise KeyboardInterrupt
+        assert [each.circuit.all_qubits() == used for each in service.executions] == [True, False]

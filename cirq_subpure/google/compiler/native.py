@@ -7,7 +7,7 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import cirq
@@ -31,9 +31,7 @@ _FRAME_PAULIS = np.array([np.eye(2), *(-1j * cirq.unitary(p) for p in (cirq.X, c
 _ABOUT_AXIS = _FRAME_PAULIS[[1, 3, 2]]
 # A frame is the Pauli on a CZ's first wire, plus 4 times that on its second. The first 2, 4, 8 and
 # 16 of these are groups. XY reverses the errors ZI, IZ, XX and YY; XI then reverses ZZ and YX.
-_GROUP = functools.reduce(
-    lambda group, new: [*group, *(new ^ g for g in group)], (13, 1, 2, 8), [0]
-)
+_GROUP = 0, 13, 1, 12, 2, 15, 3, 14, 8, 5, 9, 4, 10, 7, 11, 6
 LARGEST_ROUND = len(_GROUP)
 
 
@@ -57,11 +55,11 @@ def native_layers(steps: Sequence[WireGate], entangler: cirq.Gate) -> list[Layer
                 continue
             for wire in wires:
                 pulses = mergers[wire].finish(z_may_wait=entangler == cirq.CZ)
-                gates += [((wire,), pulse) for pulse in pulses]
+                gates += [((wire,), gate) for gate in pulses]
             gates.append((wires, entangler))
     for wire, merger in mergers.items():
         # A last turn about Z changes no outcome, and is kept only for the sake of its symbols.
-        gates += [((wire,), pulse) for pulse in merger.finish(z_may_wait=not merger.is_symbolic)]
+        gates += [((wire,), gate) for gate in merger.finish(z_may_wait=not merger.is_symbolic)]
     return as_late_as_possible(gates)
 
 
@@ -128,28 +126,28 @@ class _PulseMerger:
         target, done = on_sphere(self._constant), np.eye(3)
         pulses: list[list[cirq.TParamVal]] = []
 
-        def pulse(azimuth: float, angle: float, symbolic: cirq.TParamVal = 0.0) -> Reals:
+        def turn(azimuth: float, angle: float, symbolic: cirq.TParamVal = 0.0) -> Reals:
             pulses.append([self._z - azimuth, angle + symbolic, 0.0])
             self._z = azimuth
             turned: Reals = _about_equator(azimuth, angle) @ done
             return turned
 
-        def pulse_to_pole(axis: Reals) -> Reals:
+        def turn_to_pole(axis: Reals) -> Reals:
             x, y, z = done @ axis
-            return pulse(np.arctan2(-x, y), np.arctan2(np.hypot(x, y), z))
+            return turn(np.arctan2(-x, y), np.arctan2(np.hypot(x, y), z))
 
         axes = [*(axis for axis, _ in self._rotations), target[2]]
         for (axis, angle), following in zip(self._rotations, axes[1:], strict=True):
             (x, y, z), ahead = done @ axis, done @ following
             if abs(z) < _TOLERANCE and abs(axis @ following) < _TOLERANCE:
                 tilt = np.arctan2(ahead[1] * x - ahead[0] * y, ahead[2])
-                done = pulse(np.arctan2(y, x), tilt, angle)
+                done = turn(np.arctan2(y, x), tilt, angle)
                 continue
             if np.hypot(x, y) > _TOLERANCE:
-                done = pulse_to_pole(axis)
+                done = turn_to_pole(axis)
             self._z += round(done[2] @ axis) * angle
         if np.abs(done @ target[2] - [0, 0, 1]).max() > _TOLERANCE:
-            done = pulse_to_pole(target[2])
+            done = turn_to_pole(target[2])
         left = target @ done.T
         self._z += np.arctan2(left[1, 0], left[0, 0])
 
@@ -158,11 +156,14 @@ class _PulseMerger:
             pulses.append([0.0, 0.0, 0.0])
         if pulses:
             pulses[-1][2], self._z = self._z, 0.0
-        return [_phased_xz(*angles) for angles in pulses]
+        return [
+            pulse(*map(_half_turns, (about_x, before + after, -before)))
+            for before, about_x, after in pulses
+        ]
 
 
-def _phased_xz(before: cirq.TParamVal, about_x: cirq.TParamVal, after: cirq.TParamVal) -> cirq.Gate:
-    x, z, axis = (_half_turns(angle) for angle in (about_x, before + after, -before))
+def pulse(x: cirq.TParamVal, z: cirq.TParamVal = 0, axis: cirq.TParamVal = 0) -> cirq.Gate:
+    """A one-qubit gate in the form that noise models have figures for. Angles are in half turns."""
     return cirq.PhasedXZGate(x_exponent=x, z_exponent=z, axis_phase_exponent=axis)
 
 
@@ -242,9 +243,9 @@ class Pulses:
             return factor
 
         values = np.empty((len(original), len(self.factors), 3))
-        for pulse, factors in enumerate(self.factors):
-            values[:, pulse] = _exponents(list(map(matrices, factors)))
-        names = tuple(name for pulse in range(len(self.factors)) for name in _names(pulse))
+        for number, factors in enumerate(self.factors):
+            values[:, number] = _exponents(map(matrices, factors))
+        names = tuple(name for number in range(len(self.factors)) for name in _names(number))
         return Table(names, values.reshape(len(original), -1))
 
 
@@ -260,21 +261,22 @@ def twirled_layers(steps: Sequence[WireGate], entangler: cirq.Gate) -> tuple[lis
         factors = waiting.pop(wire, [])
         constants = [factor for factor in factors if isinstance(factor, np.ndarray)]
         if len(constants) < len(factors):
-            gates.append(((wire,), _pulse(*map(sympy.Symbol, _names(len(symbolic))))))
+            gates.append(((wire,), pulse(*map(sympy.Symbol, _names(len(symbolic))))))
             symbolic.append(factors)
         elif constants:
-            gates.append(((wire,), _pulse(*_exponents(constants).round(12).tolist())))
+            gates.append(((wire,), pulse(*_exponents(constants).round(12).tolist())))
 
     def add(step: WireGate) -> None:
-        if step.action is None or step.is_channel:
-            for wire in step.wires:
+        wires, action, _ = step
+        if action is None or step.is_channel:
+            for wire in wires:
                 finish_pulse(wire)
-            gates.append((step.wires, step.action if step.is_channel else entangler))
+            gates.append((wires, entangler if action is None else action))
         elif step.is_symbolic:
-            waiting[step.wires[0]].append(_Turn(_AXES[type(step.action)], len(angles)))
-            angles.append(rotation_angle(step.action))
+            waiting[wires[0]].append(_Turn(_AXES[type(action)], len(angles)))
+            angles.append(rotation_angle(action))
         else:
-            waiting[step.wires[0]].append(step.action / np.sqrt(np.linalg.det(step.action) + 0j))
+            waiting[wires[0]].append(action / np.sqrt(np.linalg.det(action) + 0j))
 
     for step in steps:
         if step.action is not None:
@@ -310,7 +312,7 @@ def draw_frames(rng: np.random.Generator, n_rounds: int, size: int, n_czs: int) 
     return frames.reshape(n_rounds * size, n_czs)
 
 
-def _exponents(matrices: Sequence[Amplitudes]) -> Reals:
+def _exponents(matrices: Iterable[Amplitudes]) -> Reals:
     """The x, z and axis exponents of the pulse that acts as these gates do, one after another."""
     # With determinant 1, a matrix is known by its first column.
     top, bottom = np.ones(()) + 0j, np.zeros(()) + 0j
@@ -323,12 +325,8 @@ def _exponents(matrices: Sequence[Amplitudes]) -> Reals:
     return exponents
 
 
-def _names(pulse: int) -> tuple[str, str, str]:
-    return f"x{pulse}", f"z{pulse}", f"axis{pulse}"
-
-
-def _pulse(x: cirq.TParamVal, z: cirq.TParamVal, axis: cirq.TParamVal) -> cirq.Gate:
-    return cirq.PhasedXZGate(x_exponent=x, z_exponent=z, axis_phase_exponent=axis)
+def _names(number: int) -> list[str]:
+    return [f"{name}{number}" for name in ("x", "z", "axis")]
 
 
 def with_spin_echoes(circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
@@ -342,9 +340,7 @@ def with_spin_echoes(circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         if not is_waiting:
             part = cirq.map_operations(cirq.add_dynamical_decoupling(part), _as_pulse)
         # Cirq leaves them in the order of a set, which would rename a stored job in each process.
-        for moment in part:
-            in_order = sorted(moment.operations, key=lambda op: op.qubits)
-            moments.append(cirq.Moment(in_order))
+        moments += (cirq.Moment(sorted(moment, key=lambda op: op.qubits)) for moment in part)
     return cirq.FrozenCircuit.from_moments(*moments)
 
 

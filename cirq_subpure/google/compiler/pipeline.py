@@ -20,7 +20,7 @@ from cirq_subpure.circuits.stage_2 import Fold
 from cirq_subpure.circuits.written import depths, homes_in, is_channel, is_wait, marked, padded
 from cirq_subpure.errors import LimitError
 from cirq_subpure.google.chip import Chip, check_circuit, check_duration
-from cirq_subpure.google.compiler.native import Layer, Pulses, native_layers, twirled_layers
+from cirq_subpure.google.compiler.native import Layer, Pulses, native_layers, pulse, twirled_layers
 from cirq_subpure.google.compiler.placement import best_placement
 from cirq_subpure.google.compiler.routing import Routed, pair_weights, route, split_at_joins
 from cirq_subpure.google.compiler.steps import WireGate, count_gates, lower, moved, shortened
@@ -88,7 +88,7 @@ def _laid_out(
     if homes and (at_home := _at_home(chip, steps, len(wire), homes)):
         return chip, at_home
     rooms = [chip]
-    on_chip = np.array([qubit in wire for qubit in chip.qubits])
+    on_chip = chip.among(wire)
     if on_chip.sum() == len(qubits):
         own = chip.keeping(on_chip)
         pairs = [step.wires for step in steps if len(step.wires) > 1]
@@ -111,11 +111,9 @@ def _at_home(
     else:
         held = np.zeros((n_wires, len(chip.qubits)))
         for wire, home in homes.items():
-            held[wire] = [0 if qubit == home else np.inf for qubit in chip.qubits]
-        ways = [_without_routing(chip, steps, n_wires, held)]
-        if ways[0] is None:
-            ways = [_folds_apart(chip, steps, n_wires, held)] * (n_wires <= 2 * _MOST_KEPT_APART)
-        if way := _shortest(ways if any(ways) else _in_one_register(chip, steps, n_wires, held)):
+            held[wire] = np.where(chip.among([home]), 0, np.inf)
+        way = _without_routing(chip, steps, held) or _folds_apart(chip, steps, held)
+        if way := _shortest([way] if way else _in_one_register(chip, steps, held)):
             return dataclasses.replace(way, pinned=list(homes))
         reason = f"no way was found to connect the circuit's {n_wires} qubits there"
     warnings.warn(
@@ -128,14 +126,14 @@ def _at_home(
 
 
 def _routed(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed:
-    unchanged = _without_routing(chip, steps, n_wires)
-    if unchanged is not None:
+    anywhere = np.zeros((n_wires, len(chip.qubits)))
+    if unchanged := _without_routing(chip, steps, anywhere):
         return unchanged
-    on_lines = _on_two_lines(chip, steps, n_wires)
+    way = _on_two_lines(chip, steps, anywhere) or _folds_apart(chip, steps, anywhere)
     if n_wires <= 2 * _MOST_KEPT_APART:
-        ways = [on_lines or _folds_apart(chip, steps, n_wires) or route(steps, n_wires, chip.hops)]
+        ways = [way or route(steps, chip.hops, anywhere)]
     else:
-        ways = [on_lines, *_in_one_register(chip, steps, n_wires)]
+        ways = [way, *_in_one_register(chip, steps, anywhere)]
     shortest = _shortest(ways)
     if shortest is None:
         raise LimitError(
@@ -146,12 +144,11 @@ def _routed(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed:
     return shortest
 
 
-def _in_one_register(
-    chip: Chip, steps: list[WireGate], n_wires: int, held: Reals | None = None
-) -> list[Routed | None]:
+def _in_one_register(chip: Chip, steps: list[WireGate], held: Reals) -> list[Routed | None]:
+    """Routings that may mix two copies. Here and below, `held` is as `route` takes it."""
     has_cswaps = any(len(step.wires) == 3 for step in steps)
     choices = [False] if has_cswaps else [False, True]
-    return [route(steps, n_wires, chip.hops, held, join_last=each) for each in choices]
+    return [route(steps, chip.hops, held, join_last=each) for each in choices]
 
 
 def _shortest(ways: list[Routed | None]) -> Routed | None:
@@ -196,8 +193,7 @@ def _placed(
     """The layers on the best qubits, and then the circuit's measurement."""
     wires, ending = sorted(circuit.all_qubits()), circuit[-1].operations[0]
     read = [routed.final[wires.index(qubit)] for qubit in ending.qubits]
-    sites = _place(chip, layers, read, routed)
-    qubits = [chip.qubits[site] for site in sites]
+    qubits = [chip.qubits[site] for site in _place(chip, layers, read, routed)]
     moments = [
         cirq.Moment(hashable(gate.on(*(qubits[slot] for slot in slots))) for slots, gate in layer)
         for layer in layers
@@ -244,8 +240,7 @@ def _as_calibrated(chip: Chip, operation: cirq.Operation) -> cirq.Operation | No
         return cirq.wait(*qubits, nanos=chip.pulse_nanos)
     if isinstance(gate, cirq.XPowGate | cirq.YPowGate | cirq.PhasedXPowGate):
         axis = getattr(gate, "phase_exponent", isinstance(gate, cirq.YPowGate) / 2)
-        pulse = cirq.PhasedXZGate(x_exponent=gate.exponent, z_exponent=0, axis_phase_exponent=axis)
-        return pulse.on(*qubits)
+        return pulse(gate.exponent, 0, axis).on(*qubits)
     if len(qubits) == 1 and cirq.has_unitary(operation):
         return cirq.PhasedXZGate.from_matrix(cirq.unitary(operation)).on(*qubits)
     return None
@@ -267,20 +262,17 @@ def _fits(
     return is_usable and all(map(fits, circuit[:-1].all_operations()))
 
 
-def _without_routing(
-    chip: Chip, steps: list[WireGate], n_wires: int, held: Reals | None = None
-) -> Routed | None:
+def _without_routing(chip: Chip, steps: list[WireGate], held: Reals) -> Routed | None:
     """The circuit unchanged, if the chip has the couplers for it."""
-    if n_wires > len(chip.qubits) or any(len(step.wires) > 2 for step in steps):
+    if len(held) > len(chip.qubits) or any(len(step.wires) > 2 for step in steps):
         return None
-    no_errors = np.zeros((n_wires, len(chip.qubits))) if held is None else held
-    sites = best_placement(chip, pair_weights(steps, n_wires), no_errors)
-    return None if sites is None else Routed(steps, range(n_wires), sites)
+    sites = best_placement(chip, pair_weights(steps, len(held)), held)
+    return None if sites is None else Routed(steps, range(len(held)), sites)
 
 
-def _on_two_lines(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed | None:
+def _on_two_lines(chip: Chip, steps: list[WireGate], held: Reals) -> Routed | None:
     """Routes two copies alike, each along its own line, so that they still meet only at the end."""
-    early, ending = split_at_joins(steps)
+    (early, ending), n_wires = split_at_joins(steps), len(held)
     sides = _two_copies(early, ending, n_wires)
     if sides is None:
         return None
@@ -291,15 +283,14 @@ def _on_two_lines(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed | N
     for offset, side in zip((0, size), sides, strict=True):
         local = {wire: i for i, wire in enumerate(side)}
         own = [step for step in early if step.wires[0] in local]
-        copy = route(moved(own, local), size, line)
+        copy = route(moved(own, local), line, np.zeros_like(line))
         if copy is None:
             return None
         slots = (offset + copy.sites).tolist()
         routed += moved(copy.steps, slots)
-        final.update(zip(side, (slots[slot] for slot in copy.final), strict=True))
+        final |= {wire: slots[copy.final[i]] for wire, i in local.items()}
     routed += moved(ending, final)
-    placed = _without_routing(chip, routed, n_wires)
-    if placed is not None:
+    if placed := _without_routing(chip, routed, held):
         return Routed(routed, [final[wire] for wire in range(n_wires)], placed.sites)
     if size <= _MOST_KEPT_APART and n_wires <= chip.most_connected:
         warnings.warn(
@@ -312,14 +303,12 @@ def _on_two_lines(chip: Chip, steps: list[WireGate], n_wires: int) -> Routed | N
     return None
 
 
-def _folds_apart(
-    chip: Chip, steps: list[WireGate], n_wires: int, held: Reals | None = None
-) -> Routed | None:
+def _folds_apart(chip: Chip, steps: list[WireGate], held: Reals) -> Routed | None:
     """Routes the two folds of a round trip so that they meet only in its decoder."""
     controls = {step.wires[0] for step in steps if len(step.wires) == 3}
-    if len(controls) != 2 or n_wires <= _MOST_KEPT_APART:
-        return None
-    return route(steps, n_wires, chip.hops, held, apart=True)
+    if len(controls) == 2 and _MOST_KEPT_APART < len(held) <= 2 * _MOST_KEPT_APART:
+        return route(steps, chip.hops, held, apart=True)
+    return None
 
 
 def _two_copies(
@@ -345,14 +334,14 @@ def _two_copies(
 def _place(chip: Chip, layers: list[Layer], read: list[int], routed: Routed) -> Integers:
     """The sites with the least expected error: from gates, from waiting and from readout."""
     n_slots = len(routed.sites)
-    pulses, nanos, started = np.zeros(n_slots), np.zeros(n_slots), np.zeros(n_slots, bool)
+    pulses, nanos, started = np.zeros((3, n_slots))
     for layer in layers:
         slots = [slot for wires, _ in layer for slot in wires]
         is_pulse = len(slots) == len(layer)
-        started[slots] = True
+        started[slots] = 1
         # A gate's measured error includes the time that it takes.
         waiting = started.copy()
-        waiting[slots] = False
+        waiting[slots] = 0
         nanos += waiting * (chip.pulse_nanos if is_pulse else chip.entangler_nanos)
         pulses[slots] += is_pulse
     site_errors = np.outer(pulses, chip.pulse_error) + np.outer(nanos, chip.idle_error)

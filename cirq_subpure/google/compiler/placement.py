@@ -5,7 +5,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import networkx as nx
 import numpy as np
@@ -18,6 +18,8 @@ from cirq_subpure.google.chip import Chip
 _BEAM = 2000
 # How many embeddings are compared, where only backtracking finds any.
 _TIGHT_FITS = 10
+# What a join counts for in a first layout, where any other gate counts for 1.
+_JOIN_SHARE = 0.1
 
 Adjacency = NDArray[np.bool_]
 # An early mistake is seldom undone by backtracking, so many short tries beat one long one.
@@ -33,10 +35,9 @@ def best_placement(chip: Chip, gates: Reals, site_errors: Reals) -> Integers | N
         site_errors: The other errors that each wire (a row) would suffer at each site. A wire
             is held to a site if they are infinite at all the others.
     """
-    placements = _search(_breadth_first(gates), gates, chip.coupler_error, site_errors)
-    if len(placements):
-        best: Integers = placements[0]
-        return best
+    placements = _search(_order(gates), gates, chip.coupler_error, site_errors)
+    if placements:
+        return placements[0]
     first, second = np.nonzero(np.triu(gates))
 
     def error(sites: Integers) -> float:
@@ -54,45 +55,36 @@ def has_two_lines(chip: Chip, length: int) -> bool:
     return best_placement(chip, ladder, np.zeros((len(ladder), len(chip.qubits)))) is not None
 
 
-def compact_layouts(hops: Reals, weights: Reals, held: Reals, count: int) -> Integers:
+def first_layouts(
+    hops: Reals, gates: Reals, joins: Reals, held: Reals, count: int, *, by_piece: bool
+) -> list[Integers]:
     """Connected layouts of different shapes that keep wires near those they have gates with.
 
     Args:
         hops: The distance between each two sites.
-        weights: How much each two wires need to be neighbours.
+        gates: The gates between each two wires, which make the wires into pieces.
+        joins: The gates that are put off until after those.
         held: For each wire, 0 at the sites that it may have, and infinite at the others.
         count: The most layouts to return.
+        by_piece: If it can be done, lay out one piece after another, so that each keeps its own
+            shape. The joins then choose only among equally good shapes.
     """
-    orders = _heaviest_first(weights), _breadth_first(weights)
-    found = [_search(order, weights, hops - 1, held + _off_centre(hops), hops) for order in orders]
-    return np.vstack([layouts[: count // 2] for layouts in found])
-
-
-def piecewise_layouts(
-    hops: Reals, within: Reals, between: Reals, held: Reals, count: int
-) -> Integers:
-    """As `compact_layouts`, one piece after another, so that each keeps its own shape.
-
-    Args:
-        hops: The distance between each two sites.
-        within: The gates between each two wires. They join the wires into pieces.
-        between: The gates that come after those, and choose only among equally good shapes.
-        held: As for `compact_layouts`.
-        count: The most layouts to return.
-    """
-    order, weights = _breadth_first(within), len(hops) * within + between
-    # Hops alone would take a corner for a straight line, and only a corner can close a square.
-    adjacent = (hops == 1).astype(float)
-    apart = hops - (hops == 2) * (adjacent @ adjacent > 1) / 2
-    found = _search(order, weights, hops - 1, held + _off_centre(hops), apart, is_connected=False)
-    whole = (each for each in found if connected_components(hops[np.ix_(each, each)] == 1)[0] == 1)
-    return np.array(list(itertools.islice(whole, count)), np.int64).reshape(-1, len(order))
-
-
-def _off_centre(hops: Reals) -> Reals:
-    """Of equal shapes, the one farthest from an edge has the most room to grow."""
-    remoteness: Reals = np.minimum(hops, len(hops)).mean(axis=0) / len(hops)
-    return 1e-3 * remoteness
+    # Of equal shapes, the one farthest from an edge has the most room to grow.
+    remoteness = np.minimum(hops, len(hops)).mean(axis=0) / len(hops)
+    costs = hops - 1, held + 1e-3 * remoteness
+    if by_piece:
+        # Hops alone would take a corner for a straight line, and only a corner can close a square.
+        adjacent = (hops == 1).astype(float)
+        apart = hops - (hops == 2) * (adjacent @ adjacent > 1) / 2
+        found = _search(_order(gates), len(hops) * gates + joins, *costs, apart, is_connected=False)
+        whole = (each for each in found if connected_components(adjacent[each][:, each])[0] == 1)
+        if layouts := list(itertools.islice(whole, count)):
+            return layouts
+    weights = gates + _JOIN_SHARE * joins
+    orders = _order(weights, heaviest_first=True), _order(weights)
+    return [
+        each for order in orders for each in _search(order, weights, *costs, hops)[: count // 2]
+    ]
 
 
 def _search(
@@ -103,7 +95,7 @@ def _search(
     hops: Reals | None = None,
     *,
     is_connected: bool = True,
-) -> Integers:
+) -> list[Integers]:
     """Placements of finite cost, best first.
 
     With `hops`, no two have one shape, and if `is_connected` each wire is beside an earlier one,
@@ -134,25 +126,21 @@ def _search(
             shapes = shapes[best[:_BEAM]]
         best = best[:_BEAM]
         sites, costs = np.column_stack([sites[parent[best]], site[best]]), costs[best]
-    return sites[:, np.argsort(order)]
+    return list(sites[:, np.argsort(order)])
 
 
-def _breadth_first(weights: Reals) -> list[int]:
-    """Closes loops as soon as possible, so that a start with no future is dropped early."""
-    return _order(weights, lambda wire, placed: (weights[wire] > 0) * (1 - 1e-3 * placed))
+def _order(weights: Reals, *, heaviest_first: bool = False) -> list[int]:
+    """The wires, each being the one with the most ties to those before it.
 
-
-def _heaviest_first(weights: Reals) -> list[int]:
-    return _order(weights, lambda wire, placed: (weights[wire] > 0) + weights[wire])
-
-
-def _order(weights: Reals, tie: Callable[[int, int], Reals]) -> list[int]:
-    """Next, each time, the wire with the most ties to those before it."""
+    By default the search is breadth first. That closes loops as soon as possible, so a start that
+    cannot be completed is dropped early.
+    """
     ties, order = 1e-9 * weights.sum(axis=1), []
     for placed in range(len(weights)):
-        order.append(int(ties.argmax()))
-        ties += tie(order[-1], placed)
-        ties[order[-1]] = -np.inf
+        order.append(wire := int(ties.argmax()))
+        is_tied = weights[wire] > 0
+        ties += is_tied + weights[wire] if heaviest_first else is_tied * (1 - 1e-3 * placed)
+        ties[wire] = -np.inf
     return order
 
 
@@ -165,65 +153,51 @@ def embeddings(wires: Adjacency, sites: Adjacency) -> Iterator[Integers]:
     """A site for each wire such that neighbours stay neighbours, from each try that finds one."""
     if len(wires) > len(sites) or (_is_bipartite(sites) and not _is_bipartite(wires)):
         return
-    search = _Backtracking(wires, sites)
-    for attempt in range(_TRIES):
-        found = search.run(attempt)
-        if found is not None:
-            yield np.array([found[wire] for wire in range(len(wires))])
-        elif search.moves_left > 0:
-            # It ran out of choices and not of moves, so there is no embedding.
-            return
+    neighbours, roomy = _as_sets(sites), _as_sets(sites.sum(axis=1) >= wires.sum(axis=1)[:, None])
+    # Wires that no path joins get the distance 0, which allows every other site.
+    distances = np.nan_to_num(shortest_path(wires, unweighted=True), posinf=0).astype(int).tolist()
+    # Wires that are k gates apart need sites that a walk of exactly k couplers joins.
+    others = ~np.eye(len(sites), dtype=bool)
+    walks, by_distance = ~others, [_as_sets(others)]
+    for _ in range(np.max(distances)):
+        walks = walks @ sites.astype(float) > 0
+        by_distance.append(_as_sets(walks & others))
 
-
-class _Backtracking:
-    """Places next the wire with the fewest sites left to it."""
-
-    def __init__(self, wires: Adjacency, sites: Adjacency) -> None:
-        self._sites = sites
-        self._neighbours = _as_sets(sites)
-        self._roomy = _as_sets(sites.sum(axis=1) >= wires.sum(axis=1)[:, None])
-        # Wires that no path joins get the distance 0, which allows every other site.
-        distances = np.nan_to_num(shortest_path(wires, unweighted=True), posinf=0).astype(int)
-        self._distances = distances.tolist()
-        # Wires that are k gates apart need sites that a walk of exactly k couplers joins.
-        others = ~np.eye(len(sites), dtype=bool)
-        walks, by_distance = ~others, [_as_sets(others)]
-        for _ in range(distances.max()):
-            walks = walks @ sites.astype(float) > 0
-            by_distance.append(_as_sets(walks & others))
-        self._allowed = list(zip(*by_distance, strict=True))
-        self.moves_left = 0
-
-    def run(self, attempt: int) -> dict[int, int] | None:
-        """One try, whose choices follow from its number."""
-        rng = np.random.default_rng(attempt)
-        # Hugging what is taken leaves no gaps, which suits lines. Branching graphs need room.
-        self._hugging = (1, 0, -1)[attempt % 3]
-        self._luck = rng.random(len(self._sites)).tolist()
-        self.moves_left = _MOVES_A_WIRE * len(self._roomy) + len(self._sites)
-        choices = {wire: self._roomy[wire] for wire in rng.permutation(len(self._roomy)).tolist()}
-        return self._complete(choices, free=(1 << len(self._sites)) - 1)
-
-    def _complete(self, choices: dict[int, int], free: int) -> dict[int, int] | None:
+    def complete(choices: dict[int, int], free: int) -> dict[int, int] | None:
+        """Places next the wire with the fewest sites left to it."""
+        nonlocal moves_left
         if not choices:
             return {}
         wire = min(choices, key=lambda each: choices[each].bit_count())
-        distance = self._distances[wire]
-
-        def rank(site: int) -> float:
-            room = (self._neighbours[site] & free).bit_count()
-            return float(self._hugging * room + self._luck[site])
-
-        for site in sorted(_members(choices[wire]), key=rank):
-            if self.moves_left <= 0:
+        distance = distances[wire]
+        ranks = {
+            site: hugging * (neighbours[site] & free).bit_count() + luck[site]
+            for site in range(len(sites))
+            if choices[wire] >> site & 1
+        }
+        for site in sorted(ranks, key=ranks.__getitem__):
+            if moves_left <= 0:
                 break
-            self.moves_left -= 1
-            allowed = self._allowed[site]
-            left = {w: own & allowed[distance[w]] for w, own in choices.items() if w != wire}
-            rest = self._complete(left, free & ~(1 << site)) if _has_room(left) else None
-            if rest is not None:
+            moves_left -= 1
+            left = {
+                w: own & by_distance[distance[w]][site] for w, own in choices.items() if w != wire
+            }
+            if _has_room(left) and (rest := complete(left, free & ~(1 << site))) is not None:
                 return rest | {wire: site}
         return None
+
+    for attempt in range(_TRIES):
+        rng = np.random.default_rng(attempt)
+        # Hugging what is taken leaves no gaps, which suits lines. Branching graphs need room.
+        hugging, luck = (1, 0, -1)[attempt % 3], rng.random(len(sites)).tolist()
+        moves_left = _MOVES_A_WIRE * len(wires) + len(sites)
+        choices = {wire: roomy[wire] for wire in rng.permutation(len(wires)).tolist()}
+        found = complete(choices, free=(1 << len(sites)) - 1)
+        if found is not None:
+            yield np.array([found[wire] for wire in range(len(wires))])
+        elif moves_left > 0:
+            # It ran out of choices and not of moves, so there is no embedding.
+            return
 
 
 def _has_room(choices: dict[int, int]) -> bool:
@@ -234,10 +208,6 @@ def _has_room(choices: dict[int, int]) -> bool:
         if not own or together.bit_count() < count:
             return False
     return True
-
-
-def _members(sites: int) -> list[int]:
-    return [site for site in range(sites.bit_length()) if sites >> site & 1]
 
 
 def _as_sets(rows: Adjacency) -> list[int]:

@@ -17,7 +17,7 @@ import numpy as np
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.circuits.written import between_waits, depths, evenest_join, split_dependents
 from cirq_subpure.google.compiler.native import Layer
-from cirq_subpure.google.compiler.placement import compact_layouts, piecewise_layouts
+from cirq_subpure.google.compiler.placement import first_layouts
 from cirq_subpure.google.compiler.steps import (
     WALKS,
     Fence,
@@ -34,8 +34,6 @@ _SWAP_COST = 3
 # A SWAP straight after a CZ on the same pair merges with it into two CZs.
 _MERGED_SWAP_COST = 1
 _LOOKAHEAD, _DISCOUNT = 12, 0.8
-# What a join counts for in the first layout, where any other gate counts for 1.
-_JOIN_SHARE = 0.1
 # The beam narrows for long circuits, so that the search takes about a second.
 _EFFORT, _NARROWEST, _WIDEST = 20_000, 8, 400
 
@@ -80,29 +78,32 @@ class _Layout:
         return ab + ac + bc - max(ab, ac, bc) - 2
 
 
-class _Move(NamedTuple):
-    """A SWAP before a gate, or the walk chosen for a CSWAP. States share their earlier moves."""
-
-    previous: "_Move | None"
-    gate_number: int
-    walk: tuple[str, str] | None
-    slots: Wires
-
-
 class _State(NamedTuple):
+    """A routing so far. Its last move was a SWAP, or else the next gate.
+
+    Attributes:
+        cost: Its CZs.
+        layout: The sites that it is on.
+        slot: Where each wire is now.
+        swapped: A bit for each wire that has been swapped since its last gate.
+        previous: The state before that move.
+        row: The slots of a SWAP or a CSWAP.
+        walk: For a CSWAP, its entry in `WALKS`.
+    """
+
     cost: int
     layout: _Layout
     slot: Wires
-    # A bit for each wire that has been swapped since its last gate.
-    swapped: int
-    last_move: _Move | None
+    swapped: int = 0
+    previous: "_State | None" = None
+    row: Wires = ()
+    walk: tuple[str, ...] = ()
 
 
 def route(
     steps: Sequence[WireGate],
-    n_wires: int,
     hops: Reals,
-    held: Reals | None = None,
+    held: Reals,
     *,
     join_last: bool = False,
     apart: bool = False,
@@ -111,7 +112,6 @@ def route(
 
     Args:
         steps: The circuit.
-        n_wires: Its width.
         hops: The distance between each two sites of the graph.
         held: For each wire, 0 at the sites where it may start, and infinite at the others.
         join_last: Put off the gates that end both of their wires, as those of a swap test do, and
@@ -132,33 +132,27 @@ def route(
     steps = [step for gates, waits in between_waits(early + late) for step in gates + waits]
     gates = [step.wires for step in steps if len(step.wires) > 1]
     width = int(np.clip(_EFFORT // (len(gates) + 1), _NARROWEST, _WIDEST))
-    start = tuple(range(n_wires))
-    joining = pair_weights(late, n_wires)
-    before = pair_weights(steps, n_wires) - joining
+    start = tuple(range(len(held)))
+    joins = pair_weights(late, len(held))
+    others = pair_weights(steps, len(held)) - joins
     # Lines can bend to run beside each other, so only pieces that branch are laid out in turn.
-    is_rigid = join_last and np.count_nonzero(before, axis=1).max() > 2
-    held = np.zeros((n_wires, len(hops))) if held is None else held
-    layouts = list(piecewise_layouts(hops, before, joining, held, width)) if is_rigid else []
-    layouts = layouts or list(compact_layouts(hops, before + _JOIN_SHARE * joining, held, width))
-    beam = [_State(0, _Layout(sites, hops), start, 0, None) for sites in layouts]
+    is_rigid = join_last and np.count_nonzero(others, axis=1).max() > 2
+    layouts = first_layouts(hops, others, joins, held, width, by_piece=is_rigid)
+    beam = [_State(0, _Layout(sites, hops), start) for sites in layouts]
     last_gate = [-1 - wire for wire in start]
     for number, wires in enumerate(gates):
         coming = list(dict.fromkeys(gates[number : number + 3 * _LOOKAHEAD]))[:_LOOKAHEAD]
-        ready: list[_State] = []
+        side = first if number < n_apart else ()
+        done: list[_State] = []
         while beam:
-            distant: list[_State] = []
+            closer: list[_State] = []
             for state in beam:
                 if state.layout.gap(state.slot, wires):
-                    distant.append(state)
+                    closer += _approach(state, wires, last_gate, side)
                 else:
-                    ready.append(state)
-            side = first if number < n_apart else ()
-            closer = [
-                new for old in distant for new in _approach(old, number, wires, last_gate, side)
-            ]
+                    done += _apply(state, wires)
             beam = _best(closer, coming, width)
-        beam = [new for state in ready for new in _apply(state, number, wires)]
-        beam = _best(beam, gates[number + 1 : number + 2] + coming[1:], width)
+        beam = _best(done, gates[number + 1 : number + 2] + coming[1:], width)
         for wire in wires:
             last_gate[wire] = number
     return _replay(min(beam, key=lambda state: state.cost), steps) if beam else None
@@ -194,10 +188,10 @@ def pair_weights(gates: Sequence[WireGate] | Layer, n_wires: int) -> Reals:
 
 
 def _approach(
-    state: _State, number: int, wires: Wires, last_gate: list[int], side: Collection[object]
+    state: _State, wires: Wires, last_gate: list[int], side: Collection[object]
 ) -> Iterator[_State]:
     """Every SWAP that narrows the gap, and does not cross the edge of a `side`."""
-    cost, layout, slot, swapped, last_move = state
+    cost, layout, slot, swapped = state[:4]
     gap = layout.gap(slot, wires)
     for wire in wires:
         for there in layout.neighbours[slot[wire]]:
@@ -208,16 +202,17 @@ def _approach(
                 both = 1 << wire | 1 << other
                 merges = last_gate[wire] == last_gate[other] and not swapped & both
                 price = _MERGED_SWAP_COST if merges else _SWAP_COST
-                move = _Move(last_move, number, None, (slot[wire], there))
-                yield _State(cost + price, layout, after, swapped | both, move)
+                yield _State(
+                    cost + price, layout, after, swapped | both, state, (slot[wire], there)
+                )
 
 
-def _apply(state: _State, number: int, wires: Wires) -> Iterator[_State]:
+def _apply(state: _State, wires: Wires) -> Iterator[_State]:
     """Every way to do a gate whose wires stand in a row."""
-    cost, layout, slot, swapped, last_move = state
+    cost, layout, slot, swapped = state[:4]
     swapped &= ~sum(1 << wire for wire in wires)
     if len(wires) == 2:
-        yield _State(cost + 1, layout, slot, swapped, last_move)
+        yield _State(cost + 1, layout, slot, swapped, state)
         return
     control, a, b = wires
     near = layout.neighbours[slot[control]]
@@ -229,8 +224,8 @@ def _apply(state: _State, number: int, wires: Wires) -> Iterator[_State]:
         changed = list(slot)
         for letter, there in zip(after, row, strict=True):
             changed[role[letter]] = there
-        move = _Move(last_move, number, (before, after), row)
-        yield _State(cost + len(walk.split()), layout, tuple(changed), swapped, move)
+        total = cost + len(walk.split())
+        yield _State(total, layout, tuple(changed), swapped, state, row, (before, after))
 
 
 def _best(states: list[_State], coming: Sequence[Wires], width: int) -> list[_State]:
@@ -249,41 +244,29 @@ def _best(states: list[_State], coming: Sequence[Wires], width: int) -> list[_St
 
 
 def _replay(state: _State, steps: Sequence[WireGate]) -> Routed:
-    swaps: dict[int, list[Wires]] = collections.defaultdict(list)
-    walks = {}
-    move = state.last_move
-    while move is not None:
-        move, number, walk, slots = move
-        if walk is None:
-            swaps[number].append(slots)
-        else:
-            walks[number] = walk, slots
-    slot = list(range(len(state.slot)))
+    """The circuit that the moves up to a state make."""
+    moves = []
+    while state.previous:
+        moves.append(state)
+        state = state.previous
     routed: list[WireGate] = []
     # One-qubit steps wait for their wire's next gate, so that a SWAP can merge with its last one.
     waiting: dict[int, list[WireGate]] = collections.defaultdict(list)
-    numbers = itertools.count()
     for step in steps:
         if len(step.wires) == 1:
             waiting[step.wires[0]].append(step)
             if isinstance(step.action, cirq.WaitGate | Fence):
-                routed += moved(waiting.pop(step.wires[0]), slot)
+                routed += moved(waiting.pop(step.wires[0]), state.slot)
             continue
-        number = next(numbers)
-        for pair in reversed(swaps[number]):
-            routed += swap(*pair)
-            _permute(slot, pair, pair[::-1])
-        routed += moved([each for wire in step.wires for each in waiting.pop(wire, [])], slot)
-        if number in walks:
-            (before, after), row = walks[number]
-            routed += owned(moved(fredkin(before, after), row), step.owner)
-            _permute(slot, row, [row[after.index(letter)] for letter in before])
+        while len(moves[-1].row) == 2:
+            state = moves.pop()
+            routed += swap(*state.row)
+        for wire in step.wires:
+            routed += moved(waiting.pop(wire, []), state.slot)
+        state = moves.pop()
+        if state.walk:
+            routed += owned(moved(fredkin(*state.walk), state.row), step.owner)
         else:
-            routed += moved([step], slot)
-    routed += moved(itertools.chain(*waiting.values()), slot)
-    return Routed(routed, slot, state.layout.sites)
-
-
-def _permute(slot: list[int], sources: Sequence[int], targets: Sequence[int]) -> None:
-    destination = dict(zip(sources, targets, strict=True))
-    slot[:] = [destination.get(each, each) for each in slot]
+            routed += moved([step], state.slot)
+    routed += moved(itertools.chain(*waiting.values()), state.slot)
+    return Routed(routed, state.slot, state.layout.sites)

@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import math
 import re
 import time
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Self, Unpack, cast
+from typing import Any, Self, Unpack, cast
 
 import cirq
 import cirq_google
@@ -17,9 +18,9 @@ from cirq_google.cloud import quantum
 from cirq_subpure import checks
 from cirq_subpure.errors import SamplerError
 from cirq_subpure.execution.target import Collect, Job, Try
-from cirq_subpure.google.backend import ChipTarget, Processor, ProcessorOptions, as_free
+from cirq_subpure.google.backend import ChipTarget, Processor, ProcessorOptions
 from cirq_subpure.google.engine.credentials import require_id
-from cirq_subpure.google.engine.device import CalibratedDevice, DeviceSelector, Revision
+from cirq_subpure.google.engine.device import CalibratedDevice, Revision
 from cirq_subpure.google.engine.internals import Client
 from cirq_subpure.google.engine.submitting import (
     Calls,
@@ -29,7 +30,7 @@ from cirq_subpure.google.engine.submitting import (
     seconds_at,
 )
 from cirq_subpure.recording.open_run import OpenRun
-from cirq_subpure.store import Record
+from cirq_subpure.store import Record, packing
 from cirq_subpure.store.jobs import StoredJob
 
 # Nothing is at stake before the first job, so a dead network is reported soon.
@@ -39,8 +40,7 @@ _SECONDS_BETWEEN_LOOKS, _SECONDS_TO_LOOK = 120, 5
 # The name of the run, and of the configuration, where the processor gives none.
 _DEFAULT = "default"
 _SNAPSHOT = re.compile(r"/configSnapshots/(?P<id>[^/]+)/")
-# Marks a run whose own placement holds, even if all its jobs so far are an earlier run's.
-_MOVED = "moved"
+_CALIBRATION = "calibration"
 _Health = quantum.QuantumProcessor.Health
 _Slot = quantum.QuantumTimeSlot.TimeSlotType
 
@@ -127,73 +127,43 @@ class Watch:
                 f"The project {client.project_id} has no processor {name!r}. "
                 "Engine.list_processors() lists those that it may use."
             ) from None
-        self.device = _fetch_device(client, calls, self._processor, *self._chosen)
+        self.device = self._fetch_device(calls)
         self._slots: Sequence[quantum.QuantumTimeSlot] = [self._processor.active_time_slot]
         calls.allow(_SECONDS_TO_LOOK)
         with contextlib.suppress(SamplerError):
             self._slots = calls.send(client.schedule, time.time())
 
-
-def _fetch_device(
-    client: Client,
-    calls: Calls,
-    processor: quantum.QuantumProcessor,
-    config_name: str | None,
-    revision: Revision | None,
-) -> CalibratedDevice:
-    name, default = client.processor_id, processor.default_device_config_key
-    is_named = bool(config_name or revision or default.config_alias)
-    config_name = config_name or default.config_alias or _DEFAULT
-    revision = revision or _default_revision(default)
-    config = calls.send(client.config, config_name, revision)
-    if config is not None:
-        device = _configured(config, config_name, revision)
-    elif is_named:
-        raise ValueError(
-            f"{name} has no device configuration {config_name!r} in {revision}. "
-            "Pass a device_config_name from Engine.list_processor_configs()."
-        )
-    else:
-        metrics = _current_metrics(client, calls)
-        device = CalibratedDevice(processor.device_spec.value, metrics, DeviceSelector())
-
-    if not device.specification:
-        raise ValueError(
-            f"The Engine has no device specification for {name}, so nothing can be compiled "
-            "for it. Choose another processor or device_config_name."
-        )
-    return device
-
-
-def _current_metrics(client: Client, calls: Calls) -> bytes:
-    """The calibration of a processor that has no configurations; empty if it has none."""
-    try:
-        metrics: bytes = calls.send(client.current_calibration).data.value
-    except NotFoundError:
-        return b""
-    return metrics
-
-
-def _default_revision(key: quantum.DeviceConfigKey) -> Revision:
-    if key.snapshot_id:
-        return cirq_google.engine.Snapshot(key.snapshot_id)
-    return cirq_google.engine.Run(key.run or _DEFAULT)
-
-
-def _configured(
-    config: quantum.QuantumProcessorConfig, config_name: str, revision: Revision
-) -> CalibratedDevice:
-    # A run moves on with each recalibration. The snapshot that it stands at now never changes.
-    snapshot = _SNAPSHOT.search(config.name)
-    if snapshot is not None:
-        revision = cirq_google.engine.Snapshot(snapshot["id"])
-    if isinstance(revision, cirq_google.engine.Run):
-        selector = DeviceSelector(run_name=revision.id, device_config_name=config_name)
-    else:
-        selector = DeviceSelector(snapshot_id=revision.id, device_config_name=config_name)
-    return CalibratedDevice(
-        config.device_specification.value, config.characterization.value, selector
-    )
+    def _fetch_device(self, calls: Calls) -> CalibratedDevice:
+        client, (config_name, revision) = self._client, self._chosen
+        name, default = client.processor_id, self._processor.default_device_config_key
+        is_named = bool(config_name or revision or default.config_alias)
+        config_name = config_name or default.config_alias or _DEFAULT
+        if revision is None and default.snapshot_id:
+            revision = cirq_google.engine.Snapshot(default.snapshot_id)
+        revision = revision or cirq_google.engine.Run(default.run or _DEFAULT)
+        config = calls.send(client.config, config_name, revision)
+        if config is not None:
+            specification, metrics = config.device_specification, config.characterization.value
+            # A run moves on with each recalibration. The snapshot that it stands at never changes.
+            if snapshot := _SNAPSHOT.search(config.name):
+                revision = cirq_google.engine.Snapshot(snapshot["id"])
+            field = "run_name" if isinstance(revision, cirq_google.engine.Run) else "snapshot_id"
+            selector = {field: revision.id, "device_config_name": config_name}
+        elif is_named:
+            raise ValueError(
+                f"{name} has no device configuration {config_name!r} in {revision}. "
+                "Pass a device_config_name from Engine.list_processor_configs()."
+            )
+        else:
+            specification, metrics, selector = self._processor.device_spec, b"", {}
+            with contextlib.suppress(NotFoundError):
+                metrics = calls.send(client.current_calibration).data.value
+        if not specification.value:
+            raise ValueError(
+                f"The Engine has no device specification for {name}, so nothing can be compiled "
+                "for it. Choose another processor or device_config_name."
+            )
+        return CalibratedDevice(specification.value, metrics, selector)
 
 
 _READOUT_ERROR = "single_qubit_p11_error"
@@ -272,44 +242,36 @@ def processor(
         )
     deadline = checks.positive_number("deadline", deadline)
     jobs_in_flight = checks.whole_number("jobs_in_flight", jobs_in_flight)
-    if isinstance(engine, cirq_google.Engine):
-        client = Client(engine, processor_id)
-        watch = Watch(client, device_config_name, device_config_revision, deadline)
-        fetched = watch.device
-        if not fetched.metrics:
-            warnings.warn(
-                f"The Engine has no calibration for {processor_id}, so circuits may be placed on "
-                "poor qubits and dead couplers. Choose a device_config_name that has one, or pass "
-                "qubits.",
-                stacklevel=2,
-            )
-        remote = engine.get_processor(processor_id)
-        sampler = cirq_google.ProcessorSampler(processor=remote, **vars(fetched.selector))
-        device, calibration = fetched.grid_device(), fetched.calibration()
-        name = f"engine:{engine.project_id}/{processor_id}"
-    else:
-        sampler, device, calibration = _of_virtual_engine(engine, processor_id)
-        name = f"qvm:{processor_id}"
-    backend = Processor(
-        sampler,
-        device,
-        calibration,
-        repetitions,
-        name=name,
-        max_repetitions=max_repetitions,
-        **chosen,
+    make = functools.partial(
+        Processor, repetitions=repetitions, max_repetitions=max_repetitions, **chosen
     )
-    if isinstance(engine, cirq_google.Engine):
-        choices = {
-            "device_config": device_config_name,
-            "device_config_revision": device_config_revision and repr(device_config_revision),
-        }
-        submitter = Submitter(client, deadline, backend.executor.budget.pace)
-        target = EngineTarget(backend.target, submitter, watch, choices)
-        target.jobs_in_flight = jobs_in_flight
-        backend.executor = dataclasses.replace(backend.executor, target=target)
+    if not isinstance(engine, cirq_google.Engine):
+        backend = make(*_of_virtual_engine(engine, processor_id), name=f"qvm:{processor_id}")
+        backend.target.is_paid = False
         return backend
-    return as_free(backend)
+
+    client = Client(engine, processor_id)
+    watch = Watch(client, device_config_name, device_config_revision, deadline)
+    if not watch.device.metrics:
+        warnings.warn(
+            f"The Engine has no calibration for {processor_id}, so circuits may be placed on "
+            "poor qubits and dead couplers. Choose a device_config_name that has one, or pass "
+            "qubits.",
+            stacklevel=2,
+        )
+    selector: Mapping[str, Any] = watch.device.selector
+    sampler = cirq_google.ProcessorSampler(processor=engine.get_processor(processor_id), **selector)
+    name = f"engine:{engine.project_id}/{processor_id}"
+    backend = make(sampler, watch.device.grid_device(), watch.device.calibration(), name=name)
+    choices = {
+        "device_config": device_config_name,
+        "device_config_revision": device_config_revision and repr(device_config_revision),
+    }
+    submitter = Submitter(client, deadline, backend.executor.budget.pace)
+    target = EngineTarget(backend.target, submitter, watch, choices)
+    target.jobs_in_flight = jobs_in_flight
+    backend.executor = dataclasses.replace(backend.executor, target=target)
+    return backend
 
 
 class EngineTarget(ChipTarget):
@@ -332,6 +294,9 @@ class EngineTarget(ChipTarget):
         # `_device` places the circuits. When they must move, a view moves those of its `_owner`.
         self._ledger, self._device, self._owner = Ledger(), watch.device, self
         self.detail = {"device": list(choices.values())}
+        # One experiment may use several devices, so each has attachments of its own.
+        key = packing.digest(repr(self.describe()).encode())[:16]
+        self._placed_by, self._moved = f"{_CALIBRATION} {key}", f"moved {key}"
 
     def __getstate__(self) -> dict[str, object]:
         # The Engine holds credentials, which a saved model must not. A pickle has no budget, so it
@@ -356,14 +321,16 @@ class EngineTarget(ChipTarget):
             return own
         self._watch.look()
         own._ledger, own._owner = run.joined.setdefault(Ledger, Ledger(record)), own
-        run_ids = (
-            run_id
+        # After a move a run's own placement holds, even if all its jobs are an earlier run's.
+        stored = (
+            record.attachment(name, run_id)
             for run_id in (record.run_id, *run.name.sources)
-            if record.attachment(_MOVED, run_id)
+            if record.attachment(self._moved, run_id)
             or any(map(self._is_of_this_device, record.jobs_of(run_id)))
+            for name in (self._placed_by, _CALIBRATION)
         )
-        kept = (CalibratedDevice.load(record, run_id) for run_id in run_ids)
-        own._place_by(next(filter(None, kept), self._watch.device))
+        kept = next(filter(None, stored), None)
+        own._place_by(CalibratedDevice.from_dict(**kept) if kept else self._watch.device)
         earlier = list(filter(self._is_of_this_device, record.jobs))
         if earlier and not record.done and own._device != self._watch.device:
             # The run stopped at this job, so it would need its qubits again.
@@ -381,7 +348,8 @@ class EngineTarget(ChipTarget):
             self.calibrate(device.grid_device(), device.calibration())
             self._device = device
         if self._ledger.record is not None:
-            device.save(self._ledger.record)
+            for name in (self._placed_by, _CALIBRATION):
+                self._ledger.record.attach(name, device.to_dict())
 
     def _move_if_lost(self, circuit: cirq.FrozenCircuit) -> str:
         """Places circuits anew if this one is no longer in service, and then says why."""
@@ -390,7 +358,7 @@ class EngineTarget(ChipTarget):
             return ""
         self._owner._place_by(self._watch.device)
         if self._ledger.record is not None:
-            self._ledger.record.attach(_MOVED, True)
+            self._ledger.record.attach(self._moved, True)
         return (
             f"The processor's newest calibration has dropped {', '.join(lost)}, so circuits move. "
             "Finished stages are kept, and a measurement that was under way is paid for again."
@@ -407,7 +375,7 @@ class EngineTarget(ChipTarget):
             return
         if news := self._move_if_lost(job.circuit):
             raise SamplerError(f"{news} Run again to carry on.")
-        snapshot = self._watch.device.selector.snapshot_id
+        snapshot = self._watch.device.selector.get("snapshot_id")
         newest = f"snapshot {snapshot}" if snapshot else "its newest calibration"
         self._watch.tell(
             f"The processor has been recalibrated. New jobs go to {newest}, on the same qubits."

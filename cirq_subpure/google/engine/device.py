@@ -2,29 +2,22 @@
 
 import dataclasses
 import functools
-from typing import Self
+from collections.abc import Mapping
+from typing import Any, Self
 
 import cirq
 import cirq_google
 import numpy as np
 from cirq_google.api import v2
+from numpy.typing import NDArray
 
 from cirq_subpure.circuits.written import is_wait
 from cirq_subpure.google.chip import Chip
-from cirq_subpure.google.health import name_of, parts_in
-from cirq_subpure.store import Record
+from cirq_subpure.google.health import parts_in
 
 Revision = cirq_google.engine.Run | cirq_google.engine.Snapshot
-_ATTACHMENT = "calibration"
-
-
-@dataclasses.dataclass(frozen=True)
-class DeviceSelector:
-    """The fields of a job that choose the device configuration. Those not used are empty."""
-
-    run_name: str = ""
-    snapshot_id: str = ""
-    device_config_name: str = ""
+# The fields of a job that choose the device configuration, as the Engine's client names them.
+DeviceSelector = Mapping[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,26 +50,18 @@ class CalibratedDevice:
     def lacks(self, circuit: cirq.FrozenCircuit) -> set[str]:
         """The qubits, couplers and two-qubit gates of a circuit that are not in service."""
         chip = self.chip
-        sites = np.argwhere(np.isfinite(chip.coupler_error))
-        live = {name_of([qubit]) for qubit in chip.qubits}
-        live |= {name_of([chip.qubits[i], chip.qubits[j]]) for i, j in sites}
         pairs = (op for op in circuit[:-1].all_operations() if len(op.qubits) == 2)
         gates = {op.gate for op in pairs if op.gate and not is_wait(op)}
         tuned = [gate for gate in chip.calibrated if gate in chip.device.metadata.gateset]
-        return parts_in(circuit).keys() - live | {str(gate) for gate in gates if gate not in tuned}
+        absent = parts_in(circuit).keys() - chip.parts
+        return absent | {str(gate) for gate in gates if gate not in tuned}
 
-    def save(self, record: Record) -> None:
-        """Attaches this to a run."""
-        device = np.frombuffer(self.specification, np.uint8)
-        metrics = np.frombuffer(self.metrics, np.uint8)
-        selector = {name: value for name, value in vars(self.selector).items() if value}
-        record.attach(_ATTACHMENT, {"device": device, "metrics": metrics, **selector})
+    def to_dict(self) -> dict[str, object]:
+        """As a run keeps it."""
+        device, metrics = (np.frombuffer(b, np.uint8) for b in (self.specification, self.metrics))
+        return {"device": device, "metrics": metrics, **self.selector}
 
     @classmethod
-    def load(cls, record: Record, run_id: str) -> Self | None:
-        """The one that is attached to a run, if any."""
-        stored = record.attachment(_ATTACHMENT, run_id)
-        if stored is None:
-            return None
-        device, metrics = stored.pop("device"), stored.pop("metrics")
-        return cls(device.tobytes(), metrics.tobytes(), DeviceSelector(**stored))
+    def from_dict(cls, device: NDArray[Any], metrics: NDArray[Any], **selector: str) -> Self:
+        """The reverse of `to_dict`."""
+        return cls(device.tobytes(), metrics.tobytes(), selector)

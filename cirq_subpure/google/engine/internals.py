@@ -13,11 +13,10 @@ import cirq
 import cirq_google
 from cirq_google.api import v2
 from cirq_google.cloud import quantum
+from cirq_google.engine.util import pack_any
 from duet.api import run, timeout_scope
 from google.api_core import exceptions as statuses
 from google.auth.exceptions import GoogleAuthError
-from google.protobuf import any_pb2  # type: ignore[import-untyped]
-from google.protobuf.message import Message  # type: ignore[import-untyped]
 
 from cirq_subpure.execution.target import Job
 from cirq_subpure.google.engine.credentials import SIGN_IN, redacted
@@ -75,7 +74,7 @@ class Client:
 
     async def create_program(self, program_id: str, circuit: cirq.AbstractCircuit) -> None:
         code = cirq_google.CIRCUIT_SERIALIZER.serialize(circuit)
-        await self._client.create_program_async(self.project_id, program_id, _packed(code))
+        await self._client.create_program_async(self.project_id, program_id, pack_any(code))
 
     async def create_job(
         self, program_id: str, job_id: str, job: Job, selector: DeviceSelector
@@ -88,11 +87,9 @@ class Client:
             program_id,
             job_id,
             self.processor_id,
-            _packed(context),
+            pack_any(context),
             description=f"cirq_subpure: {job.purpose}",
-            run_name=selector.run_name,
-            snapshot_id=selector.snapshot_id,
-            device_config_name=selector.device_config_name,
+            **selector,  # type: ignore[arg-type]
         )
 
     async def job(self, program_id: str, job_id: str) -> quantum.QuantumJob:
@@ -133,9 +130,3 @@ def _filtered(kind: type[statuses.GoogleAPICallError], message: str) -> statuses
     if _EXPIRED.search(message):
         return statuses.Unauthenticated("the sign-in has expired")
     return statuses.ServiceUnavailable("no access token could be fetched")
-
-
-def _packed(message: Message) -> any_pb2.Any:
-    packed = any_pb2.Any()
-    packed.Pack(message)
-    return packed

@@ -301,7 +301,7 @@ class Submitter:
             calls = Calls(self._deadline, task, f"It may still finish. {_RESUME} collects it.")
             if not submission.accepted:
                 self._create(calls, submission.part_of(job), submission, selector)
-                submission.accepted, submission.snapshot = True, selector.snapshot_id
+                submission.accepted, submission.snapshot = True, selector.get("snapshot_id", "")
                 ledger.save(job)
             sent.append((submission, calls, calls.seconds_left))
 
@@ -355,11 +355,9 @@ class Submitter:
             timing = found.execution_status.timing
             # A request whose reply was lost may have named an earlier snapshot.
             submission.snapshot = selector.snapshot_id or submission.snapshot
-            if timing.started_time and timing.completed_time:
-                submission.times = [
-                    seconds_at(timing.started_time),
-                    seconds_at(timing.completed_time),
-                ]
+            times = [seconds_at(timing.started_time), seconds_at(timing.completed_time)]
+            if all(times):
+                submission.times = times
             _check(job, submission, found.execution_status)
 
         calls.outlasts_quotas = True
