@@ -113,6 +113,7 @@ class Processor(Sampled):
     mitigate: bool
     twirl: bool
     optimize: bool
+    calibration_seconds: float
 
     def __init__(
         self,

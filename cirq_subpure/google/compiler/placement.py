@@ -162,6 +162,7 @@ def embeddings(wires: Adjacency, sites: Adjacency) -> Iterator[Integers]:
     for _ in range(np.max(distances)):
         walks = walks @ sites.astype(float) > 0
         by_distance.append(_as_sets(walks & others))
+    moves_left = 0
 
     def complete(choices: dict[int, int], free: int) -> dict[int, int] | None:
         """Places next the wire with the fewest sites left to it."""
