@@ -151,7 +151,7 @@ def test_iswaps_on_separate_pairs_visit_no_amplitude_twice():
     layer = (cirq.ISWAP**a).on_each(zip(qubits[::2], qubits[1::2], strict=True))
     (segment,) = Program(layer, qubits, NAMES).segments(is_complex=True)
     passes = segment.code.passes
-    assert (2 ** (passes["n_steps"] + abs(passes["shape"]))).sum() == 128 * 7 / 8
+    assert (passes["count"] << abs(passes["shape"])).sum() == 128 * 7 / 8
     check_against_cirq(cirq.Circuit(layer), qubits, random_states(3, 6))
 
 

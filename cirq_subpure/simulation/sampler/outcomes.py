@@ -170,13 +170,12 @@ class MixedRegister:
         self.size = 4 ** len(part.qubits)
         check_noisy_state(len(part.qubits))
         self.alone, self.hidden, self.paired = roles
-        self._program = TransferProgram(
-            list(opened_operations(part.gates)), [*self.hidden, *self.paired, *self.alone]
-        )
+        qubits = [*self.hidden, *self.paired, *self.alone]
+        self._program = TransferProgram(list(opened_operations(part.gates)), qubits, from_zero=True)
 
     def paulis(self, points: Table) -> tuple[Reals, Integers]:
         """Distinct Pauli vectors as (rows, 2**alone, 4**paired), and which row each point gives."""
-        states, where = self._program.final_states(points)
+        states, where = self._program.apply(np.ones((1, 1)), np.zeros(len(points), int), points)
         # Tracing a qubit out keeps the strings that have I on it.
         visible = states[:, : self.size // 4 ** len(self.hidden)]
         vectors = on_each_digit(READ_BIT, visible, len(self.alone))
@@ -230,7 +229,9 @@ class Contracted(Distribution):
         _check_contraction(len(first.alone), len(second.alone), len(pairs))
 
     def probabilities(self, points: Table) -> tuple[Reals, Integers]:
-        effects = [(_READ_PAIR @ ending(points)).reshape(-1, 4, 4, 4) for ending in self._endings]
+        effects = [
+            (_READ_PAIR @ ending(points).mT).reshape(-1, 4, 4, 4) for ending in self._endings
+        ]
         for effect in effects:
             # The contraction takes this for granted. The other Paulis must add nothing to the sum.
             total = effect.sum(axis=1).reshape(-1, 16)
@@ -257,30 +258,13 @@ class Met(Distribution):
 
     def probabilities(self, points: Table) -> tuple[Reals, Integers]:
         (a, a_of), (b, b_of) = self._first.paulis(points), self._second.paulis(points)
-        joint = a[a_of, :, None, :, None] * b[b_of, None, :, None, :]
-        states = self._rest.after(joint.reshape(-1, 4**self._n_met), points)
+        joint = (a[a_of, :, None, :, None] * b[b_of, None, :, None, :]).reshape(-1, 4**self._n_met)
+        rows = np.arange(len(joint))
+        states, where = self._rest.apply(joint, rows, points[rows * len(points) // len(rows)])
         # Only strings of I and Z decide what is read.
-        read = states[:, positions(3 * 4 ** np.arange(self._n_met)[::-1], 2)]
+        read = states[where[:, None], positions(3 * 4 ** np.arange(self._n_met)[::-1], 2)]
         table = read @ scipy.linalg.hadamard(2**self._n_met) / 2**self._n_met
         return table.reshape(len(points), -1), np.arange(len(points))
-
-
-class Joined(Distribution):
-    """Two pure states, joined into one only for the last gates."""
-
-    def __init__(self, first: PureRegister, second: PureRegister, pairs: Sequence[Part]) -> None:
-        self._first, self._second = first, second
-        self.qubits, self.size = [*first.qubits, *second.qubits], first.size * second.size
-        _check_memory(8 * self.size, len(first.qubits), len(second.qubits))
-        gates = [gate for pair in pairs for gate in pair.gates]
-        self._ending = Program(gates, self.qubits, names_in(gates)).without_global_phase()
-
-    def probabilities(self, points: Table) -> tuple[Reals, Integers]:
-        (a, a_of), (b, b_of) = self._first.states(points), self._second.states(points)
-        states = (a[a_of, :, None] * b[b_of, None, :]).reshape(len(points), -1)
-        states = self._ending.apply(states, points.select(self._ending.names).values)
-        sizes = abs(states)
-        return np.square(sizes, out=sizes), np.arange(len(points))
 
 
 class Bell:
@@ -332,9 +316,7 @@ def _trajectory_size(part: Part) -> float:
 
 
 def _check_contraction(n_first_alone: int, n_second_alone: int, n_pairs: int) -> None:
-    rows = 2**n_first_alone, 2**n_second_alone
-    n_outcomes = rows[0] * rows[1] * 4 ** max(n_pairs, 2)
-    n_numbers = 2 * sum(contraction.working_numbers(n_pairs, *rows)) + 4 * n_outcomes
+    n_numbers = contraction.working_numbers(n_pairs, 2**n_first_alone, 2**n_second_alone)
     _check_memory(n_numbers, n_first_alone + n_pairs, n_second_alone + n_pairs)
 
 
@@ -371,8 +353,7 @@ class Group:
             return OneRegister(*self._registers())
         # A multiplication inside a matrix product is far cheaper than one in a gate's pass.
         if self._pure and self._contraction_cost > 64 * 2 ** len(self._part.qubits):
-            first, second = map(PureRegister, self._states, self._roles)
-            return Joined(first, second, copies.pairs)
+            return OneRegister(PureRegister(self._part, _roles_in(self._part, [], self._measured)))
         a, b = self._registers()
         return Contracted(a, b, copies.pairs)
 
@@ -444,8 +425,7 @@ class Group:
             for side in sides
         ]
         bits = max(_bits_held(roles), *(2 * len(side.qubits) for side in sides))
-        is_narrow = all(len(gate.qubits) < 4 for gate in rest.gates)
-        return (sides, roles, rest) if is_narrow and bits < 2 * self._widest - 1 else None
+        return (sides, roles, rest) if bits < 2 * self._widest - 1 else None
 
     def _is_thin(self) -> bool:
         """Whether an MPS is sure to be exact, and far quicker than state vectors that may fit."""

@@ -1,76 +1,21 @@
 """Kernels that turn uniform random numbers into shots. An outcome is a big-endian integer."""
 
-from collections.abc import Iterable
-
 import numpy as np
-from llvmlite import ir
-from numba import types
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.numba_internals import kernel, reordering_kernel, routine
+from cirq_subpure.simulation.numba_internals import reordering_kernel
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
-    LANES_TYPE,
-    VECTOR,
-    Emitter,
     aligned_zeros,
-    claim,
-    fma,
+    claimed,
+    exchanged,
     load,
-    multiply,
-    operation,
-    splat,
     store,
 )
 
-_INDEX = ir.IntType(32)
-_BITS = (4, 2, 1)
-
 _SHOTS_A_TASK = 256
-# Each half of a row is at least a vector.
-_SHORTEST_ROW = 2 * LANES
-
-
-def _shuffled(emit: Emitter, vector: ir.Value, sources: Iterable[int]) -> ir.Value:
-    mask = ir.VectorType(_INDEX, vector.type.count)(list(sources))
-    return emit.builder.shuffle_vector(vector, vector, mask)
-
-
-def _flipped(emit: Emitter, vector: ir.Value, bit: int) -> ir.Value:
-    return _shuffled(emit, vector, (lane ^ bit for lane in range(vector.type.count)))
-
-
-def emit_total(emit: Emitter, vector: ir.Value) -> ir.Value:
-    """The sum of the lanes of a vector, or of a part of one."""
-    for bit in _BITS:
-        if bit < vector.type.count:
-            vector = emit.builder.fadd(vector, _flipped(emit, vector, bit))
-    return emit.builder.extract_element(vector, _INDEX(0))
-
-
-def _exchanged(emit: Emitter, vector: ir.Value, mask: ir.Value) -> ir.Value:
-    for bit in _BITS:
-        is_set = emit.builder.icmp_unsigned(
-            "!=", emit.builder.and_(mask, mask.type(bit)), mask.type(0)
-        )
-        vector = emit.builder.select(is_set, _flipped(emit, vector, bit), vector)
-    return vector
-
-
-def _complex_product(emit: Emitter, a: ir.Value, b: ir.Value) -> ir.Value:
-    real = _shuffled(emit, a, (lane & ~1 for lane in range(LANES)))
-    imaginary = _shuffled(emit, a, (lane | 1 for lane in range(LANES)))
-    times_i = emit.builder.fmul(_flipped(emit, b, 1), VECTOR([-1.0, 1.0] * (LANES // 2)))
-    return emit.fma(imaginary, times_i, emit.builder.fmul(real, b))
-
-
-total = operation(types.float64, emit_total)
-# Lane k takes what lane k XOR mask has. Only the lowest three bits of the mask count.
-exchanged = operation(LANES_TYPE, _exchanged)
-# Of vectors that each hold four complex numbers.
-complex_product = operation(LANES_TYPE, _complex_product)
 
 
 @reordering_kernel
@@ -123,91 +68,49 @@ def draw(weights: Reals, where: Integers, repetitions: int, rng: np.random.Gener
     return out
 
 
-@kernel
+@reordering_kernel
 def _draw_phase_bits(
     counter: Integers,
-    first: Reals,
+    first: Amplitudes,
     second: Reals,
-    parts: int,
+    size: int,
     i: Integers,
     j: Integers,
     uniforms: Reals,
     out: Integers,
 ) -> None:
-    """Reads in the X basis the product of a row of `first` and one of `second`, flipped by i XOR j.
+    """Reads in the X basis the product of a run of `first` and one of `second`, flipped by i XOR j.
 
-    An amplitude is `parts` numbers: 1 if real, and 2 if complex. `i` and `j` count amplitudes.
+    The runs have `size` amplitudes, and are those in which `i` and `j` lie. `second` is viewed as
+    floats, and ends with a whole vector.
     """
-    length = first.shape[1]
-    size, work = length // parts, aligned_zeros(length)
-    while True:
-        start = _SHOTS_A_TASK * claim(counter)
-        if start >= len(uniforms):
-            return
-        for shot in range(start, min(start + _SHOTS_A_TASK, len(uniforms))):
-            flips = parts * ((i[shot] ^ j[shot]) & (size - 1))
-            a, b = i[shot] // size * length, j[shot] // size * length
-            weight, overlap = _multiply(first, a, second, b, flips, parts, work)
+    parts = first.itemsize // 8
+    work = aligned_zeros(size * parts + LANES)
+    product = work.view(first.dtype)
+    for task in claimed(counter, (len(out) + _SHOTS_A_TASK - 1) // _SHOTS_A_TASK):
+        for shot in range(task * _SHOTS_A_TASK, min((task + 1) * _SHOTS_A_TASK, len(out))):
+            own, other = first[i[shot] & -size :], parts * (j[shot] ^ (i[shot] & (size - 1)))
+            for k in range(0, size * parts, LANES):
+                store(work, k, exchanged(load(second, (other ^ k) & -LANES), other))
+            weight = 0.0
+            for k in range(size):
+                product[k] *= own[k]
+                weight += (product[k].conjugate() * product[k]).real
             # Each H and measurement leaves the sum or the difference of the vector's halves.
-            level, bits, half = uniforms[shot] * weight, 0, length // 2
+            level, bits, half = uniforms[shot] * weight, 0, size * parts // 2
             while half >= parts:
+                upper, overlap = work[half:], 0.0
+                for k in range(half):
+                    overlap += work[k] * upper[k]
                 weight_of_zero = weight + 2 * overlap
                 bit = int(2 * level >= weight_of_zero)
                 sign = 1.0 - 2 * bit
                 level = 2 * level - bit * weight_of_zero
                 weight += 2 * sign * overlap
-                overlap = _halve(work, half, sign)
+                for k in range(half):
+                    work[k] += sign * upper[k]
                 bits, half = 2 * bits + bit, half // 2
             out[shot] = bits
-
-
-@routine
-def _multiply(
-    first: Reals, a: int, second: Reals, b: int, flips: int, parts: int, out: Reals
-) -> tuple[float, float]:
-    """Fills `out` from the rows at `a` and `b`. Returns its weight and its halves' overlap."""
-    half = len(out) // 2
-    low_weight = high_weight = overlap = splat(0.0)
-    for k in range(0, half, LANES):
-        x, y = load(first, a + k), load(first, a + k + half)
-        u = exchanged(load(second, b + ((k ^ flips) & -LANES)), flips)
-        v = exchanged(load(second, b + (((k + half) ^ flips) & -LANES)), flips)
-        low = complex_product(x, u) if parts == 2 else multiply(x, u)
-        high = complex_product(y, v) if parts == 2 else multiply(y, v)
-        store(out, k, low)
-        store(out, k + half, high)
-        low_weight, high_weight = fma(low, low, low_weight), fma(high, high, high_weight)
-        overlap = fma(low, high, overlap)
-    return total(low_weight) + total(high_weight), total(overlap)
-
-
-@routine
-def _halve(work: Reals, half: int, sign: float) -> float:
-    """Adds the second half to the first, with a sign. Returns the overlap of the sum's halves."""
-    quarter = half // 2
-    if quarter < LANES:
-        few = 0.0
-        for k in range(half):
-            work[k] += sign * work[k + half]
-        for k in range(quarter):
-            few += work[k] * work[k + quarter]
-        return few
-    signs, overlap = splat(sign), splat(0.0)
-    for k in range(0, quarter, LANES):
-        low = fma(signs, load(work, k + half), load(work, k))
-        high = fma(signs, load(work, k + half + quarter), load(work, k + quarter))
-        store(work, k, low)
-        store(work, k + quarter, high)
-        overlap = fma(low, high, overlap)
-    return float(total(overlap))
-
-
-def _as_rows(states: Amplitudes, size: int, dtype: np.dtype[np.inexact]) -> Reals:
-    """Rows of `size` amplitudes as real numbers, with idle qubits added if they are too short."""
-    rows = np.ascontiguousarray(states, dtype).reshape(-1, size)
-    if size < _SHORTEST_ROW:
-        rows = np.pad(rows, ((0, 0), (0, _SHORTEST_ROW - size)))
-    return rows.view(np.float64)
 
 
 def draw_bell(
@@ -236,21 +139,11 @@ def draw_bell(
     (a, a_of), (b, b_of) = first, second
     i, j = (draw(abs(states) ** 2, where, repetitions, rng) for states, where in (first, second))
     phases, size, dtype = np.empty_like(i), 2**n_pairs, np.result_type(a, b)
-    rows = _as_rows(a, size, dtype), _as_rows(b, size, dtype)
-    # An idle qubit's X reads at random, whatever the others do, and is dropped.
-    padded = max(size, _SHORTEST_ROW)
-    places = i + a_of[:, None] * a.shape[1], j + b_of[:, None] * b.shape[1]
-    threads.share_kernel(
-        _draw_phase_bits,
-        *rows,
-        dtype.itemsize // 8,
-        *((place >> n_pairs) * padded + (place & (size - 1)) for place in map(np.ravel, places)),
-        rng.random(i.size),
-        phases.ravel(),
-        n_tasks=i.size // _SHOTS_A_TASK,
-        work=i.size * size,
-    )
-    phases &= size - 1
+    states = a.astype(dtype).ravel(), np.append(b, np.zeros(LANES, dtype)).view(np.float64)
+    places = (i + a_of[:, None] * a.shape[1]).ravel(), (j + b_of[:, None] * b.shape[1]).ravel()
+    arguments = *states, size, *places, rng.random(i.size), phases.ravel()
+    n_tasks = i.size // _SHOTS_A_TASK
+    threads.share_kernel(_draw_phase_bits, *arguments, n_tasks=n_tasks, work=i.size * size)
     paired = i & (size - 1)
     outcomes: Integers = (i - paired + phases) * b.shape[1] + (j ^ paired)
     return outcomes

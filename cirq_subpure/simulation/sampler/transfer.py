@@ -4,10 +4,9 @@ A density matrix on n qubits is the real vector of Tr(rho P) over the 4**n Pauli
 qubit a base-4 digit in the order I, X, Y, Z. Gates and channels alike are then real matrices.
 """
 
-import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 import cirq
@@ -16,29 +15,31 @@ import numpy as np
 from cirq_subpure import limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.circuits.cirq_internals import rotation_angle
+from cirq_subpure.circuits.lowering import AXES
 from cirq_subpure.circuits.table import Expressions, Table
+from cirq_subpure.circuits.written import runs_to_merge
 from cirq_subpure.simulation import threads
 from cirq_subpure.simulation.numba_internals import kernel, routine
 from cirq_subpure.simulation.sampler.structure import is_symbolic, names_in
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
-    aligned_zeros,
-    broadcast,
-    claim,
+    aligned_array,
+    aligned_empty,
+    claimed,
     fma,
     load,
     splat,
     store,
 )
+from cirq_subpure.simulation.statevector.products import multiply_small
 
 _PAULIS = np.array([cirq.unitary(gate) for gate in (cirq.I, cirq.X, cirq.Y, cirq.Z)])
 # Row b gives the probability of reading b from one qubit's Pauli vector.
 READ_BIT = np.array([[0.5, 0, 0, 0.5], [0.5, 0, 0, -0.5]])
 # A transfer matrix has 16**k entries, so wider gates act on the density matrix instead.
 _WIDEST_MATRIX = 3
-_IDLE, _FRESH = np.eye(4)[None], np.diag([1.0, 0, 0, 1])[None]
-
-
+# A kernel's block has at least two qubits, so a lone qubit gets this partner.
+_PARTNER = cirq.NamedQubit("idle partner")
 _PAIR = 16
 _PAIR_ENTRIES = _PAIR * _PAIR
 
@@ -51,20 +52,8 @@ def to_paulis(densities: Amplitudes) -> Reals:
     return np.ascontiguousarray(vectors.real)
 
 
-def _to_densities(vectors: Reals, k: int) -> Amplitudes:
-    by_qubit = on_each_digit(_PAULIS.reshape(4, 4).T / 2, vectors, k).reshape(-1, *[2] * 2 * k)
-    return by_qubit.transpose(0, *np.argsort(_interleaved(k)) + 1).reshape(-1, 2**k, 2**k)
-
-
 def _interleaved(k: int) -> list[int]:
     return [1 + qubit + side for qubit in range(k) for side in (0, k)]
-
-
-def positions(places: Sequence[int] | Integers, base: int) -> Integers:
-    """Where each value of some digits is in a state, given what a step of each digit is worth."""
-    digits = np.unravel_index(range(base ** len(places)), [base] * len(places))
-    found: Integers = np.dot(places, digits)
-    return found
 
 
 def on_each_digit(matrix: Amplitudes, vectors: Amplitudes, k: int) -> Amplitudes:
@@ -74,150 +63,98 @@ def on_each_digit(matrix: Amplitudes, vectors: Amplitudes, k: int) -> Amplitudes
     return vectors.reshape(len(vectors), -1)
 
 
-def _through_channel(kraus: Sequence[Amplitudes], vectors: Reals) -> Reals:
-    densities = _to_densities(vectors, len(kraus[0]).bit_length() - 1)
-    return to_paulis(functools.reduce(np.add, (k @ densities @ k.conj().T for k in kraus)))
+def _through_channel(kraus: Amplitudes, vectors: Reals) -> Reals:
+    k = kraus.shape[1].bit_length() - 1
+    by_qubit = on_each_digit(_PAULIS.reshape(4, 4).T / 2, vectors, k).reshape(-1, *[2] * 2 * k)
+    densities = by_qubit.transpose(0, *np.argsort(_interleaved(k)) + 1).reshape(-1, 2**k, 2**k)
+    return to_paulis(functools.reduce(np.add, (K @ densities @ K.conj().T for K in kraus)))
 
 
-def _transfer_matrix(kraus: Sequence[Amplitudes]) -> Reals:
-    return _through_channel(kraus, np.eye(len(kraus[0]) ** 2)).T
+def _on_digits(
+    function: Callable[[Reals], Reals], vectors: Reals, digits: Sequence[int], n_digits: int
+) -> Reals:
+    """Vectors after a linear function of some of their digits. It may make several of each."""
+    axes = [0, *(1 + i for i in range(n_digits) if i not in digits), *(1 + i for i in digits)]
+    moved = vectors.reshape(-1, *[4] * n_digits).transpose(axes)
+    after = function(moved.reshape(-1, 4 ** len(digits))).reshape(-1, *[4] * n_digits)
+    return after.transpose(np.argsort(axes)).reshape(-1, 4**n_digits)
+
+
+def _kraus(gate: cirq.Gate | cirq.Operation) -> Amplitudes:
+    return np.array(cirq.kraus(gate), np.complex128)
+
+
+# Matrices are kept transposed, so that they multiply rows of Pauli vectors from the right.
+
+
+@functools.lru_cache(maxsize=256)
+def _transfer_matrix(kraus: bytes, side: int) -> Reals:
+    """That of Kraus operators, which are given as bytes so that it can be cached."""
+    operators = np.frombuffer(kraus, np.complex128).reshape(-1, side, side)
+    return _through_channel(operators, np.eye(side**2))
 
 
 @functools.cache
 def _rotation_terms(kind: type[cirq.Rx | cirq.Ry | cirq.Rz]) -> Reals:
     """The matrices that 1, cos(angle) and sin(angle) multiply in a rotation's transfer matrix."""
-    none, quarter, half = (_transfer_matrix(cirq.kraus(kind(rads=i * np.pi / 2))) for i in range(3))
+    turns = (_kraus(kind(rads=i * np.pi / 2)) for i in range(3))
+    none, quarter, half = (_through_channel(kraus, np.eye(4)) for kraus in turns)
     fixed = (none + half) / 2
     return np.round([fixed, none - fixed, quarter - fixed])
 
 
-@dataclasses.dataclass
-class _Block:
-    """Consecutive gates on the same few qubits.
+def _multiplied(
+    gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], start: Reals
+) -> tuple[Reals, list[cirq.TParamVal]]:
+    """The product of `start` and the gates' matrices, and the angles of the symbolic ones.
 
-    Each factor holds one rotation's three terms, or a lone constant matrix. Constants are
-    multiplied into their neighbours as they arrive.
+    The product is one matrix, or else three terms for each angle, one below the other.
     """
-
-    wires: tuple[int, ...]
-    factors: list[Reals] = dataclasses.field(default_factory=list)
-    angles: list[cirq.TParamVal] = dataclasses.field(default_factory=list)
-
-    def absorb(self, later: "_Block") -> None:
-        for narrow in later.factors:
-            factor = _widened(narrow, later.wires, self.wires)
-            if self.factors and 1 in (len(factor), len(self.factors[-1])):
-                factor = factor @ self.factors.pop()
-            self.factors.append(factor)
-        self.angles += later.angles
-
-
-@dataclasses.dataclass
-class _WideChannel:
-    """A gate that acts on the density matrix. `order` has the wire on each digit of the state."""
-
-    wires: tuple[int, ...]
-    kraus: Sequence[Amplitudes]
-    order: Sequence[int] = ()
-    angles: Sequence[cirq.TParamVal] = ()
-
-    def apply(self, states: Reals) -> Reals:
-        axes, last = [1 + self.order.index(wire) for wire in self.wires], range(-len(self.wires), 0)
-        moved = np.moveaxis(states.reshape(-1, *[4] * len(self.order)), axes, last)
-        after = _through_channel(self.kraus, moved.reshape(-1, 4 ** len(self.wires)))
-        return np.moveaxis(after.reshape(moved.shape), last, axes).reshape(states.shape)
-
-
-def _widened(terms: Reals, wires: tuple[int, ...], target: tuple[int, ...]) -> Reals:
-    """Matrices on `wires` as matrices on `target`, which includes them."""
-    if wires == target:
-        return terms
-    order = [*wires, *(wire for wire in target if wire not in wires)]
-    axes = np.array([1 + order.index(wire) for wire in target])
-    wide = terms[:, :, None, :, None] * np.eye(4 ** (len(target) - len(wires)))[:, None, :]
-    wide = wide.reshape(-1, *[4] * 2 * len(target)).transpose(0, *axes, *axes + len(target))
-    return wide.reshape(-1, 4 ** len(target), 4 ** len(target))
-
-
-def _steps(
-    gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid]
-) -> list[_Block | _WideChannel]:
-    wire_of = {qubit: i for i, qubit in enumerate(qubits)}
-    steps: list[_Block | _WideChannel] = []
-    known: dict[tuple[int, bytes], Reals] = {}
+    factors, angles = [start], list[cirq.TParamVal]()
     for gate in gates:
-        wires = tuple(wire_of[qubit] for qubit in gate.qubits)
         if is_symbolic(gate):
             rotation = cast(cirq.Rx, gate.gate)
-            kind = next(k for k in (cirq.Rx, cirq.Ry, cirq.Rz) if isinstance(rotation, k))
-            steps.append(_Block(wires, [_rotation_terms(kind)], [rotation_angle(rotation)]))
-            continue
-        if len(wires) > _WIDEST_MATRIX:
-            limits.check_memory(
-                128 * 4 ** len(qubits),
-                f"A {len(wires)}-qubit gate among {len(qubits)} noisy qubits",
-            )
-        kraus = cirq.kraus(gate)
-        if len(wires) > _WIDEST_MATRIX:
-            steps.append(_WideChannel(wires, kraus))
+            if angles:
+                factors.append(np.eye(len(start)))
+            angles.append(rotation_angle(rotation))
+            terms = _rotation_terms(next(kind for kind in AXES if isinstance(rotation, kind)))
         else:
-            key = len(wires), np.array(kraus, np.complex128).tobytes()
-            if key not in known:
-                known[key] = _transfer_matrix(kraus)[None]
-            steps.append(_Block(wires, [known[key]]))
-    return steps
+            terms = _transfer_matrix(_kraus(gate).tobytes(), 2 ** len(gate.qubits))
+        digits = [qubits.index(qubit) for qubit in gate.qubits]
+        factors[-1] = _on_digits(terms.__rmatmul__, factors[-1], digits, len(qubits))
+    return np.concatenate(factors), angles
 
 
-def _fused(steps: Sequence[_Block | _WideChannel]) -> list[_Block | _WideChannel]:
-    """Merges one-qubit steps into two-qubit ones, and runs of those on one pair.
+def _fused(
+    gates: Sequence[cirq.Operation],
+) -> list[tuple[tuple[cirq.Qid, ...], list[cirq.Operation]]]:
+    """The qubits and the gates of each block: a run on one pair, or a wider gate.
 
-    A one-qubit step joins the next block, not the last, so that symbols take effect as late as
-    possible and points share more of the circuit.
+    A one-qubit gate joins the next block if there is one, and not the last, so that symbols take
+    effect as late as possible and points share more of the circuit.
     """
-    fused: list[_Block | _WideChannel] = []
-    latest: dict[int, _Block | _WideChannel] = {}
-    waiting: dict[int, _Block] = {}
-    for step in steps:
-        if isinstance(step, _Block) and len(step.wires) == 1:
-            waiting.setdefault(step.wires[0], _Block(step.wires)).absorb(step)
-            continue
-        before = [waiting.pop(wire) for wire in step.wires if wire in waiting]
-        if isinstance(step, _Block) and len(step.wires) == 2:
-            block, other = (latest.get(wire) for wire in step.wires)
-            if not (isinstance(block, _Block) and block is other and len(block.wires) == 2):
-                block = _Block(step.wires)
-                fused.append(block)
-            for earlier in (*before, step):
-                block.absorb(earlier)
-            latest.update(dict.fromkeys(step.wires, block))
-        else:
-            fused += [*before, step]
-            latest.update(dict.fromkeys(step.wires, step))
-    for wire, rest in sorted(waiting.items()):
-        block = latest.get(wire)
-        if isinstance(block, _Block) and len(block.wires) == 2:
-            block.absorb(rest)
-        else:
-            fused.append(rest)
-    return fused
+    blocks = [(gate.qubits, [gate]) for gate in gates]
+    for step in (-1, 1):
+        runs = runs_to_merge(blocks[::step], lambda first, _: len(first[0]) <= 2)
+        blocks = [(run[0][0], [g for _, own in run[::step] for g in own]) for run in runs[::step]]
+    return blocks
 
 
 def pair_matrices(
     gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid]
 ) -> Callable[[Table], Reals]:
-    """Maps points to the matrices, (points or 1, 16, 16), of gates that join two qubits."""
-    (block,) = cast(list[_Block], _fused(_steps(gates, qubits)))
-    factors = [_widened(factor, block.wires, (0, 1)) for factor in block.factors]
-    if not block.angles:
-        return lambda points: factors[0]
+    """Maps points to the transposed matrices, (points or 1, 16, 16), of gates on two qubits."""
+    factors, angles = _multiplied(gates, qubits, np.eye(_PAIR))
+    if not angles:
+        return lambda points: factors[None]
     names = names_in(gates)
-    expressions = Expressions(block.angles, names)
+    expressions = Expressions(angles, names)
 
     def matrices(points: Table) -> Reals:
         angles = expressions(points.select(names).values).T
         trig = np.stack([np.ones_like(angles), np.cos(angles), np.sin(angles)], axis=-1)
-        each = (np.tensordot(terms, own, 1) for terms, own in zip(trig, factors, strict=True))
-        return functools.reduce(lambda earlier, later: later @ earlier, each)
+        each = trig @ factors.reshape(-1, 3, _PAIR_ENTRIES)
+        return functools.reduce(np.matmul, each.reshape(len(each), -1, _PAIR, _PAIR))
 
     return matrices
 
@@ -228,121 +165,90 @@ class TransferProgram:
     Args:
         gates: Operations with symbols only on rx, ry and rz.
         qubits: Their order, most significant first.
-        from_zero: If False, it is for `after`, and no gate may be on more than three qubits.
+        from_zero: Whether it starts from |0...0>, which is given as the state of no qubits, [1].
     """
 
     def __init__(
-        self, gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], *, from_zero: bool = True
+        self, gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], *, from_zero: bool
     ) -> None:
-        self._n_qubits, self._names = len(qubits), names_in(gates)
-        # The kernel takes nothing narrower than a pair, so a lone qubit gets an idle partner.
-        self._n_wires = max(len(qubits), 2)
-        self._runs: list[_Run | _WideChannel] = []
-        order: Sequence[int] = [] if from_zero else range(self._n_wires)
-        # A wire joins the state at its first block, so each must have one.
-        idle = [_Block((wire,), [_IDLE]) for wire in range(self._n_wires)]
-        steps = _fused([*idle, *_steps(gates, qubits)])
-        for is_block, run in itertools.groupby(steps, lambda step: isinstance(step, _Block)):
-            if is_block:
-                self._runs.append(_Run(cast(list[_Block], list(run)), order, self._n_wires))
-                order = self._runs[-1].order
+        self._n_qubits = len(qubits)
+        self._stages: list[_Run | tuple[Amplitudes, list[int]]] = []
+        # A qubit joins the state at its first block, so each must have one.
+        gates = [*map(cirq.I, qubits), *gates]
+        for width, run in itertools.groupby(gates, lambda g: max(len(g.qubits), _WIDEST_MATRIX)):
+            if width == _WIDEST_MATRIX:
+                self._stages.append(_Run(list(run), qubits, from_zero and not self._stages))
                 continue
-            for channel in cast(Iterator[_WideChannel], run):
-                self._runs.append(dataclasses.replace(channel, order=order))
-        self._order = order
-        self._angles = Expressions([angle for step in steps for angle in step.angles], self._names)
+            limits.check_memory(
+                128 * 4 ** len(qubits), f"A {width}-qubit gate among {len(qubits)} noisy qubits"
+            )
+            self._stages += [(_kraus(g), list(map(qubits.index, g.qubits))) for g in run]
 
-    def final_states(self, points: Table) -> tuple[Reals, Integers]:
-        """The distinct Pauli vectors that |0...0> becomes, and which one each point gives."""
-        angles, where = distinct_rows(self._angles(points.select(self._names).values))
-        states, used = np.ones((len(angles), 1)), 0
-        for run in self._runs:
-            if isinstance(run, _Run):
-                states = run.apply(states, angles[:, : used + run.n_angles], used)
-                used += run.n_angles
+    def apply(self, states: Reals, where: Integers, points: Table) -> tuple[Reals, Integers]:
+        """What `states[where[i]]` becomes at point i: the distinct states, and which each has."""
+        for stage in self._stages:
+            if isinstance(stage, _Run):
+                states, where = stage.apply(states, where, points)
             else:
-                states = run.apply(states)
-        return self._in_order(states), where
-
-    def after(self, states: Reals, points: Table) -> Reals:
-        """What Pauli vectors become. Each point has equally many, in turn."""
-        (run,) = cast(list[_Run], self._runs)
-        angles = self._angles(points.select(self._names).values).repeat(
-            len(states) // len(points), 0
-        )
-        return self._in_order(run.span(0, None, angles, states, np.arange(len(states))))
-
-    def _in_order(self, states: Reals) -> Reals:
-        axes = np.argsort(self._order) + 1
-        by_wire = states.reshape(-1, *[4] * self._n_wires).transpose(0, *axes)
-        return by_wire.reshape(len(states), 4**self._n_qubits, -1)[:, :, 0]
+                kraus, digits = stage
+                channel = functools.partial(_through_channel, kraus)
+                states = _on_digits(channel, states, digits, self._n_qubits)
+        return states, where
 
 
 class _Run:
-    """Consecutive blocks, laid out for the kernel.
+    """Gates of up to three qubits, laid out for the kernel, with the same interface."""
 
-    Args:
-        blocks: In order.
-        order: The wire on each digit of the state before them, most significant first.
-        n_wires: How many there are in all.
+    def __init__(
+        self, gates: Sequence[cirq.Operation], qubits: Sequence[cirq.Qid], from_zero: bool
+    ) -> None:
+        # The qubit on each digit of the state, most significant first.
+        order = [] if from_zero else list(qubits)
+        matrices, offsets, angles, starts = [], [], [], [(0, 0, 0, 4 ** len(order))]
+        for own, block in _fused(gates):
+            if len(own) == 1:
+                own += (next(qubit for qubit in (*qubits, _PARTNER) if qubit not in own),)
+            # Every Pauli of a fresh qubit reads the same entry, of which only I and Z are kept.
+            kept = functools.reduce(np.outer, [[1, q in order, q in order, 1.0] for q in own])
+            places = [4 ** order[::-1].index(qubit) if qubit in order else 0 for qubit in own]
+            order = [*(qubit for qubit in order if qubit not in own), *own]
+            factors, own_angles = _multiplied(block, own, np.diag(kept.ravel()))
+            matrices.append(factors.ravel())
+            offsets += positions(places, 4).tolist()
+            angles += own_angles
+            starts.append(
+                (starts[-1][0] + factors.size, len(offsets), len(angles), 4 ** len(order))
+            )
+        entries = np.concatenate(matrices, out=aligned_array(starts[-1][0]))
+        self._blocks = Blocks(entries, np.array(offsets), *np.array(starts).T.copy())
+        self._names = names_in(gates)
+        self._angles = Expressions(angles, self._names)
+        self._places = [4 ** order[::-1].index(qubit) for qubit in qubits]
 
-    Attributes:
-        order: The same after them.
-        n_angles: How many they have.
-    """
+    def apply(self, states: Reals, where: Integers, points: Table) -> tuple[Reals, Integers]:
+        rows, where = distinct_rows(np.c_[where, self._angles(points.select(self._names).values)])
+        start_of, angles = rows[:, 0].astype(np.int64), rows[:, 1:].copy()
+        n_shared, leaders, leader_of = best_fork(rows, 1 + self._blocks.first_angle)
+        if n_shared:
+            states = self._through(0, n_shared, angles[leaders], states, start_of[leaders])
+            start_of = leader_of
+        states = self._through(n_shared, len(self._blocks.sizes) - 1, angles, states, start_of)
+        return states.take(positions(self._places, 4), axis=1), where
 
-    def __init__(self, blocks: Sequence[_Block], order: Sequence[int], n_wires: int) -> None:
-        matrices, widths, read, sizes = [], [], [], [4 ** len(order)]
-        offsets = np.zeros((len(blocks), 4**_WIDEST_MATRIX), np.int64)
-        for own_offsets, given in zip(offsets, blocks, strict=True):
-            wires = given.wires
-            if len(wires) == 1:
-                wires += ((wires[0] + 1) % n_wires,)
-            block = _Block(wires)
-            for wire in wires:
-                if wire not in order:
-                    block.absorb(_Block((wire,), [_FRESH]))
-            block.absorb(given)
-            # Every Pauli of a fresh wire reads the same entry, and `_FRESH` keeps I and Z.
-            places = [4 ** order[::-1].index(wire) if wire in order else 0 for wire in wires]
-            width = 4 ** len(wires)
-            own_offsets[:width] = positions(places, 4)
-            order = [*(wire for wire in order if wire not in wires), *wires]
-            matrices.append(np.concatenate(block.factors).swapaxes(1, 2).ravel())
-            widths.append(width)
-            read.append(3 * sum(places))
-            sizes.append(4 ** len(order))
-        first_entry = np.cumsum([0, *map(len, matrices)])
-        first_angle = np.cumsum([0, *(len(block.angles) for block in blocks)])
-        entries = np.concatenate(matrices, out=aligned_zeros(first_entry[-1]))
-        self._blocks = Blocks(
-            entries,
-            first_entry,
-            first_angle,
-            np.array(widths),
-            offsets,
-            np.array(read),
-            np.array(sizes),
-        )
-        self.order, self.n_angles = order, int(first_angle[-1])
-
-    def apply(self, states: Reals, angles: Reals, n_earlier: int) -> Reals:
-        """The states after the blocks. Each row of angles starts with those of earlier runs."""
-        n_shared, leaders, leader_of = best_fork(angles, n_earlier + self._blocks.first_angle)
-        own = np.ascontiguousarray(angles[:, n_earlier:])
-        shared = self.span(0, n_shared, own[leaders], states, leaders)
-        return self.span(n_shared, None, own, shared, leader_of)
-
-    def span(
-        self, first: int, stop: int | None, angles: Reals, starts: Reals, start_of: Integers
+    def _through(
+        self, first: int, stop: int, angles: Reals, starts: Reals, start_of: Integers
     ) -> Reals:
-        """`starts[start_of[i]]` after some of the blocks, at `angles[i]`."""
-        sizes, stop = self._blocks.sizes, len(self._blocks.widths) if stop is None else stop
-        out = np.empty((len(angles), sizes[stop]))
-        arguments = self._blocks, (first, stop), angles, starts, start_of, out
-        work = 4 * len(out) * int(sizes[first:stop].sum())
-        threads.share_kernel(run_blocks, *arguments, n_tasks=len(out), work=work)
+        out = aligned_array(len(angles), self._blocks.sizes[stop])
+        arguments = self._blocks, first, stop, angles, np.ascontiguousarray(starts), start_of, out
+        work = 4 * len(out) * int(self._blocks.sizes[first:stop].sum())
+        threads.share_kernel(_run_blocks, *arguments, n_tasks=len(out), work=work)
         return out
+
+
+def positions(places: Sequence[int] | Integers, base: int) -> Integers:
+    """Where each value of some digits is in a state, given what a step of each digit is worth."""
+    found: Integers = functools.reduce(np.add.outer, np.outer(places, range(base))).ravel()
+    return found
 
 
 def distinct_rows(rows: Reals) -> tuple[Reals, Integers]:
@@ -374,124 +280,96 @@ def best_fork(rows: Reals, n_read: Sequence[int] | Integers) -> tuple[int, Integ
 
 
 # The kernel that takes Pauli vectors through a row of transfer matrices. A block leaves its own
-# wires as the last digits of the state. Its outputs are then whole vectors, whichever wires it
+# qubits as the last digits of the state. Its outputs are then whole vectors, whichever qubits it
 # reads, and no pass is spent on moving digits.
 
 
 class Blocks(NamedTuple):
-    """Blocks on two or three wires, a row of each array for each. Only those on two have angles.
+    """Blocks on two or three qubits. Only those on two have angles.
 
     Attributes:
-        matrices: One after another, transposed: a constant, or three terms for each rotation.
-        first_entry: Where each block's matrices start.
-        first_angle: Where each block's angles start, and then where the last one's end.
-        widths: The side of each block's matrix.
-        offsets: For each row of that matrix, where in the state its input is.
-        read: The bits of an index into the state that hold the block's wires.
+        matrices: Each block's, as `_multiplied` gives them.
+        offsets: For each row of each block's matrix, where in the state its input is.
+        first_entry: Where each block's matrices start, and then where the last one's end.
+        first_offset: The same for its offsets.
+        first_angle: The same for its angles.
         sizes: The length of the state before each block, and then after the last.
     """
 
     matrices: Reals
-    first_entry: Integers
-    first_angle: Integers
-    widths: Integers
     offsets: Integers
-    read: Integers
+    first_entry: Integers
+    first_offset: Integers
+    first_angle: Integers
     sizes: Integers
 
 
 @kernel
-def run_blocks(
+def _run_blocks(
     counter: Integers,
     blocks: Blocks,
-    span: tuple[int, int],
+    first: int,
+    stop: int,
     angles: Reals,
     starts: Reals,
     start_of: Integers,
     out: Reals,
 ) -> None:
-    """Takes `starts[start_of[i]]` to `out[i]` through a span of the blocks, at `angles[i]`."""
-    first, stop = span
-    # A tile of four rows is written even where the state has only one.
-    room = max(out.shape[1], 4 * blocks.offsets.shape[1])
-    state, spare = aligned_zeros(room), aligned_zeros(room)
-    term, partial = aligned_zeros(_PAIR_ENTRIES), aligned_zeros(_PAIR_ENTRIES)
-    product = aligned_zeros(_PAIR_ENTRIES)
-    in_order = np.arange(_PAIR)
-    while True:
-        row = claim(counter)
-        if row >= len(out):
-            return
-        _copy(starts[start_of[row]], state, starts.shape[1])
+    """Takes `starts[start_of[i]]` to `out[i]` through some of the blocks, at `angles[i]`."""
+    spares = aligned_empty(2 * out.shape[1]).reshape(2, -1)
+    products = aligned_empty(3 * _PAIR_ENTRIES).reshape(3, -1)
+    indices = np.zeros((3, out.shape[1] // _PAIR + 4**_WIDEST_MATRIX), np.int64)
+    for i in range(4**_WIDEST_MATRIX):
+        indices[0, i] = i
+    for row in claimed(counter, len(out)):
+        state = starts[start_of[row]]
         for block in range(first, stop):
-            matrix = blocks.matrices[blocks.first_entry[block] :]
-            own = angles[row, blocks.first_angle[block] : blocks.first_angle[block + 1]]
-            if len(own):
-                _multiply_rotations(matrix, own, in_order, term, partial, product)
-                matrix = product
-            width, size = blocks.widths[block], blocks.sizes[block + 1]
-            _apply(matrix, width, state, blocks.offsets[block], blocks.read[block], spare, size)
-            state, spare = spare, state
-        _copy(state, out[row], out.shape[1])
+            after = out[row] if block == stop - 1 else spares[block % 2]
+            _run_block(blocks, block, angles[row], state, after, products, indices)
+            state = after
 
 
 @routine
-def _copy(source: Reals, target: Reals, size: int) -> None:
-    for i in range(size):
-        target[i] = source[i]
-
-
-@routine
-def _multiply_rotations(
-    terms: Reals, angles: Reals, in_order: Integers, term: Reals, spare: Reals, product: Reals
+def _run_block(
+    blocks: Blocks,
+    block: int,
+    angles: Reals,
+    state: Reals,
+    out: Reals,
+    products: Reals,
+    indices: Integers,
 ) -> None:
-    """Makes `product` the matrix of a block's rotations."""
-    if len(angles) % 2 == 0:
-        product, spare = spare, product
-    _rotation(terms, 0, angles[0], product)
-    for k in range(1, len(angles)):
-        _rotation(terms, 3 * _PAIR_ENTRIES * k, angles[k], term)
-        _apply(term, _PAIR, product, in_order, _PAIR - 1, spare, _PAIR_ENTRIES)
-        product, spare = spare, product
+    """Writes the state after one block. `indices[0]` counts up, and the rest is scratch space."""
+    offsets = blocks.offsets[blocks.first_offset[block] : blocks.first_offset[block + 1]]
+    width, height = len(offsets), blocks.sizes[block + 1] // len(offsets)
+    columns, rows, others = indices[0, :width], indices[1], indices[2]
+    for i in range(max(height, width)):
+        rows[i] = i * width
+    # The indices into the state at which the block's own digits are 0.
+    count, bit = 1, 1
+    while count < height:
+        if not offsets[-1] & bit:
+            for i in range(count):
+                others[count + i] = others[i] + bit
+            count *= 2
+        bit *= 2
+
+    matrix = terms = blocks.matrices[blocks.first_entry[block] :]
+    square = rows[:width], columns
+    for k, angle in enumerate(angles[blocks.first_angle[block] : blocks.first_angle[block + 1]]):
+        product = products[k % 2]
+        _rotation(terms[3 * _PAIR_ENTRIES * k :], angle, products[2] if k else product)
+        if k:
+            factors = (matrix, *square), (products[2], *square)
+            multiply_small((product, *square), factors[0], factors[1], False, False)
+        matrix = product
+    result = out, rows[:height], columns
+    multiply_small(result, (state, others, offsets), (matrix, *square), False, False)
 
 
 @routine
-def _rotation(terms: Reals, start: int, angle: float, out: Reals) -> None:
+def _rotation(terms: Reals, angle: float, out: Reals) -> None:
     cos, sin = splat(np.cos(angle)), splat(np.sin(angle))
     for i in range(0, _PAIR_ENTRIES, LANES):
-        value = fma(cos, load(terms, start + _PAIR_ENTRIES + i), load(terms, start + i))
-        store(out, i, fma(sin, load(terms, start + 2 * _PAIR_ENTRIES + i), value))
-
-
-@routine
-def _apply(
-    matrix: Reals, width: int, state: Reals, offsets: Integers, read: int, out: Reals, size: int
-) -> None:
-    """Fills `size` entries of `out`, in tiles of four values of the lowest other digit by 16."""
-    step = ~read & (read + 1) if size > width else 0
-    tiled = read | 3 * step
-    base = 0
-    for to in range(0, size, 4 * width):
-        for column in range(0, width, 2 * LANES):
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = splat(0.0)
-            for j in range(width):
-                low = load(matrix, j * width + column)
-                high = load(matrix, j * width + column + LANES)
-                at = base + offsets[j]
-                a, b = broadcast(state, at), broadcast(state, at + step)
-                c, d = broadcast(state, at + 2 * step), broadcast(state, at + 3 * step)
-                a0, a1 = fma(a, low, a0), fma(a, high, a1)
-                b0, b1 = fma(b, low, b0), fma(b, high, b1)
-                c0, c1 = fma(c, low, c0), fma(c, high, c1)
-                d0, d1 = fma(d, low, d0), fma(d, high, d1)
-            at = to + column
-            store(out, at, a0)
-            store(out, at + LANES, a1)
-            store(out, at + width, b0)
-            store(out, at + width + LANES, b1)
-            store(out, at + 2 * width, c0)
-            store(out, at + 2 * width + LANES, c1)
-            store(out, at + 3 * width, d0)
-            store(out, at + 3 * width + LANES, d1)
-        # The next index that has none of those bits.
-        base = ((base | tiled) + 1) & ~tiled
+        value = fma(cos, load(terms, _PAIR_ENTRIES + i), load(terms, i))
+        store(out, i, fma(sin, load(terms, 2 * _PAIR_ENTRIES + i), value))

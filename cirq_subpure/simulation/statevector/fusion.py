@@ -9,7 +9,7 @@ from typing import NamedTuple
 import cirq
 import numpy as np
 
-from cirq_subpure.arrays import Amplitudes, Reals
+from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.circuits import lowering
 from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.circuits.lowering import (
@@ -24,11 +24,8 @@ from cirq_subpure.circuits.lowering import (
 
 # A constant gate on more qubits than this is decomposed if it can be.
 _WIDEST_MATRIX = 4
-_NAMED = {
-    "NOT": np.array([[0.0, 1.0], [1.0, 0.0]]),
-    "SIGN": np.diag([1.0, -1.0]),
-    "SWAP": np.eye(4)[[0, 2, 1, 3]],
-}
+_NAMED = {"NOT": np.eye(2)[[1, 0]], "SIGN": np.diag([1.0, -1.0])}
+_SWAP = cirq.unitary(cirq.SWAP)
 
 
 def kernel_gates(circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> list[Gate]:
@@ -37,11 +34,38 @@ def kernel_gates(circuit: cirq.OP_TREE, qubits: Sequence[cirq.Qid]) -> list[Gate
     Raises:
         ValueError: If an operation is not unitary, cannot be decomposed or acts outside `qubits`.
     """
-    converter = _Converter(qubits)
-    gates: list[Gate] = []
-    for operation in cirq.flatten_to_ops(circuit):
-        gates += lowering.take_apart(operation, converter.convert)
-    return gates
+    bit_of = {qubit: 1 << i for i, qubit in enumerate(reversed(qubits))}
+    if len(bit_of) != len(qubits):
+        raise ValueError(f"The qubit order {list(qubits)} names a qubit twice.")
+    for qubit in qubits:
+        if qubit.dimension != 2:
+            raise ValueError(f"Only qubits are supported, and {qubit} is not one.")
+    # Keyed by identity, since gates that compare equal may differ in global phase. Each entry
+    # holds its gate, so the identity is not reused.
+    templates: dict[int, tuple[cirq.Gate | None, list[Gate] | None]] = {}
+
+    def bit(qubit: cirq.Qid) -> int:
+        if qubit not in bit_of:
+            raise ValueError(
+                f"The circuit acts on {qubit}, which is not one of the {len(qubits)} qubits given."
+            )
+        return bit_of[qubit]
+
+    def convert(operation: cirq.Operation, condition: Condition) -> list[Gate] | None:
+        bits, gate = list(map(bit, operation.qubits)), operation.gate
+        if id(gate) not in templates:
+            templates[id(gate)] = gate, _template(gate)
+        _, template = templates[id(gate)]
+        if template is None:
+            template = _as_matrix(operation.untagged)
+        if template is None:
+            return None
+        cases = condition.cases() if condition.qubits else [()]
+        each = [tuple(zip(map(bit, condition.qubits), case, strict=True)) for case in cases]
+        return [placed(part, bits, controls) for controls in each for part in template]
+
+    operations = cirq.flatten_to_ops(circuit)
+    return [gate for operation in operations for gate in lowering.take_apart(operation, convert)]
 
 
 def is_real(gate: Gate) -> bool:
@@ -51,64 +75,22 @@ def is_real(gate: Gate) -> bool:
     return (gate.x & gate.z).bit_count() % 2 == 1
 
 
-class _Converter:
-    def __init__(self, qubits: Sequence[cirq.Qid]) -> None:
-        qudits = [qubit for qubit in qubits if qubit.dimension != 2]
-        if qudits:
-            raise ValueError(f"Only qubits are supported, and {qudits[0]} is not one.")
-        self._bit = {qubit: 1 << i for i, qubit in enumerate(reversed(qubits))}
-        if len(self._bit) != len(qubits):
-            raise ValueError(f"The qubit order {list(qubits)} names a qubit twice.")
-        # Keyed by identity, since gates that compare equal may differ in global phase. Each entry
-        # holds its gate, so the identity is not reused.
-        self._templates: dict[int, tuple[cirq.Gate | None, list[Gate] | None]] = {}
-
-    def convert(self, operation: cirq.Operation, condition: Condition) -> list[Gate] | None:
-        bits = self._bits(operation.qubits)
-        gate = operation.gate
-        if not condition.qubits and lowering.is_plain_rotation(gate):
-            # Most of an ansatz, so it skips the template.
-            x, z = lowering.AXES[type(gate)]
-            return [Rotation(x * bits[0], z * bits[0], rotation_angle(gate), 1)]
-        template = self._template(operation.untagged)
-        if template is None:
-            return None
-        cases = self._cases(condition)
-        return [placed(part, bits, controls) for controls in cases for part in template]
-
-    def _template(self, operation: cirq.Operation) -> list[Gate] | None:
-        """The operation on the bits of its own matrix, or None if it is better taken apart."""
-        gate = operation.gate
-        if isinstance(operation, cirq.ControlledOperation) or isinstance(gate, cirq.ControlledGate):
-            return None
-        if id(gate) not in self._templates:
-            self._templates[id(gate)] = gate, _narrow_template(gate)
-        _, template = self._templates[id(gate)]
-        if template is not None or cirq.is_parameterized(operation):
-            return template
-        if lowering.decomposition(operation) is not None:
-            return None
-        matrix = cirq.unitary(operation, None)
-        return None if matrix is None else [Constant(_without_rounding(matrix), own_bits(matrix))]
-
-    def _cases(self, condition: Condition) -> list[Controls]:
-        if not condition.qubits:
-            return [()]
-        bits = self._bits(condition.qubits)
-        return [tuple(zip(bits, case, strict=True)) for case in condition.cases()]
-
-    def _bits(self, qubits: Sequence[cirq.Qid]) -> tuple[int, ...]:
-        try:
-            return tuple([self._bit[qubit] for qubit in qubits])
-        except KeyError as error:
-            raise ValueError(
-                f"The circuit acts on {error.args[0]}, which is not one of the {len(self._bit)} "
-                "qubits given."
-            ) from None
+def _as_matrix(operation: cirq.Operation) -> list[Gate] | None:
+    """A unitary operation that cannot be taken apart, as one matrix. None for any other."""
+    is_controlled = isinstance(operation, cirq.ControlledOperation)
+    if is_controlled or isinstance(operation.gate, cirq.ControlledGate):
+        return None
+    if cirq.is_parameterized(operation) or lowering.decomposition(operation) is not None:
+        return None
+    matrix = cirq.unitary(operation, None)
+    return None if matrix is None else _simplified(matrix)
 
 
-def _narrow_template(gate: cirq.Gate | None) -> list[Gate] | None:
-    if gate is None:
+def _template(gate: cirq.Gate | None) -> list[Gate] | None:
+    """The gate on the bits of its own matrix, or None if it is better taken apart."""
+    if lowering.is_plain_rotation(gate):
+        return [Rotation(*lowering.AXES[type(gate)], rotation_angle(gate), 1)]
+    if gate is None or isinstance(gate, cirq.ControlledGate):
         return None
     if isinstance(gate, cirq.IdentityGate | cirq.WaitGate):
         return []
@@ -119,12 +101,12 @@ def _narrow_template(gate: cirq.Gate | None) -> list[Gate] | None:
         return _sequence_template(
             cirq.ISWAP ** (gate.theta * (-2 / np.pi)), cirq.CZ ** (gate.phi / -np.pi)
         )
-    if not cirq.is_parameterized(gate) and not lowering.is_plain_rotation(gate):
+    if not cirq.is_parameterized(gate):
         matrix = cirq.unitary(gate, None)
         if matrix is None:
             return None
-        matrix = _without_rounding(matrix)
-        if matrix.dtype == np.float64 or not isinstance(gate, cirq.EigenGate | cirq.PhasedXZGate):
+        has_rotations = isinstance(gate, cirq.EigenGate | cirq.PhasedXZGate)
+        if not has_rotations or np.isrealobj(_without_rounding(matrix)):
             return _simplified(matrix)
     if isinstance(gate, cirq.PhasedXZGate):
         # Rotations about Y fuse better than those about X, and a layer's about Z share their
@@ -144,19 +126,20 @@ def _narrow_template(gate: cirq.Gate | None) -> list[Gate] | None:
 
 def _sequence_template(*gates: cirq.Gate) -> list[Gate]:
     """The template of gates that follow each other on the same qubits."""
-    return [part for gate in gates for part in _narrow_template(gate) or ()]
+    return [part for gate in gates for part in _template(gate) or ()]
 
 
 def _all_simplified(constants: Sequence[Constant]) -> list[Gate]:
     return [
         placed(part, constant.targets, constant.controls)
         for constant in constants
-        for part in _simplified(_without_rounding(constant.matrix))
+        for part in _simplified(constant.matrix)
     ]
 
 
 def _simplified(matrix: Amplitudes) -> list[Gate]:
     """A matrix with its controls taken out, and as a named gate or a rotation if it is one."""
+    matrix = _without_rounding(matrix)
     controls: Controls = ()
     half = len(matrix) // 2
     while half > 1 and np.array_equal(matrix[:half], np.eye(half, 2 * half)):
@@ -165,7 +148,10 @@ def _simplified(matrix: Amplitudes) -> list[Gate]:
         half //= 2
     for name, named in _NAMED.items():
         if np.array_equal(matrix, named):
-            return [Constant(named, own_bits(named), controls, name)]
+            return [Constant(named, (1,), controls, name)]
+    if np.array_equal(matrix, _SWAP):
+        outer = Constant(_NAMED["NOT"], (1,), ((2, 1),), "NOT")
+        return [outer, Constant(_NAMED["NOT"], (2,), ((1, 1), *controls), "NOT"), outer]
     if len(matrix) == 1:
         return [] if matrix[0, 0] == 1 else [Rotation(0, 0, float(np.angle(matrix[0, 0])), -2)]
     if len(matrix) == 2 and matrix.dtype == np.float64:
@@ -188,6 +174,19 @@ def _without_rounding(matrix: Amplitudes) -> Amplitudes:
 def parity(mask: int) -> int:
     """1 if an odd number of bits is set, else 0."""
     return mask.bit_count() & 1
+
+
+def parities(masks: Integers) -> Integers:
+    """`parity` of each."""
+    return np.bitwise_count(masks).astype(np.int64) & 1
+
+
+def addresses_where(n_bits: int, conditions: Iterable[tuple[int, int]]) -> Integers:
+    """The addresses at which the bits of each mask have the parity that is given with it."""
+    addresses = np.arange(1 << n_bits)
+    for mask, value in conditions:
+        addresses = addresses[parities(addresses & mask) == value]
+    return addresses
 
 
 def bits_of(mask: int) -> Iterator[int]:
@@ -230,14 +229,9 @@ class Frame:
         self.origin = self.negative = 0
 
     def absorb(self, gate: Constant) -> bool:
-        """Takes the gate into the frame if it is one of the five, and says whether it was."""
+        """Takes in an X, Z, CNOT or CZ, and says whether the gate was one."""
         _, targets, controls, name = gate
-        if name == "SWAP" and not controls:
-            a, b = targets
-            self.x[a], self.x[b] = self.x[b], self.x[a]
-            self.z[a], self.z[b] = self.z[b], self.z[a]
-            return True
-        if name not in ("NOT", "SIGN") or len(controls) > 1:
+        if name is None or len(controls) > 1:
             return False
         target = targets[0]
         for control, _ in controls:
@@ -276,10 +270,15 @@ class Frame:
         """Whether the stored signs depend on any of these qubits."""
         return any(self.x[bit].z or self.x[bit].negative for bit in bits)
 
-    def clear_signs(self) -> None:
-        """Records that the signs have been multiplied into the stored amplitudes."""
-        self.x = {bit: Flip(flip.x) for bit, flip in self.x.items()}
+    def take_signs(self) -> Integers:
+        """The addresses that are stored negated. From now on, none counts as such."""
+        addresses, negative = np.array([self.origin]), np.array([self.negative])
+        for bit, flip in self.x.items():
+            negative = np.append(negative, negative ^ flip.negative ^ parities(addresses & flip.z))
+            addresses = np.append(addresses, addresses ^ flip.x)
+            self.x[bit] = Flip(flip.x)
         self.negative = 0
+        return np.sort(addresses[negative == 1])
 
     def _z_flip(self, bit: int) -> Flip:
         return Flip(0, self.z[bit], parity(self.z[bit] & self.origin))
@@ -364,9 +363,8 @@ class RotationPass:
         if self.rotations[0].controls == self.rotations[-1].controls:
             yield self
             return
-        own = [rotation.controls[0] for rotation in self.rotations]
-        for values in itertools.product((0, 1), repeat=len(own)):
-            controls = tuple((mask, value) for (mask, _), value in zip(own, values, strict=True))
+        masks = [rotation.controls[0][0] for rotation in self.rotations]
+        for controls in itertools.product(*([(mask, 0), (mask, 1)] for mask in masks)):
             acting = [rotation for rotation in self.rotations if rotation.controls[0] in controls]
             if acting:
                 yield RotationPass(
@@ -394,23 +392,15 @@ class RotationPass:
 
 
 class DensePass(NamedTuple):
-    """A constant matrix. `flips` change its targets; `conditions` find where they all read 0."""
+    """A constant matrix. Its targets all read 0 at the `bases`, and `flips` change them."""
 
     matrix: Reals
     flips: list[int]
-    conditions: Controls
+    bases: Integers
     paulis: list[int]
 
 
-class SignPass(NamedTuple):
-    """Multiplies in the signs that a frame has gathered. See `Frame` for the fields."""
-
-    origin: int
-    negative: int
-    flips: list[Flip]
-
-
-Pass = RotationPass | DensePass | SignPass
+Pass = RotationPass | DensePass
 
 
 def _reduced(mask: int, basis: Iterable[int]) -> int:
@@ -438,8 +428,9 @@ def fuse(gates: Iterable[RealGate], bits: Sequence[int]) -> tuple[list[Pass], Fr
     passes: list[Pass] = []
 
     def apply_signs() -> None:
-        passes.append(SignPass(frame.origin, frame.negative, list(frame.x.values())))
-        frame.clear_signs()
+        # The frame changes, so no rotation may be moved before this.
+        every = [1 << (i + shift) for i in range(len(bits)) for shift in (0, _Z_BITS)]
+        passes.append(DensePass(-np.eye(1), [], frame.take_signs(), every))
 
     for gate in gates:
         if isinstance(gate, RealRotation):
@@ -451,11 +442,12 @@ def fuse(gates: Iterable[RealGate], bits: Sequence[int]) -> tuple[list[Pass], Fr
             flips = [frame.x[target].x for target in reversed(gate.targets)]
             conditions = frame.conditions(gate.controls + tuple((t, 0) for t in gate.targets))
             paulis = [x << _Z_BITS for x in flips] + [z for z, _ in conditions]
-            passes.append(DensePass(gate.matrix, flips, conditions, paulis))
+            bases = addresses_where(len(bits), conditions)
+            passes.append(DensePass(gate.matrix, flips, bases, paulis))
     if frame.negative or frame.has_signs(bits):
         apply_signs()
     cases = [each.by_case() if isinstance(each, RotationPass) else [each] for each in passes]
-    return list(itertools.chain.from_iterable(cases)), frame
+    return list(itertools.chain(*cases)), frame
 
 
 def count_opening(passes: list[Pass]) -> int:
@@ -489,7 +481,7 @@ def _place(rotation: RealRotation, passes: list[Pass]) -> None:
     paulis = _paulis(rotation)
     reachable = []
     for earlier in reversed(passes[-_LOOK_BACK:]):
-        if isinstance(earlier, SignPass) or not _commute(paulis, earlier.paulis):
+        if not _commute(paulis, earlier.paulis):
             break
         if isinstance(earlier, RotationPass):
             reachable.append(earlier)

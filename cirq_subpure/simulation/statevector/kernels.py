@@ -1,28 +1,23 @@
 """Runs compiled segments on a batch of states, forward or back."""
 
-import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
-from llvmlite import ir
-from llvmlite.ir import Value
-from numba import types
 from numba.extending import register_jitable
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.numba_internals import cgutils, kernel, routine
+from cirq_subpure.simulation.numba_internals import kernel, routine
 from cirq_subpure.simulation.statevector import passes
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
-    Emitter,
     aligned_empty,
     aligned_zeros,
-    claim,
-    integer,
-    operation,
-    splat,
+    claimed,
+    copy,
+    load,
+    read,
     store,
 )
 from cirq_subpure.simulation.statevector.passes import SLOT
@@ -32,78 +27,47 @@ from cirq_subpure.simulation.statevector.segments import Code, Layout, Segment
 @routine
 def gather(tile: Reals, layout: Layout, states: Reals, index: int, starts: Integers) -> None:
     """Fills `tile` with the batch's tile of this index. `starts` is scratch space."""
-    n_lanes = _find_lanes(layout, states, index, starts)
+    n_lanes, is_vector = _find_lanes(layout, states, index, starts)
     if n_lanes < LANES:
-        for at in range(0, len(tile), LANES):
-            store(tile, at, splat(0.0))
-    count, lanes = len(tile) // LANES, (starts, n_lanes, _run_length(starts, n_lanes))
-    _into_tile(tile, (layout.origin, layout.flips, count), states, layout.inside, lanes)
+        tile.fill(0.0)
+    for i in range(len(layout.offsets)):
+        address, offset = read(layout.addresses, i), read(layout.offsets, i)
+        if is_vector:
+            store(tile, address, load(states, starts[0] + offset))
+            continue
+        for lane in range(LANES):
+            if lane < n_lanes:
+                copy(tile, address + lane, states, starts[lane] + offset)
 
 
 @routine
 def scatter(tile: Reals, layout: Layout, states: Reals, index: int, starts: Integers) -> None:
     """The reverse of `gather`."""
-    n_lanes = _find_lanes(layout, states, index, starts)
-    count, lanes = len(tile) // LANES, (starts, n_lanes, _run_length(starts, n_lanes))
-    _out_of_tile(tile, (layout.origin, layout.flips, count), states, layout.inside, lanes)
+    n_lanes, is_vector = _find_lanes(layout, states, index, starts)
+    for i in range(len(layout.offsets)):
+        address, offset = read(layout.addresses, i), read(layout.offsets, i)
+        if is_vector:
+            store(states, starts[0] + offset, load(tile, address))
+            continue
+        for lane in range(LANES):
+            if lane < n_lanes:
+                copy(states, starts[lane] + offset, tile, address + lane)
 
 
 @routine
-def _find_lanes(layout: Layout, states: Reals, tile: int, starts: Integers) -> int:
-    """Writes where in `states` each lane of a tile starts, and returns how many lanes it uses."""
-    n_outside = len(layout.outside)
-    n_lanes = min(LANES, (len(states) << n_outside) - tile * LANES)
+def _find_lanes(layout: Layout, states: Reals, tile: int, starts: Integers) -> tuple[int, bool]:
+    """Writes where in `states` each lane of a tile starts.
+
+    Returns:
+        How many lanes the tile uses, and whether they are a whole vector side by side.
+    """
+    n_lanes = min(LANES, len(states) * len(layout.lanes) - tile * LANES)
+    is_vector = n_lanes == LANES
     for lane in range(n_lanes):
-        index = tile * LANES + lane
-        starts[lane] = (index >> n_outside) * states.shape[1] + layout.fixed
-        for bit in range(n_outside):
-            starts[lane] += (index >> bit & 1) * layout.outside[bit]
-    return n_lanes
-
-
-@routine
-def _run_length(starts: Integers, n_lanes: int) -> int:
-    """How many lanes at a time lie side by side, or 0 if the tile is not full."""
-    run = LANES if n_lanes == LANES else 0
-    for lane in range(1, n_lanes):
-        if starts[lane] != starts[lane - 1] + 1:
-            run = min(run, lane & -lane)
-    return run
-
-
-def _emit_transfer(
-    emit: Emitter,
-    tile: Value,
-    walk: list[Value],
-    states: Value,
-    strides: Value,
-    lanes: list[Value],
-    *,
-    into_tile: bool,
-) -> None:
-    build = emit.builder
-    (origin, flips, count), (starts, n_lanes, run_length) = walk, lanes
-
-    def move(in_tile: Value, in_states: Value, n_floats: int) -> None:
-        kind = ir.VectorType(ir.DoubleType(), n_floats).as_pointer()
-        near = build.bitcast(build.gep(tile, [in_tile]), kind)
-        far = build.bitcast(build.gep(states, [in_states]), kind)
-        source, target = (far, near) if into_tile else (near, far)
-        build.store(build.load(source, align=8), target, align=8)
-
-    for run in emit.cases(run_length, (LANES, 4, 2, 1, 0)):
-        firsts = {i: emit.read(starts, integer(i)) for i in range(0, LANES, run)} if run else {}
-        for address, offset in emit.walks(count, (origin, flips), (integer(0), strides)):
-            for lane, start in firsts.items():
-                move(build.add(address, integer(lane)), build.add(start, offset), run)
-            if not run:
-                with cgutils.for_range(build, n_lanes) as loop:
-                    start = emit.read(starts, loop.index)
-                    move(build.add(address, loop.index), build.add(start, offset), 1)
-
-
-_into_tile = operation(types.void, functools.partial(_emit_transfer, into_tile=True))
-_out_of_tile = operation(types.void, functools.partial(_emit_transfer, into_tile=False))
+        state, setting = divmod(tile * LANES + lane, len(layout.lanes))
+        starts[lane] = state * states.shape[1] + layout.lanes[setting]
+        is_vector &= starts[lane] == starts[0] + lane
+    return n_lanes, is_vector
 
 
 # Several threads may run the same call. They claim chunks of tiles from a shared counter, and each
@@ -133,14 +97,11 @@ def run_segment(
     starts = np.empty(LANES, dtype=np.int64)
     if len(angles) == 1:
         passes.fill_table(code, angles[0], slots, table, range(LANES))
-    n_lanes = len(source) << len(before.outside)
-    while True:
-        index = claim(counter)
-        if index * LANES >= n_lanes:
-            break
+    n_lanes = len(source) * len(before.lanes)
+    for index in claimed(counter, (n_lanes + LANES - 1) // LANES):
         if len(angles) > 1:
             for lane in range(min(LANES, n_lanes - index * LANES)):
-                own = angles[(index * LANES + lane) >> len(before.outside)]
+                own = angles[(index * LANES + lane) // len(before.lanes)]
                 passes.fill_table(code, own, slots, table, range(lane, lane + 1))
         gather(tile, before, source, index, starts)
         passes.run(code, tile, table, spare, sign)
@@ -163,12 +124,8 @@ def run_segment_adjoint(
     tile, cotangent, spare, table, slopes, slots = workspace(code)
     starts = np.empty(LANES, dtype=np.int64)
     passes.fill_table(code, angles, slots, table, range(LANES))
-    n_lanes = len(states) << len(after.outside)
-    n_tiles = (n_lanes + LANES - 1) // LANES
-    while True:
-        chunk = claim(counter)
-        if chunk >= len(gradients):
-            break
+    n_tiles = (len(states) * len(after.lanes) + LANES - 1) // LANES
+    for chunk in claimed(counter, len(gradients)):
         for index in items_of_chunk(n_tiles, chunk, len(gradients)):
             gather(tile, after, states, index, starts)
             gather(cotangent, after, cotangents, index, starts)
@@ -255,7 +212,6 @@ def count_chunks(segment: Segment, n_tiles: int) -> int:
 
 def _tiles_and_work(segment: Segment, n_states: int) -> tuple[int, int]:
     """The number of tiles, and the work in them. Filling and emptying one is about four passes."""
-    n_lanes = n_states << len(segment.entry.outside)
-    n_tiles = math.ceil(n_lanes / LANES)
+    n_tiles = math.ceil(n_states * len(segment.entry.lanes) / LANES)
     n_floats = (n_tiles * LANES) << segment.code.n_bits
     return n_tiles, n_floats * (len(segment.code.passes) + 4)

@@ -5,6 +5,8 @@ two AVX2 registers or four NEON ones. Numba's automatic vectoriser cannot be rel
 since addresses here are XORs.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -13,14 +15,13 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_jitable, register_model
 
-from cirq_subpure.arrays import Reals
+from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation.numba_internals import cgutils, has_wide_registers
 
 LANE_BITS = 3
 LANES = 1 << LANE_BITS
 # AVX-512 has room for 32 vectors. AVX2 and NEON have room for 16 half vectors.
 HAS_WIDE_REGISTERS = has_wide_registers()
-VECTOR = ir.VectorType(ir.DoubleType(), LANES)
 # Makes an LLVM constant.
 integer = ir.IntType(64)
 
@@ -30,8 +31,9 @@ class _LanesType(types.Type):  # type: ignore[misc]
         super().__init__(name="Lanes")
 
 
-LANES_TYPE = _LanesType()
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, VECTOR))
+LANES_TYPE, _VECTOR = _LanesType(), ir.VectorType(ir.DoubleType(), LANES)
+_INDICES = ir.VectorType(ir.IntType(32), LANES)
+register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _VECTOR))
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -48,6 +50,12 @@ def aligned_zeros(size: int) -> Reals:
     array: Reals = aligned_empty(size)
     array.fill(0.0)
     return array
+
+
+def aligned_array(*shape: int) -> Reals:
+    """`aligned_empty` of any shape, for use outside kernels."""
+    array: Reals = aligned_empty(math.prod(shape))
+    return array.reshape(shape)
 
 
 class Emitter:
@@ -82,13 +90,29 @@ class Emitter:
         """One entry, of an array of any shape, by its position in memory."""
         return self.builder.load(self.builder.gep(array, [index]))
 
+    def read_all(self, array: ir.Value, indices: Iterable[ir.Value]) -> list[ir.Value]:
+        return [self.read(array, index) for index in indices]
+
     def copy(self, target: ir.Value, to: ir.Value, source: ir.Value, index: ir.Value) -> None:
         self.builder.store(self.read(source, index), self.builder.gep(target, [to]))
 
+    def broadcast(self, array: ir.Value, index: ir.Value) -> ir.Value:
+        """One entry, in every lane."""
+        return self.splat(self.read(array, index))
+
     def splat(self, number: ir.Value) -> ir.Value:
-        first = self.builder.insert_element(self._vector(ir.Undefined), number, ir.IntType(32)(0))
+        first = self.builder.insert_element(self._vector(ir.Undefined), number, integer(0))
         zeros = ir.VectorType(ir.IntType(32), len(self._lanes))(None)
         return self.builder.shuffle_vector(first, first, zeros)
+
+    def exchanged(self, vector: ir.Value, mask: ir.Value) -> ir.Value:
+        """Lane k takes what lane k XOR mask has. Only the lowest three bits of the mask count."""
+        build = self.builder
+        for bit in range(LANE_BITS):
+            order = _INDICES([k ^ (1 << bit) for k in range(LANES)])
+            is_set = build.trunc(build.lshr(mask, integer(bit)), ir.IntType(1))
+            vector = build.select(is_set, build.shuffle_vector(vector, vector, order), vector)
+        return vector
 
     def fma(self, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Value:
         """a * b + c, fused where the processor can."""
@@ -98,32 +122,42 @@ class Emitter:
             cgutils.get_or_insert_function(self.builder.module, kind, name), [a, b, c]
         )
 
-    def trailing_zeros(self, number: ir.Value) -> ir.Value:
-        return self.builder.cttz(number, cgutils.true_bit)
-
     def cases(self, value: ir.Value, cases: Iterable[int]) -> Iterator[int]:
         """Yields each case, inside a branch that is taken if `value` equals it."""
         for case in cases:
             with self.builder.if_then(self.builder.icmp_signed("==", value, value.type(case))):
                 yield case
 
-    def walks(self, count: ir.Value, *walks: tuple[ir.Value, ir.Value]) -> Iterator[list[ir.Value]]:
-        """Yields once, inside a loop of `count` rounds, where each walk then is.
-
-        A walk is a start and an array of steps. It visits the start XOR each combination of steps,
-        in Gray code order, which takes one XOR a round. It reads one step more than it uses.
-        """
-        build = self.builder
-        places = [cgutils.alloca_once_value(build, start) for start, _ in walks]
-        with cgutils.for_range(build, count) as loop:
-            yield [build.load(place) for place in places]
-            step = self.trailing_zeros(build.add(loop.index, integer(1)))
-            for place, (_, steps) in zip(places, walks, strict=True):
-                build.store(build.xor(build.load(place), self.read(steps, step)), place)
+    def loop(self, count: ir.Value) -> Iterator[ir.Value]:
+        """Yields once, inside a loop of `count` rounds, the number of the round."""
+        with cgutils.for_range(self.builder, count) as loop:
+            yield loop.index
 
     def _address(self, array: ir.Value, index: ir.Value) -> ir.Value:
         address = self.builder.gep(self.builder.gep(array, [index]), [integer(self._lanes.start)])
         return self.builder.bitcast(address, self._vector.as_pointer())
+
+
+class Sums:
+    """Vectors that start at zero, gather products, and stay in registers."""
+
+    def __init__(self, emit: Emitter, count: int) -> None:
+        self._emit, self._build = emit, emit.builder
+        self._cells = [
+            cgutils.alloca_once_value(emit.builder, emit.constant(0.0)) for _ in range(count)
+        ]
+
+    def add(self, index: int, a: ir.Value, b: ir.Value) -> None:
+        cell = self._cells[index]
+        self._build.store(self._emit.fma(a, b, self._build.load(cell)), cell)
+
+    def add_products(self, xs: Iterable[ir.Value], ys: Iterable[ir.Value]) -> None:
+        """Adds each x times each y to a sum of its own. The y changes faster."""
+        for index, pair in enumerate(itertools.product(xs, ys)):
+            self.add(index, *pair)
+
+    def totals(self) -> list[ir.Value]:
+        return list(map(self._build.load, self._cells))
 
 
 def operation(result: types.Type, emit: Callable[..., ir.Value]) -> Callable[..., Any]:
@@ -156,16 +190,27 @@ def operation(result: types.Type, emit: Callable[..., ir.Value]) -> Callable[...
 load = operation(LANES_TYPE, Emitter.load)
 store = operation(types.void, Emitter.store)
 splat = operation(LANES_TYPE, Emitter.splat)
-broadcast = operation(LANES_TYPE, lambda emit, array, index: emit.splat(emit.read(array, index)))
-read = operation(types.int64, Emitter.read)
-copy = operation(types.void, Emitter.copy)
+broadcast = operation(LANES_TYPE, Emitter.broadcast)
+exchanged = operation(LANES_TYPE, Emitter.exchanged)
 fma = operation(LANES_TYPE, Emitter.fma)
 add = operation(LANES_TYPE, lambda emit, a, b: emit.builder.fadd(a, b))
 subtract = operation(LANES_TYPE, lambda emit, a, b: emit.builder.fsub(a, b))
 multiply = operation(LANES_TYPE, lambda emit, a, b: emit.builder.fmul(a, b))
-trailing_zeros = operation(types.int64, Emitter.trailing_zeros)
 count_ones = operation(types.int64, lambda emit, number: emit.builder.ctpop(number))
+# These take one number, without the check for a negative index.
+read = operation(types.int64, Emitter.read)
+copy = operation(types.void, Emitter.copy)
 # Adds one to the first entry of an array and returns what it held, atomically.
-claim = operation(
+_claim = operation(
     types.int64, lambda emit, at: emit.builder.atomic_rmw("add", at, integer(1), "monotonic")
 )
+
+
+@register_jitable  # type: ignore[untyped-decorator]
+def claimed(counter: Integers, n_tasks: int) -> Iterator[int]:
+    """The tasks that this thread takes, of those that several share through `counter`."""
+    while True:
+        task = _claim(counter)
+        if task >= n_tasks:
+            return
+        yield task

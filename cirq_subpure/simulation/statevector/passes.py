@@ -5,29 +5,26 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from llvmlite.ir import Value
 from numba import types
 
 from cirq_subpure.arrays import Reals
-from cirq_subpure.simulation.numba_internals import cgutils, routine
+from cirq_subpure.simulation.numba_internals import routine
 from cirq_subpure.simulation.statevector.fusion import MOST_LEVELS
 from cirq_subpure.simulation.statevector.lanes import (
     HAS_WIDE_REGISTERS,
     LANES,
-    VECTOR,
     Emitter,
+    Sums,
     broadcast,
-    count_ones,
     integer,
     load,
     multiply,
     operation,
     read,
     store,
-    trailing_zeros,
 )
-from cirq_subpure.simulation.statevector.segments import DENSE, SCALING, SHEARS, SIGNS, Code
+from cirq_subpure.simulation.statevector.segments import DENSE, SCALING, SHEARS, Code
 
 # Each is written once, as Python that emits LLVM instructions. The loops in Python are unrolled for
 # every shape of pass, so that the amplitudes which it mixes stay in registers.
@@ -37,8 +34,8 @@ from cirq_subpure.simulation.statevector.segments import DENSE, SCALING, SHEARS,
 
 # A slot of the table is a vector of tangents and then a vector of cosines.
 SLOT = 2 * LANES
-# The most rows of a matrix whose product fits in registers.
-SMALL_MATRIX = 8
+# The rows of a matrix's product that are summed at once, which hides the latency of a sum.
+_ROWS = 8
 
 # The shape of a pass of rotations is its number of levels, negated if they are twisted.
 _SHAPES = [*range(1, MOST_LEVELS + 1), *range(-MOST_LEVELS, -1)]
@@ -70,16 +67,13 @@ class _Butterfly:
     def load(self, tile: Value, base: Value) -> list[Value]:
         return [self._emit.load(tile, self._emit.builder.xor(base, o)) for o in self._offsets]
 
-    def add_slopes(
-        self, sums: list[list[Value]], state: list[Value], cotangent: list[Value]
-    ) -> None:
+    def add_slopes(self, sums: Sums, state: list[Value], cotangent: list[Value]) -> None:
         """Adds to each level's gain and loss. The levels commute, so one state serves all."""
-        emit, build = self._emit, self._emit.builder
-        gains = [(b, a, sums[level][0]) for level, a, b in self.edges()]
-        losses = [(a, b, sums[level][1]) for level, a, b in self.edges()]
+        gains = [(b, a, 2 * level) for level, a, b in self.edges()]
+        losses = [(a, b, 2 * level + 1) for level, a, b in self.edges()]
         # In this order, only one corner of the cotangent needs a register at a time.
-        for i, j, total in sorted(gains + losses, key=lambda term: term[0]):
-            build.store(emit.fma(cotangent[i], state[j], build.load(total)), total)
+        for i, j, index in sorted(gains + losses):
+            sums.add(index, cotangent[i], state[j])
 
     def rotate(self, tile: Value, base: Value, amplitudes: list[Value], scales: int) -> None:
         emit, build, v = self._emit, self._emit.builder, list(amplitudes)
@@ -92,117 +86,73 @@ class _Butterfly:
             emit.store(tile, build.xor(base, offset), amplitude)
 
 
-def _bases(emit: Emitter, start: Value, steps: Value, count: Value) -> Iterator[Value]:
-    return (base for (base,) in emit.walks(count, (start, steps)))
-
-
-def _rotate(
-    emit: Emitter,
-    tile: Value,
-    walk: list[Value],
-    flips: Value,
-    shape: Value,
-    scales: Value,
-    table: Value,
-    sign: Value,
-) -> None:
-    parts = emit.by_register()
-    for case in emit.cases(shape, _SHAPES):
-        butterflies = [_Butterfly(part, case, flips, table, part.splat(sign)) for part in parts]
-        for with_cosines in emit.cases(scales, (True, False)):
-            for base in _bases(emit, *walk):
-                for butterfly in butterflies:
-                    butterfly.rotate(tile, base, butterfly.load(tile, base), with_cosines)
-
-
-def _add_slopes(
+def _turn(
     emit: Emitter,
     tiles: list[Value],
-    walk: list[Value],
-    flips: Value,
-    shape: Value,
-    scales: Value,
-    slots: list[Value],
+    addresses: list[Value],
+    step: list[Value],
+    table: Value,
+    sign: Value,
+    slopes: Value | None = None,
     *,
-    undo: bool,
+    rotates: bool = True,
 ) -> None:
-    build = emit.builder
-    table, slopes = slots
-    parts = emit.by_register()
+    """Turns the tiles by the table's angles times the sign.
+
+    Args:
+        emit: Writes the instructions.
+        tiles: A state, and with `slopes` its cotangent.
+        addresses: The flips and the bases.
+        step: The shape, the number of bases, and whether to apply the cosines.
+        table: A slot for each level.
+        sign: 1 or -1.
+        slopes: A vector for each level, to which the derivative by its angle is added.
+        rotates: If False, only the slopes change.
+    """
+    build, parts = emit.builder, emit.by_register()
+    (flips, bases), (shape, count, scales) = addresses, step
     for case in emit.cases(shape, _SHAPES):
-        butterflies = [_Butterfly(part, case, flips, table, part.constant(-1.0)) for part in parts]
+        butterflies = [_Butterfly(part, case, flips, table, part.splat(sign)) for part in parts]
         # Two sums for each level, so that neither waits for the other. Only the sum over lanes
         # matters, so all parts of a vector share them.
-        sums = [
-            [cgutils.alloca_once_value(build, parts[0].constant(0.0)) for _ in range(2)]
-            for _ in range(abs(case))
-        ]
-        for with_cosines in emit.cases(scales, (True, False)) if undo else [False]:
-            for base in _bases(emit, *walk):
+        sums = Sums(parts[0], 2 * abs(case))
+        for with_cosines in emit.cases(scales, (True, False)) if rotates else [False]:
+            for index in emit.loop(count):
+                base = emit.read(bases, index)
                 for butterfly in butterflies:
-                    state, cotangent = (butterfly.load(tile, base) for tile in tiles)
-                    butterfly.add_slopes(sums, state, cotangent)
-                    if not undo:
-                        continue
-                    butterfly.rotate(tiles[0], base, state, with_cosines)
-                    if not HAS_WIDE_REGISTERS:
-                        # There was no room to keep it meanwhile.
-                        cotangent = butterfly.load(tiles[1], base)
-                    butterfly.rotate(tiles[1], base, cotangent, with_cosines)
-        for level, (gain, loss) in enumerate(sums):
-            at, slope = integer(level * LANES), build.fsub(build.load(gain), build.load(loss))
+                    loaded = [butterfly.load(tile, base) for tile in tiles]
+                    if slopes is not None:
+                        butterfly.add_slopes(sums, *loaded)
+                    for tile, amplitudes in zip(tiles, loaded, strict=True) if rotates else ():
+                        if not HAS_WIDE_REGISTERS:
+                            # There was no room to keep the cotangent meanwhile.
+                            amplitudes = butterfly.load(tile, base)
+                        butterfly.rotate(tile, base, amplitudes, with_cosines)
+        totals = sums.totals()
+        for level in range(abs(case)) if slopes is not None else ():
+            at, slope = integer(level * LANES), build.fsub(totals[2 * level], totals[2 * level + 1])
             parts[0].store(slopes, at, build.fadd(parts[0].load(slopes, at), slope))
 
 
 def _transform(
-    emit: Emitter,
-    tile: Value,
-    walk: list[Value],
-    offsets: Value,
-    size: Value,
-    matrix: Value,
+    emit: Emitter, tile: Value, base: Value, flips: Value, matrix: list[Value], old: Value
 ) -> None:
+    """Writes to the tile some rows of a matrix's product with the vectors in `old`."""
     build = emit.builder
-    for case in emit.cases(size, (2, 4, SMALL_MATRIX)):
-        places = [emit.read(offsets, integer(i)) for i in range(case)]
-        for base in _bases(emit, *walk):
-            sums = [VECTOR(None)] * case
-            for j, place in enumerate(places):
-                amplitude = emit.load(tile, build.xor(base, place))
-                for i in range(case):
-                    entry = emit.splat(emit.read(matrix, integer(i * case + j)))
-                    sums[i] = emit.fma(entry, amplitude, sums[i])
-            for place, total in zip(places, sums, strict=True):
-                emit.store(tile, build.xor(base, place), total)
+    entries, height, width, down, across = matrix
+    for case in emit.cases(height, (2, 4, _ROWS)):
+        rows = [build.gep(entries, [build.mul(down, integer(i))]) for i in range(case)]
+        sums = Sums(emit, case)
+        for j in emit.loop(width):
+            column = [emit.broadcast(row, build.mul(j, across)) for row in rows]
+            sums.add_products(column, [emit.load(old, build.mul(j, integer(LANES)))])
+        for i, total in enumerate(sums.totals()):
+            emit.store(tile, build.xor(base, emit.read(flips, integer(i))), total)
 
 
-def _transform_rows(
-    emit: Emitter, tile: Value, base: Value, offsets: Value, size: Value, matrix: Value, old: Value
-) -> None:
-    build = emit.builder
-    # Several rows at once hide the latency of a sum.
-    sums = [cgutils.alloca_once_value(build, VECTOR(None)) for _ in range(SMALL_MATRIX)]
-    with cgutils.for_range(build, size) as loop:
-        amplitude = emit.load(old, build.mul(loop.index, integer(LANES)))
-        for i, total in enumerate(sums):
-            entry = emit.read(matrix, build.add(build.mul(integer(i), size), loop.index))
-            build.store(emit.fma(amplitude, emit.splat(entry), build.load(total)), total)
-    for i, total in enumerate(sums):
-        emit.store(tile, build.xor(base, emit.read(offsets, integer(i))), build.load(total))
-
-
-# Each but the last takes a walk, which is (start, steps, count).
-# rotate(tile, walk, flips, shape, scales, table, sign) turns by the table's angles times the sign.
-rotate = operation(types.void, _rotate)
-# add_slopes((state, cotangent), walk, flips, shape, scales, (table, slopes)) adds the derivative
-# for each level to a vector of `slopes`. rotate_back also undoes the rotations on both tiles.
-add_slopes = operation(types.void, functools.partial(_add_slopes, undo=False))
-rotate_back = operation(types.void, functools.partial(_add_slopes, undo=True))
-# transform(tile, walk, offsets, size, matrix) multiplies by a matrix of up to SMALL_MATRIX rows.
+turn = operation(types.void, _turn)
+add_slopes = operation(types.void, functools.partial(_turn, rotates=False))
 transform = operation(types.void, _transform)
-# transform_rows(tile, base, offsets, size, matrix, old) writes the first SMALL_MATRIX rows of a
-# larger matrix's product with the vectors in `old`.
-transform_rows = operation(types.void, _transform_rows)
 
 
 # A tile holds eight states side by side: the amplitudes at one address are one vector, a lane for
@@ -210,14 +160,12 @@ transform_rows = operation(types.void, _transform_rows)
 
 # Bounds the tangents, and moves no rotation by more than rounding does.
 _LEAST_COSINE = 1e-16
-_SIGNS = np.array([1.0, -1.0])
 
 
 @routine
 def fill_table(code: Code, angles: Reals, slots: Reals, table: Reals, lanes: range) -> None:
     """Writes the tangent and cosine of every slot to a range of lanes. `slots` is scratch space."""
-    for slot in range(code.n_slots):
-        slots[slot] = 0.0
+    slots.fill(0.0)
     for term in code.terms:
         slots[term.slot] += term.weight * angles[term.angle]
     _mix_classes(code, slots)
@@ -243,14 +191,15 @@ def collect_gradient(code: Code, table: Reals, slopes: Reals, slots: Reals, out:
     deferred = 1.0
     for i in range(len(code.passes) - 1, -1, -1):
         step = code.passes[i]
-        if step.kind in (DENSE, SIGNS):
+        if step.kind == DENSE:
             continue
         for slot in range(step.operand, step.operand + (abs(step.shape) << step.n_selectors)):
-            slots[slot] = drain(slopes, slot * LANES) * deferred**2
+            slots[slot] = slopes[slot * LANES : (slot + 1) * LANES].sum() * deferred**2
         if i >= code.n_opening and step.kind == SHEARS:
             deferred *= _cosines(step, table, 0)
         elif i >= code.n_opening and step.kind == SCALING:
             deferred = 1.0
+    slopes.fill(0.0)
     _mix_classes(code, slots)
     for term in code.terms:
         out[term.angle] += term.weight * slots[term.slot]
@@ -263,16 +212,6 @@ def _cosines(step: Any, table: Reals, lane: int) -> float:
     for slot in range(step.operand, step.operand + abs(step.shape)):
         product *= table[slot * SLOT + LANES + lane]
     return product
-
-
-@routine
-def drain(array: Reals, at: int) -> float:
-    """Returns the sum of a vector's lanes, and leaves it zero."""
-    total = 0.0
-    for lane in range(at, at + LANES):
-        total += array[lane]
-        array[lane] = 0.0
-    return total
 
 
 @routine
@@ -291,15 +230,16 @@ def run(code: Code, tile: Reals, table: Reals, spare: Reals, sign: float) -> Non
     """Applies the passes to a tile, or their inverse if `sign` is -1. `spare` is scratch space."""
     for i in range(len(code.passes)):
         step = code.passes[i if sign > 0 else len(code.passes) - 1 - i]
-        if step.kind in (DENSE, SIGNS):
+        if step.kind == DENSE:
             _run_constant(code, step, tile, spare, sign)
             continue
-        start, steps, flips = step.start, code.masks[step.steps :], code.masks[step.flips :]
-        for count in range(1 << step.n_selectors):
-            slot = step.operand + _gray_code(count)
-            walk = (start, steps, 1 << step.n_steps)
-            rotate(tile, walk, flips, step.shape, step.kind != SHEARS, table[slot * SLOT :], sign)
-            start ^= steps[step.n_steps + trailing_zeros(count + 1)]
+        form = step.shape, step.count, step.kind != SHEARS
+        for case in range(1 << step.n_selectors):
+            addresses = (
+                code.addresses[step.flips :],
+                code.addresses[step.bases + case * step.count :],
+            )
+            turn((tile,), addresses, form, table[(step.operand + case) * SLOT :], sign)
 
 
 @routine
@@ -312,47 +252,35 @@ def run_adjoint(
     """
     for i in range(len(code.passes) - 1, -1, -1):
         step = code.passes[i]
-        if step.kind in (DENSE, SIGNS):
+        if step.kind == DENSE:
             _run_constant(code, step, tile, spare, -1.0)
             _run_constant(code, step, cotangent, spare, -1.0)
             continue
-        start, steps, flips = step.start, code.masks[step.steps :], code.masks[step.flips :]
-        for count in range(1 << step.n_selectors):
-            slot = step.operand + _gray_code(count)
-            walk = (start, steps, 1 << step.n_steps)
-            slots = table[slot * SLOT :], slopes[slot * LANES :]
+        form = step.shape, step.count, step.kind != SHEARS
+        for case in range(1 << step.n_selectors):
+            addresses = (
+                code.addresses[step.flips :],
+                code.addresses[step.bases + case * step.count :],
+            )
+            slot = step.operand + case
+            angles, own = table[slot * SLOT :], slopes[slot * LANES :]
             if i < code.n_opening:
-                add_slopes((tile, cotangent), walk, flips, step.shape, step.kind != SHEARS, slots)
+                add_slopes((tile, cotangent), addresses, form, angles, -1.0, own)
             else:
-                rotate_back((tile, cotangent), walk, flips, step.shape, step.kind != SHEARS, slots)
-            start ^= steps[step.n_steps + trailing_zeros(count + 1)]
-
-
-@routine
-def _gray_code(count: int) -> int:
-    """Successive counts give numbers that differ in one bit."""
-    return count ^ (count >> 1)
+                turn((tile, cotangent), addresses, form, angles, -1.0, own)
 
 
 @routine
 def _run_constant(code: Code, step: Any, tile: Reals, spare: Reals, sign: float) -> None:
-    steps, flips = code.masks[step.steps :], code.masks[step.flips :]
-    if step.kind == SIGNS:
-        address, negative = step.start, step.shape
-        for count in range(1 << step.n_steps):
-            store(tile, address, multiply(load(tile, address), broadcast(_SIGNS, negative & 1)))
-            bit = trailing_zeros(count + 1)
-            negative ^= count_ones(read(flips, bit) & address) ^ (step.operand >> bit)
-            address ^= read(steps, bit)
-        return
-    matrix = code.matrices[step.operand + (sign < 0) * step.shape * step.shape :]
-    if step.shape <= SMALL_MATRIX:
-        transform(tile, (step.start, steps, 1 << step.n_steps), flips, step.shape, matrix)
-        return
-    base, size = step.start, step.shape
-    for count in range(1 << step.n_steps):
+    size, flips = step.shape, code.addresses[step.flips :]
+    # The inverse is the transpose.
+    down, across = (size, 1) if sign > 0 else (1, size)
+    for base in code.addresses[step.bases : step.bases + step.count]:
+        if size == 1:
+            store(tile, base, multiply(load(tile, base), broadcast(code.matrices, step.operand)))
+            continue
         for j in range(size):
-            store(spare, j * LANES, load(tile, base ^ flips[j]))
-        for i in range(0, size, SMALL_MATRIX):
-            transform_rows(tile, base, flips[i:], size, matrix[i * size :], spare)
-        base ^= steps[trailing_zeros(count + 1)]
+            store(spare, j * LANES, load(tile, base ^ read(flips, j)))
+        for i in range(0, size, _ROWS):
+            rows = code.matrices[step.operand + i * down :], min(size, _ROWS), size, down, across
+            transform(tile, base, flips[i:], rows, spare)

@@ -1,7 +1,8 @@
 """Matrix products within state vectors, and the reduced states that they give."""
 
+import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from llvmlite.ir import Value
@@ -9,30 +10,21 @@ from numba import types
 
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.numba_internals import cgutils, kernel, routine
+from cirq_subpure.simulation.numba_internals import kernel, routine
 from cirq_subpure.simulation.statevector.lanes import (
     HAS_WIDE_REGISTERS,
     LANE_BITS,
     LANES,
-    VECTOR,
     Emitter,
-    aligned_empty,
-    claim,
+    Sums,
+    aligned_array,
+    claimed,
     copy,
     integer,
     operation,
     read,
 )
 from cirq_subpure.simulation.statevector.segments import span
-
-
-@routine
-def four_offsets(offsets: Integers, i: int) -> tuple[int, int, int, int]:
-    """The offsets from i on. A list of one or two repeats itself."""
-    last = len(offsets) - 1
-    first, second = read(offsets, i), read(offsets, (i + 1) & last)
-    return first, second, read(offsets, (i + 2) & last), read(offsets, (i + 3) & last)
-
 
 # A matrix in each lane of an array's vectors: entry (i, j) is at rows[i] ^ columns[j].
 LaneMatrix = tuple[Reals, Integers, Integers]
@@ -45,41 +37,48 @@ _SUMS_SIDE = 4 if HAS_WIDE_REGISTERS else 2
 def multiply_transposed(out: LaneMatrix, left: LaneMatrix, right: LaneMatrix) -> None:
     """out = left @ right.T in every lane. It does half the work if both are in one array."""
     symmetric = left[0] is right[0]
-    for i in range(0, len(left[1]), 4):
-        left_rows = left[0], four_offsets(left[1], i), left[2]
-        for j in range(0, i + 4 if symmetric else len(right[1]), 4):
-            right_rows = right[0], four_offsets(right[1], j), right[2]
-            block = four_offsets(out[1], i), four_offsets(out[2], j)
-            mirror = four_offsets(out[2], i), four_offsets(out[1], j)
-            targets = out[0], block, mirror, symmetric and j < i
-            _multiply_lanes(targets, left_rows, right_rows, len(left[2]))
+    shape = len(left[1]), len(right[1]), len(left[2])
+    for i in range(0, len(left[1]), _SUMS_SIDE):
+        for j in range(0, i + 1 if symmetric else len(right[1]), _SUMS_SIDE):
+            _multiply_lanes(out, left, right, (i, j), shape, symmetric and j < i)
 
 
 def _emit_lane_product(
-    emit: Emitter, targets: list[Value], left: list[Value], right: list[Value], depth: Value
+    emit: Emitter,
+    out: list[Value],
+    left: list[Value],
+    right: list[Value],
+    corner: list[Value],
+    shape: list[Value],
+    has_mirror: Value,
 ) -> None:
-    """Four rows of `left` times four of `right`."""
+    """One square of a product, and its mirror image if asked."""
     build = emit.builder
-    out, block, mirror, has_mirror = targets
+    rows, columns = (_block(emit, corner[i], range(_SUMS_SIDE), shape[i]) for i in (0, 1))
+    sides = (left, emit.read_all(left[1], rows)), (right, emit.read_all(right[1], columns))
+    sums = Sums(emit, _SUMS_SIDE**2)
+    for k in emit.loop(shape[2]):
+        xs, ys = (
+            [emit.load(array, build.xor(emit.read(terms, k), row)) for row in own]
+            for (array, _, terms), own in sides
+        )
+        sums.add_products(xs, ys)
 
-    def write(sums: dict[tuple[int, int], Value], rows: list[Value], columns: list[Value]) -> None:
-        for (i, j), total in sums.items():
-            emit.store(out, build.xor(rows[i], columns[j]), build.load(total))
+    def write(first: Value, second: Value) -> None:
+        places = itertools.product(emit.read_all(first, rows), emit.read_all(second, columns))
+        for place, total in zip(places, sums.totals(), strict=True):
+            emit.store(out[0], build.xor(*place), total)
 
-    for top, first in itertools.product(range(0, 4, _SUMS_SIDE), repeat=2):
-        square = itertools.product(range(top, top + _SUMS_SIDE), range(first, first + _SUMS_SIDE))
-        sums = {entry: cgutils.alloca_once_value(build, VECTOR(None)) for entry in square}
-        with cgutils.for_range(build, depth) as loop:
-            # LLVM drops the loads that this square has no use for.
-            x, y = (
-                [emit.load(array, build.xor(emit.read(columns, loop.index), row)) for row in rows]
-                for array, rows, columns in (left, right)
-            )
-            for (i, j), total in sums.items():
-                build.store(emit.fma(x[i], y[j], build.load(total)), total)
-        write(sums, *block)
-        with build.if_then(has_mirror):
-            write(sums, *mirror)
+    write(out[1], out[2])
+    with build.if_then(has_mirror):
+        write(out[2], out[1])
+
+
+def _block(emit: Emitter, start: Value, steps: range, stop: Value) -> list[Value]:
+    """The rows or columns of a block. Where it overhangs, it repeats its first."""
+    build = emit.builder
+    indices = [build.add(start, integer(step)) for step in steps]
+    return [build.select(build.icmp_signed("<", index, stop), index, start) for index in indices]
 
 
 _multiply_lanes = operation(types.void, _emit_lane_product)
@@ -96,7 +95,13 @@ SIDE_BITS = 7
 _SIDE = 1 << SIDE_BITS
 # The block of the result that stays in registers.
 _HEIGHT = 4
-_WIDTH = 4 * LANES if HAS_WIDE_REGISTERS else LANES
+_WIDTH, _NARROW = (4 * LANES, 2 * LANES) if HAS_WIDE_REGISTERS else (LANES, LANES)
+
+
+def by_rows(array: Reals) -> Matrix:
+    """The matrices in the last two axes of a contiguous array."""
+    height, width = array.shape[-2:]
+    return array, width * np.arange(height), np.arange(width)
 
 
 def multiply(out: Matrix, left: Matrix, right: Matrix, *, is_symmetric: bool = False) -> None:
@@ -128,33 +133,34 @@ def _multiply_squares(
     corners: Integers,
     is_symmetric: bool,
 ) -> None:
-    while True:
-        item, square = divmod(claim(counter), len(corners))
-        if item >= len(outs[0]):
-            break
+    for task in claimed(counter, len(outs[0]) * len(corners)):
+        item, square = divmod(task, len(corners))
         top, first = corners[square, 0], corners[square, 1]
         rows, columns = slice(top, top + _SIDE), slice(first, first + _SIDE)
         out = outs[0][item], outs[1][rows], outs[2][columns]
-        is_diagonal = is_symmetric and top == first
-        for start in range(0, len(rights[1]), _SIDE):
-            terms = slice(start, start + _SIDE)
-            left = lefts[0][item], lefts[1][rows], lefts[2][terms]
-            right = rights[0][item], rights[1][terms], rights[2][columns]
-            multiply_small(out, left, right, start > 0, is_diagonal)
+        left = lefts[0][item], lefts[1][rows], lefts[2]
+        right = rights[0][item], rights[1], rights[2][columns]
+        multiply_small(out, left, right, False, is_symmetric and top == first)
         if is_symmetric:
-            _mirror(out, (out[0], outs[1][columns], outs[2][rows]), is_diagonal)
+            _mirror(out, (out[0], outs[1][columns], outs[2][rows]), top == first)
 
 
 @routine
 def multiply_small(out: Matrix, left: Matrix, right: Matrix, adds: bool, only_lower: bool) -> None:
-    """`multiply` for one product that is in the cache.
+    """`multiply` for one product, whose result fits the cache.
 
     If `adds`, it is added to `out`. If `only_lower`, blocks above the diagonal are skipped.
     """
-    shape = len(out[1]), len(out[2]), len(right[1])
-    for j in range(0, len(out[2]), _WIDTH):
-        for i in range(j if only_lower else 0, len(out[1]), _HEIGHT):
-            _multiply_block(out, left, right, (i, j), shape, adds)
+    height, width, depth = len(out[1]), len(out[2]), len(right[1])
+    for start in range(0, depth, _SIDE):
+        ends = height, width, min(depth - start, _SIDE)
+        sides = (left[0], left[1], left[2][start:]), (right[0], right[1][start:], right[2])
+        for j in range(0, width, _WIDTH):
+            for i in range(j if only_lower else 0, height, _HEIGHT):
+                if width - j > _NARROW:
+                    _multiply_block(out, sides, (i, j), ends, adds or start > 0)
+                else:
+                    _multiply_narrow(out, sides, (i, j), ends, adds or start > 0)
 
 
 @routine
@@ -169,46 +175,40 @@ def _mirror(source: Matrix, target: Matrix, only_lower: bool) -> None:
 
 
 def _emit_product(
+    width: int,
     emit: Emitter,
     out: list[Value],
-    left: list[Value],
-    right: list[Value],
+    sides: list[list[Value]],
     corner: list[Value],
-    shape: list[Value],
+    ends: list[Value],
     adds: Value,
 ) -> None:
-    """One block of a product. Where it overhangs, it repeats its first row or columns."""
-    build = emit.builder
-    (top, first), (height, width, depth) = corner, shape
-
-    def clamped(start: Value, step: int, end: Value) -> Value:
-        index = build.add(start, integer(step))
-        return build.select(build.icmp_signed("<", index, end), index, start)
+    """One block of a product."""
+    build, (left, right) = emit.builder, sides
 
     def pointers(array: Value, offsets: Value, indices: list[Value]) -> list[Value]:
-        return [build.gep(array, [emit.read(offsets, index)]) for index in indices]
+        return [build.gep(array, [offset]) for offset in emit.read_all(offsets, indices)]
 
-    rows = [clamped(top, i, height) for i in range(_HEIGHT)]
-    columns = [clamped(first, j, width) for j in range(0, _WIDTH, LANES)]
+    rows = _block(emit, corner[0], range(_HEIGHT), ends[0])
+    columns = _block(emit, corner[1], range(0, width, LANES), ends[1])
     left_rows = pointers(left[0], left[1], rows)
     right_columns = pointers(right[0], right[2], columns)
-    out_rows = pointers(out[0], out[1], rows)
-    places = [(row, emit.read(out[2], j)) for row in out_rows for j in columns]
-    sums = [cgutils.alloca_once_value(build, VECTOR(None)) for _ in places]
-    with cgutils.for_range(build, depth) as loop:
-        in_left, in_right = emit.read(left[2], loop.index), emit.read(right[1], loop.index)
-        vectors = [emit.load(column, in_right) for column in right_columns]
-        factors = [emit.splat(emit.read(row, in_left)) for row in left_rows]
-        for total, pair in zip(sums, itertools.product(factors, vectors), strict=True):
-            build.store(emit.fma(*pair, build.load(total)), total)
+    places = list(itertools.product(pointers(out[0], out[1], rows), emit.read_all(out[2], columns)))
+    sums = Sums(emit, len(places))
+    for k in emit.loop(ends[2]):
+        vectors = [emit.load(column, emit.read(right[1], k)) for column in right_columns]
+        sums.add_products(
+            [emit.broadcast(row, emit.read(left[2], k)) for row in left_rows], vectors
+        )
     with build.if_then(adds):
-        for place, total in zip(places, sums, strict=True):
-            build.store(build.fadd(build.load(total), emit.load(*place)), total)
-    for place, total in zip(places, sums, strict=True):
-        emit.store(*place, build.load(total))
+        for index, place in enumerate(places):
+            sums.add(index, emit.load(*place), emit.constant(1.0))
+    for place, total in zip(places, sums.totals(), strict=True):
+        emit.store(*place, total)
 
 
-_multiply_block = operation(types.void, _emit_product)
+_multiply_block = operation(types.void, functools.partial(_emit_product, _WIDTH))
+_multiply_narrow = operation(types.void, functools.partial(_emit_product, _NARROW))
 
 
 # A purity does not depend on the order of the qubits within a half. So the simulator is asked to
@@ -256,7 +256,7 @@ class BlockLayout:
 
     def reduce(self, states: Reals) -> tuple[Reals, Reals]:
         """Returns the purities, and the reduced states in the form that `cotangents` takes."""
-        rho = aligned_empty(len(states) * len(self._columns) ** 2).reshape(len(states), -1)
+        rho = aligned_array(len(states), len(self._columns) ** 2)
         matrices = states, self._rows, self._columns
         transposed = states, self._columns, self._rows
         multiply((rho, *self._rho_offsets), transposed, matrices, is_symmetric=True)
@@ -268,18 +268,10 @@ class BlockLayout:
 
     def cotangents(self, states: Reals, rho: Reals) -> Reals:
         """A quarter of the derivative of each purity by its state."""
-        out: Reals = aligned_empty(states.size).reshape(states.shape)
+        out = aligned_array(*states.shape)
         offsets = self._rows, self._columns
         multiply((out, *offsets), (states, *offsets), (rho, *self._rho_offsets))
         return out
-
-
-def rearranged(states: Reals, strides: Mapping[int, int]) -> Reals:
-    """A copy of states, viewed as floats, in which each qubit has its new stride."""
-    old = sorted(strides, reverse=True)
-    axes = [1 + old.index(stride) for stride in sorted(old, key=lambda s: -strides[s])]
-    tensor = states.reshape(len(states), *[2] * len(old)).transpose(0, *axes)
-    return tensor.copy().reshape(states.shape)
 
 
 def _in_blocks(n_row_bits: int, n_column_bits: int) -> tuple[list[int], list[int]]:

@@ -10,18 +10,17 @@ from numba.extending import register_jitable
 from cirq_subpure import checks, limits
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.numba_internals import kernel, routine
+from cirq_subpure.simulation.numba_internals import kernel, reordering_kernel, routine
 from cirq_subpure.simulation.statevector import halves, kernels, passes, segments
 from cirq_subpure.simulation.statevector.kernels import GAP, as_floats, items_of_chunk, workspace
 from cirq_subpure.simulation.statevector.lanes import (
     LANES,
     add,
+    aligned_array,
     aligned_empty,
     aligned_zeros,
-    claim,
-    fma,
+    claimed,
     load,
-    splat,
     store,
     subtract,
 )
@@ -29,12 +28,12 @@ from cirq_subpure.simulation.statevector.products import (
     BlockLayout,
     LaneMatrix,
     Matrix,
+    by_rows,
     multiply_small,
     multiply_transposed,
-    rearranged,
 )
 from cirq_subpure.simulation.statevector.program import Program
-from cirq_subpure.simulation.statevector.segments import Code, Layout, Segment, span
+from cirq_subpure.simulation.statevector.segments import Code, Layout, Segment
 from cirq_subpure.simulation.threads import single_threaded_blas
 
 # The most of a state that may lie outside the basis, relative to the longest state.
@@ -116,29 +115,24 @@ def tile_purity(
         counter: The next chunk.
         code: The circuit.
         cut: Where the register is divided.
-        tiles: The states, a tile a row.
+        tiles: The states, a tile at each index.
         angles: The circuit's angles.
         results: For each chunk, gets a quarter of the gradient and then the sum of the purities.
         with_gradient: Whether the gradient is wanted.
     """
     tile, cotangent, spare, table, slopes, slots = workspace(code)
-    rho, squares = _purity_space(cut)
+    rho = aligned_zeros(len(cut.rows) ** 2 * LANES)
     passes.fill_table(code, angles, slots, table, range(LANES))
-    while True:
-        chunk = claim(counter)
-        if chunk >= len(results):
-            break
+    for chunk in claimed(counter, len(results)):
         for index in items_of_chunk(len(tiles), chunk, len(results)):
             source = tiles[index]
             for at in range(0, len(tile), LANES):
                 store(tile, at, load(source, at))
             passes.run(code, tile, table, spare, 1.0)
-            _add_purities(cut, tile, rho, squares)
+            results[chunk, -1] += _sum_purities(cut, tile, rho, cotangent, with_gradient)
             if with_gradient:
-                _write_cotangents(cut, tile, rho, cotangent)
                 passes.run_adjoint(code, tile, cotangent, table, spare, slopes)
         passes.collect_gradient(code, table, slopes, slots, results[chunk])
-        results[chunk, -1] = passes.drain(squares, 0) / (1 + cut.is_complex)
 
 
 @kernel
@@ -157,14 +151,14 @@ def span_purity(
     Args:
         counter: The next chunk.
         cut: Where the register is divided.
-        basis: The vectors, as columns.
+        basis: The vectors, as columns. They fill whole vectors of lanes.
         weights: A matrix for each group of states, with a column for each state.
-        transposed_weights: Their transposes, with columns of zeros up to a whole vector.
-        derivatives: For each chunk, gets a quarter of the derivative by `basis`, padded likewise.
+        transposed_weights: Their transposes.
+        derivatives: For each chunk, gets a quarter of the derivative by `basis`.
         totals: For each chunk, gets the sum of the purities.
         with_gradient: Whether the derivative is wanted.
     """
-    rho, squares = _purity_space(cut)
+    rho = aligned_zeros(len(cut.rows) ** 2 * LANES)
     stride = len(basis[1]) * LANES + GAP
     size = stride * STATES_PER_GROUP // LANES
     tiles, cotangent_tiles = aligned_empty(size), aligned_empty(size)
@@ -172,21 +166,16 @@ def span_purity(
     for state in range(STATES_PER_GROUP):
         lanes[state] = state // LANES * stride + state % LANES
     outputs, cotangents = (tiles, addresses, lanes), (cotangent_tiles, addresses, lanes)
-    while True:
-        chunk = claim(counter)
-        if chunk >= len(totals):
-            break
+    for chunk in claimed(counter, len(totals)):
         groups = items_of_chunk(len(weights[0]), chunk, len(totals))
         for group in groups:
             multiply_small(outputs, basis, _item(weights, group), False, False)
             for at in range(0, size, stride):
-                _add_purities(cut, tiles[at:], rho, squares)
-                if with_gradient:
-                    _write_cotangents(cut, tiles[at:], rho, cotangent_tiles[at:])
+                tile, cotangent = tiles[at:], cotangent_tiles[at:]
+                totals[chunk] += _sum_purities(cut, tile, rho, cotangent, with_gradient)
             if with_gradient:
                 out, transposed = _item(derivatives, chunk), _item(transposed_weights, group)
                 multiply_small(out, cotangents, transposed, group > groups.start, False)
-        totals[chunk] = passes.drain(squares, 0) / (1 + cut.is_complex)
 
 
 @register_jitable  # type: ignore[untyped-decorator]
@@ -194,26 +183,27 @@ def _item(matrices: Matrix, index: int) -> Matrix:
     return matrices[0][index], matrices[1], matrices[2]
 
 
-@register_jitable  # type: ignore[untyped-decorator]
-def _purity_space(cut: TileCut) -> tuple[Reals, Reals]:
-    """A tile's reduced states, and a vector for the sums of their squares."""
-    return aligned_zeros(max(len(cut.rows) ** 2, 4) * LANES), aligned_zeros(LANES)
-
-
 @routine
-def _add_purities(cut: TileCut, tile: Reals, rho: Reals, squares: Reals) -> None:
-    """Writes a tile's reduced states to `rho`, and adds their squared entries to a vector."""
+def _sum_purities(
+    cut: TileCut, tile: Reals, rho: Reals, cotangent: Reals, with_gradient: bool
+) -> float:
+    """The sum of a tile's purities. Writes the reduced states, and the cotangent if asked."""
     state, reduced = (tile, cut.rows, cut.columns), (rho, cut.rho_rows, cut.rho_columns)
     multiply_transposed(reduced, state, state)
     if cut.is_complex:
         _combine_parts(reduced)
-    _add_squares(rho, squares)
+    if with_gradient:
+        transposed = tile, cut.columns, cut.rows
+        multiply_transposed((cotangent, cut.rows, cut.columns), reduced, transposed)
+    return _sum_of_squares(rho) / (1 + cut.is_complex)
 
 
-@routine
-def _write_cotangents(cut: TileCut, tile: Reals, rho: Reals, cotangent: Reals) -> None:
-    reduced, transposed = (rho, cut.rho_rows, cut.rho_columns), (tile, cut.columns, cut.rows)
-    multiply_transposed((cotangent, cut.rows, cut.columns), reduced, transposed)
+@reordering_kernel
+def _sum_of_squares(array: Reals) -> float:
+    total = 0.0
+    for i in range(len(array)):
+        total += array[i] * array[i]
+    return total
 
 
 @routine
@@ -230,17 +220,6 @@ def _combine_parts(gram: LaneMatrix) -> None:
             store(array, b, subtract(upper, lower))
             store(array, c, subtract(lower, upper))
             store(array, d, real)
-
-
-@routine
-def _add_squares(array: Reals, total: Reals) -> None:
-    """Adds the squares of an array's vectors to a vector. Four sums hide each other's latency."""
-    a, b, c, d = load(total, 0), splat(0.0), splat(0.0), splat(0.0)
-    for at in range(0, len(array), 4 * LANES):
-        w, x = load(array, at), load(array, at + LANES)
-        y, z = load(array, at + 2 * LANES), load(array, at + 3 * LANES)
-        a, b, c, d = fma(w, w, a), fma(x, x, b), fma(y, y, c), fma(z, z, d)
-    store(total, 0, add(add(a, b), add(c, d)))
 
 
 # There are three algorithms for the gradient. Each is a class whose `sums` are, over all states, a
@@ -273,22 +252,12 @@ def purities(states: Amplitudes, n_a: int) -> Reals:
         raise ValueError(f"States must have shape (N, 2**n), got {states.shape}.")
     n_qubits = states.shape[1].bit_length() - 1
     n_a = _checked_cut(n_a, n_qubits)
-    n_b = n_qubits - n_a
     is_complex = np.iscomplexobj(states)
-    dtype = np.complex128 if is_complex else np.float64
-    if n_qubits <= _FEW_QUBITS:
-        each, _ = halves.purity(states.astype(dtype).reshape(len(states), 1 << n_a, 1 << n_b))
-        return each
-    qubits = [1 << (i + is_complex) for i in range(n_qubits)]
-    layout = BlockLayout([qubits[:n_b], qubits[n_b:]], is_complex, cost=lambda _: 0)
-
-    def of_group(group: Amplitudes) -> Reals:
-        floats = as_floats(np.ascontiguousarray(group, dtype))
-        each, _ = layout.reduce(rearranged(floats, layout.strides))
-        return each
-
-    parts = threads.share_map(of_group, _groups(states), _PASSES_PER_PURITY * states.size)
-    return np.concatenate([np.zeros(0), *parts])
+    states = np.ascontiguousarray(states, np.complex128 if is_complex else np.float64)
+    if n_qubits <= _FEW_QUBITS or not len(states):
+        return halves.purity(states.reshape(-1, 1 << n_a, states.shape[1] >> n_a))[0]
+    no_gates = segments.compile_segments([], n_qubits, is_complex=is_complex)
+    return _InBlocks(no_gates, states.view(np.float64), n_qubits - n_a, is_complex).purities()
 
 
 class MeanPurity:
@@ -363,43 +332,28 @@ class _InSpan:
     def __init__(
         self, segment: Segment, weights: Reals, basis: Reals, n_b: int, is_complex: bool
     ) -> None:
-        self._segments, self._basis = [segment], np.ascontiguousarray(basis)
+        # A product takes its right factor in whole vectors, so the weights are kept both ways.
+        padding = 0, -len(basis) % LANES
+        self._segments, self._basis = [segment], np.pad(basis, (padding, (0, 0))).copy()
         self._cut = _tile_cut(segment.entry, n_b, is_complex)
         self._n_chunks = min(math.ceil(len(weights) / _STATES_PER_CHUNK), _MOST_BASIS_CHUNKS)
-        rank, size = basis.shape
-        # A product takes its right factor in whole vectors, so the weights are kept both ways.
-        width = LANES * math.ceil(rank / LANES)
-        by_vector = _as_tiles(weights, STATES_PER_GROUP)
-        by_state = aligned_zeros(len(by_vector) * STATES_PER_GROUP * width)
-        by_state.reshape(-1, width)[: len(weights), :rank] = weights
-        self._weights = by_vector, *_axes(rank, STATES_PER_GROUP)
-        self._transposed = by_state.reshape(len(by_vector), -1), *_axes(STATES_PER_GROUP, width)
-        self._image_axes, self._derivative_axes = _axes(rank, size), _axes(size, width)
-        self._work = weights.size * size // 4
+        by_vector = _as_tiles(np.pad(weights, ((0, 0), padding)), STATES_PER_GROUP)
+        by_state = aligned_array(len(by_vector), STATES_PER_GROUP, len(self._basis))
+        by_state[:] = by_vector.swapaxes(1, 2)
+        self._weights = by_rows(by_vector), by_rows(by_state)
+        self._work = weights.size * basis.shape[1] // 4
 
     def sums(self, angles: Reals, *, with_gradient: bool) -> Reals:
-        images = np.empty_like(self._basis)
+        images, vectors, amplitudes = by_rows(np.empty_like(self._basis))
         kernels.run(self._segments, self._basis, images, angles[None])
-        vectors, amplitudes = self._image_axes
-        rows, columns = self._derivative_axes
-        totals = np.zeros(self._n_chunks)
-        chunks = aligned_empty(len(totals) * len(rows) * len(columns)).reshape(len(totals), -1)
-        threads.share_kernel(
-            span_purity,
-            self._cut,
-            (images.ravel(), amplitudes, vectors),
-            self._weights,
-            self._transposed,
-            (chunks, rows, columns),
-            totals,
-            with_gradient,
-            n_tasks=len(totals),
-            work=self._work * (2 if with_gradient else 1),
-        )
+        totals, chunks = np.zeros(self._n_chunks), aligned_array(self._n_chunks, *images.T.shape)
+        operands = (images, amplitudes, vectors), *self._weights, by_rows(chunks)
+        arguments = self._cut, *operands, totals, with_gradient
+        work = self._work * (1 + with_gradient)
+        threads.share_kernel(span_purity, *arguments, n_tasks=len(totals), work=work)
         gradient = np.zeros(len(angles))
         if with_gradient:
-            derivative = chunks.sum(axis=0).reshape(len(rows), len(columns))
-            cotangents = derivative[:, : len(images)].T.copy()
+            cotangents = chunks.sum(axis=0).T.copy()
             gradient = kernels.run_adjoint(self._segments, images, cotangents, angles)
         return np.append(gradient, totals.sum())
 
@@ -408,12 +362,14 @@ class _InBlocks:
     """A few large states at a time go through the segments, two matrix products and back."""
 
     def __init__(self, compiled: list[Segment], states: Reals, n_b: int, is_complex: bool) -> None:
-        self._groups, self._work = _groups(states), _PASSES_PER_PURITY * states.size
+        size = max(1, _GROUP_FLOATS // states.shape[1])
+        self._groups = np.split(states, range(size, len(states), size))
+        self._work = _PASSES_PER_PURITY * states.size
         qubits = [1 << i for i in range(is_complex, states.shape[1].bit_length() - 1)]
 
         # A segment moves whole vectors if it leaves alone the qubits that vary within them.
         def uses(qubit: int) -> int:
-            return sum(qubit in segment.entry.inside for segment in compiled)
+            return sum(qubit in segment.entry.offsets for segment in compiled)
 
         self._layout = BlockLayout([qubits[:n_b], qubits[n_b:]], is_complex, cost=uses)
         self._segments = segments.relocated(compiled, self._layout.strides)
@@ -423,9 +379,21 @@ class _InBlocks:
         sums: Reals = np.sum(threads.share_map(of_group, self._groups, self._work), axis=0)
         return sums
 
-    def _sum_group(self, angles: Reals, with_gradient: bool, states: Reals) -> Reals:
-        outputs = aligned_empty(states.size).reshape(states.shape)
+    def purities(self) -> Reals:
+        """Each state's, after a circuit that has no angles."""
+
+        def of_group(states: Reals) -> Reals:
+            return self._layout.reduce(self._run(states, np.zeros(0)))[0]
+
+        return np.concatenate(threads.share_map(of_group, self._groups, self._work))
+
+    def _run(self, states: Reals, angles: Reals) -> Reals:
+        outputs = aligned_array(*states.shape)
         kernels.run(self._segments, as_floats(states), outputs, angles[None])
+        return outputs
+
+    def _sum_group(self, angles: Reals, with_gradient: bool, states: Reals) -> Reals:
+        outputs = self._run(states, angles)
         each, rho = self._layout.reduce(outputs)
         gradient = np.zeros(len(angles))
         if with_gradient:
@@ -452,31 +420,20 @@ def _largest_useful_basis(segment: Segment, states: Reals) -> int:
 
 
 def _as_tiles(rows: Reals, n_lanes: int) -> Reals:
-    """A row for each `n_lanes` rows, interleaved. Unused lanes are zero and add nothing."""
+    """A matrix for each `n_lanes` rows, which are its columns. Unused ones are zero."""
+    tiles = aligned_array(math.ceil(len(rows) / n_lanes), rows.shape[1], n_lanes)
     whole, rest = divmod(len(rows), n_lanes)
-    width = rows.shape[1]
-    tiles: Reals = aligned_zeros((whole + (rest > 0)) * width * n_lanes)
-    tiles = tiles.reshape(-1, width, n_lanes)
-    tiles[:whole] = rows[: whole * n_lanes].reshape(whole, n_lanes, width).swapaxes(1, 2)
+    tiles[:whole] = rows[: whole * n_lanes].reshape(whole, n_lanes, rows.shape[1]).swapaxes(1, 2)
+    tiles[whole:] = 0
     tiles[whole:, :, :rest] = rows[whole * n_lanes :].T
-    return tiles.reshape(len(tiles), -1)
-
-
-def _axes(n_rows: int, n_columns: int) -> tuple[Integers, Integers]:
-    """The offsets of the rows and columns of a matrix that is stored row after row."""
-    return n_columns * np.arange(n_rows, dtype=np.int64), np.arange(n_columns, dtype=np.int64)
+    return tiles
 
 
 def _tile_cut(layout: Layout, n_b: int, is_complex: bool) -> TileCut:
     """The halves' purities are equal, so the rows are those of the smaller."""
-    flips = layout.flips[:-1].tolist()
-    imaginary, qubits = flips[:is_complex], flips[is_complex:]
-    smaller, larger = sorted([qubits[n_b:], qubits[:n_b]], key=len)
-    rows, columns = span(imaginary + smaller) ^ layout.origin, span(larger)
-    rho_rows, rho_columns = (LANES * axis for axis in _axes(len(rows), len(rows)))
-    return TileCut(rows, columns, rho_rows, rho_columns, is_complex)
-
-
-def _groups(states: Amplitudes) -> list[Amplitudes]:
-    size = max(1, _GROUP_FLOATS // states.shape[1])
-    return [states[start : start + size] for start in range(0, len(states), size)]
+    grid = layout.addresses.reshape(-1, 1 << n_b, 1 + is_complex)
+    if len(grid) > 1 << n_b:
+        grid = grid.swapaxes(0, 1)
+    rows, columns = grid[:, 0].flatten(), grid[0, :, 0] ^ grid[0, 0, 0]
+    rho_columns = LANES * np.arange(len(rows))
+    return TileCut(rows, columns, rho_columns * len(rows), rho_columns, is_complex)
