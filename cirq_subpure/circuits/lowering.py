@@ -68,7 +68,7 @@ ALWAYS = Condition()
 class Constant(NamedTuple):
     """A fixed matrix on `targets`, most significant first, applied where the controls hold.
 
-    `name` is "NOT", "SIGN" or "SWAP" for those matrices, which may need no arithmetic.
+    `name` is "NOT" or "SIGN" for those matrices, which may need no arithmetic.
     """
 
     matrix: Amplitudes

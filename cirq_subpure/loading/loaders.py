@@ -4,9 +4,7 @@ import bisect
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Protocol
 
-import cirq
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -214,34 +212,6 @@ _ROUNDING = 1e-13
 _TRIES_OVER_SEARCH = 4
 
 
-class Loader(Protocol):
-    """One circuit for a data set. `rows` are positions in that data set, and may repeat."""
-
-    @property
-    def n_qubits(self) -> int:
-        """The length of the line."""
-
-    @property
-    def circuit(self) -> cirq.FrozenCircuit:
-        """Gates on `cirq.LineQubit.range(n_qubits)`, with a plain symbol on each rotation."""
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The symbols, in the order of a table's columns."""
-
-    def covering(self, rows: Integers) -> "Loader":
-        """This loader if it can load all of `rows`, or else the next longer one that can.
-
-        A loop over batches keeps to few circuits with `loader = loader.covering(batch)`.
-        """
-
-    def table(self, rows: Integers) -> Table:
-        """A point for each row. It raises ValueError unless this loader covers them."""
-
-    def fidelities(self, rows: Integers) -> Reals:
-        """Each row's fidelity to the state that its point makes. It raises as `table` does."""
-
-
 def amplitude_loader(states: ArrayLike, infidelity: float | None = None) -> Preparation:
     """One symbolic circuit that loads every state up to global phase, and the angles for each.
 
@@ -268,7 +238,7 @@ def amplitude_loader(states: ArrayLike, infidelity: float | None = None) -> Prep
     return Preparation(circuit, loader.table(rows), loader.n_qubits, loader.fidelities(rows))
 
 
-def loader_for(states: Amplitudes, infidelity: float | None = None) -> Loader:
+def loader_for(states: Amplitudes, infidelity: float | None = None) -> "Loader":
     """The shortest loader found, with no row fitted yet. Arguments are as `amplitude_loader`'s."""
     states = _unit_vectors(states)
     if infidelity is None:
@@ -301,7 +271,7 @@ class ClosedFormLoader:
         sizes = tuple(map(qubits_of, self._halves))
         self.circuit, self.names = closed_form_circuit(sizes, np.iscomplexobj(states))
 
-    def covering(self, rows: Integers) -> Loader:
+    def covering(self, rows: Integers) -> "Loader":
         return self
 
     def table(self, rows: Integers) -> Table:
@@ -325,7 +295,11 @@ class FittedLoader:
         self.circuit, self.names = wall_circuit([register.wall for register in registers])
         self._longer: dict[int, Loader] = {}
 
-    def covering(self, rows: Integers) -> Loader:
+    def covering(self, rows: Integers) -> "Loader":
+        """This loader if it can load all of `rows`, or else the next longer one that can.
+
+        A loop over batches keeps to few circuits with `loader = loader.covering(batch)`.
+        """
         for position, register in enumerate(self._registers):
             if register.missed_row(rows) is not None:
                 if position not in self._longer:
@@ -336,6 +310,7 @@ class FittedLoader:
         return self
 
     def table(self, rows: Integers) -> Table:
+        """A point for each row. It raises ValueError unless this loader covers them."""
         angles = [
             np.reshape([fit.angles for fit in register.fits(rows)], (-1, register.wall.n_angles))
             for register in self._registers
@@ -343,8 +318,14 @@ class FittedLoader:
         return Table(self.names, np.hstack(angles))
 
     def fidelities(self, rows: Integers) -> Reals:
+        """Each row's fidelity to the state that its point makes. It raises as `table` does."""
         each = [[1 - fit.infidelity for fit in register.fits(rows)] for register in self._registers]
         return np.asarray(np.prod(each, axis=0))
+
+
+# One `circuit` for a data set, on `cirq.LineQubit.range(n_qubits)`, with a plain symbol of `names`
+# on each rotation. Its methods take `rows`, which are positions in that data set and may repeat.
+Loader = ClosedFormLoader | FittedLoader
 
 
 class _Register:

@@ -76,6 +76,18 @@ def measurements_of(circuit):
     return [op for op in circuit.all_operations() if cirq.is_measurement(op)]
 
 
+def by_superoperators(gates, order):
+    """The final density matrix's diagonal. Cirq takes a pass for each Kraus operator."""
+    n = len(order)
+    rho = np.eye(1, 4**n, dtype=complex).reshape([2] * 2 * n)
+    for gate in gates:
+        axes = [order.index(qubit) + side for side in (0, n) for qubit in gate.qubits]
+        matrix = cirq.kraus_to_superoperator(cirq.kraus(gate)).reshape([2] * 2 * len(axes))
+        rho = np.tensordot(matrix, rho, (range(len(axes), 2 * len(axes)), axes))
+        rho = np.moveaxis(rho, range(len(axes)), axes)
+    return rho.reshape(2**n, -1).diagonal().real
+
+
 def cirq_probabilities(circuit, params=None, noise=None):
     """Simulates all the qubits together, a point at a time."""
     measurements = measurements_of(circuit)
@@ -94,6 +106,8 @@ def cirq_probabilities(circuit, params=None, noise=None):
             simulator = cirq.Simulator(dtype=np.complex128)
             state = simulator.simulate(cirq.Circuit(gates), qubit_order=order).final_state_vector
             diagonal = abs(state) ** 2
+        elif len(order) >= 8:
+            diagonal = by_superoperators(gates, order)
         else:
             simulator = cirq.DensityMatrixSimulator(dtype=np.complex128)
             result = simulator.simulate(cirq.Circuit(gates), qubit_order=order)

@@ -7,6 +7,7 @@ import sympy
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cirq_subpure.simulation.sampler import outcomes
 from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from tests.simulation import sampler_cases as cases
 
@@ -220,3 +221,25 @@ def test_an_ending_that_loses_probability_is_refused():
     circuit.insert(-1, Leak().on(min(circuit.all_qubits())))
     with pytest.raises(ValueError, match="sum to"):
         SweepSimulator().probabilities(circuit, dict.fromkeys(cirq.parameter_names(circuit), 0.3))
+
+
+@pytest.mark.parametrize(("sizes", "n_pairs"), [((4, 1), 1), ((2, 4), 2), ((3, 3), 3)])
+def test_bell_shots_of_states_shorter_than_a_vector(monkeypatch, sizes, n_pairs):
+    monkeypatch.setattr(outcomes, "_SMALL_CONTRACTION", 0)
+    rng = np.random.default_rng(n_pairs)
+    check(two_copy_circuit(rng, sizes, n_pairs, ENDINGS["bell"], share=1), cases.points(rng, 1))
+
+
+def test_noisy_states_that_meet_late_in_a_wide_gate(monkeypatch):
+    monkeypatch.setattr(outcomes, "_SMALL_NOISY", 0)
+    built, met = [], outcomes.Met
+    monkeypatch.setattr(outcomes, "Met", lambda *parts: built.append(parts) or met(*parts))
+    rng, q = np.random.default_rng(6), cirq.LineQubit.range(7)
+    circuit = cirq.Circuit(
+        [cases.entangled(rng, side, noisy=True) for side in (q[:4], q[4:])],
+        cases.random_matrix_gate(rng, 16).on(q[5], q[2], q[4], q[3]),
+        cases.entangled(rng, q[2:6], noisy=True),
+        cirq.measure(q, key="m"),
+    )
+    check(circuit, cases.points(rng, 2))
+    assert built

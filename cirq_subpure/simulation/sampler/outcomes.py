@@ -7,7 +7,7 @@ the lone ones, which with no pairs is just the probability of that reading.
 
 import functools
 import importlib.util
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, cast
 
 import cirq
@@ -40,6 +40,7 @@ from cirq_subpure.simulation.sampler.transfer import (
     to_paulis,
 )
 from cirq_subpure.simulation.sampler.wide import MPSOutcomes, along_a_line
+from cirq_subpure.simulation.statevector.halves import squared
 from cirq_subpure.simulation.statevector.program import Program
 
 # A sampler keeps many compiled circuits, so none may hold on to a large state.
@@ -87,104 +88,6 @@ class Roles(NamedTuple):
     paired: list[cirq.Qid]
 
 
-class PureRegister:
-    """State vectors on `qubits`: the lone ones, the hidden ones, then the paired ones.
-
-    Attributes:
-        size: How many numbers one state has.
-    """
-
-    def __init__(self, part: Part, roles: Roles) -> None:
-        # Room for a complex start, the kernels' working copies and the probabilities.
-        limits.check_states(1, len(part.qubits), 64)
-        self.alone, self.hidden, self.paired = roles
-        self.qubits = [*self.alone, *self.hidden, *self.paired]
-        self.size = 2 ** len(self.qubits)
-
-        self._loaders = [gate for gate in part.gates if isinstance(gate.gate, ClosedForm)]
-        varying = [gate for gate in part.gates if not isinstance(gate.gate, ClosedForm)]
-        # The leading amplitudes of the state that `_program` starts from; the others are 0.
-        self._start: Amplitudes = np.ones((1, 1))
-        if self.size <= _LARGEST_KEPT_STATE and not self._loaders:
-            # The gates that no symbol precedes need to run only once.
-            constant, varying = split_dependents(varying, lambda op: op.qubits, is_symbolic)
-            if constant:
-                program = Program(constant, self.qubits, [])
-                self._start = program.apply(np.eye(1, self.size), np.empty(0))
-        self._program = Program(varying, self.qubits, names_in(varying)).without_global_phase()
-
-    def states(self, points: Table) -> tuple[Amplitudes, Integers]:
-        """The distinct final states, and which one each point gives."""
-        loaded = [_loaded(cast(ClosedForm, each.gate), points) for each in self._loaders]
-        values = points.select(self._program.names).values
-        rows, where = distinct_rows(np.column_stack([values, *(which for _, which in loaded)]))
-        values, samples = np.hsplit(rows, [values.shape[1]])
-        if loaded:
-            picked = zip(loaded, samples.T.astype(int), strict=True)
-            starts = self._product([own[which] for (own, _), which in picked])
-        else:
-            starts = np.zeros((len(rows), self.size), self._start.dtype)
-            starts[:, : self._start.size] = self._start
-        return self._program.apply(starts, values), where
-
-    def _product(self, factors: Sequence[Amplitudes]) -> Amplitudes:
-        """The loaders' states together, with every other qubit in |0⟩."""
-        joint = factors[0]
-        for factor in factors[1:]:
-            joint = (joint[:, :, None] * factor[:, None]).reshape(len(joint), -1)
-        loaded = [qubit for each in self._loaders for qubit in each.qubits]
-        if loaded == self.qubits:
-            return joint
-        places = [1 << (len(self.qubits) - 1 - self.qubits.index(qubit)) for qubit in loaded]
-        starts = np.zeros((len(joint), self.size), joint.dtype)
-        starts[:, positions(places, 2)] = joint
-        return starts
-
-    def paulis(self, points: Table) -> tuple[Reals, Integers]:
-        """Distinct Pauli vectors as (rows, 2**alone, 4**paired), and which row each point gives."""
-        states, where = self.states(points)
-        states = states.reshape(-1, 2 ** len(self.hidden), 2 ** len(self.paired))
-        if self.paired:
-            vectors = to_paulis(states.transpose(0, 2, 1) @ states.conj())
-        else:
-            parts = np.ascontiguousarray(states).view(np.float64).reshape(len(states), -1)
-            vectors = np.einsum("ij,ij->i", parts, parts)
-        return vectors.reshape(-1, 2 ** len(self.alone), 4 ** len(self.paired)), where
-
-
-# Both copies of a swap test ask for the same.
-@functools.lru_cache(maxsize=1)
-def _loaded(loader: ClosedForm, points: Table) -> tuple[Amplitudes, Integers]:
-    """The states that a loader makes, and which one each point has."""
-    table = points.select(loader.names or ())
-    angles, where = (
-        table.parts[0].in_use() if len(table.parts) == 1 else distinct_rows(table.values)
-    )
-    return loader.states(angles), where
-
-
-class MixedRegister:
-    """Density matrices, with the interface of `PureRegister.paulis`."""
-
-    def __init__(self, part: Part, roles: Roles) -> None:
-        self.size = 4 ** len(part.qubits)
-        check_noisy_state(len(part.qubits))
-        self.alone, self.hidden, self.paired = roles
-        qubits = [*self.hidden, *self.paired, *self.alone]
-        self._program = TransferProgram(list(opened_operations(part.gates)), qubits, from_zero=True)
-
-    def paulis(self, points: Table) -> tuple[Reals, Integers]:
-        """Distinct Pauli vectors as (rows, 2**alone, 4**paired), and which row each point gives."""
-        states, where = self._program.apply(np.ones((1, 1)), np.zeros(len(points), int), points)
-        # Tracing a qubit out keeps the strings that have I on it.
-        visible = states[:, : self.size // 4 ** len(self.hidden)]
-        vectors = on_each_digit(READ_BIT, visible, len(self.alone))
-        return vectors.reshape(-1, 2 ** len(self.alone), 4 ** len(self.paired)), where
-
-
-Register = PureRegister | MixedRegister
-
-
 class Distribution:
     """Outcomes drawn from a table of all their probabilities.
 
@@ -205,16 +108,93 @@ class Distribution:
         return shots.draw(*self.probabilities(points), repetitions, rng)
 
 
-class OneRegister(Distribution):
-    """One register."""
+class Register(Distribution):
+    """One state. Its `qubits` are the lone ones, and with none paired it is their distribution."""
 
-    def __init__(self, register: Register) -> None:
-        self._register = register
-        self.qubits, self.size = register.alone, register.size
+    def paulis(self, points: Table) -> tuple[Reals, Integers]:
+        """Distinct Pauli vectors as (rows, 2**alone, 4**paired), and which row each point gives."""
+        raise NotImplementedError
 
     def probabilities(self, points: Table) -> tuple[Reals, Integers]:
-        vectors, where = self._register.paulis(points)
+        vectors, where = self.paulis(points)
         return vectors[:, :, 0], where
+
+
+class PureRegister(Register):
+    """State vectors on `order`: the lone qubits, the hidden ones, then the paired ones."""
+
+    def __init__(self, part: Part, roles: Roles) -> None:
+        # Room for a complex start, the kernels' working copies and the probabilities.
+        limits.check_states(1, len(part.qubits), 64)
+        self.order = [*roles.alone, *roles.hidden, *roles.paired]
+        self.qubits, self.size = roles.alone, 2 ** len(self.order)
+        self._shape = [2 ** len(qubits) for qubits in roles]
+
+        self._loaders = [gate for gate in part.gates if isinstance(gate.gate, ClosedForm)]
+        varying = [gate for gate in part.gates if not isinstance(gate.gate, ClosedForm)]
+        # `_program` starts from this state times the loaders', with every other qubit in |0⟩.
+        self._start: Amplitudes = np.ones((1, 1))
+        prepared = [qubit for loader in self._loaders for qubit in loader.qubits]
+        if self.size <= _LARGEST_KEPT_STATE and not prepared:
+            # The gates that no symbol precedes need to run only once.
+            constant, varying = split_dependents(varying, lambda op: op.qubits, is_symbolic)
+            program = Program(constant, self.order, [])
+            self._start = program.apply(np.eye(1, self.size), np.empty(0))
+            prepared = self.order
+        self._places = [self.size >> (1 + self.order.index(qubit)) for qubit in prepared]
+        self._program = Program(varying, self.order, names_in(varying)).without_global_phase()
+
+    def states(self, points: Table) -> tuple[Amplitudes, Integers]:
+        """The distinct final states, and which one each point gives."""
+        loaded = [_loaded(cast(ClosedForm, each.gate), points) for each in self._loaders]
+        values = points.select(self._program.names).values
+        rows, where = distinct_rows(np.column_stack([values, *(which for _, which in loaded)]))
+        values, samples = np.hsplit(rows, [values.shape[1]])
+        joint = self._start
+        for (states, _), which in zip(loaded, samples.T.astype(int), strict=True):
+            joint = (joint[:, :, None] * states[which, None]).reshape(len(rows), -1)
+        starts = np.zeros((len(rows), self.size), joint.dtype)
+        starts[:, positions(self._places, 2)] = joint
+        return self._program.apply(starts, values), where
+
+    def paulis(self, points: Table) -> tuple[Reals, Integers]:
+        states, where = self.states(points)
+        n_lone, n_hidden, n_paired = self._shape
+        states = states.reshape(-1, n_hidden, n_paired)
+        if n_paired > 1:
+            vectors = to_paulis(states.mT @ states.conj())
+        else:
+            vectors = squared(states).sum(axis=1)
+        return vectors.reshape(-1, n_lone, n_paired**2), where
+
+
+# Both copies of a swap test ask for the same.
+@functools.lru_cache(maxsize=1)
+def _loaded(loader: ClosedForm, points: Table) -> tuple[Amplitudes, Integers]:
+    """The states that a loader makes, and which one each point has."""
+    table = points.select(loader.names or ())
+    angles, where = (
+        table.parts[0].in_use() if len(table.parts) == 1 else distinct_rows(table.values)
+    )
+    return loader.states(angles), where
+
+
+class MixedRegister(Register):
+    """Density matrices."""
+
+    def __init__(self, part: Part, roles: Roles) -> None:
+        check_noisy_state(len(part.qubits))
+        self.qubits, self.size = roles.alone, 4 ** len(part.qubits)
+        self._n_paired = len(roles.paired)
+        order = [*roles.hidden, *roles.paired, *roles.alone]
+        self._program = TransferProgram(list(opened_operations(part.gates)), order, from_zero=True)
+
+    def paulis(self, points: Table) -> tuple[Reals, Integers]:
+        states, where = self._program.apply(np.ones((1, 1)), np.zeros(len(points), int), points)
+        # Tracing a qubit out keeps the strings that have I on it.
+        visible = states[:, : 4 ** (self._n_paired + len(self.qubits))]
+        vectors = on_each_digit(READ_BIT, visible, len(self.qubits))
+        return vectors.reshape(len(states), -1, 4**self._n_paired), where
 
 
 class Contracted(Distribution):
@@ -224,9 +204,9 @@ class Contracted(Distribution):
         self._first, self._second = first, second
         self._endings = [pair_matrices(pair.gates, pair.qubits) for pair in pairs]
         ends = [qubit for pair in pairs for qubit in pair.qubits]
-        self.qubits = [*first.alone, *second.alone, *ends]
+        self.qubits = [*first.qubits, *second.qubits, *ends]
         self.size = first.size + second.size + 2 ** len(self.qubits) + 256 * len(pairs)
-        _check_contraction(len(first.alone), len(second.alone), len(pairs))
+        _check_contraction(len(first.qubits), len(second.qubits), len(pairs))
 
     def probabilities(self, points: Table) -> tuple[Reals, Integers]:
         effects = [
@@ -250,11 +230,9 @@ class Met(Distribution):
     def __init__(self, first: Register, second: Register, rest: Part) -> None:
         self._first, self._second, self._n_met = first, second, len(rest.qubits)
         self._rest = TransferProgram(rest.gates, rest.qubits, from_zero=False)
-        self.qubits = [*first.alone, *second.alone, *rest.qubits]
+        self.qubits = [*first.qubits, *second.qubits, *rest.qubits]
         self.size = first.size + second.size + (2 ** len(self.qubits) << self._n_met)
-        _check_memory(
-            4 * self.size, len(first.alone + first.paired), len(second.alone + second.paired)
-        )
+        _check_memory(4 * self.size, str(len(self.qubits)))
 
     def probabilities(self, points: Table) -> tuple[Reals, Integers]:
         (a, a_of), (b, b_of) = self._first.paulis(points), self._second.paulis(points)
@@ -272,7 +250,7 @@ class Bell:
 
     def __init__(self, first: PureRegister, second: PureRegister, n_pairs: int) -> None:
         self._first, self._second, self._n_pairs = first, second, n_pairs
-        self.qubits, self.size = [*first.qubits, *second.qubits], first.size + second.size
+        self.qubits, self.size = [*first.order, *second.order], first.size + second.size
 
     def draw(self, points: Table, repetitions: int, rng: np.random.Generator) -> Integers:
         first, second = self._first.states(points), self._second.states(points)
@@ -317,11 +295,11 @@ def _trajectory_size(part: Part) -> float:
 
 def _check_contraction(n_first_alone: int, n_second_alone: int, n_pairs: int) -> None:
     n_numbers = contraction.working_numbers(n_pairs, 2**n_first_alone, 2**n_second_alone)
-    _check_memory(n_numbers, n_first_alone + n_pairs, n_second_alone + n_pairs)
+    _check_memory(n_numbers, f"{n_first_alone + n_pairs} + {n_second_alone + n_pairs}")
 
 
-def _check_memory(n_numbers: int, n_first: int, n_second: int) -> None:
-    what = f"The outcome probabilities of {n_first} + {n_second} qubits"
+def _check_memory(n_numbers: int, n_qubits: str) -> None:
+    what = f"The outcome probabilities of {n_qubits} qubits"
     limits.check_memory(min(8 * n_numbers, 10**300), what, TOO_WIDE)
 
 
@@ -344,18 +322,16 @@ class Group:
     @functools.cached_property
     def distribution(self) -> Distribution:
         """The cheapest way to every probability."""
-        copies = self._copies
         if not self._pure and self._meeting is not None:
             sides, roles, rest = self._meeting
-            one, other = map(MixedRegister, sides, roles)
-            return Met(one, other, rest)
-        if copies is None:
-            return OneRegister(*self._registers())
+            first, second = map(_register, sides, roles)
+            return Met(first, second, rest)
         # A multiplication inside a matrix product is far cheaper than one in a gate's pass.
-        if self._pure and self._contraction_cost > 64 * 2 ** len(self._part.qubits):
-            return OneRegister(PureRegister(self._part, _roles_in(self._part, [], self._measured)))
-        a, b = self._registers()
-        return Contracted(a, b, copies.pairs)
+        is_dear = self._pure and self._contraction_cost > 64 * 2 ** len(self._part.qubits)
+        if self._copies is None or is_dear:
+            return _register(self._part, _roles_in(self._part, [], self._measured))
+        first, second = map(_register, self._states, self._roles)
+        return Contracted(first, second, self._copies.pairs)
 
     @functools.cached_property
     def outcomes(self) -> Distribution | Bell | MPSOutcomes | Trajectories:
@@ -435,17 +411,15 @@ class Group:
 
     def _dense_outcomes(self) -> Distribution | Bell:
         copies = self._copies
-        if copies is None or not self._pure or self._contraction_cost <= _SMALL_CONTRACTION:
-            return self.distribution
-        plain = _in_bell_basis(copies)
-        if plain is None:
-            return self.distribution
-        first, second = map(PureRegister, plain, self._roles)
-        return Bell(first, second, len(copies.pairs))
+        is_dear = self._pure and self._contraction_cost > _SMALL_CONTRACTION
+        if copies and is_dear and (sides := _in_bell_basis(copies)):
+            first, second = map(PureRegister, sides, self._roles)
+            return Bell(first, second, len(copies.pairs))
+        return self.distribution
 
-    def _registers(self) -> Iterator[Register]:
-        for side, roles in zip(self._states, self._roles, strict=True):
-            yield (PureRegister if self._pure or is_pure(side) else MixedRegister)(side, roles)
+
+def _register(part: Part, roles: Roles) -> Register:
+    return (PureRegister if is_pure(part) else MixedRegister)(part, roles)
 
 
 def _roles_in(part: Part, paired: list[cirq.Qid], measured: Collection[cirq.Qid]) -> Roles:

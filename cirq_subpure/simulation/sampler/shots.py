@@ -1,21 +1,19 @@
 """Kernels that turn uniform random numbers into shots. An outcome is a big-endian integer."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from cirq_subpure.arrays import Amplitudes, Integers, Reals
 from cirq_subpure.simulation import threads
-from cirq_subpure.simulation.numba_internals import reordering_kernel
-from cirq_subpure.simulation.statevector.lanes import (
-    LANES,
-    aligned_zeros,
-    claimed,
-    exchanged,
-    load,
-    store,
-)
+from cirq_subpure.simulation.numba_internals import reordering_kernel, routine
+from cirq_subpure.simulation.statevector import lanes
+from cirq_subpure.simulation.statevector.lanes import LANES, exchanged, load, multiply
 
 _SHOTS_A_TASK = 256
+# The lanes of a vector that hold real parts, and then those that hold imaginary ones.
+_PARTS = np.tile(np.eye(2), LANES // 2).ravel()
 
 
 @reordering_kernel
@@ -71,8 +69,9 @@ def draw(weights: Reals, where: Integers, repetitions: int, rng: np.random.Gener
 @reordering_kernel
 def _draw_phase_bits(
     counter: Integers,
-    first: Amplitudes,
+    first: Reals,
     second: Reals,
+    parts: int,
     size: int,
     i: Integers,
     j: Integers,
@@ -81,36 +80,52 @@ def _draw_phase_bits(
 ) -> None:
     """Reads in the X basis the product of a run of `first` and one of `second`, flipped by i XOR j.
 
-    The runs have `size` amplitudes, and are those in which `i` and `j` lie. `second` is viewed as
-    floats, and ends with a whole vector.
+    An amplitude is `parts` numbers: 1 if real, and 2 if complex. The runs have `size` amplitudes,
+    and are those in which amplitudes `i` and `j` lie.
     """
-    parts = first.itemsize // 8
-    work = aligned_zeros(size * parts + LANES)
-    product = work.view(first.dtype)
-    for task in claimed(counter, (len(out) + _SHOTS_A_TASK - 1) // _SHOTS_A_TASK):
+    work = lanes.aligned_zeros(size * parts + LANES)
+    upper = work[size * parts // 2 :]
+    for task in lanes.claimed(counter, (len(out) + _SHOTS_A_TASK - 1) // _SHOTS_A_TASK):
         for shot in range(task * _SHOTS_A_TASK, min((task + 1) * _SHOTS_A_TASK, len(out))):
-            own, other = first[i[shot] & -size :], parts * (j[shot] ^ (i[shot] & (size - 1)))
+            a, b = parts * (i[shot] & -size), parts * (j[shot] ^ (i[shot] & (size - 1)))
             for k in range(0, size * parts, LANES):
-                store(work, k, exchanged(load(second, (other ^ k) & -LANES), other))
-            weight = 0.0
-            for k in range(size):
-                product[k] *= own[k]
-                weight += (product[k].conjugate() * product[k]).real
+                x = exchanged(load(first, (a ^ k) & -LANES), a)
+                y = exchanged(load(second, (b ^ k) & -LANES), b)
+                lanes.store(work, k, multiply(x, y) if parts == 1 else _complex_product(x, y))
+            weight, overlap, half = 0.0, 0.0, size // 2
+            for k in range(half * parts):
+                weight += work[k] * work[k] + upper[k] * upper[k]
+                overlap += work[k] * upper[k]
             # Each H and measurement leaves the sum or the difference of the vector's halves.
-            level, bits, half = uniforms[shot] * weight, 0, size * parts // 2
-            while half >= parts:
-                upper, overlap = work[half:], 0.0
-                for k in range(half):
-                    overlap += work[k] * upper[k]
+            level, bits = uniforms[shot] * weight, 0
+            while half:
                 weight_of_zero = weight + 2 * overlap
                 bit = int(2 * level >= weight_of_zero)
                 sign = 1.0 - 2 * bit
                 level = 2 * level - bit * weight_of_zero
                 weight += 2 * sign * overlap
-                for k in range(half):
-                    work[k] += sign * upper[k]
                 bits, half = 2 * bits + bit, half // 2
+                overlap = _halve(work, half * parts, sign)
             out[shot] = bits
+
+
+@routine
+def _complex_product(x: Any, y: Any) -> Any:
+    """That of two vectors which each hold four complex numbers."""
+    alike, unlike = multiply(x, y), multiply(x, exchanged(y, 1))
+    real = multiply(load(_PARTS, 0), lanes.subtract(alike, exchanged(alike, 1)))
+    return lanes.fma(load(_PARTS, LANES), lanes.add(unlike, exchanged(unlike, 1)), real)
+
+
+@reordering_kernel
+def _halve(work: Reals, quarter: int, sign: float) -> float:
+    """Adds the second half to the first, with a sign. Returns the overlap of the sum's halves."""
+    second, third, fourth, overlap = work[quarter:], work[2 * quarter :], work[3 * quarter :], 0.0
+    for k in range(quarter):
+        work[k] = low = work[k] + sign * third[k]
+        second[k] = high = second[k] + sign * fourth[k]
+        overlap += low * high
+    return overlap
 
 
 def draw_bell(
@@ -139,9 +154,11 @@ def draw_bell(
     (a, a_of), (b, b_of) = first, second
     i, j = (draw(abs(states) ** 2, where, repetitions, rng) for states, where in (first, second))
     phases, size, dtype = np.empty_like(i), 2**n_pairs, np.result_type(a, b)
-    states = a.astype(dtype).ravel(), np.append(b, np.zeros(LANES, dtype)).view(np.float64)
+    floats = (np.ascontiguousarray(each, dtype).ravel().view(np.float64) for each in (a, b))
+    # The kernel reads whole vectors.
+    states = (np.pad(each, (0, LANES)) if len(each) % LANES else each for each in floats)
     places = (i + a_of[:, None] * a.shape[1]).ravel(), (j + b_of[:, None] * b.shape[1]).ravel()
-    arguments = *states, size, *places, rng.random(i.size), phases.ravel()
+    arguments = *states, dtype.itemsize // 8, size, *places, rng.random(i.size), phases.ravel()
     n_tasks = i.size // _SHOTS_A_TASK
     threads.share_kernel(_draw_phase_bits, *arguments, n_tasks=n_tasks, work=i.size * size)
     paired = i & (size - 1)

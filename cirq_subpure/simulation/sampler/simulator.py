@@ -42,8 +42,6 @@ Bits = NDArray[np.int8]
 # Each key's shots as Cirq records them: (repetitions, instances of the key, qubits).
 Records = dict[str, Bits]
 _BATCH_NUMBERS = 2**21
-
-
 _CACHED_CIRCUITS = 32
 # The density matrices of this many qubits take half a gigabyte.
 _ALWAYS_FITS = 12
@@ -90,26 +88,18 @@ class CompiledCircuit:
         n_points, n_bits = len(points), len(self._column)
         _check_shots_fit(repetitions, n_points, n_bits)
         bits = np.empty((n_points, repetitions, n_bits), np.int8)
-        for group in self._groups:
-            if repetitions and isinstance(group.outcomes, Trajectories):
-                seconds = n_points * repetitions * group.outcomes.size / _MULTIPLICATIONS_A_SECOND
-                _LOG.warning(
-                    "%d noisy qubits are too many for a density matrix, so qsim simulates each of "
-                    "%s shots. That takes about %s s.",
-                    len(group.outcomes.qubits),
-                    f"{n_points * repetitions:,}",
-                    f"{math.ceil(seconds):,}",
-                )
         for outcomes in [group.outcomes for group in self._groups if repetitions]:
+            read = np.flatnonzero([qubit in self._column for qubit in outcomes.qubits])
+            columns = np.array([self._column[outcomes.qubits[i]] for i in read])
+            if isinstance(outcomes, Trajectories):
+                _warn_of(outcomes, n_points * repetitions)
             if isinstance(outcomes, MPSOutcomes | Trajectories):
-                read = [i for i, qubit in enumerate(outcomes.qubits) if qubit in self._column]
-                places = [self._column[outcomes.qubits[i]] for i in read]
                 for rows in _batches(n_points, repetitions * len(outcomes.qubits) // 8 + 1):
-                    bits[rows, :, places] = outcomes.draw(points[rows], repetitions, rng)[..., read]
+                    bits[rows, :, columns] = outcomes.draw(points[rows], repetitions, rng)[
+                        ..., read
+                    ]
                 continue
-            last_first = outcomes.qubits[::-1]
-            shifts = np.flatnonzero([qubit in self._column for qubit in last_first])
-            columns = np.array([self._column[last_first[shift]] for shift in shifts])
+            shifts = len(outcomes.qubits) - 1 - read
             for rows in _batches(n_points, outcomes.size + 4 * repetitions + self._n_values):
                 drawn = outcomes.draw(points[rows], repetitions, rng)
                 shots.write_bits(drawn.ravel(), shifts, columns, bits[rows].reshape(-1, n_bits))
@@ -198,6 +188,14 @@ def compile_circuit(
             with_plain_rotations(unroll(circuit))
             return names, CompiledEachPoint(circuit, model, waits)
     return names, CompiledEachPoint(circuit, model, names)
+
+
+def _warn_of(trajectories: Trajectories, n_shots: int) -> None:
+    seconds = math.ceil(n_shots * trajectories.size / _MULTIPLICATIONS_A_SECOND)
+    _LOG.warning(
+        f"{len(trajectories.qubits)} noisy qubits are too many for a density matrix, so qsim "
+        f"simulates each of {n_shots:,} shots. That takes about {seconds:,} s."
+    )
 
 
 def _check_shots_fit(repetitions: int, n_points: int, n_bits: int) -> None:

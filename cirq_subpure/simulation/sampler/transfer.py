@@ -247,7 +247,9 @@ class _Run:
 
 def positions(places: Sequence[int] | Integers, base: int) -> Integers:
     """Where each value of some digits is in a state, given what a step of each digit is worth."""
-    found: Integers = functools.reduce(np.add.outer, np.outer(places, range(base))).ravel()
+    found = np.zeros(1, np.int64)
+    for place in places:
+        found = np.add.outer(found, place * np.arange(base)).ravel()
     return found
 
 

@@ -25,49 +25,32 @@ from cirq_subpure.simulation.statevector.segments import Code, Layout, Segment
 
 
 @routine
-def gather(tile: Reals, layout: Layout, states: Reals, index: int, starts: Integers) -> None:
-    """Fills `tile` with the batch's tile of this index. `starts` is scratch space."""
-    n_lanes, is_vector = _find_lanes(layout, states, index, starts)
-    if n_lanes < LANES:
+def _transfer(
+    tile: Reals, layout: Layout, states: Reals, index: int, starts: Integers, into_tile: bool
+) -> None:
+    """Copies the batch's tile of this index into `tile`, or back. `starts` is scratch space."""
+    n_lanes = min(LANES, len(states) * len(layout.lanes) - index * LANES)
+    # Whether the lanes are a whole vector side by side.
+    is_vector = n_lanes == LANES
+    for lane in range(n_lanes):
+        state, setting = divmod(index * LANES + lane, len(layout.lanes))
+        starts[lane] = state * states.shape[1] + layout.lanes[setting]
+        is_vector &= starts[lane] == starts[0] + lane
+    if into_tile and n_lanes < LANES:
         tile.fill(0.0)
     for i in range(len(layout.offsets)):
         address, offset = read(layout.addresses, i), read(layout.offsets, i)
-        if is_vector:
+        if is_vector and into_tile:
             store(tile, address, load(states, starts[0] + offset))
-            continue
-        for lane in range(LANES):
-            if lane < n_lanes:
-                copy(tile, address + lane, states, starts[lane] + offset)
-
-
-@routine
-def scatter(tile: Reals, layout: Layout, states: Reals, index: int, starts: Integers) -> None:
-    """The reverse of `gather`."""
-    n_lanes, is_vector = _find_lanes(layout, states, index, starts)
-    for i in range(len(layout.offsets)):
-        address, offset = read(layout.addresses, i), read(layout.offsets, i)
-        if is_vector:
+        elif is_vector:
             store(states, starts[0] + offset, load(tile, address))
-            continue
-        for lane in range(LANES):
-            if lane < n_lanes:
-                copy(states, starts[lane] + offset, tile, address + lane)
-
-
-@routine
-def _find_lanes(layout: Layout, states: Reals, tile: int, starts: Integers) -> tuple[int, bool]:
-    """Writes where in `states` each lane of a tile starts.
-
-    Returns:
-        How many lanes the tile uses, and whether they are a whole vector side by side.
-    """
-    n_lanes = min(LANES, len(states) * len(layout.lanes) - tile * LANES)
-    is_vector = n_lanes == LANES
-    for lane in range(n_lanes):
-        state, setting = divmod(tile * LANES + lane, len(layout.lanes))
-        starts[lane] = state * states.shape[1] + layout.lanes[setting]
-        is_vector &= starts[lane] == starts[0] + lane
-    return n_lanes, is_vector
+        else:
+            # A fixed count lets this be unrolled.
+            for lane in range(LANES):
+                if lane < n_lanes and into_tile:
+                    copy(tile, address + lane, states, starts[lane] + offset)
+                elif lane < n_lanes:
+                    copy(states, starts[lane] + offset, tile, address + lane)
 
 
 # Several threads may run the same call. They claim chunks of tiles from a shared counter, and each
@@ -103,9 +86,9 @@ def run_segment(
             for lane in range(min(LANES, n_lanes - index * LANES)):
                 own = angles[(index * LANES + lane) // len(before.lanes)]
                 passes.fill_table(code, own, slots, table, range(lane, lane + 1))
-        gather(tile, before, source, index, starts)
-        passes.run(code, tile, table, spare, sign)
-        scatter(tile, after, target, index, starts)
+        _transfer(tile, before, source, index, starts, True)
+        passes.run(code, (tile,), table, spare, sign, None)
+        _transfer(tile, after, target, index, starts, False)
 
 
 @kernel
@@ -127,12 +110,12 @@ def run_segment_adjoint(
     n_tiles = (len(states) * len(after.lanes) + LANES - 1) // LANES
     for chunk in claimed(counter, len(gradients)):
         for index in items_of_chunk(n_tiles, chunk, len(gradients)):
-            gather(tile, after, states, index, starts)
-            gather(cotangent, after, cotangents, index, starts)
-            passes.run_adjoint(code, tile, cotangent, table, spare, slopes)
+            _transfer(tile, after, states, index, starts, True)
+            _transfer(cotangent, after, cotangents, index, starts, True)
+            passes.run(code, (tile, cotangent), table, spare, -1.0, slopes)
             if write_back:
-                scatter(tile, before, states, index, starts)
-                scatter(cotangent, before, cotangents, index, starts)
+                _transfer(tile, before, states, index, starts, False)
+                _transfer(cotangent, before, cotangents, index, starts, False)
         passes.collect_gradient(code, table, slopes, slots, gradients[chunk])
 
 

@@ -226,48 +226,36 @@ def _mix_classes(code: Code, slots: Reals) -> None:
 
 
 @routine
-def run(code: Code, tile: Reals, table: Reals, spare: Reals, sign: float) -> None:
-    """Applies the passes to a tile, or their inverse if `sign` is -1. `spare` is scratch space."""
-    for i in range(len(code.passes)):
-        step = code.passes[i if sign > 0 else len(code.passes) - 1 - i]
-        if step.kind == DENSE:
-            _run_constant(code, step, tile, spare, sign)
-            continue
-        form = step.shape, step.count, step.kind != SHEARS
-        for case in range(1 << step.n_selectors):
-            addresses = (
-                code.addresses[step.flips :],
-                code.addresses[step.bases + case * step.count :],
-            )
-            turn((tile,), addresses, form, table[(step.operand + case) * SLOT :], sign)
-
-
-@routine
-def run_adjoint(
-    code: Code, tile: Reals, cotangent: Reals, table: Reals, spare: Reals, slopes: Reals
+def run(
+    code: Code,
+    tiles: tuple[Reals, ...],
+    table: Reals,
+    spare: Reals,
+    sign: float,
+    slopes: Reals | None,
 ) -> None:
-    """Undoes the passes on a tile and its cotangent, adding each slot's derivative to `slopes`.
+    """Applies the passes to a tile, or their inverse if `sign` is -1. `spare` is scratch space.
 
-    The opening passes are not undone.
+    With `slopes`, it goes back through a tile and its cotangent, and adds each slot's derivative
+    to them. The opening passes are then not undone.
     """
-    for i in range(len(code.passes) - 1, -1, -1):
+    for count in range(len(code.passes)):
+        i = count if sign > 0 else len(code.passes) - 1 - count
         step = code.passes[i]
         if step.kind == DENSE:
-            _run_constant(code, step, tile, spare, -1.0)
-            _run_constant(code, step, cotangent, spare, -1.0)
+            for tile in tiles:
+                _run_constant(code, step, tile, spare, sign)
             continue
-        form = step.shape, step.count, step.kind != SHEARS
+        form, flips = (step.shape, step.count, step.kind != SHEARS), code.addresses[step.flips :]
         for case in range(1 << step.n_selectors):
-            addresses = (
-                code.addresses[step.flips :],
-                code.addresses[step.bases + case * step.count :],
-            )
-            slot = step.operand + case
-            angles, own = table[slot * SLOT :], slopes[slot * LANES :]
-            if i < code.n_opening:
-                add_slopes((tile, cotangent), addresses, form, angles, -1.0, own)
+            slot, bases = step.operand + case, code.addresses[step.bases + case * step.count :]
+            angles = table[slot * SLOT :]
+            if slopes is None:
+                turn(tiles, (flips, bases), form, angles, sign)
+            elif i < code.n_opening:
+                add_slopes(tiles, (flips, bases), form, angles, sign, slopes[slot * LANES :])
             else:
-                turn((tile, cotangent), addresses, form, angles, -1.0, own)
+                turn(tiles, (flips, bases), form, angles, sign, slopes[slot * LANES :])
 
 
 @routine

@@ -83,7 +83,7 @@ def _lengths(rows: Reals) -> Reals:
     return lengths
 
 
-# They share their work among threads as those of `kernels` do.
+# These kernels share their work among threads as those of `kernels` do.
 
 # States that are made from a basis at once. It must be a whole number of tiles.
 STATES_PER_GROUP = 4 * LANES
@@ -128,10 +128,10 @@ def tile_purity(
             source = tiles[index]
             for at in range(0, len(tile), LANES):
                 store(tile, at, load(source, at))
-            passes.run(code, tile, table, spare, 1.0)
+            passes.run(code, (tile,), table, spare, 1.0, None)
             results[chunk, -1] += _sum_purities(cut, tile, rho, cotangent, with_gradient)
             if with_gradient:
-                passes.run_adjoint(code, tile, cotangent, table, spare, slopes)
+                passes.run(code, (tile, cotangent), table, spare, -1.0, slopes)
         passes.collect_gradient(code, table, slopes, slots, results[chunk])
 
 
