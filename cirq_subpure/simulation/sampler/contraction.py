@@ -51,7 +51,7 @@ def contract(
     """
     (a, a_of), (b, b_of) = first, second
     if len(effects) == 1:
-        a, b = np.kron(a, _IDLE_STATE), np.kron(b, _IDLE_STATE)
+        a, b = (np.kron(side, _IDLE_STATE).astype(np.float64) for side in (a, b))
         return contract((a, a_of), (b, b_of), [*effects, _IDLE_EFFECT])[:, ::4]
     each = np.stack(np.broadcast_arrays(*effects), axis=1)
     last_two = np.einsum("nopq,nOPQ->nqQpPoO", each[:, -2], each[:, -1]).reshape(-1, _RUN, _RUN**2)

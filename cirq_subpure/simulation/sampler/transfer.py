@@ -40,6 +40,8 @@ READ_BIT = np.array([[0.5, 0, 0, 0.5], [0.5, 0, 0, -0.5]])
 _WIDEST_MATRIX = 3
 # A kernel's block has at least two qubits, so a lone qubit gets this partner.
 _PARTNER = cirq.NamedQubit("idle partner")
+# The Pauli vector of |0⟩.
+_ZERO = np.array([1.0, 0, 0, 1])
 _PAIR = 16
 _PAIR_ENTRIES = _PAIR * _PAIR
 
@@ -153,8 +155,8 @@ def pair_matrices(
     def matrices(points: Table) -> Reals:
         angles = expressions(points.select(names).values).T
         trig = np.stack([np.ones_like(angles), np.cos(angles), np.sin(angles)], axis=-1)
-        each = trig @ factors.reshape(-1, 3, _PAIR_ENTRIES)
-        return functools.reduce(np.matmul, each.reshape(len(each), -1, _PAIR, _PAIR))
+        each = (trig @ factors.reshape(-1, 3, _PAIR_ENTRIES)).reshape(len(trig), -1, _PAIR, _PAIR)
+        return np.asarray(functools.reduce(np.matmul, each))
 
     return matrices
 
@@ -209,7 +211,7 @@ class _Run:
             if len(own) == 1:
                 own += (next(qubit for qubit in (*qubits, _PARTNER) if qubit not in own),)
             # Every Pauli of a fresh qubit reads the same entry, of which only I and Z are kept.
-            kept = functools.reduce(np.outer, [[1, q in order, q in order, 1.0] for q in own])
+            kept = functools.reduce(np.outer, [np.ones(4) if q in order else _ZERO for q in own])
             places = [4 ** order[::-1].index(qubit) if qubit in order else 0 for qubit in own]
             order = [*(qubit for qubit in order if qubit not in own), *own]
             factors, own_angles = _multiplied(block, own, np.diag(kept.ravel()))

@@ -69,7 +69,8 @@ class Code(NamedTuple):
 
 def assemble(passes: Iterable[Pass], n_bits: int, n_opening: int) -> Code:
     """The code for passes over a tile of `n_bits` qubits."""
-    rows, terms, addresses, matrices = [], [], [np.zeros(0, np.int64)], [np.zeros(0)]
+    terms: list[tuple[int, int, float]] = []
+    rows, addresses, matrices = [], [np.zeros(0, np.int64)], [np.zeros(0)]
     n_slots = n_addresses = n_entries = n_uniform = cost = 0
     for fused in passes:
         if isinstance(fused, DensePass):
@@ -188,9 +189,10 @@ def relocated(segments: Sequence[Segment], strides: Mapping[int, int]) -> list[S
     """Segments that read states as usual, and from then on keep each qubit at a new stride."""
 
     def moved(offsets: Integers) -> Integers:
-        return np.dot(offsets[:, None] & list(strides) != 0, list(strides.values()))  # type: ignore[no-any-return]
+        has_bit = (offsets[:, None] & list(strides)) != 0
+        return np.asarray(has_bit @ list(strides.values()))
 
-    found = []
+    found: list[Segment] = []
     for code, before, after in segments:
         offsets, lanes = moved(after.offsets), moved(after.lanes)
         # In order, a tile goes through memory once, and its lanes are side by side if they can be.
