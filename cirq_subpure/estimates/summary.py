@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -108,13 +107,8 @@ def summarize(samples: pd.DataFrame) -> dict[str, float | None]:
     A figure that was not measured is None. Columns `predicted` and `label` give an `accuracy`.
     A mitigated purity also has `<name>_shared_stderr`, which no mean over seeds removes.
     """
-    return as_columns(figures_of(samples))
-
-
-def as_columns(figures: Mapping[str, Figure | float]) -> dict[str, float | None]:
-    """Each value under its name, and a `Figure`'s error under `<name>_stderr`."""
     columns: dict[str, float | None] = {}
-    for name, figure in figures.items():
+    for name, figure in figures_of(samples).items():
         if isinstance(figure, Figure):
             columns[name], columns[f"{name}_stderr"] = figure
         else:

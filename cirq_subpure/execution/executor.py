@@ -11,7 +11,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, SupportsIndex, cast
+from typing import Any, SupportsIndex
 
 import cirq
 import numpy as np
@@ -30,7 +30,6 @@ from cirq_subpure.estimates.counts import Counts, as_outcomes
 from cirq_subpure.estimates.details import JobDetail
 from cirq_subpure.execution.target import Collect, Compiled, Job, Target, Try, chunks
 from cirq_subpure.recording.open_run import OpenRun, clock
-from cirq_subpure.simulation.sampler.simulator import SweepSimulator
 from cirq_subpure.store import packing
 from cirq_subpure.store.jobs import StoredJob
 from cirq_subpure.store.store import PAID
@@ -347,8 +346,9 @@ class Executor:
 
     def skip(self, n_jobs: int) -> None:
         """Moves a simulator past stored jobs, so that later ones get the shots that they would."""
-        for _ in range(n_jobs if self.target.simulator else 0):
-            cast(SweepSimulator, self.target.simulator).skip_call()
+        if simulator := self.target.simulator:
+            for _ in range(n_jobs):
+                simulator.skip_call()
 
     def new_label(self) -> str:
         """An id that ties some jobs together."""
@@ -503,7 +503,8 @@ class Executor:
         lost = [each for each in self.target.tries(job) if each.is_lost]
         lost = lost or [Try(job, self.target.cost(job).seconds)]
         key = self.run and (self.run.record.place, self.run.record.run_id)
-        self.budget.charge(key, sum((each.cost for each in lost), Cost()), job.purpose)
+        cost = sum((each.part.cost(each.seconds) for each in lost), Cost())
+        self.budget.charge(key, cost, job.purpose)
         if self.run is not None and row is not None:
             for each in lost:
                 own = dataclasses.replace(

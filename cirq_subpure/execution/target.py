@@ -108,6 +108,10 @@ class Job:
             return cirq.Product(*parts)
         return parts[0] if parts else cirq.UnitSweep
 
+    def cost(self, seconds: float) -> Cost:
+        """Of one try at it that takes so long."""
+        return Cost(self.points * self.repetitions, seconds, 1, self.points)
+
     def stored_sweep(self) -> dict[str, StoredTable]:
         """The sweep as a store keeps it."""
         tables = {"data": self.data, "settings": self.settings}
@@ -167,10 +171,6 @@ class Try(NamedTuple):
     is_lost: bool = True
     times: Sequence[float] = ()
     snapshot: str = ""
-
-    @property
-    def cost(self) -> Cost:
-        return Cost(self.part.points * self.part.repetitions, self.seconds, 1, self.part.points)
 
 
 def _stored(table: Table) -> Reals:
@@ -364,8 +364,7 @@ class Target:
 
     def cost(self, job: Job) -> Cost:
         """What one try at a job costs."""
-        seconds = self.seconds(job.circuit, job.points, job.repetitions)
-        return Cost(job.points * job.repetitions, seconds, 1, job.points)
+        return job.cost(self.seconds(job.circuit, job.points, job.repetitions))
 
     def prices(self, circuit: cirq.FrozenCircuit) -> Prices:
         """The processor seconds of a job, a point and a shot of a circuit."""
