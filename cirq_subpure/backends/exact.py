@@ -327,7 +327,8 @@ def _qubits_at_zero(states: States, ansatz: Ansatz, trash: Trash) -> Iterator[_T
         # The centre is carried along, so that it crosses the register once.
         mps_list = [mps.centred(span.start) for mps in mps_list]
         windows = (halves.side_by_side(mps.window(span)) for mps in mps_list)
-        factor = cholesky(sum(window @ halves.dagger(window) for window in windows) / len(states))
+        rho = np.asarray(sum(window @ halves.dagger(window) for window in windows))
+        factor = cholesky(rho / len(states))
         program = Program(cone.kept, cirq.LineQubit.range(span.start, span.stop), ansatz.names)
         is_kept = kept_amplitudes(Trash(len(span), (span.index(qubit),)))
         yield _TrashAtZero(program, is_kept, factor.T * np.sqrt(factor.shape[1]))
