@@ -288,7 +288,8 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
         if as_matrix_products(Z) is None:
             compact, size = datasets.amplitude_encode(Z), np.shape(Z)[-1]
             if size == 2**self.n_qubits_out_:
-                return decoded_vectors(compact, self.fitted_)
+                # Encoding pads a lone qubit to two.
+                return decoded_vectors(compact[:, :size], self.fitted_)
             has, wanted = f"{size} amplitudes a row", 2**self.n_qubits_out_
         else:
             states = States.of(Z, "Z")

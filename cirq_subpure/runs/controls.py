@@ -165,7 +165,7 @@ def verdict(procedure: Procedure, metrics: Metrics) -> str:
     why = f"a fidelity of {ours.value:.3f}, against the {other.method}'s {theirs.value:.3f}"
     if is_tie:
         fewer, more = sorted([our_gates, their_gates])
-        why += f", and {fewer:,.0f} two-qubit gates a decode against {more:,.0f}"
+        why += f": no clear gap, for {fewer:,.0f} two-qubit gates a decode against {more:,.0f}"
     n_out, n_folded = metrics["n_qubits_out"], _fewest_in_fold(metrics["n_qubits"])
     if n_out < n_folded:
         why += f", where the fold keeps {n_folded} qubits and the autoencoder only {n_out}"

@@ -221,7 +221,9 @@ class Procedure:
     def _noting_warnings(self) -> Iterator[list[str]]:
         notes: list[str] = []
         with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", ConvergenceWarning)
+            # The record names a stalled fit or a failed qubit, whatever the user has silenced.
+            for category in ConvergenceWarning, RuntimeWarning:
+                warnings.simplefilter("always", category)
             yield notes
         notes += (str(warning.message) for warning in caught)
         self.notes += notes

@@ -52,6 +52,7 @@ def test_the_check_names_the_part_at_fault_and_no_other(fault, part):
     assert not failed(backend.check(PATCH)) and not backend.target.health.failed
 
 
+@pytest.mark.filterwarnings("ignore")
 def test_a_paid_run_checks_first_and_goes_round_a_fault(tmp_path):
     settings = {"data": X, "labels": Y, "depth": 1, "train_on": "exact", "baselines": False}
     settings |= {"decode": False, "method": "autoencoder"}

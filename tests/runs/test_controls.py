@@ -50,6 +50,20 @@ def test_the_verdict_says_when_the_fold_keeps_more_qubits(store):
     assert "the fold keeps 3 qubits and the autoencoder only 2" in row["verdict"]
 
 
+def test_a_tie_goes_to_the_cheaper_method_and_says_so(store):
+    row = sp.run({"data": "ising:4", "n_samples": 20}, store)
+    assert row["fidelity"] == pytest.approx(row["autoencoder_fidelity"], abs=1e-3)
+    assert row["autoencoder_gates_per_decode"] < row["gates_per_decode"]
+    assert row["verdict"].startswith("The autoencoder") and "no clear gap" in row["verdict"]
+
+
+def test_an_autoencoder_may_keep_one_qubit():
+    X, _ = sp.datasets.scrambled_products(3, depth=1, n_samples=8, random_state=0)
+    encoder = sp.TrashAutoencoder(n_trash=2, depth=1, random_state=0).fit(X)
+    overlaps = (encoder.inverse_transform(encoder.transform(X)).conj() * X).sum(axis=1)
+    assert abs(overlaps) ** 2 == pytest.approx(encoder.evaluate(X)["fidelity"].to_numpy())
+
+
 def test_the_verdicts_command_gives_the_controls_figure(store):
     settings = {**QUICK, "data": "ising:4", "readout": "split", "subsystem": "0,2", "max_steps": 20}
     row = sp.run(settings, store)
