@@ -340,7 +340,9 @@ def with_spin_echoes(circuit: cirq.FrozenCircuit) -> cirq.FrozenCircuit:
         if not is_waiting:
             part = cirq.map_operations(cirq.add_dynamical_decoupling(part), _as_pulse)
         # Cirq leaves them in the order of a set, which would rename a stored job in each process.
-        moments += (cirq.Moment(sorted(m.operations, key=lambda op: op.qubits)) for m in part)
+        for moment in part:
+            in_order = sorted(moment.operations, key=lambda op: op.qubits)
+            moments.append(cirq.Moment(in_order))
     return cirq.FrozenCircuit.from_moments(*moments)
 
 
