@@ -444,7 +444,8 @@ class ChipTarget(Target):
         if as_written and is_accepted(self.chip, circuit, is_modelled=self._is_modelled):
             return circuit.freeze().untagged
         compiled = compile_for(self.chip, circuit, is_users=is_users, optimize=optimize)
-        if not self._has_echoes or any(NO_COMPILE in op.tags for op in circuit.all_operations()):
+        tags = set(circuit.tags).union(*(op.tags for op in circuit.all_operations()))
+        if not self._has_echoes or NO_COMPILE in tags:
             return compiled
         return with_spin_echoes(compiled)
 

@@ -19,7 +19,13 @@ from cirq_subpure.backends.sampled.purity import SwapTest
 from cirq_subpure.circuits.cirq_internals import rotation_angle
 from cirq_subpure.circuits.measuring import measured, swap_test
 from cirq_subpure.circuits.table import Table
-from cirq_subpure.circuits.written import has_waits, homes_in, with_homes, without_channels
+from cirq_subpure.circuits.written import (
+    NO_COMPILE,
+    has_waits,
+    homes_in,
+    with_homes,
+    without_channels,
+)
 from cirq_subpure.errors import LimitError
 from cirq_subpure.estimates.counts import Counts
 from cirq_subpure.estimates.details import JobDetail, Purpose
@@ -94,7 +100,9 @@ class FigureCircuit:
 
     def made_pure(self) -> "FigureCircuit":
         """The same gates on the same qubits, without the channels and the waits."""
-        return dataclasses.replace(self, circuit=without_channels(self.compiled, or_waits=True))
+        pure = without_channels(self.compiled, or_waits=True)
+        # It has the samples' echoes already. More would make references noisier than they are.
+        return dataclasses.replace(self, circuit=pure.with_tags(NO_COMPILE))
 
     def start(
         self, table: Table, purpose: str, detail: JobDetail, *, with_scatter: bool = True

@@ -260,3 +260,23 @@ def test_readout_is_calibrated_where_a_circuit_ran_after_a_later_check_moved_it(
         encoder.evaluate(X[:2] + 0.5, backend=backend, figures=["acceptance", "fidelity"])
     jobs = [job for job, _ in backend.jobs if job.purpose != "check"]
     assert len({(job.detail.calibration, job.circuit[-1]) for job in jobs}) == 2
+
+
+def test_references_have_the_echoes_of_samples_that_wait():
+    line, turn = cirq.LineQubit.range(4), cirq.ry(sympy.Symbol("t"))
+    busy = [cirq.CZ(*line[2:]), turn(line[3])] * 5
+    gates = [turn.on_each(line), cirq.CZ(*line[:2]), cirq.CZ(*line[1:3]), busy]
+    circuit = cirq.Circuit(gates, cirq.wait(*line, nanos=1), gates)
+    states = sp.PreparedStates(circuit, cirq.Linspace("t", 0, 0.4, 6))
+    backend = sp.google.virtual(seed=0, repetitions=100_000, twirl=False)
+    measured, exact = (
+        sp.PurityObjective(sp.Ansatz(cirq.Circuit()), states, backend=each).estimate([])
+        for each in (backend, None)
+    )
+    sizes = {
+        sum(isinstance(op.gate, cirq.PhasedXZGate) for op in job.circuit.all_operations())
+        for job, _ in backend.jobs
+        if job.purpose.startswith("purity")
+    }
+    assert len(sizes) == 1
+    assert abs((measured["purity"] - exact["purity"]).mean()) < 2 * measured["common_stderr"].mean()
