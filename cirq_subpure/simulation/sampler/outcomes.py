@@ -132,16 +132,15 @@ class PureRegister(Register):
 
         self._loaders = [gate for gate in part.gates if isinstance(gate.gate, ClosedForm)]
         varying = [gate for gate in part.gates if not isinstance(gate.gate, ClosedForm)]
-        # `_program` starts from this state times the loaders', with every other qubit in |0⟩.
+        # `_program` starts from the loaders' states on these qubits, or else from `_start`.
+        self._prepared = [qubit for loader in self._loaders for qubit in loader.qubits]
         self._start: Amplitudes = np.ones((1, 1))
-        prepared = [qubit for loader in self._loaders for qubit in loader.qubits]
-        if self.size <= _LARGEST_KEPT_STATE and not prepared:
+        if self.size <= _LARGEST_KEPT_STATE and not self._loaders:
             # The gates that no symbol precedes need to run only once.
             constant, varying = split_dependents(varying, lambda op: op.qubits, is_symbolic)
             program = Program(constant, self.order, [])
             self._start = program.apply(np.eye(1, self.size), np.empty(0))
-            prepared = self.order
-        self._places = [self.size >> (1 + self.order.index(qubit)) for qubit in prepared]
+            self._prepared = self.order
         self._program = Program(varying, self.order, names_in(varying)).without_global_phase()
 
     def states(self, points: Table) -> tuple[Amplitudes, Integers]:
@@ -150,11 +149,16 @@ class PureRegister(Register):
         values = points.select(self._program.names).values
         rows, where = distinct_rows(np.column_stack([values, *(which for _, which in loaded)]))
         values, samples = np.hsplit(rows, [values.shape[1]])
-        joint = self._start
-        for (states, _), which in zip(loaded, samples.T.astype(int), strict=True):
-            joint = (joint[:, :, None] * states[which, None]).reshape(len(rows), -1)
-        starts = np.zeros((len(rows), self.size), joint.dtype)
-        starts[:, positions(self._places, 2)] = joint
+        factors = [
+            own[which] for (own, _), which in zip(loaded, samples.T.astype(int), strict=True)
+        ]
+        starts, *others = factors or [self._start.repeat(len(rows), axis=0)]
+        for other in others:
+            starts = (starts[:, :, None] * other[:, None]).reshape(len(rows), -1)
+        if self._prepared != self.order:
+            places = [self.size >> (1 + self.order.index(qubit)) for qubit in self._prepared]
+            joint, starts = starts, np.zeros((len(rows), self.size), starts.dtype)
+            starts[:, positions(places, 2)] = joint
         return self._program.apply(starts, values), where
 
     def paulis(self, points: Table) -> tuple[Reals, Integers]:
