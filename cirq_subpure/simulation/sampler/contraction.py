@@ -120,17 +120,18 @@ def _absorb(
     effect: Reals, q: int, length: int, old: tuple[Reals, Integers], new: tuple[Reals, Integers]
 ) -> int:
     """Writes a new row of `length` for each old row and each outcome, and returns how many."""
-    (rows, places), (new_rows, new_places), count = old, new, 0
-    for outcome in range(min(q, 1), 4):
+    (rows, places), (new_rows, new_places), first = old, new, min(q, 1)
+    for outcome in range(first, 4):
         entry = 16 * outcome + q
         i, x = broadcast(effect, entry), broadcast(effect, entry + 4)
         y, z = broadcast(effect, entry + 8), broadcast(effect, entry + 12)
         for row in range(len(places)):
+            # In this order the places rise, so the sums go through memory from start to end.
+            new_row = row * (4 - first) + outcome - first
+            new_places[new_row] = places[row] + outcome * length
             for step in range(0, length, LANES):
                 at = 4 * row * length + step
                 value = fma(x, load(rows, at + length), multiply(i, load(rows, at)))
                 value = fma(y, load(rows, at + 2 * length), value)
-                store(new_rows, count * length + step, fma(z, load(rows, at + 3 * length), value))
-            new_places[count] = places[row] + outcome * length
-            count += 1
-    return count
+                store(new_rows, new_row * length + step, fma(z, load(rows, at + 3 * length), value))
+    return len(places) * (4 - first)
