@@ -55,7 +55,6 @@ def contract(
         return contract((a, a_of), (b, b_of), [*effects, _IDLE_EFFECT])[:, ::4]
     each = np.stack(np.broadcast_arrays(*effects), axis=1)
     last_two = np.einsum("nopq,nOPQ->nqQpPoO", each[:, -2], each[:, -1]).reshape(-1, _RUN, _RUN**2)
-    each[:, :, 0] = each.sum(axis=2)
     out = aligned_array(len(a_of), a.shape[1] * b[0].size)
     arguments = map(np.ascontiguousarray, (a, a_of, b, b_of, each, last_two))
     work = out.size * 3 ** len(effects) // 4
@@ -121,17 +120,21 @@ def _absorb(
 ) -> int:
     """Writes a new row of `length` for each old row and each outcome, and returns how many."""
     (rows, places), (new_rows, new_places), first = old, new, min(q, 1)
-    for outcome in range(first, 4):
-        entry = 16 * outcome + q
-        i, x = broadcast(effect, entry), broadcast(effect, entry + 4)
-        y, z = broadcast(effect, entry + 8), broadcast(effect, entry + 12)
-        for row in range(len(places)):
-            # In this order the places rise, so the sums go through memory from start to end.
-            new_row = row * (4 - first) + outcome - first
-            new_places[new_row] = places[row] + outcome * length
-            for step in range(0, length, LANES):
-                at = 4 * row * length + step
-                value = fma(x, load(rows, at + length), multiply(i, load(rows, at)))
-                value = fma(y, load(rows, at + 2 * length), value)
-                store(new_rows, new_row * length + step, fma(z, load(rows, at + 3 * length), value))
+    # In this order the places rise, so the sums go through memory from start to end.
+    for row in range(len(places)):
+        start = row * (4 - first) - first
+        for outcome in range(first, 4):
+            new_places[np.uint64(start + outcome)] = places[row] + outcome * length
+        for step in range(0, length, LANES):
+            at = 4 * row * length + step
+            i, x = load(rows, at), load(rows, at + length)
+            y, z = load(rows, at + 2 * length), load(rows, at + 3 * length)
+            if not first:
+                store(new_rows, start * length + step, i)
+            for outcome in range(1, 4):
+                entry = 16 * outcome + q
+                value = fma(broadcast(effect, entry + 4), x, multiply(broadcast(effect, entry), i))
+                value = fma(broadcast(effect, entry + 8), y, value)
+                value = fma(broadcast(effect, entry + 12), z, value)
+                store(new_rows, (start + outcome) * length + step, value)
     return len(places) * (4 - first)
