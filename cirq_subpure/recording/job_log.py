@@ -236,16 +236,14 @@ def _have_same_setup(stored: StoredJob, job: StoredJob) -> bool:
 
 
 def _have_same_circuit(stored: StoredJob, job: StoredJob) -> bool:
-    if stored.circuit_id == job.circuit_id:
-        return True
-    is_as_long = len(stored.circuit_json) == len(job.circuit_json)
-    return is_as_long and _moments(stored.circuit_json) == _moments(job.circuit_json)
+    is_identical = stored.circuit_id == job.circuit_id
+    return is_identical or _moments(stored.circuit_json) == _moments(job.circuit_json)
 
 
 @functools.lru_cache(maxsize=8)
 def _moments(circuit_json: str) -> list[list[str]]:
-    """Each moment's operations, whose order means nothing."""
-    moments = json.loads(circuit_json)["moments"]
+    """Each moment's operations, in any order, and without the digits on which CPUs disagree."""
+    moments = json.loads(circuit_json, parse_float=lambda text: f"{float(text):.10g}")["moments"]
     return [sorted(map(json.dumps, moment["operations"])) for moment in moments]
 
 
