@@ -287,6 +287,10 @@ def test_a_run_on_a_processor_is_tabled_beside_its_controls(command, store):
         assert float(re.search(rf"^{name} +(\S+)", printed, re.M)[1]) == pytest.approx(
             store.runs()[name].mean(), abs=1e-4
         )
+    main = script("analysis/processor_controls.py")["main"]
+    main.__globals__["PANELS"] = {"First": "seed == 500", "Second": "seed == 501"}
+    main(store.path)
+    assert store.path.with_suffix(".png").exists()
 
 
 def test_a_fault_of_the_bad_chip_is_scored_against_the_truth(monkeypatch):

@@ -1,5 +1,6 @@
 """The memory checks, against what the system says is free and what the work really takes."""
 
+import functools
 import subprocess
 import sys
 import tracemalloc
@@ -117,8 +118,8 @@ def data(n_samples, n_qubits, *, is_real=True):
     return States.of(real if is_real else real + 1j * imaginary), np.arange(n_samples) % 2
 
 
-def assert_checked_near_its_peak(monkeypatch, warm_up, work):
-    """The most that was asked for is from 0.9 to 1.6 times the most that was allocated."""
+def assert_checked_near_its_peak(monkeypatch, warm_up, work, most=1.6):
+    """The most that was asked for is from 0.9 to `most` times the most that was allocated."""
     warm_up()
     asked = []
     monkeypatch.setattr(limits, "check_memory", lambda n_bytes, *words: asked.append(n_bytes))
@@ -128,7 +129,7 @@ def assert_checked_near_its_peak(monkeypatch, warm_up, work):
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert 0.9 < max(asked) / peak < 1.6
+    assert 0.9 < max(asked) / peak < most
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -160,7 +161,9 @@ def test_the_autoencoders_peak_is_checked(monkeypatch):
     states, _ = data(150, 12)
     model = sp.TrashAutoencoder(max_steps=3, random_state=0)
     # Fewer samples would leave kernels and circuits still to be compiled.
-    assert_checked_near_its_peak(monkeypatch, lambda: model.fit(states), lambda: model.fit(states))
+    fit = functools.partial(model.fit, states)
+    # Six copies are asked for. It takes nearly those on two threads, and three on one.
+    assert_checked_near_its_peak(monkeypatch, fit, fit, most=2.2)
 
 
 def test_a_run_whose_baselines_will_not_fit_is_refused_before_it_trains(monkeypatch, tmp_path):

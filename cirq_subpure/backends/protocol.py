@@ -6,7 +6,7 @@ fewer shots a point than the backend's own figure; an exact backend ignores it.
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 import cirq
 import numpy as np
@@ -25,8 +25,6 @@ from cirq_subpure.cost import UNLIMITED, Cost, Prices
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.estimates.details import Purpose
 from cirq_subpure.estimates.postselection import Marginals
-from cirq_subpure.execution.executor import Executor, Pending
-from cirq_subpure.execution.target import Target
 from cirq_subpure.recording.open_run import OpenRun
 
 Batch = Integers | None
@@ -318,33 +316,6 @@ class Backend(abc.ABC):
                 f"{what} needs state vectors, which a sampler cannot give. Fit on the exact "
                 "backend; the fitted model can then be evaluated on any other."
             )
-
-
-class ShotSource(Protocol):
-    """What the measurements of `Sampled` ask of it. It describes each member."""
-
-    repetitions: int
-    loader_infidelity: float | None
-    light_cone: bool
-    is_tight: bool
-    assumes_longest: bool
-    executor: Executor
-
-    @property
-    def target(self) -> Target: ...
-
-    @property
-    def left(self) -> Cost: ...
-
-    @property
-    def feels_waits(self) -> bool: ...
-
-    @property
-    def is_dry_run(self) -> bool: ...
-
-    def can_pair(self, n_qubits: int) -> bool: ...
-
-    def start(self, circuit: cirq.FrozenCircuit, *args: Any, **kwargs: Any) -> Pending: ...
 
 
 def purity_tests(

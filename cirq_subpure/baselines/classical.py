@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import cirq
 import numpy as np
@@ -22,14 +23,14 @@ from cirq_subpure.datasets import amplitude_encode
 from cirq_subpure.datasets.encoding import Labels
 from cirq_subpure.models.base import training_backend
 from cirq_subpure.models.readout_fit import (
+    Reader,
     ReadoutFit,
     best_class,
-    distributions,
     spread_over_classes,
 )
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.simulation.statevector import halves
-from cirq_subpure.training.hooks import Hooks, Trace
+from cirq_subpure.training.hooks import Trace
 
 # A kernel machine's time grows with the square of its samples.
 MOST_FITTED, _MOST_JUDGED = 4000, 1000
@@ -37,16 +38,14 @@ _FOLDS = 5
 _MOST_FOR_A_BASIS = 256
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Samples:
+class Samples(NamedTuple):
     """The same samples as they were given, and as unit vectors if those can be had."""
 
     features: Amplitudes
     amplitudes: Amplitudes | None
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Candidate:
+class _Candidate(NamedTuple):
     name: str
     accuracy: float
     predict: Callable[[], Integers]
@@ -81,14 +80,12 @@ def best_classical(
     train = Samples(
         train.features[rows], None if train.amplitudes is None else train.amplitudes[rows]
     )
-    best = None
-    for candidate in _candidates(train, codes[rows], test, seed):
+    candidates = _candidates(train, codes[rows], test, seed)
+    best = next(candidates)
+    while best.accuracy < 1 and (other := next(candidates, None)):
         # A gain of one sample is chance, and the earlier models are the more usual ones.
-        if best is None or candidate.accuracy > best.accuracy + 1.5 / min(len(rows), _MOST_JUDGED):
-            best = candidate
-        if best.accuracy == 1:
-            break
-    assert best is not None
+        if other.accuracy > best.accuracy + 1.5 / min(len(rows), _MOST_JUDGED):
+            best = other
     return best.name, classes[best.predict()]
 
 
@@ -100,9 +97,8 @@ def no_circuit_predictions(train: Data, labels: ArrayLike, test: Data) -> Labels
         labels: Their labels.
         test: The samples to predict.
     """
-    return uncompressed_predictions(States.of(train), labels, States.of(test), Settings(), Exact())[
-        1
-    ]
+    known, unknown = States.of(train), States.of(test)
+    return uncompressed_predictions(known, labels, unknown, Settings(), Exact())[1]
 
 
 def uncompressed_predictions(
@@ -126,20 +122,23 @@ def uncompressed_predictions(
     classes, codes = np.unique(np.asarray(labels), return_inverse=True)
     n_qubits, rng = train.n_qubits, np.random.default_rng(settings.seed)
     readout = Readout("bare", Trash(n_qubits, ()), 0, width=min(n_qubits, MOST_READ) - 1)
-    bases = {"Z": cirq.Circuit(), "X": cirq.Circuit(cirq.H.on_each(readout.qubits))}
+    hadamards = cirq.Circuit(cirq.H.on_each(readout.qubits))
+    readers = {"Z": Reader(cirq.Circuit(), readout), "X": Reader(hadamards, readout)}
     settings = dataclasses.replace(settings, observable="fitted")
 
-    def fit(basis: str, n_samples: int) -> ReadoutFit:
-        rows = spread_over_classes(codes, rng)[:n_samples]
+    def fit(basis: str, n_samples: int, on: Backend) -> ReadoutFit:
+        rows, trace = spread_over_classes(codes, rng)[:n_samples], Trace("no compression", on)
         own = train[rows], codes[rows], np.ones(len(rows))
-        return ReadoutFit(*own, bases[basis], readout, settings, rng, Hooks())
+        return ReadoutFit(readers[basis], *own, settings, rng, trace)
 
-    judge = (judge or backend).share(1 / 3)
-    losses = {name: fit(name, _MOST_FOR_A_BASIS).log_loss(judge.share(1 / 2)) for name in bases}
-    basis = min(losses, key=losses.__getitem__)
-    trace = Trace("no compression", training_backend(backend, settings))
-    angles, observables = fit(basis, MOST_FITTED).run(backend, trace, None)
-    (measured,) = distributions(backend, test, bases[basis], readout, angles[None])
+    def log_loss(basis: str) -> float:
+        on = for_bases.share(1 / 2)
+        return fit(basis, _MOST_FOR_A_BASIS, on).best([np.zeros(0)], on)[2]
+
+    for_bases = (judge or backend).share(1 / 3)
+    basis = min(readers, key=log_loss)
+    angles, observables = fit(basis, MOST_FITTED, training_backend(backend, settings)).run(backend)
+    (measured,) = readers[basis].distributions(backend, test, angles)
     return basis, classes[best_class(measured @ observables)]
 
 

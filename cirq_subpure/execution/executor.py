@@ -169,25 +169,21 @@ class Flight:
 
     def __init__(self, most: int) -> None:
         self._most = most
-        self._waiting: collections.deque[tuple[Pending, list[Counts]]] = collections.deque()
+        self._waiting: collections.deque[Pending] = collections.deque()
 
     def add(self, collect: Pending) -> Pending:
         """Takes a job that has been sent, and makes room for the next."""
-        arrived: list[Counts] = []
-        self._waiting.append((collect, arrived))
+        collected = functools.cache(collect)
+        self._waiting.append(collected)
 
         def wait() -> Counts:
-            while not arrived:
-                self._collect_oldest()
-            return arrived[0]
+            while collected in self._waiting:
+                self._waiting.popleft()()
+            return collected()
 
         if len(self._waiting) >= self._most:
-            self._collect_oldest()
+            self._waiting.popleft()()
         return wait
-
-    def _collect_oldest(self) -> None:
-        collect, arrived = self._waiting.popleft()
-        arrived.append(collect())
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

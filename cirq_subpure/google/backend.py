@@ -168,7 +168,7 @@ class Processor(Sampled):
         """Measures each qubit's readout and pulses, and each coupler's gate, in up to six jobs.
 
         Later circuits avoid what fails, until a later check passes it. By Google's estimator that
-        takes 17 s for 14 qubits, and a minute for 100.
+        takes 14 s for 14 qubits, and a minute for 100.
 
         Args:
             qubits: By default all that this backend may use.

@@ -14,17 +14,13 @@ from cirq_subpure.circuits.stage_2 import Stage2, Trash
 from cirq_subpure.models.compressor import Compressor
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.options.settings import OPTIONS, Settings
-from cirq_subpure.seeds import RandomState
-from cirq_subpure.tracking import StoreLike
-from cirq_subpure.training.hooks import Angles, Callback, OwnOptimizer
 from cirq_subpure.training.stage_1 import Task
 
 # Up to here, a shallow wall reaches from the ends of the line to its middle.
 _SHORT_LINE = 8
-# Of the samples. A search peaks at three on one thread, and at under six on two.
-_COPIES_IN_TRAINING = 6
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class TrashAutoencoder(Compressor):
     """Compresses by training a circuit to leave some qubits in |0⟩, and keeping the shots that do.
 
@@ -40,49 +36,21 @@ class TrashAutoencoder(Compressor):
         ansatz: "auto" is "wall", without the gates that cannot change the trash. "dense" takes the
             data's principal directions, which no autoencoder passes on the training data.
         depth: As for `SubsystemEncoder`, but judged by fidelity, and by default 2 past 30 qubits.
+            While "auto" is within 0.05 of the ceiling, each depth past 3 gets one start, with the
+            best trash so far.
 
     Attributes:
         trash_: The numbers of the trash qubits.
+        depths_: Has `fidelity`, or in a wide register the mean chance of a `trash_qubit_at_zero`.
     """
 
-    _fixed_by_warm_start = ("ansatz", "depth", "n_trash", "trash")
+    n_trash: int | None = None
+    _: dataclasses.KW_ONLY
+    trash: Subsystem | None = None
+    ansatz: str | Ansatz | cirq.AbstractCircuit = Settings.ansatz
+    depth: int | str | None = Settings.depth
 
-    def __init__(
-        self,
-        n_trash: int | None = None,
-        *,
-        trash: Subsystem | None = None,
-        ansatz: str | Ansatz | cirq.AbstractCircuit = Settings.ansatz,
-        depth: int | str | None = Settings.depth,
-        optimizer: str | OwnOptimizer = Settings.optimizer,
-        initial_angles: Angles | None = None,
-        callback: Callback | None = None,
-        restarts: int | None = None,
-        max_steps: int | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        train_on: str | None = None,
-        warm_start: bool = False,
-        backend: Backend | None = None,
-        store: StoreLike | None = None,
-        random_state: RandomState = None,
-    ) -> None:
-        self.n_trash = n_trash
-        self.trash = trash
-        self.ansatz = ansatz
-        self.depth = depth
-        self.optimizer = optimizer
-        self.initial_angles = initial_angles
-        self.callback = callback
-        self.restarts = restarts
-        self.max_steps = max_steps
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.train_on = train_on
-        self.warm_start = warm_start
-        self.backend = backend
-        self.store = store
-        self.random_state = random_state
+    _fixed_by_warm_start = ("ansatz", "depth", "n_trash", "trash")
 
     def planned_stage_2(self, states: States) -> Stage2:
         return self._trashes(states)[0]
@@ -108,9 +76,6 @@ class TrashAutoencoder(Compressor):
 
     def _divided(self, task: Task) -> Task:
         trashes, settings = self._trashes(task.states), task.settings
-        if task.backend.has_state_vectors and not task.states.are_mps:
-            n_bytes = _COPIES_IN_TRAINING * limits.itemsize(task.states.is_real)
-            limits.check_states(len(task.states), task.cut.n_qubits, n_bytes)
         # Trash between the compact qubits would take a processor SWAPs to decode or to read.
         is_dear = task.backend.takes_shots or task.gate_error or task.states.are_mps
         if is_dear or task.hooks.steers_search:
@@ -118,7 +83,7 @@ class TrashAutoencoder(Compressor):
         if limits.is_wide(task.cut.n_qubits) and self.restarts is None:
             # Each trash qubit's own chance has few poor optima.
             settings = dataclasses.replace(settings, restarts=min(settings.restarts or 2, 2))
-        return dataclasses.replace(task, trashes=trashes, settings=settings)
+        return dataclasses.replace(task, stage_2s=trashes, settings=settings)
 
     def _usual_figures(self, states: States, backend: Backend) -> list[str]:
         if backend.has_state_vectors and not states.are_mps:

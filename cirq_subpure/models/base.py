@@ -5,18 +5,20 @@ import copy
 import dataclasses
 import json
 import os
-from collections.abc import Mapping, Set, Sized
+from collections.abc import Callable, Mapping, Set, Sized
 from pathlib import Path
 from typing import Any, ClassVar
 
 import cirq
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 import cirq_subpure
-from cirq_subpure.backends.exact import Exact
+from cirq_subpure import tracking
+from cirq_subpure.backends.exact import Exact, as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, InputForm, States
 from cirq_subpure.checks import counted
@@ -25,6 +27,7 @@ from cirq_subpure.circuits.table import symbol_names
 from cirq_subpure.digests import short_digest
 from cirq_subpure.options.option import FUNCTION, function_name
 from cirq_subpure.options.settings import OPTIONS, Settings
+from cirq_subpure.seeds import RandomState
 from cirq_subpure.tracking import StoreLike, circuit_name
 from cirq_subpure.training.hooks import Angles, Callback, Hooks, OwnOptimizer, by_name
 
@@ -42,7 +45,7 @@ def write_model(parts: Mapping[str, object], path: FilePath | None) -> str:
 
 
 def read_model(content: bytes, name: str) -> Any:
-    """The parts that `write` was given. Errors call the content `name`."""
+    """The parts that `write_model` was given. Errors call the content `name`."""
     try:
         document = json.loads(content, object_hook=_with_arrays)
     except (ValueError, TypeError, RecursionError) as error:
@@ -93,6 +96,7 @@ class Model(BaseEstimator, abc.ABC):  # type: ignore[misc]
 
     # Put before a parameter's name, where that gives the name of an option.
     _option_prefix: ClassVar[str] = ""
+    run_id_: str | None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -115,15 +119,6 @@ class Model(BaseEstimator, abc.ABC):  # type: ignore[misc]
     @abc.abstractmethod
     def parts(self) -> dict[str, Any]:
         """The `to_dict` of each fitted part, by its name in a store or a file."""
-
-    def _checked_settings(self, *unchecked: str) -> Settings:
-        """The parameters that are options, less those named, which hold objects."""
-        values = {}
-        for name, value in self.get_params(deep=False).items():
-            option = OPTIONS.get(self._option_prefix + name) or OPTIONS.get(name)
-            if option is not None and name not in (*_NOT_SETTINGS, *unchecked):
-                values[option.name] = option.check(value, name)
-        return Settings.from_mapping(values)
 
     def _set_input_form(self, form: InputForm) -> None:
         """Marks the model as fitted, with the settings that it now has."""
@@ -149,15 +144,25 @@ class Model(BaseEstimator, abc.ABC):  # type: ignore[misc]
         return plain
 
 
+@dataclasses.dataclass(repr=False, eq=False, kw_only=True)
 class TrainedModel(Model):
-    """A model that is trained on a backend, and whose work a store can keep."""
+    """A model that is trained on a backend, and whose work a store can keep.
 
-    store: StoreLike | None
-    warm_start: bool
-    optimizer: str | OwnOptimizer
-    initial_angles: Angles | None
-    callback: Callback | None
-    run_id_: str | None
+    Its fields are the parameters that all such models have. `SubsystemEncoder` describes them.
+    """
+
+    optimizer: str | OwnOptimizer = Settings.optimizer
+    initial_angles: Angles | None = None
+    callback: Callback | None = None
+    restarts: int | None = None
+    max_steps: int | None = None
+    learning_rate: float | None = None
+    batch_size: int | None = None
+    train_on: str | None = None
+    warm_start: bool = False
+    backend: Backend | None = None
+    store: StoreLike | None = None
+    random_state: RandomState = None
 
     def own_store(self) -> StoreLike | None:
         """Where its fits and measurements are kept."""
@@ -170,14 +175,39 @@ class TrainedModel(Model):
         # A plan's steps are made up.
         return Hooks(self.initial_angles, optimizer, None if backend.is_dry_run else self.callback)
 
-    def _settings_beside(self, hooks: Hooks, *unchecked: str) -> Settings:
-        """`_checked_settings`, for a fit with these hooks."""
-        if hooks.optimizer is not None:
-            unchecked += ("optimizer",)
-        settings = self._checked_settings("initial_angles", *unchecked)
+    def _checked_settings(self, *unchecked: str) -> Settings:
+        """The parameters that are options, less those that are named or hold objects."""
+        hooks, values = self._hooks(Exact()), {}
+        unchecked += (*_NOT_SETTINGS, "initial_angles", *["optimizer"] * callable(self.optimizer))
+        for name, value in self.get_params(deep=False).items():
+            option = OPTIONS.get(self._option_prefix + name) or OPTIONS.get(name)
+            if option is not None and name not in unchecked:
+                values[option.name] = option.check(value, name)
+        settings = Settings.from_mapping(values)
         if hooks.steers_search and settings.restarts is None:
             return dataclasses.replace(settings, restarts=1)
         return settings
+
+    def _backend(self, given: Backend | None) -> Backend:
+        return as_backend(given or self.backend)
+
+    def _measured(
+        self,
+        kind: str,
+        measure: Callable[[Backend, States], pd.DataFrame],
+        X: Data,
+        backend: Backend | None,
+    ) -> pd.DataFrame:
+        """A row a sample, which a store keeps as a measurement of this `kind`."""
+        states = self._states(X)
+        rows = pd.Index(states.rows, name="sample")
+        return tracking.measured(
+            self,
+            self._backend(backend),
+            states,
+            lambda on: measure(on, states).set_axis(rows),
+            {"measurement": kind},
+        )
 
     def _check_warm_start(self, *names: str) -> bool:
         """Whether this fit carries on from the last, whose circuit `names` must still describe."""

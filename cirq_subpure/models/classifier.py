@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import cirq
 import numpy as np
@@ -32,20 +32,20 @@ from cirq_subpure.models.base import TrainedModel, parameters_of, training_backe
 from cirq_subpure.models.compressor import Compressor
 from cirq_subpure.models.encoder import SubsystemEncoder
 from cirq_subpure.models.readout_fit import (
+    Reader,
     ReadoutFit,
     Targets,
     best_class,
     check_readout_memory,
-    distributions,
-    frequencies,
+    simulated_frequencies,
 )
 from cirq_subpure.options.settings import Settings
-from cirq_subpure.seeds import RandomState
 from cirq_subpure.tracking import StoreLike
-from cirq_subpure.training.hooks import Angles, Callback, Hooks, OwnOptimizer, Trace
+from cirq_subpure.training.hooks import Trace
 from cirq_subpure.training.schedules import classifier_schedule
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
     """Classifies states by a trained circuit V on their compressed form.
 
@@ -94,52 +94,22 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
         run_id_: The run in `store`.
     """
 
+    encoder: Compressor | None = None
+    _: dataclasses.KW_ONLY
+    readout: str = Settings.readout
+    depth: int | None = None
+    read_qubits: int | None = None
+    observable: str = Settings.observable
+    repetitions: int = Settings.repetitions
+
     stage_name = "classifier"
-    encoder_: Compressor
-    readout_: Readout
-    angles_: Reals
     _option_prefix = "classifier_"
 
-    def __init__(
-        self,
-        encoder: Compressor | None = None,
-        *,
-        readout: str = Settings.readout,
-        depth: int | None = None,
-        read_qubits: int | None = None,
-        observable: str = Settings.observable,
-        repetitions: int = Settings.repetitions,
-        optimizer: str | OwnOptimizer = Settings.classifier_optimizer,
-        initial_angles: Angles | None = None,
-        callback: Callback | None = None,
-        restarts: int | None = None,
-        max_steps: int | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        train_on: str | None = None,
-        warm_start: bool = False,
-        backend: Backend | None = None,
-        store: StoreLike | None = None,
-        random_state: RandomState = None,
+    def _set_fitted(
+        self, encoder: Compressor, readout: Readout, angles: Reals, observables: Reals
     ) -> None:
-        self.encoder = encoder
-        self.readout = readout
-        self.depth = depth
-        self.read_qubits = read_qubits
-        self.observable = observable
-        self.repetitions = repetitions
-        self.optimizer = optimizer
-        self.initial_angles = initial_angles
-        self.callback = callback
-        self.restarts = restarts
-        self.max_steps = max_steps
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.train_on = train_on
-        self.warm_start = warm_start
-        self.backend = backend
-        self.store = store
-        self.random_state = random_state
+        self.encoder_, self.readout_ = encoder, readout
+        self.angles_, self.observables_ = angles, observables
 
     def fit(
         self,
@@ -163,45 +133,46 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
                 matter. A sample of weight 0 is left out, of an encoder that is fitted here too.
             backend: Where to train, if not on the classifier's own backend.
         """
-        states, where = States.of(X), as_backend(backend or self._backend())
+        states, where = States.of(X), self._backend(backend)
         seed = tracking.seed_for(self, where)
         settings, targets = self.check(y, len(states), where, sample_weight)
-        classes, codes, hooks = targets.classes, targets.codes, self._hooks(where)
+        classes, hooks = targets.classes, self._hooks(where)
         if len(targets.rows) < len(states):
             states = states[targets.rows]
         start = None
         if self._check_warm_start("readout", "depth", "read_qubits"):
             encoder, readout, start = self.encoder_, self.readout_, self.angles_
         else:
-            check = functools.partial(_check_readout, states, settings, len(classes), where)
-            encoder = self._fitted_encoder(states, seed, backend, check)
+            encoder = self._own_encoder(seed)
+            readout_of = functools.partial(_readout, settings, len(classes), where)
+            if not encoder.__sklearn_is_fitted__():
+                _check_readout(states, encoder, encoder._backend(backend), where, readout_of)
+                encoder.fit(states, backend=backend)
             is_real = states.is_real and is_real_circuit(encoder.fitted_.circuit)
-            stage_2 = encoder.fitted_.stage_2
-            readout = _readout(settings, stage_2, len(classes), where, is_real=is_real)
+            readout = readout_of(encoder.fitted_.stage_2, is_real)
         encoder.input_form_.check(states.form, encoder)
         states = reordered(states, encoder.fitted_.order)
         inputs = {
             "encoder": encoder,
             "warm_start": start,
             "initial_angles": hooks.first_angles(readout.names),
-            "sample_weight": targets.weights if targets.is_weighted else None,
+            "sample_weight": targets.weights if (targets.weights != 1).any() else None,
         }
-        with tracking.fitting(self, where, seed, states, inputs, classes[codes]) as fit:
+        with tracking.fitting(self, where, seed, states, inputs, classes[targets.codes]) as fit:
             if fit.stored:
                 self.restore(fit.stored["classifier"], encoder)
             else:
                 is_open = start is None and settings.readout == "auto"
                 if is_open and fit.has_paid_for("readout", "indexed", "split"):
                     # Release 0.2 began it with its own default, and those shots must not be lost.
-                    begun = dataclasses.replace(settings, readout="indexed")
-                    readout = _readout(begun, stage_2, len(classes), where, is_real=is_real)
+                    readout = readout_of(encoder.fitted_.stage_2, is_real, "indexed")
                 training = training_backend(fit.backend, settings)
                 fit.trace = Trace(self.stage_name, training, hooks.callback)
-                circuit, rng = encoder.fitted_.circuit, np.random.default_rng(seed)
-                self.angles_, self.observables_ = ReadoutFit(
-                    states, codes, targets.weights, circuit, readout, settings, rng, hooks
-                ).run(fit.backend, fit.trace, start)
-                self.encoder_, self.readout_ = encoder, readout
+                reader, rng = Reader(encoder.fitted_.circuit, readout), np.random.default_rng(seed)
+                fitted = ReadoutFit(
+                    reader, states, targets.codes, targets.weights, settings, rng, fit.trace, hooks
+                )
+                self._set_fitted(encoder, readout, *fitted.run(fit.backend, start))
                 self.history_ = fit.trace.to_frame()
             # As they were given, which a store does not keep.
             self.classes_ = classes
@@ -219,7 +190,7 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
             backend: Where it would train.
             sample_weight: As for `fit`.
         """
-        hooks, settings = self._hooks(backend), self._own_settings(backend)
+        hooks, settings = self._hooks(backend), self._own_settings()
         classifier_schedule(training_backend(backend, settings), settings, hooks.optimizer)
         targets = Targets.of(y, sample_weight, n_samples)
         if isinstance(self.encoder, TrashAutoencoder) and settings.readout not in ("auto", "joint"):
@@ -236,12 +207,12 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
 
     def check_memory(self, states: States, stage_2: Stage2, backend: Backend) -> None:
         """Refuses, before the encoder is trained, a fit whose state vectors would not fit."""
-        settings = self._own_settings(backend)
-        readout = _readout(settings, stage_2, 2, backend, is_real=states.is_real)
+        settings = self._own_settings()
+        readout = _readout(settings, 2, backend, stage_2, states.is_real)
         check_readout_memory(training_backend(backend, settings), states, readout, trains=True)
 
-    def _own_settings(self, backend: Backend) -> Settings:
-        settings = self._settings_beside(self._hooks(backend))
+    def _own_settings(self) -> Settings:
+        settings = self._checked_settings()
         train_on = settings.train_on or getattr(self.encoder, "train_on", None)
         return dataclasses.replace(settings, train_on=train_on)
 
@@ -310,28 +281,29 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
     def simulated_predictions(self, X: Data, seed: int = 0) -> Labels:
         """The labels that `repetitions` noiseless shots might give, as (draws, samples)."""
         states, rng = self._states(X), np.random.default_rng(seed)
-        circuits = self.encoder_.fitted_.circuit, self.readout_
-        (draws,) = frequencies(
-            Exact(), states, *circuits, self.angles_[None], self.repetitions, rng
-        )
-        return np.take(self.classes_, [best_class(draw @ self.observables_) for draw in draws])
+        (measured,) = self._reader.distributions(Exact(), states, self.angles_)
+        shots = self._reader.kept_shots(states, self.repetitions)
+        draws = simulated_frequencies(measured, shots, self.readout_, rng)
+        return np.take(self.classes_, best_class(draws @ self.observables_))
+
+    @property
+    def _reader(self) -> Reader:
+        return Reader(self.encoder_.fitted_.circuit, self.readout_)
 
     def _scores(self, X: Data, backend: Backend | None, labels: Labels | None = None) -> Reals:
         """A column for each of `observables_`. The `labels` are only for the record."""
-        states = self._states(X)
-        names = [f"score_{i}" for i in range(self.observables_.shape[1])]
 
-        def measure(backend: Backend) -> pd.DataFrame:
-            circuits = self.encoder_.fitted_.circuit, self.readout_
-            (measured,) = distributions(backend, states, *circuits, self.angles_[None])
+        def measure(backend: Backend, states: States) -> pd.DataFrame:
+            (measured,) = self._reader.distributions(backend, states, self.angles_)
             scores = measured @ self.observables_
-            samples = pd.DataFrame(scores, pd.Index(states.rows, name="sample"), names)
+            samples = pd.DataFrame(scores).add_prefix("score_")
             samples["predicted"] = self.classes_[best_class(scores)]
             return samples if labels is None else samples.assign(label=labels)
 
-        backend = as_backend(backend or self._backend())
-        samples = tracking.measured(self, backend, states, measure, {"measurement": "predict"})
-        return samples[names].to_numpy(copy=True)
+        samples = self._measured("predict", measure, X, backend)
+        return samples[[f"score_{i}" for i in range(self.observables_.shape[1])]].to_numpy(
+            copy=True
+        )
 
     def _states(self, X: Data) -> States:
         return reordered(super()._states(X), self.encoder_.fitted_.order)
@@ -354,26 +326,26 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
     def from_dict(cls, state: dict[str, Any], encoder: Compressor) -> Self:
         """A fitted classifier around a fitted encoder."""
         model = cls(encoder, **parameters_of(state["settings"]))
-        model._settings_beside(Hooks())
+        model._checked_settings()
         model.restore(state, encoder)
         model.settings_ |= state["settings"]
         return model
 
     def restore(self, state: dict[str, Any], encoder: Compressor) -> Self:
         """Takes on the fit that `to_dict` gave, and keeps its own parameters."""
-        self.classes_, self.encoder_ = np.array(state["classes"]), encoder
+        self.classes_ = np.array(state["classes"])
         if state["settings"]["readout"] == "auto":
             raise ValueError("The classifier does not say which read-out was fitted.")
-        self.readout_ = Readout(
+        readout = Readout(
             state["settings"]["readout"],
             encoder.fitted_.stage_2,
             state["depth"],
             complex_gates=state["complex_gates"],
             width=state.get("width"),
         )
-        self.angles_, self.observables_ = state["angles"], state["observables"]
+        self._set_fitted(encoder, readout, state["angles"], state["observables"])
         n_columns = 1 if len(self.classes_) == 2 else len(self.classes_)
-        shapes = (len(self.readout_.names),), (self.readout_.n_outcomes, n_columns)
+        shapes = (len(readout.names),), (readout.n_outcomes, n_columns)
         if (self.angles_.shape, self.observables_.shape) != shapes:
             raise ValueError(f"The classifier's angles and observables must have shapes {shapes}.")
         self._set_input_form(encoder.input_form_)
@@ -387,19 +359,14 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
         check_is_fitted(self)
         return {"encoder": self.encoder_.to_dict(), "classifier": self.to_dict()}
 
-    def _backend(self) -> Backend:
-        return as_backend(self.backend or getattr(self.encoder, "backend", None))
+    def _backend(self, given: Backend | None) -> Backend:
+        return as_backend(given or self.backend or getattr(self.encoder, "backend", None))
 
     def own_store(self) -> StoreLike | None:
         return getattr(self.encoder, "store", None) if self.store is None else self.store
 
-    def _fitted_encoder(
-        self,
-        states: States,
-        seed: int,
-        backend: Backend | None,
-        check: Callable[[Compressor, Backend], None],
-    ) -> Compressor:
+    def _own_encoder(self, seed: int) -> Compressor:
+        """A copy of the encoder if it is fitted, and otherwise one to fit."""
         encoder = SubsystemEncoder() if self.encoder is None else self.encoder
         if not isinstance(encoder, Compressor):
             raise ValueError(
@@ -414,9 +381,7 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
         # The backend's clone would be held to the rules of a search, and a hook's would keep what
         # it collects from the user.
         shared = {name: getattr(encoder, name) for name in ("backend", "optimizer", "callback")}
-        fresh: Compressor = clone(encoder).set_params(**shared | unset)
-        check(fresh, as_backend(backend or fresh.backend))
-        return fresh.fit(states, backend=backend)
+        return cast(Compressor, clone(encoder).set_params(**shared | unset))
 
     def description(self) -> dict[str, Any]:
         """The columns of a run that say what the fitted model reads."""
@@ -436,11 +401,10 @@ class CompressedClassifier(ClassifierMixin, TrainedModel):  # type: ignore[misc]
 
 def _check_readout(
     states: States,
-    settings: Settings,
-    n_classes: int,
-    backend: Backend,
     encoder: Compressor,
     encoder_backend: Backend,
+    backend: Backend,
+    readout_of: Callable[..., Readout],
 ) -> None:
     """Refuses a read-out that is too wide to simulate under noise, before `encoder` is trained."""
     if not backend.simulates_noise or backend.is_dry_run:
@@ -452,14 +416,19 @@ def _check_readout(
         restarts=1, max_steps=1, optimizer=Settings.optimizer, callback=None, store=None
     )
     fitted = trial.fit(states, backend=encoder_backend.dry_run(unlimited=True)).fitted_
-    readout = _readout(settings, fitted.stage_2, n_classes, backend, is_real=True)
+    readout = readout_of(fitted.stage_2, is_real=True)
     backend.readout_prices(reordered(states, fitted.order), fitted.circuit, readout)
 
 
 def _readout(
-    settings: Settings, stage_2: Stage2, n_classes: int, backend: Backend, *, is_real: bool
+    settings: Settings,
+    n_classes: int,
+    backend: Backend,
+    stage_2: Stage2,
+    is_real: bool,
+    kind: str | None = None,
 ) -> Readout:
-    kind, depth = settings.readout, settings.classifier_depth
+    kind, depth = kind or settings.readout, settings.classifier_depth
     if kind == "auto":
         kind = "indexed" if stage_2.kind == ANY_OUTCOME else "joint"
     width = min(settings.read_qubits or default_width(stage_2), len(stage_2.compact) - 1)

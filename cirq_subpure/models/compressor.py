@@ -33,7 +33,7 @@ from cirq_subpure.models.base import TrainedModel, parameters_of, training_backe
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.simulation.statevector.halves import evolve
 from cirq_subpure.training import stage_1
-from cirq_subpure.training.hooks import Hooks, Trace
+from cirq_subpure.training.hooks import Trace
 from cirq_subpure.training.objectives import as_ansatz
 from cirq_subpure.training.schedules import for_wide_registers
 from cirq_subpure.training.stage_1 import Task
@@ -47,7 +47,6 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
 
     stage_name = "encoder"
     ansatz: str | Ansatz | cirq.AbstractCircuit
-    backend: Backend | None
     n_qubits_run_: int | None
     _fixed_by_warm_start: tuple[str, ...] = ("ansatz", "depth")
 
@@ -60,7 +59,7 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
             y: Ignored.
             backend: Where to train, if not on the encoder's own backend.
         """
-        backend = as_backend(backend or self.backend)
+        backend = self._backend(backend)
         seed = tracking.seed_for(self, backend)
         task = self.prepare(States.of(X), backend, seed)
         start = self._warm_start(task)
@@ -110,8 +109,7 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
         own_ansatz = (
             None if isinstance(self.ansatz, str) else as_ansatz(self.ansatz, states.n_qubits)
         )
-        hooks = self._hooks(backend)
-        settings = self._own_settings(hooks)
+        hooks, settings = self._hooks(backend), self._own_settings()
         training = training_backend(backend, settings)
         if training.has_state_vectors and not states.are_mps:
             limits.check_training(len(states), states.n_qubits, is_real=states.is_real)
@@ -140,10 +138,10 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
     def _divided(self, task: Task) -> Task:
         """The task with this method's halves or its trash."""
 
-    def _own_settings(self, hooks: Hooks) -> Settings:
+    def _own_settings(self) -> Settings:
         # These may be more than an option can, and are checked against the data.
         richer = ["blocks", "subsystem", "trash", *["ansatz"] * (not isinstance(self.ansatz, str))]
-        return self._settings_beside(hooks, *richer)
+        return self._checked_settings(*richer)
 
     @property
     def circuit_(self) -> cirq.Circuit:
@@ -219,29 +217,19 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
             and the `copies` that a decoded state takes beside any pilots. The exact backend adds
             `truncation`, which is 0 unless the states are matrix products.
         """
-        states, backend = self._states(X), as_backend(backend or self.backend)
-        named = (
-            [figures] if isinstance(figures, str) else None if figures is None else list(figures)
-        )
-        wanted = self._usual_figures(states, backend) if named is None else named
-        if decode or (
-            named is None and (backend.has_state_vectors or (between and not observables))
-        ):
-            wanted = [*wanted, "fidelity"]
-        request = Request.of(
-            [*wanted, *["amplified"] * amplify], between, observables, self.n_qubits_out_
-        )
-
-        def measure(backend: Backend) -> pd.DataFrame:
-            return backend.evaluate(states, self.fitted_, request)
-
-        asked = {"measurement": "evaluate", "amplify": amplify, "decode": decode}
-        more = {
-            "figures": None if named is None else ",".join(sorted(set(named))),
-            **request.describe(),
-        }
+        states, backend = self._states(X), self._backend(backend)
+        asked: dict[str, Any] = {"measurement": "evaluate", "amplify": amplify, "decode": decode}
+        if figures is None:
+            wanted = self._usual_figures(states, backend)
+            decode = decode or backend.has_state_vectors or bool(between and not observables)
+        else:
+            wanted = [figures] if isinstance(figures, str) else list(figures)
+            asked["figures"] = ",".join(sorted(set(wanted)))
+        wanted += ["fidelity"] * bool(decode) + ["amplified"] * amplify
+        request = Request.of(wanted, between, observables, self.n_qubits_out_)
+        asked |= {name: value for name, value in request.describe().items() if value is not None}
         return tracking.measured(
-            self, backend, states, measure, asked | {k: v for k, v in more.items() if v is not None}
+            self, backend, states, lambda on: on.evaluate(states, self.fitted_, request), asked
         )
 
     def _usual_figures(self, states: States, backend: Backend) -> list[str]:
@@ -288,7 +276,7 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
         if as_matrix_products(Z) is None:
             compact, size = datasets.amplitude_encode(Z), np.shape(Z)[-1]
             if size == 2**self.n_qubits_out_:
-                # Encoding pads a lone qubit to two.
+                # Amplitude encoding pads a single qubit to two.
                 return decoded_vectors(compact[:, :size], self.fitted_)
             has, wanted = f"{size} amplitudes a row", 2**self.n_qubits_out_
         else:
@@ -342,16 +330,17 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
         if str(settings["ansatz"]).startswith("circuit:"):
             settings["ansatz"] = FittedEncoder.from_dict(state).users_ansatz
         encoder = cls(**settings).restore(state)
-        encoder._own_settings(Hooks())
+        encoder._own_settings()
         encoder.settings_ |= state["settings"]
         return encoder
 
     def restore(self, state: dict[str, Any]) -> Self:
         """Takes on the fit that `to_dict` gave, and keeps its own parameters."""
         fitted = FittedEncoder.from_dict(state)
-        if "resolved_at" in state and cirq.is_parameterized(self._own_circuit):
+        circuit: Any = getattr(self.ansatz, "circuit", self.ansatz)
+        if "resolved_at" in state and cirq.is_parameterized(circuit):
             # The store has the circuit only without its symbols.
-            own = reordered_ansatz(fitted.order, as_ansatz(self._own_circuit, fitted.cut.n_qubits))
+            own = reordered_ansatz(fitted.order, as_ansatz(circuit, fitted.cut.n_qubits))
             fitted = dataclasses.replace(fitted, ansatz=own, angles=state["resolved_at"])
         form = InputForm.from_dict(state["input"])
         if form.n_qubits != fitted.cut.n_qubits:
@@ -361,10 +350,6 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
         self.depths_ = pd.DataFrame(state["depths"]) if state.get("depths") else None
         self.n_qubits_run_ = state.get("n_qubits_run")
         return self
-
-    @property
-    def _own_circuit(self) -> Any:
-        return getattr(self.ansatz, "circuit", self.ansatz)
 
     def parts(self) -> dict[str, Any]:
         return {"encoder": self.to_dict()}
@@ -377,9 +362,9 @@ class Compressor(TransformerMixin, TrainedModel):  # type: ignore[misc]
         self, states: States, labels: object, backend: Backend
     ) -> tuple[dict[str, Any], pd.DataFrame | None]:
         """What the fit's own run shows. Figures that cost no shots are on the training data."""
-        sizes = {"n_qubits": self.n_qubits_, "n_qubits_out": self.n_qubits_out_}
         figures = {
-            **sizes,
+            "n_qubits": self.n_qubits_,
+            "n_qubits_out": self.n_qubits_out_,
             "fitted_depth": self.depth_,
             "fitted_fold": getattr(self, "fold_", None),
         }

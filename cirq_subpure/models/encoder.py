@@ -8,9 +8,7 @@ import cirq
 import numpy as np
 import pandas as pd
 
-from cirq_subpure import tracking
 from cirq_subpure.backends.encoded import Encoded
-from cirq_subpure.backends.exact import as_backend
 from cirq_subpure.backends.protocol import Backend
 from cirq_subpure.backends.states import Data, InputForm, States, as_given, reordered
 from cirq_subpure.circuits.ansatz import Ansatz
@@ -19,13 +17,11 @@ from cirq_subpure.circuits.cut import Cut, Order, Subsystem, numbers_of
 from cirq_subpure.circuits.stage_2 import ANY_OUTCOME, ONE_OUTCOME, PER_SAMPLE, Fold, Stage2
 from cirq_subpure.models.compressor import Compressor
 from cirq_subpure.options.settings import OPTIONS, Settings
-from cirq_subpure.seeds import RandomState
-from cirq_subpure.tracking import StoreLike
 from cirq_subpure.training import stage_1
-from cirq_subpure.training.hooks import Angles, Callback, OwnOptimizer
 from cirq_subpure.training.stage_1 import Task
 
 
+@dataclasses.dataclass(repr=False, eq=False)
 class SubsystemEncoder(Compressor):
     """Compresses n qubits to max(n_a, n − n_a) + 1 by purifying two halves and folding them.
 
@@ -95,52 +91,16 @@ class SubsystemEncoder(Compressor):
         run_id_: The run in `store`.
     """
 
-    def __init__(
-        self,
-        ansatz: str | Ansatz | cirq.AbstractCircuit = Settings.ansatz,
-        *,
-        fold: str = Settings.fold,
-        depth: int | str | None = Settings.depth,
-        n_a: int | None = None,
-        subsystem: Subsystem | None = None,
-        blocks: int | Sequence[int] | None = None,
-        cost: str = Settings.cost,
-        optimizer: str | OwnOptimizer = Settings.optimizer,
-        initial_angles: Angles | None = None,
-        callback: Callback | None = None,
-        restarts: int | None = None,
-        max_steps: int | None = None,
-        learning_rate: float | None = None,
-        batch_size: int | None = None,
-        fine_tune: bool | None = None,
-        align: bool = Settings.align,
-        train_on: str | None = None,
-        warm_start: bool = False,
-        backend: Backend | None = None,
-        store: StoreLike | None = None,
-        random_state: RandomState = None,
-    ) -> None:
-        self.ansatz = ansatz
-        self.fold = fold
-        self.depth = depth
-        self.n_a = n_a
-        self.subsystem = subsystem
-        self.blocks = blocks
-        self.cost = cost
-        self.optimizer = optimizer
-        self.initial_angles = initial_angles
-        self.callback = callback
-        self.restarts = restarts
-        self.max_steps = max_steps
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.fine_tune = fine_tune
-        self.align = align
-        self.train_on = train_on
-        self.warm_start = warm_start
-        self.backend = backend
-        self.store = store
-        self.random_state = random_state
+    ansatz: str | Ansatz | cirq.AbstractCircuit = Settings.ansatz
+    _: dataclasses.KW_ONLY
+    fold: str = Settings.fold
+    depth: int | str | None = Settings.depth
+    n_a: int | None = None
+    subsystem: Subsystem | None = None
+    blocks: int | Sequence[int] | None = None
+    cost: str = Settings.cost
+    fine_tune: bool | None = None
+    align: bool = Settings.align
 
     def cut_of(self, states: States) -> tuple[Cut, tuple[int, ...] | None]:
         """The cut, and the numbers of A's qubits unless they are the first."""
@@ -163,8 +123,11 @@ class SubsystemEncoder(Compressor):
     def _divided(self, task: Task) -> Task:
         cut, subsystem = self.cut_of(task.states)
         states = reordered(task.states, Order.of(subsystem or (), cut.n_qubits))
-        blocks = cut.blocks(self.blocks)
-        return dataclasses.replace(task, states=states, cut=cut, subsystem=subsystem, blocks=blocks)
+        blocks, kind = cut.blocks(self.blocks), task.settings.fold
+        fold = Fold(cut, kind) if kind in (ANY_OUTCOME, PER_SAMPLE) else Fold(cut, ONE_OUTCOME, 0)
+        return dataclasses.replace(
+            task, states=states, cut=cut, subsystem=subsystem, blocks=blocks, stage_2s=[fold]
+        )
 
     def _finished(self, task: Task, trained: FittedEncoder) -> FittedEncoder:
         fitted = stage_1.with_fold(task, trained)
@@ -183,8 +146,9 @@ class SubsystemEncoder(Compressor):
                 "warm_start trains the fitted circuit further, so subsystem cannot change from "
                 f"{list(self.subsystem_)} to {self.subsystem!r}. Set warm_start=False."
             )
-        untrained = task.untrained(start.ansatz, depth=start.depth)
-        return dataclasses.replace(untrained, angles=start.angles, alignment=start.alignment)
+        return dataclasses.replace(
+            start, cut=task.cut, blocks=task.blocks, stage_2=task.stage_2s[0], subsystem=None
+        )
 
     @property
     def subsystem_(self) -> tuple[int, ...]:
@@ -196,15 +160,12 @@ class SubsystemEncoder(Compressor):
 
     def score(self, X: Data, y: object = None, *, backend: Backend | None = None) -> float:
         """The mean purity after encoding."""
-        states = self._states(X)
 
-        def measure(backend: Backend) -> pd.DataFrame:
+        def measure(backend: Backend, states: States) -> pd.DataFrame:
             probe = backend.purity_probe(states, self.fitted_.ansatz, self.fitted_.blocks)
-            return probe.estimate(self.angles_).set_axis(pd.Index(states.rows, name="sample"))
+            return probe.estimate(self.angles_)
 
-        backend = as_backend(backend or self.backend)
-        samples = tracking.measured(self, backend, states, measure, {"measurement": "score"})
-        return float(samples["purity"].mean())
+        return float(self._measured("score", measure, X, backend)["purity"].mean())
 
     def block_purities(self, X: Data, *, backend: Backend | None = None) -> pd.DataFrame:
         """The purity of each block after encoding. From shots, one swap test gives them all.
@@ -214,28 +175,16 @@ class SubsystemEncoder(Compressor):
             `purity`, and the `stderr` of that. With `blocks=1` a block is a qubit. B's purity is
             NaN wherever `evaluate` has no `purity_b`.
         """
-        states, fitted = self._states(X), self.fitted_
-
-        def measure(backend: Backend) -> pd.DataFrame:
-            frame = backend.block_purities(states, fitted)
-            return frame.set_axis(pd.Index(states.rows, name="sample"))
-
-        backend = as_backend(backend or self.backend)
-        asked = {"measurement": "block purities"}
-        samples = tracking.measured(self, backend, states, measure, asked)
-        names = [f"block_{i}" for i in range(len(fitted.blocks))]
-        qubits = [fitted.order.qubits[block.start : block.stop] for block in fitted.blocks]
-        rows = pd.MultiIndex.from_product(
-            [states.rows, range(len(names))], names=["sample", "block"]
+        samples = self._measured(
+            "block purities", lambda on, states: on.block_purities(states, self.fitted_), X, backend
         )
-        columns = {
-            "qubits": qubits * len(states),
-            "purity": samples.reindex(columns=names).to_numpy().ravel(),
-            "stderr": samples.reindex(columns=[f"{name}_stderr" for name in names])
-            .to_numpy()
-            .ravel(),
-        }
-        frame = pd.DataFrame(columns, rows).reset_index()
+        order, blocks = self.fitted_.order.qubits, self.fitted_.blocks
+        rows = pd.MultiIndex.from_product([samples.index, pd.RangeIndex(len(blocks), name="block")])
+        qubits = [order[block.start : block.stop] for block in blocks]
+        frame = pd.DataFrame({"qubits": qubits * len(samples)}, rows).reset_index()
+        for name, suffix in ("purity", ""), ("stderr", "_stderr"):
+            columns = [f"block_{i}{suffix}" for i in range(len(blocks))]
+            frame[name] = samples.reindex(columns=columns).to_numpy().ravel()
         frame.attrs = samples.attrs
         return frame
 

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import cirq
 import numpy as np
@@ -17,7 +18,7 @@ from sklearn.utils.validation import column_or_1d
 from cirq_subpure import limits
 from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.encoded import Encoded
-from cirq_subpure.backends.protocol import Backend
+from cirq_subpure.backends.protocol import Backend, ReadoutProbe
 from cirq_subpure.backends.request import Request
 from cirq_subpure.backends.states import States
 from cirq_subpure.checks import counted, valid_unicode
@@ -76,10 +77,6 @@ class Targets:
         relative = weights[rows] / weights.max()
         return cls(rows, classes, codes, relative / relative.mean())
 
-    @property
-    def is_weighted(self) -> bool:
-        return bool((self.weights != 1).any())
-
 
 def _labels(y: ArrayLike | None, n_samples: int) -> Labels:
     if y is None:
@@ -132,9 +129,7 @@ def _weights(sample_weight: ArrayLike | None, n_samples: int) -> Reals:
 _ROWS_WANTED, _MOST_DRAWS = 4096, 32
 
 
-def fit_observables(
-    draws: Reals, codes: Integers, sample_weights: Reals | None = None
-) -> tuple[Reals, float]:
+def fit_observables(draws: Reals, codes: Integers, sample_weights: Reals) -> tuple[Reals, float]:
     """The diagonal observables whose expectations are the classes' log-odds, and their log-loss.
 
     The squared error that trains V also punishes a sample for being too clearly right, which costs
@@ -143,11 +138,10 @@ def fit_observables(
     Args:
         draws: Outcome frequencies, of shape (measurements of each sample, samples, outcomes).
         codes: Each sample's class, numbered from 0.
-        sample_weights: How much each counts, if not all alike.
+        sample_weights: How much each counts.
     """
     rows, row_codes = np.concatenate(draws), np.tile(codes, len(draws))
-    counts = np.ones(len(codes)) if sample_weights is None else sample_weights
-    counts = np.tile(counts / counts.mean(), len(draws))
+    counts = np.tile(sample_weights / sample_weights.mean(), len(draws))
     centre, scale = rows.mean(axis=0), max(rows.std(axis=0).mean(), 1e-6)
     scaled = (rows - centre) / scale
     with single_threaded_blas():
@@ -214,8 +208,7 @@ def _n_draws(n_samples: int) -> int:
 
 def best_class(scores: Reals) -> Integers:
     """Each sample's class number, from a score for each class or one for the second of two."""
-    columns = scores.reshape(len(scores), -1)
-    best: Integers = columns.argmax(axis=1) if columns.shape[1] > 1 else 1 * (columns[:, 0] > 0)
+    best: Integers = scores.argmax(axis=-1) if scores.shape[-1] > 1 else 1 * (scores[..., 0] > 0)
     return best
 
 
@@ -238,66 +231,87 @@ _SAMPLES_PER_ANGLE = 8
 _FEWEST_REPETITIONS = 200
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class ReadoutFit:
-    """One fit of a read-out to states and their class numbers, `codes`, which count unequally."""
+class Reader(NamedTuple):
+    """What follows the preparation of a sample: an encoder's circuit, and then a read-out."""
 
+    encoder: cirq.Circuit
+    readout: Readout
+
+    def distributions(self, backend: Backend, states: States, *angle_sets: Reals) -> Reals:
+        """One whole measurement, of shape (angle sets, samples, outcomes)."""
+        check_readout_memory(backend, states, self.readout, trains=False)
+        points = np.array(angle_sets)
+        return backend.atomic(
+            lambda on: on.readout_probe(states, *self).distributions(points, None, None)
+        )
+
+    def kept_shots(self, states: States, repetitions: int) -> Integers:
+        """About how many of each sample's shots are kept, without noise."""
+        kept = np.full(len(states), float(repetitions))
+        if self.readout.postselects:
+            encoded = Encoded.of(states, self.encoder)
+            kept *= encoded.figures(self.readout.stage_2, Request(frozenset()))["acceptance"].values
+        shots: Integers = np.ceil(kept.clip(min=1)).astype(np.int64)
+        return shots
+
+
+@dataclasses.dataclass(eq=False)
+class ReadoutFit:
+    """One fit of a read-out to states and their class numbers, `codes`, which count unequally.
+
+    The `trace` receives each step, and says where V is trained.
+    """
+
+    reader: Reader
     states: States
     codes: Integers
     sample_weights: Reals
-    encoder: cirq.Circuit
-    readout: Readout
     settings: Settings
     rng: np.random.Generator
-    hooks: Hooks
+    trace: Trace
+    hooks: Hooks = dataclasses.field(default_factory=Hooks)
+    # An exact probe of every sample, and each one's place in it. It is slow to make again.
+    _exact: tuple[ReadoutProbe, Integers] | None = None
 
-    def run(self, backend: Backend, trace: Trace, start: Reals | None) -> tuple[Reals, Reals]:
+    def run(self, backend: Backend, start: Reals | None = None) -> tuple[Reals, Reals]:
         """The angles of V, and a column of weights a class.
 
         Args:
             backend: Where the model will be read, and so where the weights are fitted.
-            trace: Receives each step, and says where V is trained.
             start: Angles to train further.
         """
-        training = trace.backend
-        check_readout_memory(training, self.states, self.readout, trains=True)
+        training, readout = self.trace.backend, self.reader.readout
+        check_readout_memory(training, self.states, readout, trains=True)
+        first = self.hooks.first_angles(readout.names) if start is None else start
+        train = functools.partial(self._train, first, start is not None)
         if self.settings.observable == "z":
-            train = functools.partial(self._train, trace=trace, start=start)
-            return training.within_share(_TRAINING_SHARE, train), z_observable(self.readout)
+            return training.within_share(_TRAINING_SHARE, train), z_observable(readout)
         # Alignment has already turned the data to a telling basis, which training on noisy steps
         # or few samples can blur. So V = 0, or where it started, competes with the result.
-        untrained = self.hooks.first_angles(self.readout.names) if start is None else start
-        candidates = [np.zeros(len(self.readout.names)) if untrained is None else untrained]
+        candidates = [np.zeros(len(readout.names)) if first is None else first]
         with contextlib.suppress(AllowanceError):
-            if self.readout.names:
-                trained = self._train(training.share(_TRAINING_SHARE), trace, start)
+            if readout.names:
+                trained = train(training.share(_TRAINING_SHARE))
                 # What a user's optimiser returns is final.
                 candidates = [*candidates, trained] if self.hooks.optimizer is None else [trained]
-        best = functools.partial(self._best, np.array(candidates), trace)
-        angles, observables, _ = training.within_share(1, best)
+        angles, observables, _ = training.within_share(1, functools.partial(self.best, candidates))
         if backend.takes_shots and not training.takes_shots:
-            observables = backend.within_share(
-                1, functools.partial(self._fit_to_noise, angles, trace)
-            )
+            observables = backend.within_share(1, functools.partial(self._fit_to_noise, angles))
         return angles, observables
 
-    def log_loss(self, backend: Backend) -> float:
-        """That of observables which are fitted there, with V at angles of 0."""
-        return self._best(np.zeros((1, len(self.readout.names))), Trace("", backend), backend)[2]
-
-    def _train(self, backend: Backend, trace: Trace, start: Reals | None) -> Reals:
-        readout = self.readout.for_training()
-        backend, rows = self._affordable(backend, _MOST_SAMPLES_FOR_ANGLES, 1, trace, share=1)
-        probe = backend.readout_probe(self.states[rows], self.encoder, readout)
-        anchor = np.arange(min(self._n_anchors, len(rows)))
-        settings, codes = self.settings, self.codes[rows]
+    def _train(self, first: Reals | None, is_warm: bool, backend: Backend) -> Reals:
+        readout, settings, trace = self.reader.readout.for_training(), self.settings, self.trace
+        backend, rows = self._affordable(backend, _MOST_SAMPLES_FOR_ANGLES, share=1)
+        probe = backend.readout_probe(self.states[rows], self.reader.encoder, readout)
+        if self.states.are_mps and not backend.takes_shots and len(rows) == len(self.states):
+            self._exact = probe, np.argsort(rows)
+        anchor, codes = np.arange(min(self._n_anchors, len(rows))), self.codes[rows]
         counts = self.sample_weights[rows] / self.sample_weights[rows].mean()
         objective = ClassifierObjective(
             backend, probe, readout, codes, counts, settings.observable, anchor
         )
         schedule = classifier_schedule(backend, settings, self.hooks.optimizer)
-        first = self.hooks.first_angles(readout.names)
-        angles = best_angles(objective, schedule, self.rng, trace, start, first=first)
+        angles = best_angles(objective, schedule, self.rng, trace, first, is_warm)
         is_final = trace.is_stopped or self.hooks.optimizer is not None
         if is_final or backend.takes_shots or settings.observable == "z" or not len(angles):
             return angles
@@ -305,48 +319,48 @@ class ReadoutFit:
             loss = LogLoss(probe, angles, codes, counts, settings.repetitions, self.rng)
             return minimize_log_loss(loss, settings.max_steps or LOG_LOSS_STEPS, trace)
 
-    def _fit_to_noise(self, angles: Reals, trace: Trace, backend: Backend) -> Reals:
+    def _fit_to_noise(self, angles: Reals, backend: Backend) -> Reals:
         """Weights for a backend's noise, which is learnt from its shots of some of the samples."""
-        exact = trace.backend
-        backend, rows = self._affordable(backend, _MOST_SAMPLES_FOR_NOISE, 1, trace)
-        circuits = self.encoder, self.readout, angles[None]
-        (measured,) = distributions(backend, self.states[rows], *circuits)
-        (ideal,) = distributions(exact, self.states[rows], *circuits)
-        every = spread_over_classes(self.codes, self.rng)[:MOST_SAMPLES_FOR_OBSERVABLES]
-        (others,) = distributions(exact, self.states[every], *circuits)
+        exact, read = self.trace.backend, self.reader.distributions
+        backend, rows = self._affordable(backend, _MOST_SAMPLES_FOR_NOISE)
+        (measured,), (ideal,) = (read(on, self.states[rows], angles) for on in (backend, exact))
+        _, every = self._affordable(exact, MOST_SAMPLES_FOR_OBSERVABLES)
+        (others,) = read(exact, self.states[every], angles)
         draws = frequencies_like(measured, ideal, others, self.rng)
         return fit_observables(draws, self.codes[every], self.sample_weights[every])[0]
 
-    def _best(
-        self, candidates: Reals, trace: Trace, backend: Backend
-    ) -> tuple[Reals, Reals, float]:
-        """The row of angles whose fitted observables do best, those observables and their loss."""
+    def best(self, candidates: list[Reals], backend: Backend) -> tuple[Reals, Reals, float]:
+        """The angles whose fitted observables do best, those observables and their log-loss."""
         candidates = candidates if backend.left.shots else candidates[-1:]
-        backend, rows = self._affordable(
-            backend, MOST_SAMPLES_FOR_OBSERVABLES, len(candidates), trace
-        )
-        states, codes = self.states[rows], self.codes[rows]
-        counts = self.sample_weights[rows]
-        measured = frequencies(
-            backend,
-            states,
-            self.encoder,
-            self.readout,
-            candidates,
-            self.settings.repetitions,
-            self.rng,
-        )
+        backend, rows = self._affordable(backend, MOST_SAMPLES_FOR_OBSERVABLES, len(candidates))
+        codes, counts = self.codes[rows], self.sample_weights[rows]
+        measured = self._frequencies(backend, rows, candidates)
         fits = [fit_observables(draws, codes, counts) for draws in measured]
         errors = [loss for _, loss in fits]
-        is_few = len(self.codes) < _SAMPLES_PER_ANGLE * candidates.shape[1]
+        is_few = len(self.codes) < _SAMPLES_PER_ANGLE * len(candidates[0])
         if is_few and errors[0] < scipy.stats.entropy(np.bincount(codes, counts)) / 2:
             # The untrained angles do well, so the trained ones must get more samples right.
             errors = [
-                round(np.mean([counts @ (best_class(draw @ weights) != codes) for draw in draws]))
+                round(np.mean((best_class(draws @ weights) != codes) @ counts))
                 for draws, (weights, _) in zip(measured, fits, strict=True)
             ]
-        winner = int(np.argmin(errors))
+        winner = np.argmin(errors)
         return candidates[winner], *fits[winner]
+
+    def _frequencies(
+        self, backend: Backend, rows: Integers, angle_sets: list[Reals]
+    ) -> list[Reals]:
+        """For each set, one measurement from shots, or several drawn from exact distributions."""
+        reader, states = self.reader, self.states[rows]
+        if self._exact is None:
+            measured = reader.distributions(backend, states, *angle_sets)
+        else:
+            probe, places = self._exact
+            measured = probe.distributions(np.array(angle_sets), places[rows], None)
+        if backend.takes_shots:
+            return list(measured[:, None])
+        shots = reader.kept_shots(states, self.settings.repetitions)
+        return [simulated_frequencies(each, shots, reader.readout, self.rng) for each in measured]
 
     @property
     def _n_classes(self) -> int:
@@ -354,75 +368,26 @@ class ReadoutFit:
 
     @property
     def _n_anchors(self) -> int:
-        return max(4 * self.readout.n_outcomes, 16 * self._n_classes)
+        return max(4 * self.reader.readout.n_outcomes, 16 * self._n_classes)
 
     def _affordable(
-        self,
-        backend: Backend,
-        most: int,
-        points: int,
-        trace: Trace,
-        share: float = _OBSERVABLE_SHARE,
+        self, backend: Backend, most: int, points: int = 1, share: float = _OBSERVABLE_SHARE
     ) -> tuple[Backend, Integers]:
         """The backend at the shots that suit a share of its budget, and the samples to take.
 
         It is not held to that share, since twirling adds points that the prices do not count.
         """
-        order = spread_over_classes(self.codes, self.rng)
+        order, readout = spread_over_classes(self.codes, self.rng), self.reader.readout
         if not backend.takes_shots:
             return backend, order[:most]
         # Each sample costs its points of shots, and for the paper's fold some more of pilot shots.
-        points += 4 * (self.readout.is_joint and self.readout.stage_2.kind == PER_SAMPLE)
+        points += 4 * (readout.is_joint and readout.stage_2.kind == PER_SAMPLE)
         most, wanted = min(most, 3 * self._n_anchors, len(order)), backend.repetitions or 1
-        prices = backend.readout_prices(self.states, self.encoder, self.readout)
-        n_samples, repetitions = prices.affordable(
+        n_samples, repetitions = backend.readout_prices(self.states, *self.reader).affordable(
             backend.left * share, most, points, wanted, _FEWEST_REPETITIONS
         )
-        trace.is_cut_short |= (n_samples, repetitions) != (most, wanted)
+        self.trace.is_cut_short |= (n_samples, repetitions) != (most, wanted)
         return backend.limited(backend.left, repetitions), order[: max(n_samples, self._n_classes)]
-
-
-def frequencies(
-    backend: Backend,
-    states: States,
-    encoder: cirq.Circuit,
-    readout: Readout,
-    angle_sets: Reals,
-    repetitions: int,
-    rng: np.random.Generator,
-) -> list[Reals]:
-    """For each set of angles, frequencies of shape (measurements, samples, outcomes).
-
-    Args:
-        backend: Measures them once. An exact one's distributions are drawn from several times.
-        states: The samples.
-        encoder: What follows their preparation.
-        readout: What follows that.
-        angle_sets: Rows of its angles.
-        repetitions: The shots of each draw.
-        rng: Makes the draws.
-    """
-    measured = distributions(backend, states, encoder, readout, angle_sets)
-    if backend.takes_shots:
-        return [each[None] for each in measured]
-    kept = np.full(len(states), float(repetitions))
-    if readout.postselects:
-        folded = Encoded.of(states, encoder).figures(readout.stage_2, Request(frozenset()))
-        kept *= folded["acceptance"].to_numpy()
-    shots = np.maximum(np.ceil(kept).astype(np.int64), 1)
-    return [simulated_frequencies(each, shots, readout, rng) for each in measured]
-
-
-def distributions(
-    backend: Backend, states: States, encoder: cirq.Circuit, readout: Readout, angle_sets: Reals
-) -> Reals:
-    """One whole measurement of shape (angle sets, samples, outcomes). See `frequencies`."""
-    check_readout_memory(backend, states, readout, trains=False)
-
-    def measure(each: Backend) -> Reals:
-        return each.readout_probe(states, encoder, readout).distributions(angle_sets, None, None)
-
-    return backend.atomic(measure)
 
 
 def check_readout_memory(

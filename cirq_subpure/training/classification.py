@@ -9,9 +9,8 @@ from cirq_subpure.arrays import Integers, Reals
 from cirq_subpure.backends.exact import rows_of
 from cirq_subpure.backends.protocol import Backend, Batch, ReadoutProbe, SampledReadoutProbe
 from cirq_subpure.circuits.readout import Readout
-from cirq_subpure.cost import Prices
 from cirq_subpure.training.hooks import Trace
-from cirq_subpure.training.objectives import Score
+from cirq_subpure.training.objectives import Objective, Score
 from cirq_subpure.training.optimizers import minimize_lbfgs
 
 # Keeps training from leaning on outcomes too rare to measure.
@@ -27,7 +26,7 @@ def z_observable(readout: Readout) -> Reals:
     return values
 
 
-class ClassifierObjective:
+class ClassifierObjective(Objective):
     """The mean squared error between ±1 targets and the expectations of diagonal observables.
 
     Args:
@@ -40,6 +39,8 @@ class ClassifierObjective:
             least error at the current angles, which takes no further circuits.
         anchor: The samples that fix a fitted observable while a smaller batch gives the gradient.
     """
+
+    _probe: ReadoutProbe
 
     def __init__(
         self,
@@ -54,12 +55,15 @@ class ClassifierObjective:
         self.backend, self.n_samples, self.n_angles = backend, len(codes), len(readout.names)
         self._probe, self._anchor = probe, anchor
         self._sample_weights = sample_weights
-        self.is_sinusoidal = observable == "z"
         classes = np.arange(codes.max() + 1)
         self._targets = np.where(codes[:, None] == classes[int(len(classes) == 2) :], 1.0, -1.0)
         self._fixed = z_observable(readout) if observable == "z" else None
         # With too few samples, a fitted observable is right at any angles.
         self.least_batch = 1 if observable == "z" else -(-len(anchor) // 2)
+
+    @property
+    def is_sinusoidal(self) -> bool:
+        return self._fixed is not None
 
     def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
         rows = self._anchor if self._needs_anchor(batch) else batch
@@ -82,46 +86,34 @@ class ClassifierObjective:
         weights = residuals @ observables.T * (2 / residuals.size)
         return loss, self._probe.pullback(angles, weights, batch, repetitions)
 
-    @property
-    def _sampled(self) -> SampledReadoutProbe:
-        return cast(SampledReadoutProbe, self._probe)
-
-    def prices(self) -> Prices:
-        return self._sampled.prices()
-
     def point_losses(self, points: Reals, samples: Integers, repetitions: int | None) -> Reals:
-        every = np.tile(samples, len(points))
-        measured = self._sampled.point_distributions(np.concatenate(points), every, repetitions)
+        probe, every = cast(SampledReadoutProbe, self._probe), np.tile(samples, len(points))
+        measured = probe.point_distributions(np.concatenate(points), every, repetitions)
         predictions = [own @ self._fit(own, samples)[0] for own in np.split(measured, len(points))]
         losses: Reals = np.mean((np.array(predictions) - self._targets[samples]) ** 2, axis=2)
         return losses * self._sample_weights[samples]
 
     def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
-        loss = self.losses(angles[None], batch, repetitions)[0]
         level = np.average(self._targets, axis=0, weights=self._sample_weights)
         # The variance of targets that are all ±1.
-        return Score(float(loss), chance=float(np.mean(1 - level**2)))
+        return Score(self.losses(angles[None], batch, repetitions)[0], chance=np.mean(1 - level**2))
 
     def _needs_anchor(self, batch: Batch) -> bool:
         return self._fixed is None and batch is not None and len(batch) < len(self._anchor)
 
     def _fit(self, distributions: Reals, batch: Batch) -> tuple[Reals, float]:
         targets, counts = rows_of(self._targets, batch), rows_of(self._sample_weights, batch)
-        roots = np.sqrt(counts)[:, None]
-
-        def error(observables: Reals) -> float:
-            residuals = roots * (distributions @ observables - targets)
-            return float(np.vdot(residuals, residuals)) / residuals.size
-
-        if self._fixed is not None:
-            return self._fixed, error(self._fixed)
-        centre, level = (counts @ each / counts.sum() for each in (distributions, targets))
-        centred = roots * (distributions - centre)
-        gram = centred.T @ centred / len(centred) + _RIDGE * np.eye(len(centre))
-        slopes = np.linalg.solve(gram, centred.T @ (roots * targets) / len(centred))
-        # Probabilities sum to 1, so the intercept can be added to every entry.
-        observables = slopes + (level - centre @ slopes)
-        return observables, error(observables) + _RIDGE * np.sum(slopes**2) / targets.shape[1]
+        roots, observables, penalty = np.sqrt(counts)[:, None], self._fixed, 0.0
+        if observables is None:
+            centre, level = (counts @ each / counts.sum() for each in (distributions, targets))
+            centred = roots * (distributions - centre)
+            gram = centred.T @ centred / len(centred) + _RIDGE * np.eye(len(centre))
+            slopes = np.linalg.solve(gram, centred.T @ (roots * targets) / len(centred))
+            # Probabilities sum to 1, so the intercept can be added to every entry.
+            observables = slopes + (level - centre @ slopes)
+            penalty = _RIDGE * np.sum(slopes**2) / targets.shape[1]
+        residuals = roots * (distributions @ observables - targets)
+        return observables, float(np.vdot(residuals, residuals)) / residuals.size + penalty
 
 
 class LogLoss:
@@ -192,12 +184,6 @@ def minimize_log_loss(loss: LogLoss, steps: int, trace: Trace) -> Reals:
         trace.add(value, float(np.abs(path[-1] - path[-2]).sum()), path[-1])
 
     minimize_lbfgs(
-        loss,
-        loss.start,
-        on_step,
-        steps=steps,
-        tolerance=1e-5,
-        memory=10,
-        is_stopped=lambda: trace.is_stopped,
+        loss, loss.start, on_step, steps, tolerance=1e-5, is_stopped=lambda: trace.is_stopped
     )
     return path[-1]

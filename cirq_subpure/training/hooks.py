@@ -167,9 +167,9 @@ class Trace:
 
     def add(self, loss: float, movement: float, angles: Reals | None = None) -> None:
         """Adds a step. The arguments are as in `Step`."""
-        number = len(self._rows)
+        number, spent = len(self._rows), self.spent
         row = {"step": number, "restart": self.restart, "final": int(self.final)}
-        figures = {**row, "loss": loss, "movement": movement, "total_repetitions": self.spent}
+        figures = {**row, "loss": loss, "movement": movement, "total_repetitions": spent}
         self.next_restart = max(self.next_restart, self.restart + 1)
         self._rows.append((self.stage, figures))
         progress.describe(f"Training the {self.stage}: step {number}, loss {max(loss, 0):.2g}")
@@ -177,7 +177,7 @@ class Trace:
         if self._callback is None or self.is_stopped:
             return
         shown = None if angles is None else self.all_angles(angles)
-        step = Step(self.stage, number, self.restart, self.final, loss, movement, self.spent, shown)
+        step = Step(self.stage, number, self.restart, self.final, loss, movement, spent, shown)
         try:
             self._callback(step)
         except StopIteration:

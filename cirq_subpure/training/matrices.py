@@ -1,11 +1,11 @@
 """Unitary matrices that are fitted to state vectors: the dense ansatz, fine-tuning and ceilings."""
 
+import abc
 import dataclasses
 import functools
-import itertools
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.linalg
@@ -38,113 +38,90 @@ _SCREENING_WORK = 5e7
 # A round that removes less than this share of the loss is the last.
 _STALL = 1e-3
 _SOLVED = 1e-14
-_by_loss = operator.attrgetter("loss")
 # Later rounds trade much acceptance for little fidelity.
 _FINE_TUNING_ROUNDS = 4
 _ROUNDING = 1e-14
 
 
-class MatrixCircuit:
-    """An optional symbolic circuit, followed by a free unitary on each of some blocks.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Trainable(abc.ABC):
+    """A circuit that is trained in rounds. Each moves its `values` by as many real numbers."""
 
-    Attributes:
-        angles: The values of the circuit's symbols.
-        unitaries: The matrix on each block.
-    """
+    values: Amplitudes
 
-    def __init__(
-        self,
-        program: Program | None,
-        angles: Reals,
-        blocks: Sequence[range],
-        unitaries: Sequence[Amplitudes],
-    ) -> None:
-        self._program, self._blocks = program, blocks
-        self.angles, self.unitaries = angles, list(unitaries)
-
-    @classmethod
-    def of(cls, unitary: Amplitudes) -> "MatrixCircuit":
-        """One matrix on the whole register."""
-        return cls(None, np.zeros(0), [range(len(unitary).bit_length() - 1)], [unitary])
-
+    @abc.abstractmethod
     def apply(self, vectors: Amplitudes) -> Amplitudes:
         """The encoded vectors."""
-        if self._program is not None:
-            vectors = self._program.apply(vectors, self.angles)
-        for block, unitary in zip(self._blocks, self.unitaries, strict=True):
-            vectors = _on_block(unitary, block, vectors)
-        return vectors
 
-    def improved(
-        self, vectors: Amplitudes, loss: VectorLoss, trace: Trace
-    ) -> tuple["MatrixCircuit", float]:
-        """A copy after one round of L-BFGS, and its loss.
+    @abc.abstractmethod
+    def moved(self, move: Reals) -> Amplitudes:
+        """Its values after a move."""
 
-        Args:
-            vectors: The samples.
-            loss: A function of the encoded samples.
-            trace: Receives each step.
-        """
-        size = len(self.angles) + sum(unitary.size for unitary in self.unitaries)
-        key = np.concatenate([self.angles, *(u.real.ravel() for u in self.unitaries)])
+    @abc.abstractmethod
+    def loss_and_gradient(
+        self, vectors: Amplitudes, loss: VectorLoss, move: Reals
+    ) -> tuple[float, Reals]:
+        """A loss of the encoded vectors after a move, and its gradient by that."""
+
+    def improved(self, vectors: Amplitudes, loss: VectorLoss, trace: Trace) -> tuple[Self, float]:
+        """A copy after one round of L-BFGS, and its loss. `trace` receives each step."""
+
+        def descend() -> Reals:
+            """In one array that a store can keep: the move, then each step's loss and length."""
+            steps: list[float] = []
+            latest = np.zeros(self.values.size)
+
+            def on_step(value: float, move: Reals) -> None:
+                steps.extend([value, np.abs(move - latest).sum()])
+                latest[:] = move
+
+            function = functools.partial(self.loss_and_gradient, vectors, loss)
+            minimize_lbfgs(function, latest.copy(), on_step, STEPS_PER_ROUND, tolerance=1e-16)
+            return np.concatenate([latest, steps])
+
         # NumPy's and SciPy's BLAS threads would take turns to spin on each other's cores.
         with threads.single_threaded_blas():
-            descent = trace.backend.remember(key, lambda: self._descend(vectors, loss, size))
-            move, steps = np.split(descent, [size])
-            moved, _ = self._moved(move)
+            descent = trace.backend.remember(self.values.real, descend)
+            move, steps = np.split(descent, [self.values.size])
+            moved = dataclasses.replace(self, values=self.moved(move))
         for value, movement in steps.reshape(-1, 2).tolist():
             trace.add(value, movement)
         return moved, float(steps[-2])
 
-    def _descend(self, vectors: Amplitudes, loss: VectorLoss, size: int) -> Reals:
-        """In one array that a store can keep: the whole move, then each step's loss and length."""
-        steps: list[float] = []
-        latest = np.zeros(size)
 
-        def on_step(value: float, move: Reals) -> None:
-            steps.extend([value, np.abs(move - latest).sum()])
-            latest[:] = move
+class FreeUnitary(Trainable):
+    """A matrix on the whole register."""
 
-        function = functools.partial(self.loss_and_gradient, vectors, loss)
-        minimize_lbfgs(
-            function, latest.copy(), on_step, steps=STEPS_PER_ROUND, tolerance=1e-16, memory=10
-        )
-        return np.concatenate([latest, steps])
+    def apply(self, vectors: Amplitudes) -> Amplitudes:
+        return _product(vectors, self.values.T)
 
-    def _moved(self, move: Reals) -> tuple["MatrixCircuit", list[Callable[[Amplitudes], Reals]]]:
-        sizes = np.cumsum([len(self.angles), *(unitary.size for unitary in self.unitaries)])
-        turn, *generators = np.split(move, sizes[:-1])
-        charts = list(map(_cayley, self.unitaries, generators))
-        moved = MatrixCircuit(
-            self._program, self.angles + turn, self._blocks, [u for u, _ in charts]
-        )
-        return moved, [pullback for _, pullback in charts]
+    def moved(self, move: Reals) -> Amplitudes:
+        return _cayley(self.values, move)[0]
 
     def loss_and_gradient(
         self, vectors: Amplitudes, loss: VectorLoss, move: Reals
     ) -> tuple[float, Reals]:
-        moved, pullbacks = self._moved(move)
-        gradients: list[Reals] = []
+        unitary, pullback = _cayley(self.values, move)
+        value, cotangent = loss(_product(vectors, unitary.T))
+        return value, pullback(_product(cotangent.T, vectors.conj()))
 
-        def through_blocks(state: Amplitudes) -> tuple[float, Amplitudes]:
-            inputs = []
-            for block, unitary in zip(self._blocks, moved.unitaries, strict=True):
-                inputs.append(state)
-                state = _on_block(unitary, block, state)
-            value, cotangent = loss(state)
-            for i, block in reversed(list(enumerate(self._blocks))):
-                outer = _product(
-                    _block_rows(cotangent, block).T, _block_rows(inputs[i], block).conj()
-                )
-                gradients.insert(0, pullbacks[i](outer))
-                if i or self._program is not None:
-                    cotangent = _on_block(halves.dagger(moved.unitaries[i]), block, cotangent)
-            return value, cotangent
 
-        if self._program is None:
-            return through_blocks(vectors)[0], np.concatenate(gradients)
-        value, by_angle = self._program.value_and_gradient(vectors, moved.angles, through_blocks)
-        return value, np.concatenate([by_angle, *gradients])
+@dataclasses.dataclass(frozen=True, eq=False)
+class FreeAngles(Trainable):
+    """The symbols of a program."""
+
+    program: Program
+
+    def apply(self, vectors: Amplitudes) -> Amplitudes:
+        return self.program.apply(vectors, self.values)
+
+    def moved(self, move: Reals) -> Amplitudes:
+        return self.values + move
+
+    def loss_and_gradient(
+        self, vectors: Amplitudes, loss: VectorLoss, move: Reals
+    ) -> tuple[float, Reals]:
+        return self.program.value_and_gradient(vectors, self.moved(move), loss)
 
 
 def _product(left: Amplitudes, right: Amplitudes) -> Amplitudes:
@@ -155,15 +132,6 @@ def _product(left: Amplitudes, right: Amplitudes) -> Amplitudes:
     bands = [slice(start, start + height) for start in range(0, len(left), height)]
     threads.share_map(lambda band: np.matmul(left[band], right, out=out[band]), bands, work)
     return out
-
-
-def _block_rows(vectors: Amplitudes, block: range) -> Amplitudes:
-    return halves.as_matrices(vectors, block).swapaxes(1, 2).reshape(-1, 2 ** len(block))
-
-
-def _on_block(unitary: Amplitudes, block: range, vectors: Amplitudes) -> Amplitudes:
-    rows = _product(_block_rows(vectors, block), unitary.T).reshape(len(vectors), -1, len(unitary))
-    return halves.as_vectors(rows.swapaxes(1, 2), block)
 
 
 def _cayley(base: Amplitudes, generator: Reals) -> tuple[Amplitudes, Callable[[Amplitudes], Reals]]:
@@ -215,12 +183,9 @@ def best_unitary(
     size = vectors.shape[1]
     restarts = restarts or int(np.clip(_SCREENING_WORK / (size**2 * (len(vectors) + size)), 3, 24))
     rounds = math.ceil((max_steps or DENSE_STEPS) / STEPS_PER_ROUND)
-    unitaries: Iterable[Amplitudes] = itertools.islice(
-        _first_unitaries(vectors, cut, rng), restarts
-    )
+    unitaries: Iterable[Amplitudes] = _first_unitaries(vectors, cut, rng)
     if start is not None:
         unitaries, restarts = [start.astype(np.result_type(start, vectors))], 1
-    starts = (_Start(i, MatrixCircuit.of(each), rounds) for i, each in enumerate(unitaries))
 
     def is_done(start: _Start) -> bool:
         return start.loss < _SOLVED or trace.is_stopped
@@ -229,22 +194,23 @@ def best_unitary(
         trace.restart = start.restart
         if is_done(start) or not start.rounds_left:
             return start
-        circuit, value = start.circuit.improved(vectors, loss, trace)
-        return _Start(start.restart, circuit, start.rounds_left - 1, value)
+        unitary, value = start.unitary.improved(vectors, loss, trace)
+        return _Start(value, start.restart, unitary, start.rounds_left - 1)
 
     with threads.single_threaded_blas():
         ranked = []
-        for each in starts:
+        for restart, unitary in zip(range(restarts), unitaries, strict=False):
+            each = _Start(math.inf, restart, FreeUnitary(unitary), rounds)
             ranked.append(each if restarts == 1 else after_round(each))
             if is_done(ranked[-1]):
                 break
-        ranked.sort(key=_by_loss)
+        ranked.sort()
         while len(ranked) > 3 and not is_done(ranked[0]):
-            ranked = sorted(map(after_round, ranked[: len(ranked) // 2]), key=_by_loss)
+            ranked = sorted(map(after_round, ranked[: len(ranked) // 2]))
         best, before, trace.final = ranked[0], math.inf, True
         while not is_done(best) and best.loss <= (1 - _STALL) * before:
             before, best = best.loss, after_round(best)
-    return best.circuit.unitaries[0]
+    return best.unitary.values
 
 
 def check_dense_size(vectors: Amplitudes) -> None:
@@ -260,12 +226,13 @@ def check_dense_size(vectors: Amplitudes) -> None:
         )
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Start:
+class _Start(NamedTuple):
+    """Starts sort by their loss."""
+
+    loss: float
     restart: int
-    circuit: MatrixCircuit
+    unitary: FreeUnitary
     rounds_left: int
-    loss: float = math.inf
 
 
 def _first_unitaries(
@@ -286,12 +253,12 @@ def _first_unitaries(
 
 
 def maximize_fidelity(
-    circuit: MatrixCircuit, vectors: Amplitudes, fold: Fold, trace: Trace
-) -> MatrixCircuit:
-    """Raises the mean round-trip fidelity of an aligned encoder. It never lowers it."""
+    circuit: Trainable, vectors: Amplitudes, fold: Fold, trace: Trace
+) -> Amplitudes:
+    """The values of an aligned encoder with a higher mean round-trip fidelity, or its own."""
     trace.stage, trace.final = "fine-tuning", True
 
-    def judged(circuit: MatrixCircuit) -> tuple[VectorLoss, float]:
+    def judged(circuit: Trainable) -> tuple[VectorLoss, float]:
         encoded = circuit.apply(vectors)
         # The paper's choices are held still for a round.
         outcome, flip, _ = EncodedVectors(encoded).choice(fold)
@@ -307,7 +274,7 @@ def maximize_fidelity(
         if new_value > value - _ROUNDING:
             break
         circuit, loss, value = moved, new_loss, new_value
-    return circuit
+    return circuit.values
 
 
 def round_trip_loss(

@@ -1,9 +1,10 @@
 """Stage 1's costs: the paper's purity (Eq. 2) and entropy (Eq. 1), and any other of a probe."""
 
+import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Protocol, cast
+from typing import Any, cast
 
 import cirq
 import numpy as np
@@ -36,26 +37,6 @@ VectorLoss = Callable[[Amplitudes], tuple[float, Amplitudes]]
 _LEAST_TELLING_PURITY = 0.6
 
 
-class Objective(Protocol):
-    """What an optimiser minimises. The best possible loss is 0."""
-
-    backend: Backend
-    n_samples: int
-    n_angles: int
-
-    @property
-    def is_sinusoidal(self) -> bool:
-        """Whether the loss is a trigonometric polynomial of degree 2 in each angle."""
-
-    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
-        """The loss at each row of `angle_sets`."""
-
-    def loss_and_gradient(
-        self, angles: Reals, batch: Batch, repetitions: int | None
-    ) -> tuple[float, Reals]:
-        """The loss and its gradient."""
-
-
 @dataclasses.dataclass(frozen=True)
 class Score:
     """A measured loss.
@@ -71,32 +52,56 @@ class Score:
     chance: float = 1.0
 
 
-class SampledObjective(Objective, Protocol):
-    """An objective on a backend that takes shots."""
+class Objective(abc.ABC):
+    """What an optimiser minimises. The best possible loss is 0.
+
+    Attributes:
+        least_batch: The fewest samples that `point_losses` should be given.
+    """
+
+    backend: Backend
+    n_samples: int
+    n_angles: int
+    least_batch = 1
+    # What it offers depends on the backend.
+    _probe: Any
+
+    def __repr__(self) -> str:
+        sizes = f"{counted(self.n_angles, 'angle')} and {counted(self.n_samples, 'sample')}"
+        return f"<{type(self).__name__} of {sizes}, on {self.backend!r}>"
 
     @property
-    def least_batch(self) -> int:
-        """The fewest samples that `point_losses` should be given."""
+    def is_sinusoidal(self) -> bool:
+        """Whether the loss is a trigonometric polynomial of degree 2 in each angle."""
+        return False
+
+    @abc.abstractmethod
+    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+        """The loss at each row of `angle_sets`."""
+
+    @abc.abstractmethod
+    def loss_and_gradient(
+        self, angles: Reals, batch: Batch, repetitions: int | None
+    ) -> tuple[float, Reals]:
+        """The loss and its gradient."""
+
+    def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
+        """The loss by which starts are compared, from shots."""
+        return Score(float(self.losses(angles[None], batch, repetitions)[0]))
 
     def prices(self) -> Prices:
-        """What measuring costs."""
+        """What measuring from shots costs."""
+        return cast(Prices, self._probe.prices())
 
     def point_losses(self, points: Reals, samples: Integers, repetitions: int | None) -> Reals:
-        """Each sample's loss at angles of its own, from one request.
+        """Each sample's loss at angles of its own, from one request for shots.
 
         Args:
             points: Angles by start and by sample.
             samples: Positions, which may repeat.
             repetitions: The shots a point.
         """
-
-    def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
-        """The loss by which starts are compared."""
-
-
-def as_sampled(objective: Objective) -> SampledObjective:
-    """An objective whose backend is known to take shots."""
-    return cast(SampledObjective, objective)
+        raise NotImplementedError
 
 
 def as_ansatz(ansatz: Ansatz | cirq.AbstractCircuit, n_qubits: int) -> Ansatz:
@@ -113,10 +118,10 @@ def as_ansatz(ansatz: Ansatz | cirq.AbstractCircuit, n_qubits: int) -> Ansatz:
     return ansatz
 
 
-class ProbeObjective:
+class ProbeObjective(Objective):
     """1 less the figure of a backend's probe."""
 
-    least_batch = 1
+    _probe: Probe
 
     def __init__(self, probe: Probe, ansatz: Ansatz, n_samples: int, backend: Backend) -> None:
         self._probe, self.ansatz, self.backend = probe, ansatz, backend
@@ -135,20 +140,10 @@ class ProbeObjective:
         value, gradient = self._probe.value_and_gradient(angles, batch, repetitions)
         return 1 - value, -gradient
 
-    @property
-    def _sampled(self) -> SampledProbe:
-        return cast(SampledProbe, self._probe)
-
-    def prices(self) -> Prices:
-        return self._sampled.prices()
-
     def point_losses(self, points: Reals, samples: Integers, repetitions: int | None) -> Reals:
-        every = np.tile(samples, len(points))
-        values = self._sampled.point_values(np.concatenate(points), every, repetitions)
+        probe, every = cast(SampledProbe, self._probe), np.tile(samples, len(points))
+        values = probe.point_values(np.concatenate(points), every, repetitions)
         return 1 - values.reshape(len(points), -1)
-
-    def score(self, angles: Reals, batch: Batch, repetitions: int | None) -> Score:
-        return Score(float(self.losses(angles[None], batch, repetitions)[0]))
 
 
 class PurityObjective(ProbeObjective):
@@ -174,15 +169,10 @@ class PurityObjective(ProbeObjective):
         backend: Backend | None = None,
     ) -> None:
         states, backend = States.of(X), as_backend(backend)
-        ansatz, runs = (
-            as_ansatz(ansatz, states.n_qubits),
-            Cut.of(states.n_qubits, n_a).blocks(blocks),
-        )
+        ansatz = as_ansatz(ansatz, states.n_qubits)
+        runs = Cut.of(states.n_qubits, n_a).blocks(blocks)
         super().__init__(backend.purity_probe(states, ansatz, runs), ansatz, len(states), backend)
         self._sizes = 2.0 ** np.array([len(run) for run in runs])
-
-    def __repr__(self) -> str:
-        return _described(self)
 
     def value(self, angles: ArrayLike) -> float:
         """The mean purity, with no mitigation."""
@@ -209,10 +199,8 @@ class PurityObjective(ProbeObjective):
         return Score(1 - purity, floor=float(local + white) / 2)
 
 
-class VectorObjective:
+class VectorObjective(Objective):
     """Any loss of the encoded state vectors, on the exact backend."""
-
-    is_sinusoidal = False
 
     def __init__(
         self, program: Program, vectors: Amplitudes, loss: VectorLoss, backend: Backend
@@ -257,17 +245,9 @@ class EntropyObjective(VectorObjective):
         loss = stage_1_loss("entropy", window.blocks)
         super().__init__(window.program, window.vectors, loss, backend)
 
-    def __repr__(self) -> str:
-        return _described(self)
-
     def value_and_gradient(self, angles: ArrayLike) -> tuple[float, Reals]:
         """The mean entropy and its gradient, in the order of `ansatz.symbols`."""
         return self.loss_and_gradient(self.ansatz.check_angles(angles), None, None)
-
-
-def _described(objective: Objective) -> str:
-    sizes = f"{counted(objective.n_angles, 'angle')} and {counted(objective.n_samples, 'sample')}"
-    return f"<{type(objective).__name__} of {sizes}, on {objective.backend!r}>"
 
 
 COSTS: dict[str, type[PurityObjective | EntropyObjective]] = {
@@ -307,5 +287,5 @@ def landscape(objective: PurityObjective, angles: ArrayLike, sweep: cirq.Sweep) 
     points[:, [ansatz.names.index(name) for name in names]] = values
     frames = map(objective.estimate, points)
     rows = [(frame["purity"].mean(), shot_error(frame)) for frame in frames]
-    figures = pd.DataFrame(rows, columns=["purity", "stderr"])
-    return pd.concat([pd.DataFrame(values, columns=names), figures], axis=1)
+    columns = [*names, "purity", "stderr"]
+    return pd.DataFrame(np.hstack([values, np.reshape(rows, (-1, 2))]), columns=columns)

@@ -15,7 +15,7 @@ from cirq_subpure.backends.protocol import Batch
 from cirq_subpure.cost import UNLIMITED, Cost
 from cirq_subpure.errors import AllowanceError
 from cirq_subpure.training.hooks import OwnOptimizer, Trace, checked_angles
-from cirq_subpure.training.objectives import Objective, as_sampled
+from cirq_subpure.training.objectives import Objective
 
 _SMOOTHING = 0.8
 _STEPS_TO_COMPARE = 20
@@ -66,47 +66,34 @@ class Phase:
     batch_factor: float = 0.0
 
 
+@dataclasses.dataclass(eq=False)
 class Descent:
     """One run of an optimiser: its minibatches, its steps, and when it has to stop.
 
-    Args:
+    Attributes:
         objective: The loss.
         phase: The settings.
-        angles: Where to start.
+        angles: Where to start, and then those of the last step.
         rng: The source of minibatches and perturbations.
         trace: Receives each step.
         allowance: What this run should keep within.
         other_starts: Further starts, for an optimiser that runs several together.
-
-    Attributes:
-        angles: Those of the last step.
-        curve: The loss at each step so far.
         earlier_curves: Those of the starts that this one competes with.
+        curve: The loss at each step so far.
         progress: The part of the steps or of the allowance that is used, whichever is more.
     """
 
-    def __init__(
-        self,
-        objective: Objective,
-        phase: Phase,
-        angles: Reals,
-        rng: np.random.Generator,
-        trace: Trace,
-        allowance: Cost = UNLIMITED,
-        other_starts: Sequence[Reals] = (),
-    ) -> None:
-        self.objective, self.phase, self.rng = objective, phase, rng
-        self.angles, self.other_starts = angles, other_starts
-        self.curve: list[float] = []
-        self.earlier_curves: Sequence[Sequence[float]] = ()
-        self.progress = 0.0
-        self._trace, self._allowance = trace, allowance
-        self._smoothed: float | None = None
-
-    @property
-    def is_stopped(self) -> bool:
-        """Whether a callback has ended training."""
-        return self._trace.is_stopped
+    objective: Objective
+    phase: Phase
+    angles: Reals
+    rng: np.random.Generator
+    trace: Trace
+    allowance: Cost = UNLIMITED
+    other_starts: Sequence[Reals] = ()
+    earlier_curves: Sequence[Sequence[float]] = ()
+    curve: list[float] = dataclasses.field(default_factory=list)
+    progress = 0.0
+    _smoothed = math.inf
 
     @property
     def is_behind(self) -> bool:
@@ -123,14 +110,14 @@ class Descent:
         start, used, last_cost = backend.used, Cost(), Cost()
         for step in range(phase.steps):
             # A step may cost somewhat more than the last, since shots a point can grow.
-            if (used + last_cost * 1.25).share_of(self._allowance) > 1:
-                self._trace.is_cut_short = True
+            if (used + last_cost * 1.25).share_of(self.allowance) > 1:
+                self.trace.is_cut_short = True
                 return
-            self.progress = max(step / phase.steps, used.share_of(self._allowance))
+            self.progress = max(step / phase.steps, used.share_of(self.allowance))
             yield phase.learning_rate * (1 - self.progress if phase.anneal else 1)
             last_cost = backend.used - start - used
             used += last_cost
-            if self.is_stopped or (self._smoothed is not None and self._smoothed < phase.target):
+            if self.trace.is_stopped or self._smoothed < phase.target:
                 return
 
     def batch(self) -> Batch:
@@ -145,30 +132,28 @@ class Descent:
         most, wanted = self.objective.backend.repetitions, wanted or self.phase.repetitions
         return None if most is None or wanted is None else min(most, round(wanted))
 
-    def losses(self, angle_sets: Reals, batch: Batch, repetitions: int | None) -> Reals:
+    def losses(self, angle_sets: Reals, batch: Batch) -> Reals:
         """`Objective.losses`, which a resumed run does not compute again."""
         return self.objective.backend.remember(
-            angle_sets, lambda: self.objective.losses(angle_sets, batch, repetitions)
+            angle_sets, lambda: self.objective.losses(angle_sets, batch, self.repetitions())
         )
 
     def loss_and_gradient(
-        self, angles: Reals, batch: Batch, repetitions: int | None
+        self, angles: Reals, batch: Batch, shots: float | None = None
     ) -> tuple[float, Reals]:
         """`Objective.loss_and_gradient`, which a resumed run does not compute again."""
-
-        def compute() -> Reals:
-            loss, gradient = self.objective.loss_and_gradient(angles, batch, repetitions)
-            return np.concatenate([[loss], gradient])
-
-        both = self.objective.backend.remember(angles, compute)
+        compute, repetitions = self.objective.loss_and_gradient, self.repetitions(shots)
+        both = self.objective.backend.remember(
+            angles, lambda: np.append(*compute(angles, batch, repetitions))
+        )
         return float(both[0]), both[1:]
 
     def report(self, loss: float, angles: Reals) -> None:
         """Records a step, and the angles that it reached."""
         # Starting from above keeps one lucky first batch from ending the run.
-        before = loss + 0.1 if self._smoothed is None else self._smoothed
+        before = self._smoothed if self.curve else loss + 0.1
         self._smoothed = _SMOOTHING * before + (1 - _SMOOTHING) * loss
-        self._trace.add(float(loss), float(np.abs(angles - self.angles).sum()), angles)
+        self.trace.add(float(loss), float(np.abs(angles - self.angles).sum()), angles)
         self.curve.append(float(loss))
         self.angles = angles.copy()
         self.objective.backend.keep_angles(angles, self._smoothed)
@@ -182,10 +167,10 @@ def minimize_lbfgs(
     loss_and_gradient: Callable[[Reals], tuple[float, Reals]],
     start: Reals,
     on_step: Callable[[float, Reals], None],
-    *,
     steps: int,
+    *,
     tolerance: float,
-    memory: int,
+    memory: int = 10,
     target: float = -math.inf,
     stall: float = 0.0,
     is_stopped: Callable[[], bool] = lambda: False,
@@ -236,24 +221,22 @@ def lbfgs(descent: Descent) -> None:
     """L-BFGS on one fixed batch."""
     phase, batch = descent.phase, descent.batch()
     minimize_lbfgs(
-        lambda angles: descent.loss_and_gradient(angles, batch, None),
+        lambda angles: descent.loss_and_gradient(angles, batch),
         descent.angles,
         descent.report,
-        steps=phase.steps,
+        phase.steps,
         tolerance=phase.tolerance,
         memory=20,
         target=phase.target,
         stall=phase.stall,
-        is_stopped=lambda: descent.is_stopped or descent.is_behind,
+        is_stopped=lambda: descent.trace.is_stopped or descent.is_behind,
     )
 
 
 def gradient_descent(descent: Descent) -> None:
     """The paper's method."""
     for rate in descent.rates():
-        loss, gradient = descent.loss_and_gradient(
-            descent.angles, descent.batch(), descent.repetitions()
-        )
+        loss, gradient = descent.loss_and_gradient(descent.angles, descent.batch())
         descent.report(loss, descent.angles - rate * gradient)
 
 
@@ -262,8 +245,7 @@ def adam(descent: Descent, *, adapt_shots: bool = False) -> None:
     first, second, previous = np.zeros((3, len(descent.angles)))
     shots = float(descent.phase.repetitions or 0)
     for step, rate in enumerate(descent.rates(), start=1):
-        repetitions = descent.repetitions(shots)
-        loss, gradient = descent.loss_and_gradient(descent.angles, descent.batch(), repetitions)
+        loss, gradient = descent.loss_and_gradient(descent.angles, descent.batch(), shots)
         if adapt_shots and step > 1 and gradient @ previous <= 0:
             shots *= _SHOT_GROWTH
         previous = gradient
@@ -279,7 +261,7 @@ def spsa(descent: Descent) -> None:
         angles = descent.angles
         shift = 0.3 / step**0.101 * descent.rng.choice([-1.0, 1.0], len(angles))
         points = np.array([angles + shift, angles - shift])
-        above, below = descent.losses(points, descent.batch(), descent.repetitions())
+        above, below = descent.losses(points, descent.batch())
         descent.report((above + below) / 2, angles - rate * (above - below) / (2 * shift))
 
 
@@ -302,7 +284,7 @@ def rotosolve(descent: Descent) -> None:
         try:
             for i, axis in enumerate(np.eye(len(angles))):
                 points = angles + offsets[:, None] * axis
-                measured = descent.losses(points, descent.batch(), descent.repetitions())
+                measured = descent.losses(points, descent.batch())
                 lowest = np.fft.irfft(np.fft.rfft(measured), fine).argmin()
                 angles[i] += 2 * np.pi * np.fft.fftfreq(fine)[lowest]
                 losses.append(measured[0])
@@ -320,7 +302,7 @@ def race(descent: Descent) -> None:
     It is simultaneous perturbation with a direction for each sample, so a sample costs two points
     however many angles there are. The steps that are reported are those of the start that leads.
     """
-    objective, phase = as_sampled(descent.objective), descent.phase
+    objective, phase = descent.objective, descent.phase
     starts = np.vstack([descent.angles, *descent.other_starts])
     n_starts, n_angles = starts.shape
     n_pairs = phase.batch_size or objective.n_samples
@@ -381,25 +363,32 @@ def run_own(optimizer: OwnOptimizer, descent: Descent) -> None:
     try:
         returned = optimizer(loss, descent.angles.copy())
     except _Ended as ended:
-        if loss.values:
-            descent.angles = loss.points[int(np.argmin(loss.values))]
+        if descent.curve:
+            descent.angles = loss.points[np.argmin(descent.curve)]
         if isinstance(ended.__cause__, AllowanceError):
             raise ended.__cause__ from None
         return
     # SciPy's result has them as x.
     returned = getattr(returned, "x", returned)
     descent.angles = checked_angles("What the optimizer returns", returned, len(descent.angles))
-    if loss.values and descent.phase.batch_size is None:
-        _warn_if_it_climbed(loss, descent.angles)
+    if not descent.curve or descent.phase.batch_size is not None:
+        return
+    nearest = np.abs(loss.points - descent.angles).sum(axis=1).argmin()
+    first, last = descent.curve[0], descent.curve[nearest]
+    if last > first + _CLEARLY_WORSE:
+        warnings.warn(
+            f"The optimizer raised the loss from {first:.3g} to about {last:.3g}. Its objective "
+            "is a loss to minimise, such as 1 − purity, and not the purity itself.",
+            stacklevel=1,
+        )
 
 
 class _RecordedLoss:
-    """A `Loss`, with the `points` that it was asked about and its `values` there."""
+    """A `Loss`, with the `points` of the descent's curve."""
 
     def __init__(self, descent: Descent) -> None:
         self._descent, self._turns = descent, descent.rates()
         self.points: list[Reals] = []
-        self.values: list[float] = []
 
     def value(self, angles: ArrayLike) -> float:
         return self._evaluate(angles, with_gradient=False)[0]
@@ -412,28 +401,15 @@ class _RecordedLoss:
         point = checked_angles("The objective's angles", angles, len(descent.angles))
         if next(self._turns, None) is None:
             raise _Ended
-        batch, repetitions = descent.batch(), descent.repetitions()
         try:
             if with_gradient:
-                value, gradient = descent.loss_and_gradient(point, batch, repetitions)
+                value, gradient = descent.loss_and_gradient(point, descent.batch())
             else:
-                (value,), gradient = descent.losses(point[None], batch, repetitions), np.zeros(0)
+                (value,), gradient = descent.losses(point[None], descent.batch()), np.zeros(0)
         except AllowanceError as error:
             raise _Ended from error
         self.points.append(point)
-        self.values.append(float(value))
         descent.report(value, point)
-        if descent.is_stopped:
+        if descent.trace.is_stopped:
             raise _Ended
         return float(value), gradient.copy()
-
-
-def _warn_if_it_climbed(loss: _RecordedLoss, end: Reals) -> None:
-    nearest = np.abs(np.array(loss.points) - end).sum(axis=1).argmin()
-    first, last = loss.values[0], loss.values[nearest]
-    if last > first + _CLEARLY_WORSE:
-        warnings.warn(
-            f"The optimizer raised the loss from {first:.3g} to about {last:.3g}. Its objective "
-            "is a loss to minimise, such as 1 − purity, and not the purity itself.",
-            stacklevel=2,
-        )

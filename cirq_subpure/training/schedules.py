@@ -11,7 +11,7 @@ from cirq_subpure.cost import Prices
 from cirq_subpure.options.settings import Settings
 from cirq_subpure.training import optimizers
 from cirq_subpure.training.hooks import OwnOptimizer
-from cirq_subpure.training.objectives import SampledObjective
+from cirq_subpure.training.objectives import Objective
 from cirq_subpure.training.optimizers import Descent, Phase, race, run_own
 
 Optimizer = Callable[[Descent], None]
@@ -51,7 +51,7 @@ class Schedule:
     max_starts_on_processor: int | None = None
     skip_below: float | None = None
 
-    def priced(self, prices: Prices, objective: SampledObjective) -> "Schedule":
+    def priced(self, prices: Prices, objective: Objective) -> "Schedule":
         """This schedule, with the shots and the samples that suit what a backend charges."""
         max_starts, score, polish = self.max_starts, self.score, self.polish
         if prices.point:
@@ -76,16 +76,13 @@ class Schedule:
         )
 
 
-def _priced(prices: Prices, objective: SampledObjective, phase: Phase) -> Phase:
+def _priced(prices: Prices, objective: Objective, phase: Phase) -> Phase:
     wanted = max(phase.repetitions or 1, _best_shots(prices))
-    shots = round(min(wanted, objective.backend.repetitions or 1))
-    phase = dataclasses.replace(phase, repetitions=shots)
-    if phase.optimizer is not race:
-        return phase
-    batch_size = phase.batch_size or _pairs_per_step(
-        phase.batch_factor, objective.n_angles, shots, prices
-    )
-    return dataclasses.replace(phase, batch_size=max(batch_size, objective.least_batch))
+    shots, size = round(min(wanted, objective.backend.repetitions or 1)), phase.batch_size
+    if phase.optimizer is race:
+        size = size or _pairs_per_step(phase.batch_factor, objective.n_angles, shots, prices)
+        size = max(size, objective.least_batch)
+    return dataclasses.replace(phase, repetitions=shots, batch_size=size)
 
 
 def _best_shots(prices: Prices) -> float:

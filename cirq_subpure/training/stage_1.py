@@ -38,7 +38,8 @@ from cirq_subpure.training import progress
 from cirq_subpure.training.hooks import Hooks, Trace
 from cirq_subpure.training.matrices import (
     DENSE_STEPS,
-    MatrixCircuit,
+    FreeAngles,
+    FreeUnitary,
     autoencoder_ceiling,
     best_unitary,
     check_dense_size,
@@ -66,7 +67,6 @@ _DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24)
 _USUAL_DEPTH = 3
 # Each layer of a wide autoencoder makes its light cones four qubits wider. A patch gets one.
 _WIDE_WALL_DEPTH = 2
-_NO_TRASH: Sequence[Trash | None] = (None,)
 _MOST_HELD_OUT = 256
 # Any outcome takes three copies a decoded state. One outcome is worth up to three times that.
 _MOST_COPIES = 9
@@ -83,7 +83,8 @@ class Task:
         states: The training data, with A's qubits first.
         subsystem: The numbers of those qubits, if they were moved there.
         gate_error: That of the backend where the result will be measured.
-        trashes: For an autoencoder, the choices of trash qubits to try.
+        stage_2s: The choices of an autoencoder's trash to try, or else one fold. Its outcome is 0
+            until it is fitted.
         candidates: The untrained encoders to try, simplest first. There are none for the dense
             ansatz, or while the depth is still to be found.
         initial_angles: The user's, in the order of the first candidate's symbols.
@@ -101,7 +102,7 @@ class Task:
     trace: Trace
     gate_error: float
     hooks: Hooks
-    trashes: Sequence[Trash] = ()
+    stage_2s: Sequence[Stage2] = ()
     candidates: Sequence[FittedEncoder] = ()
     initial_angles: Reals | None = None
     start: FittedEncoder | None = None
@@ -112,21 +113,17 @@ class Task:
         return self.settings.ansatz == "dense"
 
     @property
+    def has_trash(self) -> bool:
+        return isinstance(self.stage_2s[0], Trash)
+
+    @property
     def figure(self) -> str:
         """What encoders are compared by."""
-        return "fidelity" if self.trashes or self.settings.cost == "fidelity" else "purity"
+        return "fidelity" if self.has_trash or self.settings.cost == "fidelity" else "purity"
 
-    def untrained(
-        self, ansatz: Ansatz, trash: Trash | None = None, depth: int | None = None
-    ) -> FittedEncoder:
-        """An encoder with angles of 0. A fold's outcome is 0 until it is fitted."""
-        kind = self.settings.fold
-        fold = (
-            Fold(self.cut, kind)
-            if kind in (ANY_OUTCOME, PER_SAMPLE)
-            else Fold(self.cut, ONE_OUTCOME, 0)
-        )
-        zeros, stage_2 = np.zeros(len(ansatz.names)), trash or fold
+    def untrained(self, ansatz: Ansatz, stage_2: Stage2, depth: int | None = None) -> FittedEncoder:
+        """An encoder with angles of 0."""
+        zeros = np.zeros(len(ansatz.names))
         return FittedEncoder(ansatz, zeros, cirq.Circuit(), self.cut, self.blocks, stage_2, depth)
 
     def schedule(self) -> Schedule:
@@ -149,19 +146,19 @@ def choose_circuit(task: Task, own: Ansatz | None) -> Task:
         backend.require_state_vectors("Fine-tuning")
     if task.is_dense:
         _check_dense_settings(task)
-        if settings.fine_tune is None and not task.trashes:
+        if settings.fine_tune is None and not task.has_trash:
             settings = dataclasses.replace(settings, fine_tune=len(task.blocks) == 2)
         return dataclasses.replace(task, settings=settings)
     depth, is_wide = settings.depth, limits.is_wide(n_qubits)
-    if depth is None and task.trashes and (is_wide or task.states.are_mps):
+    if depth is None and task.has_trash and (is_wide or task.states.are_mps):
         depth = 1 if task.states.couplers else _WIDE_WALL_DEPTH
     elif depth is None and (backend.takes_shots or is_wide or task.hooks.steers_search):
         depth = _usual_depth(task)
+    candidates = []
     if own is not None:
-        candidates = [task.untrained(own, trash) for trash in task.trashes or _NO_TRASH]
-        task = dataclasses.replace(task, candidates=candidates)
+        candidates = [task.untrained(own, stage_2) for stage_2 in task.stage_2s]
     elif isinstance(depth, int):
-        task = dataclasses.replace(task, candidates=_named(task, depth))
+        candidates = _named(task, depth)
     elif is_wide and not backend.takes_shots:
         raise ValueError(
             f"depth='auto' would soon try a light cone too wide to simulate: on {n_qubits} "
@@ -174,10 +171,8 @@ def choose_circuit(task: Task, own: Ansatz | None) -> Task:
         )
     # Refuses an optimiser that cannot work here.
     task.schedule()
-    if not task.candidates:
-        return task
-    angles = task.hooks.first_angles(task.candidates[0].ansatz.names)
-    return dataclasses.replace(task, initial_angles=angles)
+    angles = task.hooks.first_angles(candidates[0].ansatz.names) if candidates else None
+    return dataclasses.replace(task, candidates=candidates, initial_angles=angles)
 
 
 def _ansatz_name(task: Task) -> str:
@@ -203,15 +198,15 @@ def _named(task: Task, depth: int) -> list[FittedEncoder]:
     """The encoders to try for a named ansatz."""
     name, is_real, couplers = _ansatz_name(task), task.states.is_real, task.states.couplers
     named = []
-    for trash in task.trashes or _NO_TRASH:
-        if trash is not None and name == "wall":
+    for stage_2 in task.stage_2s:
+        if isinstance(stage_2, Trash) and name == "wall":
             # With no trash, there is nothing to train.
-            layers = depth if trash.qubits else 0
+            layers = depth if stage_2.qubits else 0
             wall = functools.partial(wall_ansatz, complex_gates=not is_real, couplers=couplers)
-            ansatzes = [wall(trash.n_qubits, layers, trash=trash.qubits)]
+            ansatzes = [wall(stage_2.n_qubits, layers, trash=stage_2.qubits)]
         else:
             ansatzes = named_ansatzes(name, task.cut, depth, is_real=is_real, couplers=couplers)
-        named += [task.untrained(ansatz, trash, depth) for ansatz in ansatzes]
+        named += [task.untrained(ansatz, stage_2, depth) for ansatz in ansatzes]
     if task.hooks.initial_angles is None:
         # A second search would cost shots, so only the most general circuit gets any.
         return named[-1:] if task.backend.takes_shots else named
@@ -258,7 +253,7 @@ def train(task: Task, backend: Backend) -> FittedEncoder:
             break
         # With its own stream, a candidate that loses changes nothing that follows.
         other = _train(dataclasses.replace(task, rng=task.rng.spawn(1)[0]), candidate)
-        if left - loss(other) > min(left / 2, _LEAST_GAIN if task.trashes else _CLEAR_GAIN):
+        if left - loss(other) > min(left / 2, _LEAST_GAIN if task.has_trash else _CLEAR_GAIN):
             best = other
     return best
 
@@ -270,9 +265,7 @@ def _objective(task: Task, ansatz: Ansatz, stage_2: Stage2) -> Objective:
         return ProbeObjective(probe, ansatz, len(states), backend)
     if task.settings.cost == "fidelity":
         program = compile_ansatz(ansatz, states.n_qubits)
-        return VectorObjective(
-            program, states.vectors, round_trip_loss(cast(Fold, stage_2)), backend
-        )
+        return VectorObjective(program, states.vectors, _vector_loss(task), backend)
     sizes = [len(block) for block in task.blocks]
     return COSTS[task.settings.cost](
         ansatz, states, n_a=task.cut.n_a, blocks=sizes, backend=backend
@@ -299,8 +292,7 @@ def _train(task: Task, encoder: FittedEncoder, start: Reals | None = None) -> Fi
     live = ansatz if is_whole else trimmed(ansatz, task.blocks)
     is_live = np.isin(ansatz.names, live.names)
     objective = _objective(task, live, encoder.stage_2)
-    first = task.initial_angles if start is None else None
-    given = first if start is None else start
+    given = task.initial_angles if start is None else start
 
     def with_the_rest(trained: Reals) -> Reals:
         angles = np.zeros(len(ansatz.names)) if given is None else given.copy()
@@ -308,8 +300,8 @@ def _train(task: Task, encoder: FittedEncoder, start: Reals | None = None) -> Fi
         return angles
 
     task.trace.all_angles = with_the_rest
-    start, first = (None if each is None else each[is_live] for each in (start, first))
-    best = best_angles(objective, task.schedule(), task.rng, task.trace, start, first=first)
+    first = None if given is None else given[is_live]
+    best = best_angles(objective, task.schedule(), task.rng, task.trace, first, start is not None)
     return dataclasses.replace(encoder, angles=with_the_rest(best), alignment=cirq.Circuit())
 
 
@@ -325,70 +317,70 @@ def _grow(task: Task) -> FittedEncoder:
         states[rows] for rows in np.split(task.rng.permutation(len(states)), [n_held_out])
     )
     ceiling = None
-    if task.trashes and backend.has_state_vectors and len(rest) and not states.are_mps:
-        n_kept = len(task.trashes[0].compact)
+    if task.has_trash and backend.has_state_vectors and len(rest) and not states.are_mps:
+        n_kept = len(task.stage_2s[0].compact)
         ceiling = autoencoder_ceiling(rest.vectors, held_out.vectors, n_kept).mean()
-    rows: list[dict[str, float]] = []
-    gates: list[int] = []
-    fits, best, gap = [], 0, math.inf
-    for i, depth in enumerate(_DEPTHS):
-        # A deep ansatz has few poor optima, and an autoencoder's starts are shared by its trashes.
-        restarts, trashes = 6 if depth > 6 else None, task.trashes
-        if gap < _WIDE_GAP and depth > _USUAL_DEPTH:
-            # While a wall stays near its ceiling, layers gain more than trashes or starts do.
-            restarts, trashes = 1, [cast(Trash, fits[best].stage_2)]
-        elif len(trashes) > 1:
-            restarts = math.ceil((restarts or task.schedule().max_starts) / len(trashes))
-        trial = dataclasses.replace(
-            task,
-            states=rest if len(rest) else held_out,
-            settings=dataclasses.replace(
-                task.settings, restarts=task.settings.restarts or restarts
-            ),
-            candidates=_named(dataclasses.replace(task, trashes=trashes), depth),
-            is_trial=True,
-        )
+    trial = dataclasses.replace(task, states=rest if len(rest) else held_out, is_trial=True)
+    rows: list[tuple[int, float, float]] = []
+    best_value, best_gates, n_no_better, only = -math.inf, 0, 0, None
+    for depth in _DEPTHS:
         try:
-            fitted = train(trial, backend.share(1 / 4))
+            fitted = train(_at_depth(trial, depth, only), backend.share(1 / 4))
             value, stderr = _measure(dataclasses.replace(task, states=held_out), fitted, "depth")
         except AllowanceError:
             if not rows:
                 raise
             break
-        fits.append(fitted)
-        rows.append({"depth": depth, task.figure: value, "stderr": stderr})
+        rows.append((depth, value, stderr))
         is_solved = 1 - value < task.schedule().solved
-        gates.append(most_two_qubit_gates(fitted.ansatz.circuit))
+        gates = most_two_qubit_gates(fitted.ansatz.circuit)
         # Each gate acts twice: on both copies in a swap test, or to encode and to decode.
-        noise = 2 * task.gate_error * (gates[i] - gates[best]) if depth > _USUAL_DEPTH else 0
-        least_gain = max(_LEAST_GAIN, 3 * stderr, noise)
-        if (is_solved and not noise) or value - rows[best][task.figure] > least_gain:
-            best = i
-        is_stalled = i - best >= _PATIENCE
+        noise = 2 * task.gate_error * (gates - best_gates) if depth > _USUAL_DEPTH else 0
+        n_no_better += 1
+        if (is_solved and not noise) or value - best_value > max(_LEAST_GAIN, 3 * stderr, noise):
+            best, best_value, best_gates, n_no_better = fitted, value, gates, 0
+        is_stalled = n_no_better >= _PATIENCE
         if ceiling is not None:
-            # A wall can stay far under its ceiling for many layers, and then reach it.
-            gap = ceiling - value
-            is_stalled = ceiling - rows[best][task.figure] - noise < _LEAST_GAIN
+            # A wall can stay far under its ceiling for many layers, and then reach it. While it
+            # stays near, layers gain more than trashes or starts do.
+            is_stalled = ceiling - best_value - noise < _LEAST_GAIN
+            only = best.stage_2 if ceiling - value < _WIDE_GAP and depth >= _USUAL_DEPTH else None
         if is_solved or is_stalled or trace.is_stopped or not backend.left.shots:
             break
-    trace.depths = pd.DataFrame(rows)
+    is_by_qubit = task.has_trash and (
+        limits.is_wide(states.n_qubits) if backend.takes_shots else states.are_mps
+    )
+    figure = "trash_qubit_at_zero" if is_by_qubit else task.figure
+    trace.depths = pd.DataFrame(rows, columns=["depth", figure, "stderr"])
     if not trace.is_stopped:
         # The samples that judged the depths can now be trained on too, if the budget allows.
         with contextlib.suppress(AllowanceError):
-            return _train(task, fits[best], fits[best].angles)
-    return fits[best]
+            return _train(task, best, best.angles)
+    return best
+
+
+def _at_depth(task: Task, depth: int, only: Stage2 | None) -> Task:
+    """The task for one depth. If there is `only` one trash to try, it gets one start."""
+    # A deep ansatz has few poor optima, and an autoencoder's starts are shared by its trashes.
+    restarts = 6 if depth > 6 else None
+    if only is not None:
+        restarts, task = 1, dataclasses.replace(task, stage_2s=[only])
+    elif len(task.stage_2s) > 1:
+        restarts = math.ceil((restarts or task.schedule().max_starts) / len(task.stage_2s))
+    settings = dataclasses.replace(task.settings, restarts=task.settings.restarts or restarts)
+    return dataclasses.replace(task, settings=settings, candidates=_named(task, depth))
 
 
 def _train_dense(task: Task) -> FittedEncoder:
-    if task.trashes:
+    if task.has_trash:
         # The heaviest directions of the data go to the amplitudes that are kept.
-        places = np.argsort(~kept_amplitudes(task.trashes[0]), kind="stable")
+        places = np.argsort(~kept_amplitudes(task.stage_2s[0]), kind="stable")
         principal = eigenbasis(task.states.vectors, range(task.cut.n_qubits))
         return _dense_encoder(task, principal[np.argsort(places)])
     unitary = best_unitary(
         task.states.vectors,
         task.cut,
-        _dense_loss(task),
+        _vector_loss(task),
         rng=task.rng,
         trace=task.trace,
         restarts=task.settings.restarts,
@@ -398,9 +390,9 @@ def _train_dense(task: Task) -> FittedEncoder:
     return _dense_encoder(task, unitary)
 
 
-def _dense_loss(task: Task) -> VectorLoss:
+def _vector_loss(task: Task) -> VectorLoss:
     if task.settings.cost == "fidelity":
-        return round_trip_loss(cast(Fold, task.untrained(Ansatz(cirq.Circuit())).stage_2))
+        return round_trip_loss(cast(Fold, task.stage_2s[0]))
     return stage_1_loss(task.settings.cost, task.blocks)
 
 
@@ -408,11 +400,11 @@ def with_fold(task: Task, trained: FittedEncoder) -> FittedEncoder:
     """Aligns the halves, and fits the fold that the settings ask for."""
     kind, is_for_zero = task.settings.fold, task.settings.cost == "fidelity"
     if kind == ANY_OUTCOME:
-        return dataclasses.replace(trained, stage_2=Fold(task.cut, kind))
+        return trained
     # Training on fidelity has already turned each half to the outcome 0.
     aligned = align(task, trained) if task.settings.align and not is_for_zero else trained
     if kind == PER_SAMPLE:
-        return dataclasses.replace(aligned, stage_2=Fold(task.cut, kind))
+        return aligned
     arguments = task.states, aligned.circuit, task.cut, task.rng
     try:
         marginals = task.backend.within_share(_ALIGNMENT_SHARE, lambda b: b.marginals(*arguments))
@@ -470,21 +462,21 @@ def fine_tune(task: Task, fitted: FittedEncoder) -> FittedEncoder:
     """Trains the ansatz and the alignment together, on round-trip fidelity."""
     vectors, cut, fold = task.states.vectors, task.cut, cast(Fold, fitted.stage_2)
     if task.is_dense:
-        tuned = maximize_fidelity(MatrixCircuit.of(_matrix(fitted)), vectors, fold, task.trace)
-        return dataclasses.replace(_dense_encoder(task, tuned.unitaries[0]), stage_2=fold)
+        tuned = maximize_fidelity(FreeUnitary(_matrix(fitted)), vectors, fold, task.trace)
+        return dataclasses.replace(_dense_encoder(task, tuned), stage_2=fold)
     alignment, local_angles = with_symbols(fitted.alignment, "alignment")
     qubits = cirq.LineQubit.range(cut.n_qubits)
     names = fitted.ansatz.names + alignment.names
     program = Program([fitted.ansatz.circuit, alignment.circuit], qubits, names)
-    start = MatrixCircuit(program, np.concatenate([fitted.angles, local_angles]), [], [])
+    start = FreeAngles(np.concatenate([fitted.angles, local_angles]), program)
     tuned = maximize_fidelity(start, vectors, fold, task.trace)
-    angles, local_angles = np.split(tuned.angles, [len(fitted.angles)])
+    angles, local_angles = np.split(tuned, [len(fitted.angles)])
     return dataclasses.replace(fitted, angles=angles, alignment=alignment.resolve(local_angles))
 
 
 def _dense_encoder(task: Task, unitary: Amplitudes) -> FittedEncoder:
     ansatz = Ansatz(matrix_gates([unitary], [range(task.cut.n_qubits)], "Dense"))
-    return task.untrained(ansatz, (task.trashes or _NO_TRASH)[0])
+    return task.untrained(ansatz, task.stage_2s[0])
 
 
 def _matrix(fitted: FittedEncoder) -> Amplitudes:
@@ -534,17 +526,16 @@ def n_circuits(task: Task, most_steps: float = math.inf) -> int:
 
 def one_gradient(task: Task) -> tuple[cirq.AbstractCircuit, Callable[[], object]]:
     """The largest circuit of an exact fit, and a call that takes its gradient on all samples."""
-    if not task.is_dense:
-        largest = _largest(task)
-        objective = _objective(task, largest.ansatz, largest.stage_2)
-        return largest.ansatz.circuit, lambda: objective.loss_and_gradient(
-            largest.angles, None, None
-        )
-    vectors, loss = task.states.vectors, _dense_loss(task)
-    identity = np.eye(vectors.shape[1], dtype=vectors.dtype)
-    matrix, no_move = MatrixCircuit.of(identity), np.zeros(identity.size)
-    circuit = _dense_encoder(task, identity).ansatz.circuit
-    return circuit, lambda: matrix.loss_and_gradient(vectors, loss, no_move)
+    if task.is_dense:
+        vectors = task.states.vectors
+        identity = np.eye(vectors.shape[1], dtype=vectors.dtype)
+        encoder, gradient = _dense_encoder(task, identity), FreeUnitary(identity).loss_and_gradient
+        call = functools.partial(gradient, vectors, _vector_loss(task), np.zeros(identity.size))
+    else:
+        encoder = _largest(task)
+        objective = _objective(task, encoder.ansatz, encoder.stage_2)
+        call = functools.partial(objective.loss_and_gradient, encoder.angles, None, None)
+    return encoder.ansatz.circuit, call
 
 
 def _largest(task: Task) -> FittedEncoder:

@@ -325,6 +325,13 @@ def test_a_wide_autoencoder_drops_one_qubit_of_each_pair():
     assert encoder.n_qubits_out_ == 18 and encoder.evaluate(X[1::2])["fidelity"].min() > 0.999
 
 
+def test_the_chance_of_one_trash_qubit_is_not_called_a_fidelity():
+    tensors = pytest.importorskip("quimb.tensor")
+    X = [tensors.MPS_rand_state(6, 2, seed=seed) for seed in range(5)]
+    encoder = sp.TrashAutoencoder(depth="auto", restarts=1, max_steps=1, random_state=0).fit(X)
+    assert list(encoder.depths_) == ["depth", "trash_qubit_at_zero", "stderr"]
+
+
 @pytest.mark.parametrize(
     ("data", "depth", "least", "most_gates"),
     [("noisy-bas:4", 5, 0.895, 14), ("digits", 4, 0.912, 19)],
@@ -384,3 +391,13 @@ def test_the_papers_fold_has_no_codec_and_a_read_out_of_halves_no_circuit():
         model.readout_circuit()
     with pytest.raises(ValueError, match="an autoencoder has none"):
         sp.CompressedClassifier(sp.TrashAutoencoder(), readout="split").fit(X, y)
+
+
+def test_one_compact_qubit_decodes_to_the_two_heaviest_directions():
+    X = np.random.default_rng(0).normal(size=(20, 8))
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    encoder = sp.TrashAutoencoder(trash=[0, 2], ansatz="dense").fit(X)
+    decoded = encoder.inverse_transform(encoder.transform(X))
+    weights = np.sum((X @ np.linalg.svd(X)[2][:2].T) ** 2, axis=1)
+    assert encoder.trash_ == (0, 2)
+    np.testing.assert_allclose(np.abs(np.vecdot(decoded, X)) ** 2, weights)

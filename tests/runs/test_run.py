@@ -73,12 +73,12 @@ def test_the_row_holds_the_means_of_held_out_samples(store):
 
 
 def test_a_loss_is_said_with_what_to_try(store):
-    row = sp.run(
-        {"data": "digits", "n_samples": 150, "depth": 1, "restarts": 1, "max_steps": 20}, store
-    )
-    assert row["fidelity"] < row["autoencoder_ceiling"]
-    assert "we lose to" in row["notes"]
-    assert "--ansatz dense" in row["notes"]
+    brief = {"depth": 1, "restarts": 1, "max_steps": 20}
+    row = sp.run({"data": "digits", "n_samples": 150, "seed": 2, **brief}, store)
+    assert row["fidelity"] < row["autoencoder_fidelity"] < row["autoencoder_ceiling"]
+    assert row["verdict"].endswith("--method autoencoder")
+    assert row["test_accuracy"] < row["no_circuit_accuracy"]
+    assert "we lose to" in row["notes"] and "--ansatz dense" in row["notes"]
 
 
 def test_the_plan_counts_the_shots_of_a_run_that_never_stops_early(store):

@@ -16,7 +16,7 @@ from cirq_subpure.circuits.cut import Cut
 from cirq_subpure.circuits.readout import Readout
 from cirq_subpure.circuits.stage_2 import Fold
 from cirq_subpure.training.classification import ClassifierObjective
-from cirq_subpure.training.matrices import MatrixCircuit, infidelity
+from cirq_subpure.training.matrices import FreeAngles, FreeUnitary, infidelity
 from tests.reference import final_state, finite_differences, random_states, reduced
 
 
@@ -80,20 +80,22 @@ def test_classifier_gradient_from_one_shot_a_point_is_unbiased():
 
 
 @pytest.mark.parametrize("is_complex", [False, True])
-def test_fidelity_gradient_through_angles_and_matrices(is_complex):
+@pytest.mark.parametrize("is_dense", [False, True])
+def test_fidelity_gradient_through_angles_and_matrices(is_complex, is_dense):
     cut, rng = Cut.of(3), np.random.default_rng(0)
     states = random_states(3, 3, is_complex=is_complex)
     random = cirq.testing.random_unitary if is_complex else cirq.testing.random_orthogonal
-    unitaries = [random(size, random_state=size) for size in (2, 4)]
-    program = compile_ansatz(sp.ladder_ansatz(3, 1), 3)
-    circuit = MatrixCircuit(program, rng.uniform(0, 6, 3), cut.halves, unitaries)
+    circuit = FreeAngles(rng.uniform(0, 6, 3), compile_ansatz(sp.ladder_ansatz(3, 1), 3))
+    if is_dense:
+        circuit = FreeUnitary(random(8, random_state=0))
+    size = circuit.values.size
     encoded = circuit.apply(states)
     outcome, flip, _ = EncodedVectors(encoded).choice(Fold(cut))
     folded = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit(encoded)
     fidelity = folded.evaluate(encoded)["fidelity"]
     loss = functools.partial(infidelity, cut, outcome, outcome ^ flip)
     evaluate = functools.partial(circuit.loss_and_gradient, states, loss)
-    assert evaluate(np.zeros(23))[0] == pytest.approx(1 - fidelity.mean())
-    move = rng.normal(0, 0.3, 23)
+    assert evaluate(np.zeros(size))[0] == pytest.approx(1 - fidelity.mean())
+    move = rng.normal(0, 0.3, size)
     slope = finite_differences(lambda point: evaluate(point)[0], move)
     assert evaluate(move)[1] == pytest.approx(slope, abs=1e-7)
