@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol, Self, TypeVar
 
@@ -94,11 +95,11 @@ class Exact(Backend):
         term = functools.partial(
             _TrashAtZero, compile_ansatz(ansatz, states.n_qubits), kept_amplitudes(trash)
         )
-        every = term(states.vectors)
+        every = term(_mean_factor(states))
 
         def terms(batch: Batch) -> list[_Term]:
             is_quicker = batch is not None and len(batch) < len(every.rows)
-            return [term(states.vectors[batch]) if is_quicker else every]
+            return [term(_mean_factor(states[batch])) if is_quicker else every]
 
         return _MeanOfTerms(terms)
 
@@ -275,20 +276,33 @@ class _Purity(_MeanOfTerms):
         return frame.assign(purity_whole=1.0, purity_whole_stderr=0.0)
 
 
-class _TrashAtZero:
-    """The chance is Tr P U ρ U†, where ρ is the rows' mean state and P keeps trash that reads 0.
+# A search over depths and trashes asks for the same few again and again.
+_FACTORS: weakref.WeakKeyDictionary[States, Amplitudes] = weakref.WeakKeyDictionary()
 
-    So a factor of ρ stands for all the rows. If P has a far lower rank, its basis is run instead.
+
+def _mean_factor(states: States) -> Amplitudes:
+    """Rows whose outer products sum to the samples' mean state, and no more than its size."""
+    vectors = states.vectors
+    if len(vectors) <= vectors.shape[1]:
+        return np.asarray(vectors / np.sqrt(len(vectors)))
+    if states not in _FACTORS:
+        _FACTORS[states] = thinned(vectors.T[None])[0].T / np.sqrt(len(vectors))
+    return _FACTORS[states]
+
+
+class _TrashAtZero:
+    """The chance is Tr P U ρ U†, where P keeps trash that reads 0.
+
+    The rows are a factor of ρ. If P has a far lower rank, its basis is run instead.
     """
 
     def __init__(self, program: Program, is_kept: NDArray[np.bool_], rows: Amplitudes) -> None:
-        self._program, self._is_kept, self._rho = program, is_kept, None
+        self._program, self._is_lost, self._rho = program, 1.0 - is_kept, None
+        self.rows = np.ascontiguousarray(rows)
         (n_rows, size), n_gates = rows.shape, len(program.names)
-        factor = thinned(rows.T[None])[0].T if n_rows > size else rows
-        self.rows = np.ascontiguousarray(factor / np.sqrt(n_rows))
         # The multiply-adds for each amplitude, in the two ways.
-        if n_rows >= size and is_kept.sum() * (5 * n_gates + size) < 4 * n_gates * len(factor):
-            self._basis, self._rho = np.eye(size)[is_kept], halves.dagger(self.rows) @ self.rows
+        if 2 * n_rows > size and is_kept.sum() * (5 * n_gates + size) < 4 * n_gates * n_rows:
+            self._basis, self._rho = np.eye(size)[is_kept], halves.dagger(rows) @ rows
 
     def value(self, angles: Reals) -> float:
         return 1 - sum(
@@ -313,7 +327,7 @@ class _TrashAtZero:
 
     def _lost(self, encoded: Amplitudes) -> tuple[float, Amplitudes]:
         """The weight where the trash is not 0, and half its derivative."""
-        lost = np.where(self._is_kept, 0, encoded)
+        lost = encoded * self._is_lost
         return float(np.vdot(lost, lost).real), lost
 
 
@@ -331,7 +345,7 @@ def _qubits_at_zero(states: States, ansatz: Ansatz, trash: Trash) -> Iterator[_T
         factor = cholesky(rho / len(states))
         program = Program(cone.kept, cirq.LineQubit.range(span.start, span.stop), ansatz.names)
         is_kept = kept_amplitudes(Trash(len(span), (span.index(qubit),)))
-        yield _TrashAtZero(program, is_kept, factor.T * np.sqrt(factor.shape[1]))
+        yield _TrashAtZero(program, is_kept, factor.T)
 
 
 class Window(NamedTuple):
