@@ -56,7 +56,9 @@ def show(plan: "Plan", out: Console) -> None:
     """Prints a plan."""
     has_chances = bool(plan.stages["error_free"].notna().any())
     headers = ["Qubits", "Gates", "2-qubit", "Jobs", "Points", "Shots", "Time"]
-    table = display.table(["Purpose"], headers + ["Error-free"] * has_chances)
+    table = display.table(["Purpose"], headers + ["Error-\nfree"] * has_chances)
+    # Or the purposes break in mid-word, on 80 columns.
+    table.padding = 0
     for purpose, *counts, seconds, chance in plan.stages.itertuples(index=False):
         cells = [*(f"{count:,}" for count in counts), duration(seconds)]
         table.add_row(purpose, *cells, *[f"{chance:.0%}"] * has_chances)
