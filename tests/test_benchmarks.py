@@ -97,6 +97,7 @@ def in_this_process(module, monkeypatch):
     monkeypatch.setattr("runner.measure_apart", module("runner").measure)
 
 
+@pytest.mark.slow
 def test_a_command_is_measured_apart_with_its_own_memory(benchmark):
     status, (heading, _, header, _, row, _) = benchmark("subpure --help")
     assert (status, heading) == (0, "### The command line")
@@ -148,6 +149,7 @@ def test_a_request_that_is_not_refused_fails_its_case(module):
         refusal(lambda: int("x"), ValueError)()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("name", SMALL)
 def test_a_case_runs_small(module, in_this_process, name):

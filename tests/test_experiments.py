@@ -16,6 +16,8 @@ import scipy.optimize
 
 import cirq_subpure as sp
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 EXAMPLES = "ising_grid", "randomised_purity", "overlap", "noise_depth_shots"
 # In standard errors.

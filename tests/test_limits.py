@@ -103,6 +103,7 @@ for copies in (5, 12):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not psutil.LINUX, reason="Only Linux enforces a limit on address space.")
 def test_under_a_real_cap_a_fit_is_refused_only_if_it_would_not_fit():
     process = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)
@@ -132,6 +133,7 @@ def assert_checked_near_its_peak(monkeypatch, warm_up, work, most=1.6):
     assert 0.9 < max(asked) / peak < most
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
     ("n_samples", "n_qubits", "readout"),
@@ -146,6 +148,7 @@ def test_the_classifiers_peak_is_checked(monkeypatch, n_samples, n_qubits, reado
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_samples", "n_qubits", "is_real"), [(600, 2, True), (60, 11, False)])
 def test_the_classical_baselines_peak_is_checked(monkeypatch, n_samples, n_qubits, is_real):
     states, y = data(n_samples, n_qubits, is_real=is_real)
@@ -157,6 +160,7 @@ def test_the_classical_baselines_peak_is_checked(monkeypatch, n_samples, n_qubit
     assert_checked_near_its_peak(monkeypatch, lambda: None, work)
 
 
+@pytest.mark.slow
 def test_the_autoencoders_peak_is_checked(monkeypatch):
     states, _ = data(150, 12)
     model = sp.TrashAutoencoder(max_steps=3, random_state=0)

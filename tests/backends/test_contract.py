@@ -203,6 +203,7 @@ def test_a_readout_of_some_qubits_sees_their_reduced_state(backend, kind):
     assert_close(probe.distributions(angles[None], None, None)[0], expected, noise)
 
 
+@pytest.mark.slow
 def test_matrix_product_states_run_on_every_backend(backend):
     vectors = random_states(2, 3, is_complex=True)
     given = [as_matrix_product(vector) for vector in vectors]
@@ -256,6 +257,7 @@ def test_matrix_products_give_the_entropy_of_vectors(both):
     assert_same(*(np.hstack(each.value_and_gradient(angles)) for each in objectives))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fold", ["per-sample", "one-outcome", "any-outcome"])
 def test_matrix_products_give_the_whole_protocol_of_vectors(both, fold):
     cut, mps_list, vectors = both
@@ -280,6 +282,7 @@ def test_matrix_products_are_aligned_as_vectors_are():
     assert_same(encoders[0].evaluate(given), encoders[1].evaluate(as_vectors(given)))
 
 
+@pytest.mark.slow
 def test_alignment_does_not_part_an_entangled_pair():
     singlets = functools.reduce(np.kron, [[0, 1, -1, 0]] * 5)
     for X in ([singlets], [as_matrix_product(singlets.astype(float))]):

@@ -45,6 +45,7 @@ def encoder():
     return sp.SubsystemEncoder(**options, backend=backend).fit(STATES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["shots", "willow_pink", "untwirled"])
 def test_purities_are_those_of_the_density_matrix(encoder, name, tmp_path):
     backend = sp.Sampled(sp.SweepSimulator(seed=1), 8000)

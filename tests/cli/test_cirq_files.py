@@ -23,6 +23,7 @@ def written(content):
     return cirq.to_json(content).encode()
 
 
+@pytest.mark.slow
 def test_files_give_the_run_of_their_objects_and_are_named_by_content(subpure):  # noqa: F811
     def run(*arguments):
         return json.loads(subpure(*arguments, "--json")[1])

@@ -27,6 +27,7 @@ def subpure(tmp_path, monkeypatch, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_the_default_run_is_the_papers_experiment(subpure, tmp_path):
     code, out = subpure("run")
     assert not code
@@ -44,6 +45,7 @@ def test_the_default_run_is_the_papers_experiment(subpure, tmp_path):
     assert len(sp.Store("runs.db").runs()) == 1
 
 
+@pytest.mark.slow
 def test_shots_classify_8x8_and_can_leave_fidelity_unmeasured(subpure):
     flags = "--backend", "shots", "--no-decode", "--no-baselines", "--json"
     row = json.loads(subpure("run", *flags)[1])
@@ -111,6 +113,7 @@ def test_a_typo_is_refused_and_not_recorded(subpure, tmp_path, option, message):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_standardizing_keeps_opposite_classes_apart(subpure):
     labels = np.arange(100) % 2
     blobs = pd.DataFrame(np.random.default_rng(0).normal(size=(100, 6)) + 4 * labels[:, None])
@@ -121,12 +124,20 @@ def test_standardizing_keeps_opposite_classes_apart(subpure):
     assert "no effect: max_repetitions" in row["notes"]
 
 
+@pytest.mark.slow
 def test_a_plan_writes_nothing(subpure, tmp_path):
     code, out = subpure("plan", "bas:4", "--backend", "shots", "--error", "0.02")
     assert not code
     assert "2,500" in out
     assert "purity gradient" in out
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_processors_plan_breaks_no_word_on_80_columns(subpure, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    _, out = subpure("plan", "bas:4", "--backend", "qvm:willow_pink")
+    assert "purity calibration" in out
 
 
 def test_help_and_reading_a_store_load_neither_cirq_nor_numba(tmp_path):
@@ -146,6 +157,7 @@ def test_every_public_name_resolves():
     assert all(getattr(sp, name) is not None for name in sp.__all__)
 
 
+@pytest.mark.slow
 def test_an_escape_character_in_a_label_is_shown_as_text(subpure):
     rows = pd.DataFrame(np.random.default_rng(0).random((20, 4)), columns=list("abcd"))
     rows.assign(kind=["\x1b[31mred", "plain"] * 10).to_csv("odd.csv", index=False)

@@ -128,6 +128,7 @@ def test_what_the_device_accepts_is_sent_moment_for_moment():
     assert n_pairs(sent(circuit, willow(optimize=True), {"t": 0.3})) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gate", [cirq.X, cirq.Y, cirq.H, cirq.PhasedXPowGate(phase_exponent=0.3)])
 def test_no_pulse_passes_for_perfect(gate):
     # The older models give these gates neither an error nor a duration.
@@ -205,6 +206,7 @@ GATES = [
 ]
 
 
+@pytest.mark.slow
 @hypothesis.settings(max_examples=40)
 @hypothesis.given(
     st.lists(
@@ -355,6 +357,7 @@ def test_preparations_that_wait_for_different_times_are_told_apart(rounded):
     assert len({excited(t, None).fingerprint(rounded=rounded) for t in (1, 2)}) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("nested", [False, True])
 @pytest.mark.parametrize(("optimize", "in_a_copy"), [(False, 21), (True, 1)])
 def test_a_preparation_keeps_its_gates_and_none_cancels_against_the_encoder(

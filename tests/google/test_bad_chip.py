@@ -11,6 +11,8 @@ from cirq_subpure.google import health, mitigated
 from tests.google import bad_chip
 from tests.google.bad_chip import DeadCoupler, Stuck, backend_with
 
+pytestmark = pytest.mark.slow
+
 G = cirq.GridQubit
 PATCH = G.rect(2, 2, top=5, left=5)
 X, Y = sp.datasets.scrambled_products(4, depth=1, n_samples=40, random_state=1)

@@ -17,6 +17,8 @@ from cirq_subpure.google.compiler.steps import WALKS, fredkin, unitary
 from cirq_subpure.simulation.sampler.structure import Part, two_copies
 from tests.google.circuits import assert_compiles, encoding, stage_two, swap_test
 
+pytestmark = pytest.mark.slow
+
 PROCESSORS = ["willow_pink", "weber", "rainbow"]
 STAGE_TWO = stage_two(encoding(4), Cut.of(4))
 

@@ -37,6 +37,7 @@ def cli(service, monkeypatch, tmp_path):
     return lambda *more, reply=None: CliRunner().invoke(app, [*COMMAND, *more], input=reply)
 
 
+@pytest.mark.slow
 def test_training_on_the_engine_purifies(service, tmp_path):
     # Two entangled states that one Ry and a CNOT turn into products.
     states = np.array([[1, 0, 0, 1], [0, 1, 1, 0]]) / np.sqrt(2)
@@ -57,6 +58,7 @@ def test_training_on_the_engine_purifies(service, tmp_path):
     assert (jobs["points"] * jobs["repetitions"]).sum() == service.shots == backend.spent
 
 
+@pytest.mark.slow
 def test_the_command_asks_first_then_runs_once(service, cli):
     declined = cli(reply="n\n")
     assert declined.exit_code != 0
@@ -73,6 +75,7 @@ def test_the_command_asks_first_then_runs_once(service, cli):
     assert service.shots == row["total_repetitions"]
 
 
+@pytest.mark.slow
 def test_the_command_sets_the_deadline_and_the_jobs_in_flight(service, cli):
     service.recalibrate(timestamp_ms=int(1000 * (time.time() - 7200)))
     service.status = {"health": "DOWN", "expected_recovery_time": moment(time.time() + 600)}
@@ -126,6 +129,7 @@ def test_another_or_a_deleted_store_gets_shots_of_its_own(service, tmp_path):
     assert len(service.executions) == 3 * n_jobs
 
 
+@pytest.mark.slow
 def test_one_budget_covers_clones_runs_and_measurements(service, tmp_path):
     backend = backend_at(service.port, 20_000)
     encoder = fit(backend, tmp_path / "a.db")

@@ -137,6 +137,7 @@ def test_a_qubit_dropped_under_a_run_stops_it_once(service, store, always_lookin
     assert {each.snapshot_id for each in service.executions[2:]} == {"2"}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*(stored shots|recalibrated)")
 @pytest.mark.parametrize("is_dropped", [False, True])
 def test_an_edited_experiment_buys_only_what_is_new(service, store, is_dropped):
@@ -358,6 +359,7 @@ def test_short_jobs_show_that_a_long_one_would_not_fit(service, dear_points):
     assert points(service) == [1, 20, 20]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*ended its training early")
 @pytest.mark.parametrize("slowness", [1, 1.3, 3])
 def test_max_seconds_is_of_real_time_and_the_run_still_replays(tmp_path, service, slowness):
@@ -430,6 +432,7 @@ def slot(kind, start, end, project=None):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("slots", "cause"),
     [

@@ -18,6 +18,8 @@ from cirq_subpure.errors import BudgetError, SamplerError
 from tests.google.engine_child import backend_at, fit
 from tests.google.engine_service import Refusal, Service, State
 
+pytestmark = pytest.mark.slow
+
 STEPS = ["CreateQuantumProgram", "CreateQuantumJob", "GetQuantumJob", "GetQuantumResult"]
 Code = grpc.StatusCode
 

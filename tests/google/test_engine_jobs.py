@@ -46,6 +46,7 @@ def submissions(store):
     return store.attachment(run_id, "engine_jobs")
 
 
+@pytest.mark.slow
 def test_a_request_of_over_five_minutes_is_cut_into_jobs(service):
     qubits = cirq.LineQubit.range(2)
     steps = [cirq.ry(sympy.Symbol("t")).on_each(qubits), cirq.CZ(*qubits)]
@@ -97,6 +98,7 @@ def test_waiting_for_one_job_takes_nothing_from_the_deadline_of_the_next(
     measure(backend_at(service.port, deadline=20), 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["CreateQuantumJob", "GetQuantumJob", "GetQuantumResult"])
 def test_jobs_left_in_flight_are_collected_and_not_paid_for_again(
     service, store, a_job_a_point, step

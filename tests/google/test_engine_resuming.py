@@ -20,6 +20,8 @@ from cirq_subpure.options.settings import OPTIONS
 from tests.google.engine_child import X, backend_at, fit, y
 from tests.google.engine_service import PROCESSOR, engine_at
 
+pytestmark = pytest.mark.slow
+
 RUN = {
     "data": "noisy-bas:2",
     "n_samples": 12,

@@ -89,6 +89,7 @@ def test_references_span_the_purities_of_a_deep_circuit():
     assert (np.abs(np.sin(angles[truth == 1])) > 0.5).mean() > 0.3
 
 
+@pytest.mark.slow
 def test_simple_images_are_calibrated_on_references_as_simple():
     # References at random Clifford angles suffer more noise, and would give about 1.25 here.
     X, _ = sp.datasets.bars_and_stripes(8, n_samples=12, random_state=0)
@@ -157,6 +158,7 @@ def test_mitigated_purities_are_close_and_within_their_errors():
     assert frame["stderr"].mean() < 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ansatz", "blocks", "product"),
     [
@@ -193,6 +195,7 @@ def test_samples_that_suffer_more_noise_than_their_references_are_corrected_for_
     assert abs(frame["miss"].mean()) < 1.96 * frame["common_stderr"].mean()
 
 
+@pytest.mark.slow
 def test_a_runs_row_keeps_what_seeds_share_with_the_loaders_loss(tmp_path):
     store, settings = sp.Store(tmp_path / "runs.db"), {"data": "digits", "resize": 4, "depth": 1}
     settings |= {"backend": "qvm:willow_pink", "train_on": "exact", "n_samples": 60}
@@ -249,6 +252,7 @@ def test_only_estimates_are_calibrated_and_that_keeps_to_a_tenth_of_the_budget()
     assert 0.08 * left < sum(job.points * job.repetitions for job in jobs) <= 0.1 * left
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 def test_a_rehearsal_lists_the_calibrations_and_leaves_no_trace():
     X, _ = sp.datasets.bars_and_stripes(4)
@@ -262,6 +266,7 @@ def test_a_rehearsal_lists_the_calibrations_and_leaves_no_trace():
     pd.testing.assert_frame_equal(*(encoder.evaluate(X, backend=b) for b in (backend, fresh)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_stored_jobs_give_the_same_figures_in_any_order(tmp_path, monkeypatch, shuffle):
     store, X = sp.Store(tmp_path / "runs.db"), states(4, 10)
@@ -304,6 +309,7 @@ def test_a_run_with_no_frames_and_one_set_of_references_is_analysed_again(tmp_pa
     assert again["shared_stderr"].gt(0).all()
 
 
+@pytest.mark.slow
 def test_googles_virtual_engine_agrees():
     pytest.importorskip("qsimcirq")
     ansatz, X = sp.ladder_ansatz(2, 3), states(2)

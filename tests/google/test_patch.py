@@ -59,6 +59,7 @@ def joins_only_neighbours(circuit, qubits):
     return bool(pairs) and all(qubits[a.x].is_adjacent(qubits[b.x]) for a, b in pairs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subsystem", [None, SQUARE[1::2]])
 def test_every_circuit_of_a_fold_starts_on_the_users_qubits(subsystem):
     states, backend = trotter_step(SQUARE), noiseless()
@@ -77,6 +78,7 @@ def test_an_autoencoder_and_its_classifier_start_there_too():
     assert_at_home(backend, SQUARE, ["trash training", "read-out", "fold", "round trip"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("exclude", [[], [OBLONG[:2]]])
 def test_circuits_routed_round_the_data_give_the_exact_figures(exclude):
     states, backend = trotter_step(OBLONG), noiseless(4000, twirl=True, exclude=exclude)
@@ -89,6 +91,7 @@ def test_circuits_routed_round_the_data_give_the_exact_figures(exclude):
     assert folds and all(circuit.all_qubits() > set(OBLONG) for circuit in folds)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("qubits", "options", "reason"),
     [
@@ -174,6 +177,7 @@ def test_couplers_that_make_no_cone_are_refused(couplers, message):
         sp.cone_ansatz(4, couplers=couplers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "subsystem"), [((4, 3), None), ((3, 3), [0, 1, 3]), ((11, 3), None)]
 )

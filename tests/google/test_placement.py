@@ -172,6 +172,7 @@ def test_a_circuit_that_needs_swaps_anywhere_is_routed_among_its_own_qubits():
     assert assert_compiles(sp.google.virtual("willow_pink"), circuit).all_qubits() == set(row)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", [nx.path_graph(95), nx.grid_2d_graph(7, 7), nx.cycle_graph(80)])
 def test_a_graph_that_embeds_gets_no_swap(graph):
     line = dict(zip(graph, cirq.LineQubit.range(len(graph)), strict=True))
@@ -191,6 +192,7 @@ def test_backtracking_finds_an_embedding_just_if_there_is_one(seed, n_edges):
         assert sites[np.ix_(found, found)][wires].all()
 
 
+@pytest.mark.slow
 def test_two_copies_of_a_lattice_keep_their_shape_until_they_are_joined():
     step = lattice_step(cirq.LineQubit.range(12), 4)
     circuit = measuring.swap_test(step, step, 12)
@@ -199,6 +201,7 @@ def test_two_copies_of_a_lattice_keep_their_shape_until_they_are_joined():
     assert sum(len(op.qubits) == 2 for op in compiled.all_operations()) <= 46 + 36
 
 
+@pytest.mark.slow
 def test_copies_that_are_joined_last_keep_their_outcomes(monkeypatch):
     step = [lattice_step(cirq.LineQubit.range(6), 3), cirq.ry(1).on(cirq.LineQubit(1))]
     circuit, backend = measuring.swap_test(step, step, 6), sp.google.virtual("willow_pink")

@@ -67,6 +67,7 @@ def test_an_angle_that_cannot_be_sent_is_refused():
         sp.google.virtual("willow_pink").compile(circuit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "settings", "repetitions"),
     [
@@ -95,6 +96,7 @@ def test_too_many_repetitions_are_refused():
         )
 
 
+@pytest.mark.slow
 def test_a_single_point_of_over_five_minutes_is_refused():
     wide = cirq.LineQubit.range(100)
     slow = measured([cirq.X.on_each(wide)] * 1500, wide)

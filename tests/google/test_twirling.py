@@ -65,6 +65,7 @@ def measured(ansatz, X, angles, backend):
     return frame.assign(truth=truth, miss=frame["purity"] - truth)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["willow_pink", "weber"])
 @hypothesis.settings(max_examples=6)
 @hypothesis.given(st.sampled_from(["swap test", "remedy", "indexed"]), st.integers(0, 99))
@@ -133,6 +134,7 @@ def iswap_ansatz():
     return cirq.Circuit(swap, cirq.ry(0.8).on_each(LINE), cirq.CNOT(B, C), cirq.CNOT(D, A))
 
 
+@pytest.mark.slow
 def test_a_users_ansatz_is_right_at_many_shots():
     X = np.random.default_rng(3).normal(size=(1, 16))
     backend = sp.google.virtual("willow_pink", 200_000, seed=0)
@@ -156,6 +158,7 @@ def random_states(rng):
     return rng.normal(size=(10, 16))
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth_in_each_family():
     families = {
         "Trotter": (trotter, sp.brick_ansatz(4, 2)),
@@ -180,6 +183,7 @@ def test_intervals_cover_the_truth_in_each_family():
     assert precise["stderr"].mean() < 0.009
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["weber", "rainbow"])
 def test_the_bias_on_sycamore_chips_is_inside_the_error(name):
     X = digits(np.random.default_rng(0))
@@ -223,6 +227,7 @@ def test_the_scatter_between_frames_is_in_each_samples_error(tmp_path, count, re
     pd.testing.assert_frame_equal(again, frame[again.columns], check_exact=True)
 
 
+@pytest.mark.slow
 def test_drift_shows_in_the_error():
     X, _ = sp.datasets.scrambled_products(4, 3, 8, random_state=0)
     angles = sp.SubsystemEncoder(LADDER, random_state=0).fit(X).angles_

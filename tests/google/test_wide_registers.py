@@ -116,6 +116,7 @@ def test_a_register_that_noise_cannot_follow_whole_is_still_fitted():
     assert encoder.fold_ == "any-outcome" and backend.spent > 0
 
 
+@pytest.mark.slow
 def test_forty_qubits_have_their_exact_purity_on_willow(encoder):
     states, willow = trotter_step(40), sp.google.virtual("willow_pink", 4000, seed=0)
     frame = sp.PurityObjective(encoder.ansatz_, states, backend=willow).estimate(encoder.angles_)
@@ -207,6 +208,7 @@ def on_engine(service, **options):
     return sp.google.processor(service.engine(), PROCESSOR, 1000, 10_000, **raw, **options)
 
 
+@pytest.mark.slow
 def test_two_whole_copies_of_24_qubits_come_back_from_the_engine(service, store):
     ansatz, angles = brick_with_angles(24)
     with sp.experiment("wide", store=store, backend=on_engine(service, light_cone=False)) as run:
@@ -224,6 +226,7 @@ def test_two_whole_copies_of_24_qubits_come_back_from_the_engine(service, store)
     assert by_hand.tolist() == pytest.approx(frame["purity"].tolist())
 
 
+@pytest.mark.slow
 def test_a_fold_of_41_qubits_comes_back_from_the_engine(service, store):
     states = trotter_step(40, [0.2], start=cirq.ry(0.5))
     encoder = sp.SubsystemEncoder(depth=0, align=False).fit(states)

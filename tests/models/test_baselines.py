@@ -40,6 +40,7 @@ def test_no_encoder_keeps_the_larger_schmidt_weight():
     assert sp.baselines.no_encoder_fidelity(state, state, Cut.of(2)) == pytest.approx([0.9])
 
 
+@pytest.mark.slow
 def test_the_autoencoder_is_searched_for_each_way_to_share_its_trash():
     # 24 starts for each of the 15 pairs of trash qubits reach 0.821 on these images.
     dataset = sp.datasets.resolve("bas:8")

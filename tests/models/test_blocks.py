@@ -36,6 +36,7 @@ def test_encode_gives_the_state_after_the_circuit(encoder):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "blocks"),
     [

@@ -104,6 +104,7 @@ def as_matrix_products(X):
     return [MatrixProductState.from_dense(x, 2, cutoff=0) for x in X]
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     st.sampled_from(list(METHODS)),
@@ -129,6 +130,7 @@ def test_exact_figures_are_those_of_the_codec(method, layout, is_complex, seed):
                 np.testing.assert_allclose(plain, expected["fidelity"], atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("noise", ["none", "readout"])
 def test_figures_from_shots_are_within_four_errors_of_the_codecs(method, noise):
@@ -241,6 +243,7 @@ def test_a_sample_that_is_never_kept_has_no_compact_state_and_no_fidelity():
     assert frame["fidelity"].isna().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["any-outcome", "autoencoder"])
 def test_a_compact_state_that_is_stored_for_20_microseconds_decays(method):
     X = np.eye(16)[[6]] + 0.1
@@ -272,6 +275,7 @@ def test_a_noisy_round_trip_of_two_copies_apart_is_that_of_one_density_matrix(mo
     np.testing.assert_allclose(apart, whole, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_hidden_spins_come_back_from_three_copies_exactly_and_from_shots():
     X, _ = sp.datasets.hidden_spins(40, n_samples=20, random_state=3)
     encoder = sp.SubsystemEncoder(random_state=0).fit(X[:16])
@@ -332,6 +336,7 @@ def test_the_chance_of_one_trash_qubit_is_not_called_a_fidelity():
     assert list(encoder.depths_) == ["depth", "trash_qubit_at_zero", "stderr"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("data", "depth", "least", "most_gates"),
     [("noisy-bas:4", 5, 0.895, 14), ("digits", 4, 0.912, 19)],

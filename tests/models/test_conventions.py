@@ -1,6 +1,7 @@
 """scikit-learn's checks. An exemption is strict: a check that passes must not be listed."""
 
 import cirq
+import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cirq_subpure as sp
@@ -25,6 +26,7 @@ EXEMPT = {
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [
         sp.SubsystemEncoder(**QUICK),

@@ -62,6 +62,7 @@ def test_disjoint_supports_round_trip():
     )
 
 
+@pytest.mark.slow
 def test_dense_beats_the_autoencoder_ceiling_on_digits():
     X = sp.amplitude_encode(sp.datasets.digits()[0])
     train, test = np.split(np.random.default_rng(0).permutation(X), [1400])

@@ -8,6 +8,8 @@ import sympy
 
 import cirq_subpure as sp
 
+pytestmark = pytest.mark.slow
+
 
 def hidden_wall(n_qubits, n_layers, seed, gate=cirq.CNOT, *, is_complex=False, gaps=0.0):
     """40 samples to train on and 10 more: products, behind fixed rotations and gates."""

@@ -52,6 +52,7 @@ def stop_at(number, steps=None):
     return callback
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "given",
     [
@@ -184,6 +185,7 @@ for optimizer in (lambda objective, angles: angles + 1, lambda objective, angles
 """
 
 
+@pytest.mark.slow
 def test_an_optimizer_names_its_run_by_its_code_in_any_process(store, capsys, monkeypatch):
     command = [sys.executable, "-c", SCRIPT, str(store.path)]
     theirs = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()

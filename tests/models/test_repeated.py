@@ -5,6 +5,7 @@ import cirq_subpure as sp
 from tests.reference import overlap, random_states
 
 
+@pytest.mark.slow
 def test_two_rounds_take_8_qubits_to_4_and_back():
     X, _ = sp.datasets.nested_products(300, random_state=0)
     encoder = sp.RepeatedEncoder(sp.SubsystemEncoder("dense", random_state=0)).fit(X[:250])

@@ -51,6 +51,7 @@ def test_purity_and_spectrum_are_those_of_the_qubits_named(subsystem):
     assert samples["fidelity"].tolist() == pytest.approx(overlaps)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ansatz", ["ladder", "dense"])
 def test_it_is_the_fit_of_data_that_has_those_qubits_first(ansatz):
     moved = sp.SubsystemEncoder(ansatz, subsystem="3, 1", **QUICK)
@@ -131,6 +132,7 @@ def test_prepared_states_take_their_own_qubits():
     assert sp.read_json(encoder.to_json()).subsystem_ == (0, 2)
 
 
+@pytest.mark.slow
 def test_a_runs_baselines_have_the_same_subsystem(tmp_path):
     ours, theirs = (
         sp.run({"data": data, "depth": 1, **cut}, tmp_path / "runs.db")
@@ -142,6 +144,7 @@ def test_a_runs_baselines_have_the_same_subsystem(tmp_path):
     assert ours["autoencoder_fidelity"] == alone["fidelity"]
 
 
+@pytest.mark.slow
 def test_it_is_an_option_of_a_run(tmp_path):
     np.save(tmp_path / "x.npy", X)
     settings = {"data": tmp_path / "x.npy", "subsystem": A, "depth": 1}

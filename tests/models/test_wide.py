@@ -39,6 +39,7 @@ def run(tmp_path_factory):
     return store, sp.run(settings, store)
 
 
+@pytest.mark.slow
 def test_a_run_compresses_and_says_what_it_left_out(run):
     store, row = run
     assert (row["n_qubits"], row["n_qubits_out"], row["n_qubits_run"]) == (34, 18, 12)
@@ -52,6 +53,7 @@ def test_a_run_compresses_and_says_what_it_left_out(run):
         assert said in row["notes"]
 
 
+@pytest.mark.slow
 def test_a_stored_model_agrees_with_quimbs_own_arithmetic(run):
     model = sp.load_model(run[0], run[1]["run_id"])
     (state,), y = sp.datasets.xxz_ground_states(34, 1, anisotropies=(1.4, 1.4))
@@ -253,6 +255,7 @@ def test_a_flat_spectrum_within_the_limit_is_not_taken_for_hopeless():
     assert encoder.score(states) == pytest.approx(2**-8, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_a_run_takes_a_half_of_one_qubit_in_seventeen(tmp_path):
     X = np.random.default_rng(0).normal(size=(8, 2**17))
     settings = {"data": X, "labels": [0, 1] * 4, "depth": 0, "align": False, "max_steps": 1}

@@ -209,6 +209,7 @@ def test_the_command(store, tmp_path):
     assert output.read_text(encoding="utf-8").startswith("<!DOCTYPE html>")
 
 
+@pytest.mark.slow
 def test_a_report_needs_no_simulator_and_no_pyplot(store, tmp_path):
     add_run(store, {}, steps={"encoder": [1, 0.5]})
     script = (
@@ -346,6 +347,7 @@ METRICS = st.dictionaries(
 )
 
 
+@pytest.mark.slow
 @hypothesis.given(st.lists(st.tuples(SETTINGS, METRICS), min_size=1, max_size=4))
 def test_any_runs_give_a_page_that_lists_them_all(tmp_path_factory, runs):
     store = Store(tmp_path_factory.mktemp("any") / "runs.db")

@@ -24,6 +24,7 @@ def two_qubit_gates(circuit):
     return sum({2: 1, 3: 8}.get(len(op.qubits), 0) for op in circuit.all_operations())
 
 
+@pytest.mark.slow
 def test_each_control_takes_shots_and_is_in_the_plan(store):
     settings = {**QUICK, "backend": "shots", "train_on": "exact", "repetitions": 200}
     plan, row = sp.plan(settings), sp.run(settings, store)
@@ -50,6 +51,7 @@ def test_the_verdict_says_when_the_fold_keeps_more_qubits(store):
     assert "the fold keeps 3 qubits and the autoencoder only 2" in row["verdict"]
 
 
+@pytest.mark.slow
 def test_a_tie_goes_to_the_cheaper_method_and_says_so(store):
     row = sp.run({"data": "ising:4", "n_samples": 20}, store)
     assert row["fidelity"] == pytest.approx(row["autoencoder_fidelity"], abs=1e-3)
@@ -64,6 +66,7 @@ def test_an_autoencoder_may_keep_one_qubit():
     assert abs(overlaps) ** 2 == pytest.approx(encoder.evaluate(X)["fidelity"].to_numpy())
 
 
+@pytest.mark.slow
 def test_the_verdicts_command_gives_the_controls_figure(store):
     settings = {**QUICK, "data": "ising:4", "readout": "split", "subsystem": "0,2", "max_steps": 20}
     row = sp.run(settings, store)

@@ -21,6 +21,7 @@ def wine(tmp_path):
     return {"data": tmp_path / "wine.csv", "label": "target", "depth": 3}
 
 
+@pytest.mark.slow
 def test_a_table_of_mixed_units_is_standardised_and_has_a_real_baseline(store, wine):
     row = sp.run(wine, store)
     dataset = sp.datasets.resolve(wine["data"], label="target")
@@ -53,6 +54,7 @@ def test_the_accuracy_at_repetitions_is_that_of_real_shots(store, wine):
     assert measured < row["test_accuracy"]
 
 
+@pytest.mark.slow
 def test_weights_fitted_for_few_shots_do_better_with_few_shots():
     X, y = sp.datasets.ising_ground_states(6, 200, random_state=0)
     encoder = sp.SubsystemEncoder(depth=1, random_state=0).fit(X[:150])

@@ -66,6 +66,7 @@ def test_finished_work_sends_nothing_and_stays_as_it_was(store, way, monkeypatch
     assert paid_rows(store, "finished").equals(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", paid_work.ON_A_SAMPLER)
 def test_interrupted_work_buys_only_the_rest(store, way, tmp_path, monkeypatch):
     if way in (paid_work.evaluate, paid_work.apply):
@@ -91,6 +92,7 @@ def test_a_classifier_that_was_interrupted_goes_on_with_its_read_out(way, tmp_pa
     assert "outdated" not in set(store.jobs(run.run_id)["status"])
 
 
+@pytest.mark.slow
 def test_the_engine_is_sent_only_the_twirled_jobs_that_were_not_done(store):
     service = Service()
     try:

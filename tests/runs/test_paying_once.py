@@ -136,6 +136,7 @@ def test_a_paid_version_outlives_the_free_one_before_it(store, lab):
     assert (script(named(lab)), lab.calls) == (paid, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("default", [{"depth": 3}, {"ansatz": "ladder"}, {"n_a": 1}])
 @pytest.mark.parametrize("budget", [None, 30_000])
 def test_a_default_that_is_written_out_costs_nothing(store, lab, default, budget):
@@ -156,6 +157,7 @@ def test_an_estimator_with_its_default_written_out_costs_nothing(store, lab):
     assert (fit(depth=3).circuit_, lab.shots) == (first.circuit_, shots)
 
 
+@pytest.mark.slow
 def test_the_points_of_a_sweep_never_share_a_job(store, lab):
     sp.sweep({"n_a": [None, 1]}, store=store, backend=named(lab), **RUN)
     assert (store.runs()["total_repetitions"] > 0).all()
@@ -248,6 +250,7 @@ def test_an_edited_optimizer_buys_only_the_jobs_that_differ(store, lab):
     assert (fit(descend).circuit_, lab.shots) == (first.circuit_, shots)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("option", "budgets", "changes"),
     [
@@ -307,6 +310,7 @@ def test_equal_jobs_come_back_in_the_order_that_the_versions_sent_them(store, la
     assert (scan(store, named(lab), [1.5] * 3)[:1], lab.calls) == (first, 3)
 
 
+@pytest.mark.slow
 def test_an_earlier_run_answers_only_one_point_of_a_sweep(store, lab):
     settings = {name: value for name, value in RUN.items() if name != "max_steps"}
     sp.run({**settings, "backend": named(lab)}, store)
@@ -330,6 +334,7 @@ def test_a_swept_functions_default_is_written_out_and_its_helper_edited_for_noth
 SMALL_RUN = {"data": "noisy-bas:2", "n_samples": 12, "depth": 1, "baselines": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{"decode": True}, {"optimizer": "adam"}])
 def test_no_budget_above_the_need_runs_out(tmp_path, changes):
     def run(budget):

@@ -61,6 +61,7 @@ FIGURES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", FIGURES)
 def test_seeded_figures_stay(work, tmp_path):
     with warnings.catch_warnings(action="ignore"):

@@ -7,6 +7,8 @@ import pytest
 import cirq_subpure as sp
 from tests.reference import Spy, random_states
 
+pytestmark = pytest.mark.slow
+
 ON_WILLOW = {"data": "scrambled:4:2", "n_samples": 60, "backend": "qvm:willow_pink"}
 
 

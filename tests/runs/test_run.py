@@ -29,6 +29,7 @@ class Interrupt:
             raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings", [SMALL, SHOTS, {**SMALL, "ansatz": "dense", "fine_tune": True}]
 )
@@ -72,6 +73,7 @@ def test_the_row_holds_the_means_of_held_out_samples(store):
     assert "already a product" not in row["notes"]
 
 
+@pytest.mark.slow
 def test_a_loss_is_said_with_what_to_try(store):
     brief = {"depth": 1, "restarts": 1, "max_steps": 20}
     row = sp.run({"data": "digits", "n_samples": 150, "seed": 2, **brief}, store)
@@ -81,6 +83,7 @@ def test_a_loss_is_said_with_what_to_try(store):
     assert "we lose to" in row["notes"] and "--ansatz dense" in row["notes"]
 
 
+@pytest.mark.slow
 def test_the_plan_counts_the_shots_of_a_run_that_never_stops_early(store):
     settings = {
         **SHOTS,
@@ -100,12 +103,14 @@ def test_the_papers_full_batch_gradient():
     assert sp.plan({"ansatz": "dense"}).n_angles == 64 * 63 // 2
 
 
+@pytest.mark.slow
 def test_the_plan_allows_for_shots_that_grow(store):
     settings = {"data": "digits", "n_samples": 60, "depth": 1, "restarts": 2, "backend": "shots"}
     settings |= ALONE
     assert sp.run(settings, store)["total_repetitions"] < sp.plan(settings).repetitions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("backend", "fold"),
     [
@@ -198,6 +203,7 @@ def test_settings_have_one_canonical_form_and_name_the_nearest_key():
         sp.Settings(seed=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["shots", "qvm:willow_pink"])
 def test_a_budget_keeps_back_what_the_held_out_samples_need(store, backend):
     settings = {

@@ -137,6 +137,7 @@ def coin_of_its_own(trial, run):
     return flips(run.using(backend), np.pi / 2) - flips(run.using(backend), np.pi / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("function", "backend"),
     [
@@ -153,6 +154,7 @@ def test_each_trial_draws_its_own_shots(function, backend):
     assert values.std() == pytest.approx(expected, rel=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("grid", [{"repeat": [0, 1, 2]}, {"classifier_depth": [0, 1, 2]}])
 def test_each_run_draws_its_own_shots(grid, tmp_path):
     settings = {**RUN, "data": "scrambled:4"}

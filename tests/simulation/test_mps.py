@@ -117,6 +117,7 @@ def test_a_wall_undoes_a_wall(offset, is_complex):
     assert weights[0] < 0.9 and weights[1] > 0.99
 
 
+@pytest.mark.slow
 def test_xxz_states_are_the_ground_states():
     anisotropies = np.array([1.4, 0.5, 0.52, 1.0])
     for delta, state in zip(
@@ -130,6 +131,7 @@ def test_xxz_states_are_the_ground_states():
         assert abs(np.vdot(ground, state)) == pytest.approx(1, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_truncated_xxz_states_are_as_low_as_converged_ones_and_the_same_each_time():
     builder = qtn.SpinHam1D(S=1 / 2)
     for site in range(13):

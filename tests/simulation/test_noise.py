@@ -44,6 +44,7 @@ def native_swap_test(rows, entangler):
     return cirq.Circuit(*moments, cirq.Moment(reads))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("processor", "entangler", "n", "left"),
     [

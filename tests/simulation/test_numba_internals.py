@@ -84,6 +84,7 @@ assert not kernels.run_segment.signatures
 """
 
 
+@pytest.mark.slow
 def test_importing_starts_no_pool_thread_or_compilation():
     process = python(IMPORT_ALL)
     assert process.returncode == 0, process.stderr
@@ -97,6 +98,7 @@ sampler.run(cirq.Circuit(cirq.measure(cirq.q(0))))
 """
 
 
+@pytest.mark.slow
 def test_without_the_compiler_the_first_simulation_says_why_it_cannot_run():
     process = python(WITHOUT_JIT, NUMBA_DISABLE_JIT="1")
     assert process.stdout == "imported\n"

@@ -22,6 +22,7 @@ def test_each_gate_matches_cirq(gate, controlled):
     check_against_cirq(cirq.Circuit(operation), q, random_states(3, 5, real=controlled))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tile_bits", [3, 13])
 @pytest.mark.parametrize("gate_set", cases.GATE_SETS)
 @given(n=st.integers(1, 6), count=st.integers(1, 11), real=st.booleans(), seed=st.integers(0, 999))

@@ -52,6 +52,7 @@ def test_one_rotation_and_a_cnot():
     assert (value, *gradient) == pytest.approx((0.75, -0.5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tile_bits", [3, 13])
 @pytest.mark.parametrize("gate_set", ["all", "frame", "real", "twisted"])
 @given(n=st.integers(1, 6), count=st.integers(1, 19), real=st.booleans(), seed=st.integers(0, 999))

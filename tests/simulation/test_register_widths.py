@@ -54,6 +54,7 @@ def check_against_cirq(n_qubits, n_states, is_complex):
     np.testing.assert_allclose(program.apply(states, own), expected, atol=1e-10)
 
 
+@pytest.mark.slow
 def test_the_form_that_this_machine_does_not_use_is_right_too(tmp_path):
     process = subprocess.run(
         [sys.executable, "-c", IN_THE_OTHER_FORM],

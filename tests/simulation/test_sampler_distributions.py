@@ -73,6 +73,7 @@ def test_small_copies(seed, n_first, n_second, ending, noisy):
     check(two_copy_circuit(rng, sizes, n_pairs, ENDINGS[ending], noisy=noisy), cases.points(rng, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize(
     ("sizes", "n_pairs", "share"),
@@ -202,6 +203,7 @@ def test_a_gate_that_does_not_name_its_symbols(channel):
     check(cirq.Circuit(gates, cirq.measure(qubits, key="m")), cases.points(rng, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_pairs", [1, 2, 3, 5])
 def test_noisy_endings_with_lone_qubits_on_both_sides(n_pairs):
     def ending(rng, a, b):

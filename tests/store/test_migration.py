@@ -93,6 +93,7 @@ def test_the_first_write_migrates_it_and_changes_nothing_that_is_read(store):
     assert query(store, "PRAGMA integrity_check") == [("ok",)]
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_kill_at_any_statement_leaves_the_store_as_it_was(tmp_path):
     command = [sys.executable, "-c", KILLED_AT_EACH_STATEMENT, FORMAT_1, tmp_path]

@@ -39,6 +39,7 @@ def in_cp1252(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_every_command_prints_in_a_code_page(in_cp1252):
     pd.DataFrame(X).assign(label=["ψ", "φ"] * 4).to_csv("ψ.csv", index=False)
     quick = ["ψ.csv", "--label", "label", "--depth", "1", "--restarts", "1", "--max-steps", "2"]

@@ -76,6 +76,7 @@ def test_a_folder_is_refused(tmp_path):
         Store(tmp_path)
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize("make", [made, lambda path: Store(shutil.copy(FORMAT_1, path))])
 @pytest.mark.parametrize(
@@ -145,6 +146,7 @@ with store.record({}, "") as record:
     assert list(tmp_path.iterdir()) == [store.path]
 
 
+@pytest.mark.slow
 def test_two_writers_and_a_reader_lose_nothing_and_do_no_run_twice(tmp_path):
     code = """
 print(flush=True)

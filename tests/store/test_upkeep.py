@@ -40,6 +40,7 @@ def test_a_merge_copies_each_run_once_and_leaves_the_source_alone(ours, theirs):
         assert record.evaluation("first").tolist() == [1, 1]
 
 
+@pytest.mark.slow
 def test_format_1_is_merged_from_and_into(ours, tmp_path):
     old = Store(shutil.copy(FORMAT_1, tmp_path))
     ours.merge(old)
@@ -50,6 +51,7 @@ def test_format_1_is_merged_from_and_into(ours, tmp_path):
     assert contents(old) == contents(ours)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("own", "other", "outcome"),
     [

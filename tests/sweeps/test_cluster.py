@@ -128,6 +128,7 @@ def write_data():
         PIL.Image.fromarray(pixels).save(f"images/{number % 2}/{number}.png")
 
 
+@pytest.mark.slow
 def test_a_sweep_that_loses_a_worker_in_a_run_equals_a_local_one(cluster, served, monkeypatch):
     write_data()
     data = [str(Path("table.csv").absolute()), "images"]
@@ -160,6 +161,7 @@ def test_a_sweep_that_loses_a_worker_in_a_run_equals_a_local_one(cluster, served
     assert list(Path().glob("runs.db-*")) == []
 
 
+@pytest.mark.slow
 def test_steps_and_simulated_jobs_travel_in_batches(cluster, served):
     grid = SMALL | {"backend": "shots", "max_steps": 40}
     assert sp.sweep(grid, scheduler=cluster.address)["status"].item() == "done"
@@ -247,6 +249,7 @@ sp.sweep({}, function=paying(sys.argv[1], bool), store="runs.db", scheduler=sys.
 """
 
 
+@pytest.mark.slow
 def test_a_worker_sends_nothing_once_its_sweep_has_gone(cluster, tmp_path, start_python):
     def n_running(dask_worker):
         return len(dask_worker.active_threads)
@@ -277,6 +280,7 @@ def test_ctrl_c_lets_go_of_the_runs_in_flight(cluster):
     assert sorted(sp.Store("runs.db").statuses().values()) == ["done", "interrupted"]
 
 
+@pytest.mark.slow
 def test_a_killed_workers_paid_jobs_are_not_bought_again(cluster, tmp_path):
     def die_after_the_third(n_billed):
         if n_billed == 3 and str(os.getpid()) in Path(bill).read_text().split():

@@ -53,6 +53,7 @@ def test_points_have_equal_parts_of_a_backend_s_budget():
     assert backend.spent == rows["total_repetitions"].sum()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shared_workers")
 def test_processes_give_the_same_shots_and_no_two_points_do():
     grid = {"data": prepared(), "backend": shots(), "repeat": [0, 1], **QUICK}
@@ -75,6 +76,7 @@ def test_a_backend_that_cannot_be_copied_is_refused(backend, message):
         sp.sweep({"seed": [0, 1]}, data=X, backend=backend, jobs=2)
 
 
+@pytest.mark.slow
 def test_files_beside_a_grid_are_found_and_a_finished_sweep_loads_no_cirq(tmp_path):
     cirq.to_json(STATES, tmp_path / "states.json")
     cirq.to_json(UNDO, tmp_path / "undo.json")

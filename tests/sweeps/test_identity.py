@@ -83,6 +83,7 @@ def test_comments_and_unrelated_edits_do_not():
     assert of_source(SOURCE) == of_source(edited)
 
 
+@pytest.mark.slow
 def test_it_is_the_same_in_another_process():
     code = "from cirq_subpure.recording.fingerprints import *; print(Fingerprinter()(function))"
     environment = os.environ | {"PYTHONHASHSEED": "123"}

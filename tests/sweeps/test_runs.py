@@ -51,6 +51,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_a_point_is_the_same_run_as_one_made_alone(reference):
     alone = sp.run(SMALL | {"seed": 1}, "alone.db")
     results = sp.sweep(cirq.Linspace("seed", 0, 1, 2), store=reference, **SMALL)
@@ -84,6 +85,7 @@ main()
 """
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_sweep_that_is_killed_and_interrupted_ends_the_same(reference, folder, start_python):
     errors = folder / "errors"

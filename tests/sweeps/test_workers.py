@@ -41,6 +41,7 @@ def no_thread_limits(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
+@pytest.mark.slow
 def test_a_crashed_worker_costs_only_its_own_point(tmp_path, no_thread_limits):
     def work(x):
         if x == 1:
@@ -61,6 +62,7 @@ def test_a_function_that_needs_no_cirq_does_not_wait_for_it():
     assert results["value"].item() == 0
 
 
+@pytest.mark.slow
 def test_a_script_needs_no_main_guard_and_is_left_as_it_was(tmp_path):
     script = """
 import multiprocessing, os, sys
@@ -82,6 +84,7 @@ print(*joblib.Parallel(2)([joblib.delayed(squares)()]))
     assert (process.stdout, process.stderr) == (b"[9]\n" * 2, b"")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interrupt", [False, True])
 def test_workers_end_with_their_parent(tmp_path, interrupt):
     script = """

@@ -1,12 +1,14 @@
 """An exact descent ends early when it has stalled, or is behind the earlier starts."""
 
 import numpy as np
+import pytest
 
 import cirq_subpure as sp
 from cirq_subpure.training import optimizers
 from cirq_subpure.training.optimizers import Descent
 
 
+@pytest.mark.slow
 def test_a_search_takes_under_two_thirds_of_the_steps_for_the_same_purity(monkeypatch):
     X = sp.datasets.digits()[0][:200]
 

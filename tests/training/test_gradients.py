@@ -66,6 +66,7 @@ def test_classifier_gradient(kind, observable, n_classes):
     assert objective.loss_and_gradient(angles, None, None)[1] == pytest.approx(slope, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_classifier_gradient_from_one_shot_a_point_is_unbiased():
     states = States.of(np.tile(random_states(2, 2), (4000, 1)))
     codes, angles = np.arange(8000) % 2, np.array([0.3, 1.1, -0.8, 2.0])

@@ -14,6 +14,7 @@ def slow_fit():
     sp.SubsystemEncoder(callback=lambda step: time.sleep(0.1), **options).fit(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("is_terminal", "quiet_seconds", "is_shown"), [(1, 0, True), (0, 0, False), (1, 60, False)]
 )

@@ -1,6 +1,7 @@
 """The default search from shots: its measurements, its prices, and when it stops."""
 
 import inspect
+import traceback
 
 import cirq
 import numpy as np
@@ -163,13 +164,14 @@ def test_v_learns_the_papers_observable_and_is_left_alone_if_it_is_not_needed():
         assert bool(_steps(backend, "read-out gradient")) == is_trained
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"depth": 1}, {"depth": "auto", "observable": "z"}])
 def test_a_shot_on_a_processor_is_at_most_25_frames_deep(options, tmp_path):
     depths = []
 
     class Recording(sp.SweepSimulator):
         def run_sweep(self, *args, **kwargs):
-            depths.append(len(inspect.stack(0)))
+            depths.append(len(list(traceback.walk_stack(inspect.currentframe()))))
             return super().run_sweep(*args, **kwargs)
 
     willow = sp.google.virtual("willow_pink")
@@ -178,7 +180,7 @@ def test_a_shot_on_a_processor_is_at_most_25_frames_deep(options, tmp_path):
     )
     settings = {"data": X[:12], "labels": Y[:12], "backend": backend, "restarts": 2, "max_steps": 2}
     sp.run(settings | options | {"baselines": False}, tmp_path / "runs.db")
-    assert max(depths) - len(inspect.stack(0)) <= 25
+    assert max(depths) - len(list(traceback.walk_stack(inspect.currentframe()))) <= 25
 
 
 @given(st.integers(1, 100))

@@ -19,6 +19,7 @@ def test_each_optimizer_purifies_exactly(optimizer):
     assert frame["purity"].mean() > 1 - 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adaptive", "gd", "adam", "spsa", "rotosolve"])
 def test_each_optimizer_purifies_from_shots(optimizer):
     backend = sp.Sampled(sp.SweepSimulator(seed=0), max_repetitions=2_000_000)
