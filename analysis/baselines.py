@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from tables import ACCURACIES, markdown, mean_and_error
 
 import cirq_subpure as sp
+from cirq_subpure.figures import cost_text
 
 STAGES = {"input_purity": "Input purity", "purity": "Purity", "acceptance": "Acceptance"}
 # Each method's columns begin so. In a run of the autoencoder, the other method is the fold.
@@ -38,8 +39,8 @@ def fidelities(runs: pd.DataFrame) -> pd.Series:
         prefix = "" if prefix == f"{runs['method'].iloc[0]}_" else prefix
         columns = [prefix + each for each in ("fidelity", "copies_per_decode", "gates_per_decode")]
         fidelity, copies, gates = runs.reindex(columns=columns).astype(float).T.to_numpy()
-        cost = f" [{copies.mean():,.1f}; {gates.mean():,.0f}]" * bool(pd.notna(gates).all())
-        cells[name] = mean_and_error(pd.Series(fidelity)) + cost
+        cost = f" [{cost_text(copies.mean())}; {cost_text(gates.mean())}]"
+        cells[name] = mean_and_error(pd.Series(fidelity)) + cost * bool(pd.notna(gates).all())
     return pd.Series(cells | {name: mean_and_error(runs[each]) for each, name in BOUNDS.items()})
 
 
