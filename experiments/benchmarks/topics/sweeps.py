@@ -21,7 +21,7 @@ RECORD_METHODS = (
 )
 
 
-@case("`subpure sweep --jobs 2`: {1} runs of {0}", ("bas:8", 100))
+@case("`subpure sweep --jobs 2`: {1} runs of {0}", ("bas:8", 10))
 def in_parallel(data, n_runs):
     """Needs two idle cores. Each job has one thread."""
     Path("grid.toml").write_text(f'data = "{data}"\n[grid]\nseed = {list(range(n_runs))}')
