@@ -191,7 +191,7 @@ def test_the_baselines_are_tabled_for_built_in_data_and_a_file(command, store, m
     (images, states), accuracies = markdown_tables(printed)
     run = store.runs().iloc[0]
     assert images["Data, and qubits"] == "digits, classes 0,1, dense, 4→3"
-    cost = f"[{run['copies_per_decode']:.1f}; {run['gates_per_decode']:,.0f}]"
+    cost = f"[{run['copies_per_decode']:.3g}; {run['gates_per_decode']:,.0f}]"
     assert images["Fold"] == f"{run['fidelity']:.4f} {cost}"
     assert images["Autoencoder"].startswith(f"{run['autoencoder_fidelity']:.4f} [")
     assert states["Data, and qubits"].startswith("h2")

@@ -44,6 +44,7 @@ def test_a_forked_or_pickled_copy_refuses_to_spend():
     assert toss(backend) == 100
 
 
+@pytest.mark.slow
 def test_a_search_gives_its_candidates_equal_shots_or_fails():
     def search(budget):
         backend = sp.Sampled(sp.SweepSimulator(seed=0), 100, max_repetitions=budget)

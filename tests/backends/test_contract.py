@@ -158,6 +158,7 @@ def test_alignment_turns_the_common_state_to_zero(backend, is_complex):
     assert reduced(aligned, [1, 2])[0, 0].real > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["split", "indexed", "joint"])
 def test_readouts_and_their_gradients(backend, kind):
     states = States.of([np.kron([3, 1j], [2, -1]), np.kron([1, 4], [1j, 2])])

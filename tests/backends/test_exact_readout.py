@@ -22,6 +22,7 @@ def of_rank(rank, n_rows, n_columns, rng, is_complex):
     return matrix / np.linalg.norm(matrix)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=3), st.integers(1, 40), st.booleans())
 def test_thinning_keeps_each_reduced_state_in_as_many_columns_as_the_rank(ranks, rows, is_complex):

@@ -78,6 +78,7 @@ class Flip(cirq.testing.SingleQubitGate):
         return isinstance(other, Flip)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("gate", "expected"),
     [

@@ -106,6 +106,7 @@ def test_clones_share_a_budget_and_a_pickled_copy_has_none():
         pickle.loads(pickle.dumps(backend)).start(CIRCUIT, DATA[:1], SETTINGS[:1], purpose="test")()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("readout", ["split", "indexed", "joint"])
 def test_a_sampled_backend_never_looks_at_a_state_vector(monkeypatch, readout):
     def refuse(self):

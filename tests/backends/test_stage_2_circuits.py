@@ -80,6 +80,7 @@ def test_decoder_circuit_measures_the_fidelity(case):
     assert overlap(decoded, case.states[0]) == pytest.approx(case.figures["fidelity"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [1, 2])
 def test_amplification_follows_the_sine_law(case, rounds):
     kept = case.simulate(stage_2.amplified(case.fold, case.stage_2, rounds))[:, case.outcome]
@@ -87,6 +88,7 @@ def test_amplification_follows_the_sine_law(case, rounds):
     assert np.vdot(kept, kept).real == pytest.approx(np.sin((2 * rounds + 1) * angle) ** 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["split", "indexed", "joint"])
 def test_readout_distribution_is_the_circuits(case, kind):
     readout = Readout(kind, case.stage_2, 2, complex_gates=np.iscomplexobj(case.states))

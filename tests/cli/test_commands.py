@@ -54,6 +54,7 @@ def test_shots_classify_8x8_and_can_leave_fidelity_unmeasured(subpure):
     assert "autoencoder_fidelity" not in row
 
 
+@pytest.mark.slow
 def test_a_file_without_labels_is_compressed_and_applied(subpure):
     np.save(
         "states.npy", np.random.default_rng(0).normal(size=(10, 16)) * np.exp(1j * np.arange(16))
@@ -140,6 +141,7 @@ def test_a_processors_plan_breaks_no_word_on_80_columns(subpure, monkeypatch):
     assert "purity calibration" in out
 
 
+@pytest.mark.slow
 def test_help_and_reading_a_store_load_neither_cirq_nor_numba(tmp_path):
     sp.SubsystemEncoder(depth=0, store=tmp_path / "runs.db").fit([1, 2])
     script = (

@@ -68,6 +68,7 @@ def test_a_common_unit_changes_nothing(exponent, sign):
     assert not mixed(NOISE * sign * 10.0**exponent)
 
 
+@pytest.mark.slow
 def test_it_does_not_wait_for_scikit_learn():
     code = "from cirq_subpure.datasets import has_mixed_units; import sys; print(*sys.modules)"
     assert "sklearn" not in subprocess.check_output([sys.executable, "-c", code], text=True).split()

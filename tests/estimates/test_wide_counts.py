@@ -97,6 +97,7 @@ def test_swap_tests_score_the_parity_of_the_pairs(n_bits):
     np.testing.assert_allclose(sp.z_expectation(counts).value, 1 - 2 * bits[..., 0].mean(axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_bits", "n_given"), [(63, 0), (64, 63), (200, 100)])
 def test_shares_of_twirled_shots_are_right_at_any_width(n_bits, n_given):
     bits = shots_of(n_bits)

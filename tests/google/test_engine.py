@@ -119,6 +119,7 @@ def test_ids_are_on_disk_before_the_engine_hears_of_them(service, tmp_path):
     assert len(set(seen)) == len(store.jobs()) > 1
 
 
+@pytest.mark.slow
 def test_another_or_a_deleted_store_gets_shots_of_its_own(service, tmp_path):
     first = fit(backend_at(service.port), tmp_path / "a.db", max_steps=1)
     n_jobs = len(service.executions)

@@ -83,6 +83,7 @@ def test_echoes_are_sent_and_undo_slow_dephasing(service):
     assert wrong[1] < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_withdrawn", [False, True])
 def test_a_resumed_run_stays_on_its_qubits_under_the_newest_snapshot(service, store, is_withdrawn):
     used = interrupt(service, store)
@@ -109,6 +110,7 @@ def without_couplers_of(qubit):
     return change
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [without, without_couplers_of])
 def test_a_resumed_run_moves_off_what_has_been_dropped(service, store, change):
     qubit = min(interrupt(service, store))
@@ -166,6 +168,7 @@ def test_a_gate_that_is_no_longer_calibrated_is_missed(service):
     assert device.lacks(measured(cirq_google.SYC(a, b), [a, b])) == {"SYC"}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*recalibrated")
 @pytest.mark.parametrize(
     ("revision", "later"),
@@ -286,6 +289,7 @@ def test_a_failure_well_inside_the_limit_is_split_only_if_it_speaks_of_time(
     assert len(service.executions) == n_jobs
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "call"),
     [

@@ -57,6 +57,7 @@ def test_a_request_of_over_five_minutes_is_cut_into_jobs(service):
     assert (counts.n_points, len(service.executions)) == (1500, 2)
 
 
+@pytest.mark.slow
 def test_an_oversized_message_is_refused_at_once(service, monkeypatch, pauses):
     monkeypatch.setattr(chip, "MAX_BYTES", 10**8)
     long_name = "t" * 11_000_000
@@ -77,6 +78,7 @@ def test_a_circuit_is_uploaded_once(service, store):
     assert job.status() == "SUCCESS"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_jobs", "together"), [(7, 7), (103, 100)])
 def test_a_requests_jobs_are_in_flight_together(service, a_job_a_point, n_jobs, together):
     measure(backend_at(service.port), n_jobs)

@@ -144,6 +144,7 @@ def test_a_pure_image_measures_above_nine_tenths_without_mitigation():
     assert backend.spent == 10_000 * len(X)
 
 
+@pytest.mark.slow
 def test_mitigated_purities_are_close_and_within_their_errors():
     backend, frames = sp.google.virtual("willow_pink", 4000, seed=0), []
     for seed in range(6):
@@ -216,6 +217,7 @@ def test_a_runs_row_keeps_what_seeds_share_with_the_loaders_loss(tmp_path):
     assert not [name for name in family.metrics if "stderr" in name]
 
 
+@pytest.mark.slow
 def test_stage_two_is_corrected_for_readout():
     X, figures = states(2, 4, product=True), ["acceptance", "fidelity", "amplified"]
     encoder = sp.SubsystemEncoder(depth=0, align=False, fold="per-sample").fit(X)

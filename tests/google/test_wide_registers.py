@@ -126,6 +126,7 @@ def test_forty_qubits_have_their_exact_purity_on_willow(encoder):
     assert set(frame["n_qubits_run"]) == {12}
 
 
+@pytest.mark.slow
 def test_their_fold_has_the_exact_acceptance_without_noise(encoder):
     states, backend = trotter_step(40), shots()
     frame, exact = encoder.evaluate(states, backend=backend), encoder.evaluate(states)

@@ -99,6 +99,7 @@ def test_a_cat_state_needs_one_gate_a_bond():
     assert sorted(bonds(checked(cat, 1e-9))) == [0, 1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_low_rank_states_seldom_cross_the_middle():
     rng = np.random.default_rng(0)
     matrices = rng.normal(size=(3, 16, 4)) @ rng.normal(size=(3, 4, 16))

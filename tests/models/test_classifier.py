@@ -16,6 +16,7 @@ def encoder():
     return sp.SubsystemEncoder(random_state=0).fit(X_TRAIN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("readout", ["split", "indexed", "joint"])
 @pytest.mark.parametrize("observable", ["fitted", "z"])
 def test_each_readout_classifies_8x8(encoder, readout, observable):

@@ -259,6 +259,7 @@ def test_a_compact_state_that_is_stored_for_20_microseconds_decays(method):
     pd.testing.assert_frame_equal(encoder.evaluate(X, between=wait), encoder.evaluate(X))
 
 
+@pytest.mark.slow
 def test_a_noisy_round_trip_of_two_copies_apart_is_that_of_one_density_matrix(monkeypatch):
     X = states(4, 5, 2)
     chip = sp.google.virtual(mitigate=False, twirl=False).dry_run()

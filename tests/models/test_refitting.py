@@ -41,6 +41,7 @@ def test_each_evaluation_after_a_fit_takes_new_shots(store):
     assert store.counts()["count"].sum() == backend.spent == 2 * 5 * 4 * 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "budget"),
     [

@@ -34,6 +34,7 @@ def prepared(qubits):
     return sp.PreparedStates(circuit, sweep), np.array(vectors)
 
 
+@pytest.mark.slow
 @given(st.sets(st.integers(0, 4), min_size=1, max_size=4))
 def test_purity_and_spectrum_are_those_of_the_qubits_named(subsystem):
     states, qubits = reference.random_states(3, 5, is_complex=True), sorted(subsystem)

@@ -96,6 +96,7 @@ def test_says_where_we_lose(store):
     assert "several copies" in page.text
 
 
+@pytest.mark.slow
 def test_a_long_store_is_cut_short_but_never_its_losses_or_rare_errors(store):
     rare = add_failure(store, {"seed": -1}, "Rare.")
     lost = add_run(store, {"seed": -2}, {"fidelity": 0.1, "autoencoder_ceiling": 0.5})

@@ -78,6 +78,7 @@ def test_the_verdicts_command_gives_the_controls_figure(store):
     assert again["fidelity"] == row["autoencoder_fidelity"]
 
 
+@pytest.mark.slow
 def test_a_slow_simulation_of_noise_is_announced_before_any_job(store, monkeypatch, caplog):
     def stop(*args):
         raise KeyboardInterrupt

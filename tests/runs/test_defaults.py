@@ -36,6 +36,7 @@ def test_a_table_of_mixed_units_is_standardised_and_has_a_real_baseline(store, w
     assert 1 <= row["copies_per_decode"] / (3 / store.samples()["acceptance"]).mean() < 1.1
 
 
+@pytest.mark.slow
 def test_unscaled_rows_show_that_they_are_nearly_one_state(store, wine):
     row = sp.run({**wine, "standardize": False}, store)
     assert "Standardised" not in row["notes"]

@@ -33,6 +33,7 @@ def shots(**options):
     return sp.Sampled(sp.SweepSimulator(seed=0), 50, **options)
 
 
+@pytest.mark.slow
 def test_a_frame_gives_the_run_of_the_same_table_in_a_file(store, tmp_path):
     frame = pd.DataFrame(X * [1, 1, 1, 1e4], columns=list("abcd"))
     frame.assign(kind=y).to_csv(tmp_path / "table.csv", index=False)
@@ -45,6 +46,7 @@ def test_a_frame_gives_the_run_of_the_same_table_in_a_file(store, tmp_path):
     assert len(sp.apply(store, given["run_id"], frame, labels=y).dropna(subset="label")) == 20
 
 
+@pytest.mark.slow
 def test_a_run_is_named_by_content(store):
     def run_id(**changed):
         return sp.run({"data": X, "labels": y, **QUICK} | changed, store)["run_id"]

@@ -240,6 +240,7 @@ def test_apply_keeps_to_the_runs_classes(store):
     assert set(sp.apply(store, measurement, "digits")["label"]) == {3, 6}
 
 
+@pytest.mark.slow
 def test_training_jobs_name_training_rows(store):
     sp.run(SHOTS, store)
     held_out = set(store.samples()["sample"])

@@ -81,6 +81,7 @@ def test_reading_fills_in_the_new_columns_and_leaves_the_file_alone(store, tmp_p
     assert store.path.read_bytes() == FORMAT_1.read_bytes()
 
 
+@pytest.mark.slow
 def test_the_first_write_migrates_it_and_changes_nothing_that_is_read(store):
     # Python writes NaN in JSON, and a run of the user's own has no backend.
     settings = json.dumps({"rate": float("nan")})

@@ -141,6 +141,7 @@ def test_the_columns_say_which_are_settings_and_which_are_metrics(store):
     assert runs[["setting_n_points", "n_points", "tags"]].to_numpy().tolist() == [[2, 5, ""]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["csv", "parquet"])
 def test_an_export_in_many_batches_is_the_same_as_in_one(store, tmp_path, monkeypatch, format):
     for number, label in enumerate([[1, 2], [3], None]):

@@ -168,6 +168,7 @@ def test_steps_and_simulated_jobs_travel_in_batches(cluster, served):
     assert served["answer"] < served["calls"] / 5
 
 
+@pytest.mark.slow
 def test_a_function_gets_its_files_and_arrays_once_a_worker(cluster, served):
     def total(x, files, weights, word):
         weights[0] += x

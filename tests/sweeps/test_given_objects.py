@@ -45,6 +45,7 @@ def test_lists_of_circuits_and_data_sets_are_swept(tmp_path):
         sp.sweep({"data": [X, -X], "labels": [y, -y]})
 
 
+@pytest.mark.slow
 def test_points_have_equal_parts_of_a_backend_s_budget():
     backend = shots(max_repetitions=60_000)
     rows = sp.sweep({"seed": [0, 1, 2]}, data=X, backend=backend, baselines=False, max_steps=500)

@@ -60,6 +60,7 @@ def test_a_point_is_the_same_run_as_one_made_alone(reference):
     assert len(sp.Store(reference).runs()) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("shared_workers")
 def test_two_jobs_give_the_same_results(reference):
     sp.sweep("grid.toml", store="runs.db", jobs=2)
@@ -180,6 +181,7 @@ def test_a_finished_sweep_is_resumed_without_cirq_or_numba(reference):
     assert reference.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_rows_finished_under_another_budget_are_not_passed_off_in_silence(tmp_path):
     fixed = {"data": "bas:4", "backend": "shots", "depth": 0, "classifier_depth": 0}
     fixed |= {"baselines": False, "store": tmp_path / "runs.db"}
