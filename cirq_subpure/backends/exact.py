@@ -18,6 +18,7 @@ from cirq_subpure.backends.encoded import (
     Encoded,
     EncodedMPS,
     cholesky,
+    factor_of,
     kept_amplitudes,
     stacked,
     thinned,
@@ -98,8 +99,9 @@ class Exact(Backend):
         every = term(_mean_factor(states))
 
         def terms(batch: Batch) -> list[_Term]:
-            is_quicker = batch is not None and len(batch) < len(every.rows)
-            return [term(_mean_factor(states[batch])) if is_quicker else every]
+            if batch is None or len(batch) >= len(every.rows):
+                return [every]
+            return [term(states.vectors[batch] / np.sqrt(len(batch)))]
 
         return _MeanOfTerms(terms)
 
@@ -286,7 +288,7 @@ def _mean_factor(states: States) -> Amplitudes:
     if len(vectors) <= vectors.shape[1]:
         return np.asarray(vectors / np.sqrt(len(vectors)))
     if states not in _FACTORS:
-        _FACTORS[states] = thinned(vectors.T[None])[0].T / np.sqrt(len(vectors))
+        _FACTORS[states] = factor_of(vectors[:, :, None]).T / np.sqrt(len(vectors))
     return _FACTORS[states]
 
 
